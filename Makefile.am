@@ -1,0 +1,18 @@
+# One non-recursive build; each folder lists its own targets in a Makefile.inc.
+
+AM_CPPFLAGS = -I$(srcdir)/prov -I$(srcdir) $(FABRIC_CFLAGS)
+AM_CXXFLAGS = -std=c++20 -pthread -fPIC -fvisibility=hidden $(WARNING_FLAGS) $(SANITIZER_FLAGS)
+AM_CFLAGS = -std=c11 $(WARNING_FLAGS) $(SANITIZER_FLAGS)
+
+bin_PROGRAMS =
+noinst_PROGRAMS =
+check_PROGRAMS =
+noinst_LIBRARIES =
+check_LIBRARIES =
+CLEANFILES =
+EXTRA_DIST = autogen.sh README.md
+
+include prov/Makefile.inc
+include util/Makefile.inc
+include man/Makefile.inc
+include test/Makefile.inc

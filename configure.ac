@@ -1,0 +1,58 @@
+AC_PREREQ([2.69])
+AC_INIT([Tether], [0.1.0], [], [tether])
+AC_CONFIG_SRCDIR([prov/plugin.map])
+AC_CONFIG_AUX_DIR([build-aux])
+AM_INIT_AUTOMAKE([1.14 foreign subdir-objects tar-ustar -Wall -Wno-portability])
+AM_SILENT_RULES([yes])
+
+AC_PROG_CC
+AC_PROG_CXX
+AM_PROG_AR
+AC_PROG_RANLIB
+AC_LANG([C++])
+PKG_PROG_PKG_CONFIG
+
+AC_ARG_ENABLE([werror],
+  [AS_HELP_STRING([--enable-werror], [treat compiler warnings as errors])])
+AC_ARG_ENABLE([sanitizers],
+  [AS_HELP_STRING([--enable-sanitizers], [build everything with ASan and UBSan])])
+
+WARNING_FLAGS="-Wall -Wextra -Wshadow -Wconversion"
+AS_IF([test "$enable_werror" = yes], [WARNING_FLAGS="$WARNING_FLAGS -Werror"])
+AS_IF([test "$enable_sanitizers" = yes],
+  [SANITIZER_FLAGS="-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer"])
+AC_SUBST([WARNING_FLAGS])
+AC_SUBST([SANITIZER_FLAGS])
+AM_CONDITIONAL([SANITIZED], [test "$enable_sanitizers" = yes])
+
+dnl The plugin needs these two.
+PKG_CHECK_MODULES([FABRIC], [libfabric >= 1.17])
+AC_CHECK_HEADER([boost/intrusive/list.hpp], [],
+  [AC_MSG_ERROR([Boost's headers are missing (Debian: libboost-dev)])])
+
+dnl Everything else only adds a tool, the manual or tests.
+PKG_CHECK_MODULES([BENCH], [CLI11 hwloc], [have_bench=yes], [have_bench="no (needs CLI11 and hwloc)"])
+AM_CONDITIONAL([HAVE_BENCH], [test "$have_bench" = yes])
+
+AC_CHECK_PROG([have_manual], [lowdown], [yes], [no (needs lowdown)])
+AM_CONDITIONAL([HAVE_MANUAL], [test "$have_manual" = yes])
+
+PKG_CHECK_MODULES([TEST], [criterion libseccomp], [have_tests=yes],
+  [have_tests="no (needs Criterion and libseccomp)"])
+AM_CONDITIONAL([HAVE_TESTS], [test "$have_tests" = yes])
+
+PKG_CHECK_MODULES([MPI], [ompi-c], [have_mpi=yes], [have_mpi="no (needs Open MPI)"])
+AM_CONDITIONAL([HAVE_MPI], [test "$have_mpi" = yes])
+
+AC_CONFIG_FILES([Makefile])
+AC_OUTPUT
+
+AC_MSG_NOTICE([
+
+  Tether $PACKAGE_VERSION
+    links:         shm tcp
+    tether-bench:  $have_bench
+    manual:        $have_manual
+    tests:         $have_tests
+    MPI example:   $have_mpi
+])
