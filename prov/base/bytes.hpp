@@ -1,0 +1,48 @@
+// Views of raw memory, and moving fixed layouts in and out of it.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <optional>
+#include <span>
+#include <type_traits>
+
+namespace tether {
+
+using Bytes = std::span<const std::byte>;
+using MutableBytes = std::span<std::byte>;
+
+// A type with no padding, so that sending it leaks nothing.
+template <class T>
+concept FixedLayout = std::has_unique_object_representations_v<T>;
+
+template <FixedLayout T>
+Bytes bytes_of(const T& value) {
+  return std::as_bytes(std::span(&value, 1));
+}
+
+// Copies a T off the front of `bytes`. Checks then run on the copy, which no peer can change.
+template <FixedLayout T>
+std::optional<T> take(Bytes& bytes) {
+  if (bytes.size() < sizeof(T)) return std::nullopt;
+  T value;
+  std::memcpy(&value, bytes.data(), sizeof value);
+  bytes = bytes.subspan(sizeof value);
+  return value;
+}
+
+// Unlike memcpy, this allows a null pointer with no bytes.
+inline void copy_bytes(std::byte* target, Bytes source) {
+  if (!source.empty()) std::memcpy(target, source.data(), source.size());
+}
+
+// `alignment` is a power of two.
+constexpr uint64_t align_down(uint64_t value, uint64_t alignment) { return value & ~(alignment - 1); }
+constexpr uint64_t align_up(uint64_t value, uint64_t alignment) {
+  return align_down(value + alignment - 1, alignment);
+}
+
+inline uint64_t address_of(const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
+
+}  // namespace tether

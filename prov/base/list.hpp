@@ -1,0 +1,15 @@
+// Intrusive lists whose members leave by themselves when they are destroyed.
+#pragma once
+
+#include <boost/intrusive/list.hpp>
+
+namespace tether {
+
+using ListHook =
+    boost::intrusive::list_member_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
+
+template <class T, ListHook T::* hook>
+using List = boost::intrusive::list<T, boost::intrusive::member_hook<T, ListHook, hook>,
+                                    boost::intrusive::constant_time_size<false>>;
+
+}  // namespace tether

@@ -1,0 +1,25 @@
+// Messages to the user, through libfabric's log.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+struct fi_provider;
+
+namespace tether {
+
+void log_as(const fi_provider* provider);
+
+// For what a user must see: a bad setting, a limit, lost data. libfabric prints nothing while
+// FI_LOG_LEVEL is unset, so these then go to stderr. An immediate repeat is dropped.
+[[gnu::format(printf, 1, 2), gnu::cold]] void log_warning(const char* format, ...);
+
+[[gnu::format(printf, 1, 2), gnu::cold]] void log_info(const char* format, ...);
+
+// One write, so that lines from the ranks of a job do not interleave.
+void write_to_stderr(std::string_view text);
+
+// Text from a user or a peer, in quotes, cut short and with control characters escaped.
+std::string quoted(std::string_view text);
+
+}  // namespace tether

@@ -1,0 +1,120 @@
+// The FI_TETHER_* variables: one table that feeds the parser, `fi_info -e` and the manual.
+#include "base/params.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/log.hpp"
+#include "base/text.hpp"
+
+namespace tether {
+namespace {
+
+using namespace std::chrono_literals;
+
+template <class T, class Field>
+bool store(const std::optional<T>& parsed, Field& field) {
+  if (parsed) field = *parsed;
+  return parsed.has_value();
+}
+
+bool parse_links(std::string_view value, Params& params) {
+  const std::vector<std::string> names = split(normalize(value), ", \t");
+  if (names.size() == 1 && names[0] == "all") return true;
+  params.links = {};
+  for (const std::string& name : names) {
+    const auto* kind = std::ranges::find_if(kLinkKinds, [&](LinkKind k) { return name == name_of(k); });
+    if (kind == kLinkKinds.end()) return false;
+    params.links[*kind] = true;
+  }
+  return !names.empty();
+}
+
+bool parse_interfaces(std::string_view value, Params& params) {
+  params.interfaces = split(value, ", \t");
+  return !params.interfaces.empty();
+}
+
+bool parse_eager_max(std::string_view value, Params& params) {
+  return store(parse_size(value), params.eager_max) && params.eager_max <= kLargestEager;
+}
+
+bool parse_read_align(std::string_view value, Params& params) {
+  const auto size = parse_size(value);
+  return size && std::has_single_bit(*size) && *size <= kLargestReadAlign && store(size, params.read_align);
+}
+
+bool parse_max_retransmits(std::string_view value, Params& params) {
+  return store(parse_count(value), params.max_retransmits) && params.max_retransmits <= 1'000'000;
+}
+
+bool parse_bulk(std::string_view value, Params& params) {
+  const std::string word = normalize(value);
+  if (word == "get") params.bulk = BulkMode::kGet;
+  if (word == "pipeline") params.bulk = BulkMode::kPipeline;
+  return word == "auto" || params.bulk != BulkMode::kAuto;
+}
+
+bool parse_timeout(std::string_view value, Params& params) {
+  return store(parse_duration(value), params.timeout) && params.timeout >= 1ms && params.timeout <= 24h;
+}
+
+bool parse_fault(const std::string& name, const std::string& value, FaultChances& faults) {
+  if (name == "bulk") return store(parse_chance(value), faults.bulk);
+  if (name == "bounce") return store(parse_chance(value), faults.bounce);
+  if (name == "second_post") return store(parse_chance(value), faults.second_post);
+  return name == "seed" && store(parse_count(value), faults.seed);
+}
+
+bool parse_faults(std::string_view value, Params& params) {
+  std::vector<std::string> seen;
+  for (const std::string& item : split(normalize(value), ",")) {
+    const std::vector<std::string> sides = split(item, "=");
+    if (sides.size() != 2 || std::ranges::count(seen, sides[0]) > 0) return false;
+    if (!parse_fault(sides[0], sides[1], params.faults)) return false;
+    seen.push_back(sides[0]);
+  }
+  return !seen.empty();
+}
+
+bool parse_stats(std::string_view value, Params& params) { return store(parse_switch(value), params.stats); }
+
+constexpr auto kTable = std::to_array<ParamSpec>({
+    {"LINKS", "The links that may carry data.", "a list out of shm, verbs and tcp", "all", parse_links},
+    {"IFACE", "The network interfaces that may be used, best first.", "a list of interface names",
+     "every interface that is up; loopback only if there is no other", parse_interfaces},
+    {"EAGER_MAX", "The largest eager message. Longer ones go by rendezvous.",
+     "a size from 0 to 64 KiB, such as 8192, 8k or 8 KiB", "8 KiB on shm, 64 KiB on tcp", parse_eager_max},
+    {"READ_ALIGN", "Overrides the alignment of the ranges that a rendezvous reads from this sender.",
+     "a power of two from 1 to 4096", "64; on tcp 1, unless FI_TETHER_BULK is get", parse_read_align},
+    {"MAX_RETRANSMITS", "Retransmits without progress before a rendezvous ends in an error completion.",
+     "a whole number from 0 to 1000000", "5", parse_max_retransmits},
+    {"BULK", "How a receiver fetches the body of a rendezvous on one host.", "auto, get or pipeline", "auto",
+     parse_bulk},
+    {"TIMEOUT",
+     "How long to dial a peer that refuses, and how long closing waits for completed sends to be safe.",
+     "a time from 1 ms to 24 h, such as 30, 0.5 or 500ms", "30 s", parse_timeout},
+    {"FAULTS",
+     "Injects faults into this receiver's rendezvous: the chance that a bulk read fails, that a bounce read "
+     "fails, and that a post after a request's first is refused.",
+     "any of bulk=P,bounce=P,second_post=P,seed=N, each once, with P from 0 to 1", "none", parse_faults},
+    {"STATS", "When an endpoint closes, print on stderr one line for each link that carried data.", "0 or 1",
+     "0", parse_stats},
+});
+
+}  // namespace
+
+std::span<const ParamSpec> param_table() { return kTable; }
+
+Result<Params> parse_params(const std::function<const char*(const char*)>& value_of) {
+  Params params;
+  for (const ParamSpec& spec : kTable) {
+    const char* const value = value_of(spec.name);
+    if (value == nullptr || trim(value).empty() || spec.parse(value, params)) continue;
+    log_warning("FI_TETHER_%s=%s is not valid; allowed: %s", spec.name, quoted(value).c_str(), spec.allowed);
+    return Status(FI_EINVAL);
+  }
+  return params;
+}
+
+}  // namespace tether

@@ -1,0 +1,43 @@
+// The start frame of a rendezvous: where the message lies, and the bytes that aligned reads cannot reach.
+#include "wire/start.hpp"
+
+#include <bit>
+
+#include "base/params.hpp"
+
+namespace tether {
+
+std::optional<Start> Start::decode(Bytes body) {
+  const auto header = take<StartHeader>(body);
+  if (!header || header->segment_count > kIovLimit) return std::nullopt;
+  if (!std::has_single_bit(header->alignment) || header->alignment > kLargestReadAlign) return std::nullopt;
+
+  Start start;
+  start.send = header->send;
+  start.alignment = header->alignment;
+  uint64_t edge_bytes = 0;
+  for (uint32_t i = 0; i < header->segment_count; ++i) {
+    const auto segment = take<Segment>(body);
+    if (!segment || segment->length > kLargestMessage - start.length) return std::nullopt;
+    if (segment->address > UINT64_MAX - segment->length) return std::nullopt;
+    start.segments.push_back(*segment);
+    start.length += segment->length;
+    edge_bytes += segment->length - parts_of(*segment, start.alignment).body;
+  }
+  if (body.size() != edge_bytes) return std::nullopt;
+  start.edges = body;
+  return start;
+}
+
+StartBody::StartBody(Handle send, uint32_t alignment, const Segments& segments, Iov source)
+    : header_{send, alignment, static_cast<uint32_t>(segments.size())} {
+  iov_.push_back(iovec_of(bytes_of(header_)));
+  iov_.push_back(iovec_of(std::as_bytes(std::span(segments.data(), segments.size()))));
+  for (size_t i = 0; i < segments.size(); ++i) {
+    const SegmentParts parts = parts_of(segments[i], alignment);
+    if (parts.head > 0) iov_.push_back(iovec_of(bytes_in(source[i]).first(parts.head)));
+    if (parts.tail > 0) iov_.push_back(iovec_of(bytes_in(source[i]).last(parts.tail)));
+  }
+}
+
+}  // namespace tether

@@ -1,0 +1,76 @@
+// The start frame of a rendezvous: where the message lies, and the bytes that aligned reads cannot reach.
+//
+// After the MessageHeader come a StartHeader, its segments, and then each segment's head and tail in turn.
+#pragma once
+
+#include "base/iov.hpp"
+#include "wire/frame.hpp"
+
+namespace tether {
+
+inline constexpr uint64_t kLargestMessage = uint64_t{1} << 62;
+
+// The most entries in the payload of a frame: those of a StartBody.
+inline constexpr size_t kFrameIovLimit = 2 + 2 * kIovLimit;
+
+// What a link needs, beside an address, to read a peer's memory. Only that link looks inside.
+struct RemoteKey {
+  std::array<uint64_t, 2> words{};
+};
+
+// One contiguous part of the message, in the sender's memory.
+struct Segment {
+  uint64_t address;
+  uint64_t length;
+  RemoteKey key;
+};
+
+// A segment is an aligned body between an unaligned head and tail. Any of the three may be empty.
+struct SegmentParts {
+  uint64_t head;
+  uint64_t body;
+  uint64_t tail;
+};
+
+constexpr SegmentParts parts_of(const Segment& segment, uint64_t alignment) {
+  const uint64_t head = std::min(segment.length, (0 - segment.address) & (alignment - 1));
+  const uint64_t body = align_down(segment.length - head, alignment);
+  return {head, body, segment.length - head - body};
+}
+
+struct StartHeader {
+  Handle send;
+  uint32_t alignment;
+  uint32_t segment_count;
+};
+static_assert(sizeof(StartHeader) == 16 && sizeof(Segment) == 32);
+
+using Segments = boost::container::static_vector<Segment, kIovLimit>;
+
+struct Start {
+  Handle send = 0;
+  uint32_t alignment = 1;
+  Segments segments;
+  uint64_t length = 0;  // of all the segments
+  Bytes edges;          // the heads and tails, inside the frame that was decoded
+
+  // `body` is what follows the MessageHeader.
+  static std::optional<Start> decode(Bytes body);
+};
+
+// The parts of a start frame that follow its MessageHeader, ready to gather.
+class StartBody {
+ public:
+  // `segments` describes `source`, entry for entry. Both must outlive this object.
+  StartBody(Handle send, uint32_t alignment, const Segments& segments, Iov source);
+  StartBody(const StartBody&) = delete;
+  StartBody& operator=(const StartBody&) = delete;
+
+  Iov iov() const { return {iov_.data(), iov_.size()}; }
+
+ private:
+  StartHeader header_;
+  boost::container::static_vector<iovec, kFrameIovLimit> iov_;
+};
+
+}  // namespace tether
