@@ -1,0 +1,100 @@
+// The contract between the protocol and every kind of link.
+//
+//  1. The peer receives a prefix of the accepted frames: whole, in order, once.
+//  2. Nothing blocks. A refusal takes nothing.
+//  3. Each token comes back exactly once. A failed read may have written any part of its range.
+//  4. Upcalls happen only inside Reactor::poll().
+//  5. Failure is final, and links never retry. A failing link first delivers every frame that it holds.
+//  6. After on_closed(), nothing touches user memory.
+#pragma once
+
+#include "base/iov.hpp"
+#include "base/link_kind.hpp"
+#include "base/status.hpp"
+#include "wire/start.hpp"
+
+namespace tether {
+
+// Room for the largest eager message, or for a start frame with the longest heads and tails.
+inline constexpr size_t kLargestFrame = (64 << 10) + 1024;
+// The frame that close() takes.
+inline constexpr size_t kLargestLastFrame = 48;
+
+struct LinkLimits {
+  LinkKind kind;
+  size_t eager_max;           // up to here, copying through the link beats a rendezvous
+  size_t largest_bulk;        // of one send_ref()
+  size_t read_align;          // 0: cannot read. A link may lose the ability at any time.
+  size_t largest_read;        // of one read()
+  bool accepted_is_received;  // an accepted frame already lies in the peer's memory
+};
+
+enum class Posted {
+  kAccepted,
+  kBorrowed,  // accepted, and the link uses the caller's memory until the token comes back
+  kBusy,      // for a frame, on_writable() follows
+  kDown       // on_closed() follows
+};
+
+using Token = uint64_t;
+
+struct RemoteRead {
+  MutableBytes target;
+  uint64_t address;
+  RemoteKey key;
+  bool with_help;  // the peer may copy a part, if it happens to be polling
+};
+
+class LinkSink {
+ public:
+  // `frame` is valid until this returns, and the peer may still be able to change it.
+  virtual void on_frame(Bytes frame) = 0;
+  // Where the next `length` bytes of a bulk frame go; null drops them. Some or all of them are written
+  // at once, and on_placed() says how many.
+  virtual std::byte* place(uint64_t label, size_t length) = 0;
+  virtual void on_placed(uint64_t label, size_t length) = 0;
+  virtual void on_returned(Token borrowed) = 0;
+  virtual void on_read(Token token, Status status) = 0;
+  virtual void on_writable() = 0;
+  // The last upcall, after every token. The sink may destroy the link in it.
+  // `status` is ok only when close() got every frame safely to the peer.
+  virtual void on_closed(Status status) = 0;
+
+ protected:
+  ~LinkSink() = default;
+};
+
+class Link {
+ public:
+  Link(const Link&) = delete;
+  Link& operator=(const Link&) = delete;
+  virtual ~Link() = default;
+
+  const LinkLimits& limits() const { return limits_; }
+
+  // One frame of 1 to kLargestFrame bytes. Never kBorrowed.
+  [[nodiscard]] virtual Posted send(Bytes header, Iov payload) = 0;
+  // A bulk frame, which is not empty. It keeps its place among the other frames, and lands by place().
+  [[nodiscard]] virtual Posted send_ref(uint64_t label, Bytes payload, Token token) = 0;
+
+  // Lets the peer read `memory`. A read that revoke() overtakes fails.
+  virtual RemoteKey expose(Bytes /*memory*/) { return {}; }
+  virtual void revoke(const RemoteKey& /*key*/) {}
+  // A one-sided GET. kBorrowed when it is taken.
+  [[nodiscard]] virtual Posted read(const RemoteRead& /*read*/, Token /*token*/) { return Posted::kBusy; }
+
+  // Sends `last_frame`, however full the link is, and closes once the peer's ring or kernel has every
+  // frame. It delivers no more frames.
+  virtual void close(Bytes last_frame) = 0;
+  // Closes without waiting for the peer to take anything.
+  virtual void abort() = 0;
+
+ protected:
+  explicit Link(const LinkLimits& limits) : limits_(limits) {}
+  void lose_reads() { limits_.read_align = 0; }
+
+ private:
+  LinkLimits limits_;
+};
+
+}  // namespace tether

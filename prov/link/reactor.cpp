@@ -1,0 +1,163 @@
+// An endpoint's event loop: sockets, timers, deferred work, and memory that has to be polled.
+#include "link/reactor.hpp"
+
+#include <sys/timerfd.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+namespace tether {
+namespace {
+
+// A spinning process looks at quiet sockets every few tens of microseconds, for under 1% of its time.
+constexpr uint32_t kColdPeriod = 2048;
+// A socket that had this many inputs in a row is read directly, and the others less often.
+constexpr uint32_t kFavouriteStreak = 8;
+constexpr uint32_t kFavouritePeriod = 16;
+
+}  // namespace
+
+Status Watch::want(uint32_t events) {
+  if (events == events_) return {};
+  epoll_event event{events, {.ptr = this}};
+  if (epoll_ctl(reactor_.epoll_.get(), events_ == 0 ? EPOLL_CTL_ADD : EPOLL_CTL_MOD, fd(), &event) != 0) {
+    return Status::from_errno();
+  }
+  events_ = events;
+  return {};
+}
+
+void Watch::stop() {
+  if (std::exchange(events_, 0) == 0) return;
+  epoll_ctl(reactor_.epoll_.get(), EPOLL_CTL_DEL, fd(), nullptr);
+  reactor_.forget(*this);
+}
+
+Fd Watch::release() {
+  stop();
+  return std::move(socket_);
+}
+
+Result<std::unique_ptr<Reactor>> Reactor::open() {
+  Fd epoll(epoll_create1(EPOLL_CLOEXEC));
+  if (!epoll.valid()) return Status::from_errno();
+  return std::make_unique<Reactor>(std::move(epoll));
+}
+
+void Reactor::poll() {
+  // The clock is read first: between a message's arrival and its completion there should be nothing.
+  const int64_t tick = kernel_tick();
+  const bool ticked = std::exchange(tick_, tick) != tick;
+  between_polls_with_sleepers_ = false;
+  if (polled_ != nullptr) {
+    if (ticked) polled_->tick();
+    polled_->poll();
+  }
+  if (sockets_are_due(std::exchange(sockets_overdue_, false) || ticked)) {
+    poll_sockets();
+    if (!timers_.empty()) wake_timers();
+  }
+  if (!ready_.empty()) run_tasks();
+  if (sleepers_ > 0) [[unlikely]]
+    set_alarm(prepare_to_sleep());
+}
+
+bool Reactor::sockets_are_due(bool overdue) {
+  ++passes_;
+  if (warm_passes_ == 0) return overdue || polled_ == nullptr || passes_ % kColdPeriod == 0;
+  --warm_passes_;
+  if (overdue || input_streak_ < kFavouriteStreak || passes_ % kFavouritePeriod == 0) return true;
+  last_input_->handler_(EPOLLIN);
+  return false;
+}
+
+void Reactor::note_input(Watch& watch) {
+  input_streak_ = &watch == last_input_ ? std::min(input_streak_ + 1, kFavouriteStreak) : 1;
+  last_input_ = &watch;
+  warm_up();
+}
+
+void Reactor::poll_sockets() {
+  const int count = epoll_wait(epoll_.get(), events_.data(), kBatch, 0);
+  batch_ = std::span(events_).first(static_cast<size_t>(std::max(count, 0)));
+  for (const epoll_event& event : batch_) {
+    if (event.data.ptr != nullptr) static_cast<Watch*>(event.data.ptr)->handler_(event.events);
+  }
+  batch_ = {};
+}
+
+void Reactor::forget(Watch& watch) {
+  for (epoll_event& event : batch_) {
+    if (event.data.ptr == &watch) event.data.ptr = nullptr;
+  }
+  if (last_input_ == &watch) {
+    last_input_ = nullptr;
+    input_streak_ = 0;
+  }
+}
+
+void Reactor::at(Time due, Task& task) {
+  task.cancel();
+  task.due_ = due;
+  const auto earlier = std::find_if(timers_.rbegin(), timers_.rend(), [&](Task& t) { return t.due_ <= due; });
+  timers_.insert(earlier.base(), task);
+  if (between_polls_with_sleepers_) set_alarm(due);
+}
+
+void Reactor::wake_timers() {
+  const Time time = now();
+  while (!timers_.empty() && timers_.front().due_ <= time)
+    ready_.splice(ready_.end(), timers_, timers_.begin());
+}
+
+void Reactor::run_tasks() {
+  // Tasks that are asked for from here on wait for the next poll, so one that renews itself cannot spin.
+  running_.splice(running_.end(), ready_);
+  while (!running_.empty()) {
+    Task& task = running_.front();
+    task.cancel();
+    task.work_();
+  }
+}
+
+Status Reactor::allow_sleep() {
+  if (alarm_) return {};
+  Fd timer(timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC));
+  if (!timer.valid()) return Status::from_errno();
+  const Status status =
+      alarm_.emplace(*this, std::move(timer), Callback<uint32_t>::to<&Reactor::on_alarm>(this)).want(EPOLLIN);
+  if (!status.ok()) alarm_.reset();
+  return status;
+}
+
+bool Reactor::add_sleeper() {
+  const Time due = prepare_to_sleep();
+  if (due == kAtOnce) return false;
+  set_alarm(due);
+  ++sleepers_;
+  return true;
+}
+
+Time Reactor::prepare_to_sleep() {
+  between_polls_with_sleepers_ = true;
+  sockets_overdue_ = true;
+  if (!ready_.empty()) return kAtOnce;
+  return std::min(polled_ != nullptr ? polled_->prepare_to_sleep() : kNever,
+                  timers_.empty() ? kNever : timers_.front().due_);
+}
+
+// An alarm that is set too early only costs a poll, so it is never moved back.
+void Reactor::set_alarm(Time due) {
+  if (due >= alarm_due_) return;
+  alarm_due_ = due;
+  const auto seconds = std::chrono::floor<std::chrono::seconds>(due);
+  const itimerspec once{{}, {seconds.time_since_epoch().count(), (due - seconds).count()}};
+  timerfd_settime(alarm_->fd(), TFD_TIMER_ABSTIME, &once, nullptr);
+}
+
+void Reactor::on_alarm(uint32_t /*events*/) {
+  uint64_t expirations = 0;
+  if (read(alarm_->fd(), &expirations, sizeof expirations) > 0) alarm_due_ = kNever;
+}
+
+}  // namespace tether

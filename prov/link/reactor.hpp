@@ -1,0 +1,147 @@
+// An endpoint's event loop: sockets, timers, deferred work, and memory that has to be polled.
+#pragma once
+
+#include <sys/epoll.h>
+
+#include <array>
+#include <memory>
+#include <span>
+
+#include "base/callback.hpp"
+#include "base/clock.hpp"
+#include "base/fd.hpp"
+#include "base/list.hpp"
+#include "base/status.hpp"
+
+namespace tether {
+
+class Reactor;
+
+// Work for a later poll. Destroying it cancels it, and it may destroy itself.
+class Task {
+ public:
+  explicit Task(Callback<> work) : work_(work) {}
+
+  bool pending() const { return hook_.is_linked(); }
+  void cancel() { hook_.unlink(); }
+
+ private:
+  friend class Reactor;
+
+  ListHook hook_;
+  Callback<> work_;
+  Time due_;
+};
+
+// A socket, and who is told of its epoll events. Any handler may destroy any Watch.
+class Watch {
+ public:
+  Watch(Reactor& reactor, Fd socket, Callback<uint32_t> handler)
+      : reactor_(reactor), socket_(std::move(socket)), handler_(handler) {}
+  Watch(const Watch&) = delete;
+  Watch& operator=(const Watch&) = delete;
+  ~Watch() { stop(); }
+
+  int fd() const { return socket_.get(); }
+  Status want(uint32_t events);
+  void stop();
+  Fd release();
+
+ private:
+  friend class Reactor;
+
+  Reactor& reactor_;
+  Fd socket_;
+  Callback<uint32_t> handler_;
+  uint32_t events_ = 0;
+};
+
+// Shared memory, which raises no event.
+class Polled {
+ public:
+  virtual void poll() = 0;
+  // Every few milliseconds of polling.
+  virtual void tick() = 0;
+  // Arranges for a socket event to announce new work. Gives the time by which to poll regardless.
+  virtual Time prepare_to_sleep() = 0;
+
+ protected:
+  ~Polled() = default;
+};
+
+class Reactor {
+ public:
+  static Result<std::unique_ptr<Reactor>> open();
+  explicit Reactor(Fd epoll) : epoll_(std::move(epoll)) {}
+
+  void poll();
+  // A poll that looks at every socket, however quiet.
+  void poll_everything() {
+    sockets_overdue_ = true;
+    poll();
+  }
+
+  // Runs `task` at the end of this poll; or of the next, if this one has reached its tasks.
+  void soon(Task& task) {
+    if (!task.pending()) ready_.push_back(task);
+    stir();
+  }
+  void at(Time due, Task& task);
+
+  // Once, before anybody sleeps on fd().
+  Status allow_sleep();
+  // While there is a sleeper, it is readable whenever there is something to poll for.
+  int fd() const { return epoll_.get(); }
+  // False, and no sleeper is added, if there is something to poll for now.
+  bool add_sleeper();
+  void remove_sleeper() { --sleepers_; }
+  // Says that there is new work for a poll.
+  void stir() {
+    if (between_polls_with_sleepers_) [[unlikely]]
+      set_alarm(kAtOnce);
+  }
+
+  // While there is memory to poll and the sockets are quiet, most polls make no system call.
+  void set_polled(Polled* polled) { polled_ = polled; }
+  // Says that a socket is in use, so that an answer is likely.
+  void warm_up() { warm_passes_ = kWarmPasses; }
+  // Says that `watch` had input. One that has it all is read directly, which saves an epoll_wait.
+  void note_input(Watch& watch);
+
+ private:
+  friend class Watch;
+  using Tasks = List<Task, &Task::hook_>;
+
+  static constexpr uint32_t kWarmPasses = 4096;
+  static constexpr int kBatch = 64;
+
+  bool sockets_are_due(bool overdue);
+  void poll_sockets();
+  void wake_timers();
+  void run_tasks();
+  void forget(Watch& watch);
+  Time prepare_to_sleep();
+  void set_alarm(Time due);
+  void on_alarm(uint32_t events);
+
+  Fd epoll_;
+  Polled* polled_ = nullptr;
+  Tasks ready_;
+  Tasks running_;
+  Tasks timers_;  // earliest first
+  int64_t tick_ = 0;
+  bool sockets_overdue_ = false;
+  uint32_t passes_ = 0;
+  uint32_t warm_passes_ = 0;
+  Watch* last_input_ = nullptr;
+  uint32_t input_streak_ = 0;
+  std::array<epoll_event, kBatch> events_{};
+  std::span<epoll_event> batch_;  // the part of `events_` that is being handled
+
+  uint32_t sleepers_ = 0;
+  bool between_polls_with_sleepers_ = false;
+  std::optional<Watch> alarm_;  // a timerfd
+  Time alarm_due_ = kNever;
+};
+
+}  // namespace tether

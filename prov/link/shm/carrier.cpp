@@ -1,0 +1,103 @@
+// Carries the hellos over a Unix socket, with the descriptors of the shared memory attached.
+#include "link/shm/carrier.hpp"
+
+namespace tether {
+namespace {
+
+constexpr size_t kMostFiles = 2;
+
+// A message of one buffer, with room for the descriptors.
+class Envelope {
+ public:
+  explicit Envelope(Bytes bytes) : buffer_(iovec_of(bytes)) {
+    header_.msg_iov = &buffer_;
+    header_.msg_iovlen = 1;
+    header_.msg_control = control_.data();
+    header_.msg_controllen = control_.size();
+  }
+  Envelope(const Envelope&) = delete;
+  Envelope& operator=(const Envelope&) = delete;
+
+  msghdr* header() { return &header_; }
+
+  void enclose(std::span<const int> files) {
+    cmsghdr* const control = CMSG_FIRSTHDR(&header_);
+    control->cmsg_level = SOL_SOCKET;
+    control->cmsg_type = SCM_RIGHTS;
+    control->cmsg_len = CMSG_LEN(files.size_bytes());
+    copy_bytes(reinterpret_cast<std::byte*>(CMSG_DATA(control)), std::as_bytes(files));
+    header_.msg_controllen = files.empty() ? 0 : CMSG_SPACE(files.size_bytes());
+  }
+
+  boost::container::static_vector<Fd, kMostFiles> take_files() {
+    boost::container::static_vector<Fd, kMostFiles> files;
+    const cmsghdr* const control = CMSG_FIRSTHDR(&header_);
+    if (control == nullptr || control->cmsg_level != SOL_SOCKET || control->cmsg_type != SCM_RIGHTS)
+      return files;
+    Bytes numbers(reinterpret_cast<const std::byte*>(CMSG_DATA(control)), control->cmsg_len - CMSG_LEN(0));
+    while (const auto number = take<int>(numbers)) files.emplace_back(*number);
+    return files;
+  }
+
+ private:
+  iovec buffer_;
+  msghdr header_{};
+  alignas(cmsghdr) std::array<std::byte, CMSG_SPACE(kMostFiles * sizeof(int))> control_{};
+};
+
+template <class Layout>
+Status map_into(Mapping<Layout>& mapping, const Fd& file) {
+  auto mapped = map_as<Layout>(file);
+  if (mapped.ok()) mapping = std::move(*mapped);
+  return mapped.status();
+}
+
+}  // namespace
+
+ShmCarrier::ShmCarrier(ShmHome& home, Fd socket, pid_t peer_pid, bool dialled)
+    : SocketCarrier(home.reactor, std::move(socket), dialled),
+      home_(home),
+      peer_{Fd(), peer_pid, nullptr, nullptr, dialled ? 0U : 1U, dialled ? 1U : 0U} {}
+
+Status ShmCarrier::send(const WireHello& hello) {
+  Envelope envelope(bytes_of(hello));
+  Fd pair_file;
+  if (dialled()) {
+    auto file = create_shared_memory("tether-pair", sizeof(PairMemory));
+    if (!file.ok()) return file.status();
+    pair_file = std::move(*file);
+    if (const Status status = map_into(peer_.pair, pair_file); !status.ok()) return status;
+  }
+  const std::array files{home_.file.get(), pair_file.get()};
+  envelope.enclose(std::span(files).first(dialled() ? 2 : hello.verdict == Verdict::kAccepted ? 1 : 0));
+  return sent_whole(sendmsg(fd(), envelope.header(), MSG_NOSIGNAL));
+}
+
+ssize_t ShmCarrier::receive(MutableBytes room) {
+  Envelope envelope(room);
+  const ssize_t length = recvmsg(fd(), envelope.header(), MSG_CMSG_CLOEXEC);
+  if (length <= 0) return length;
+  Status status;
+  {
+    const auto files = envelope.take_files();
+    const bool dropped = (envelope.header()->msg_flags & MSG_CTRUNC) != 0;
+    status = dropped ? Status(FI_EMFILE) : map_received({files.data(), files.size()});
+  }
+  errno = status.error();
+  return status.ok() ? length : -1;
+}
+
+Status ShmCarrier::map_received(std::span<const Fd> files) {
+  if (files.empty()) return {};
+  if (files.size() != (dialled() ? 1 : 2)) return Status(EPROTO);
+  const Status status = map_into(peer_.home, files[0]);
+  return status.ok() && !dialled() ? map_into(peer_.pair, files[1]) : status;
+}
+
+Result<std::unique_ptr<Link>> ShmCarrier::into_link(LinkSink& sink) {
+  if (!peer_.home || !peer_.pair) return Status(EPROTO);
+  peer_.socket = release_socket();
+  return ShmLink::open(home_, std::move(peer_), sink);
+}
+
+}  // namespace tether

@@ -1,0 +1,26 @@
+// Carries the hellos over a Unix socket, with the descriptors of the shared memory attached.
+#pragma once
+
+#include "link/shm/link.hpp"
+#include "link/socket.hpp"
+
+namespace tether {
+
+// A request brings the dialler's home and the pair's memory. An acceptance brings the other home.
+class ShmCarrier final : public SocketCarrier {
+ public:
+  ShmCarrier(ShmHome& home, Fd socket, pid_t peer_pid, bool dialled);
+
+  LinkKind kind() const override { return LinkKind::kShm; }
+  Status send(const WireHello& hello) override;
+  Result<std::unique_ptr<Link>> into_link(LinkSink& sink) override;
+
+ private:
+  ssize_t receive(MutableBytes room) override;
+  Status map_received(std::span<const Fd> files);
+
+  ShmHome& home_;
+  ShmPeer peer_;
+};
+
+}  // namespace tether

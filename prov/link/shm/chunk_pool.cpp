@@ -1,0 +1,63 @@
+// A sender's pool for long frames, shared by all of its links so that a pair of endpoints costs little.
+#include "link/shm/chunk_pool.hpp"
+
+#include <numeric>
+
+namespace tether {
+
+ChunkPool::ChunkPool() : free_(kChunks) { std::iota(free_.rbegin(), free_.rend(), 0); }
+
+bool ChunkPool::start_chunk() {
+  if (is_short()) {
+    for (auto next = holders_.begin(); next != holders_.end();) (next++)->release_consumed();
+  }
+  if (filling_) drop(*filling_);
+  filling_.reset();
+  filled_ = kChunkBytes;
+  if (free_.empty()) return false;
+  filling_ = free_.back();
+  free_.pop_back();
+  references_[*filling_] = 1;
+  filled_ = 0;
+  return true;
+}
+
+void ChunkPool::drop(uint32_t chunk) {
+  if (--references_[chunk] == 0) free_.push_back(chunk);
+}
+
+std::optional<uint32_t> ChunkPool::Holder::allocate(size_t length) {
+  const bool fits = pool_.filled_ + length <= kChunkBytes;
+  if (!fits || holds_.empty() || holds_.back().chunk != pool_.filling_) {
+    release_consumed();
+    if (!may_hold_another() || (!fits && !pool_.start_chunk())) return std::nullopt;
+    holds_.push_back({*pool_.filling_, 0});
+    ++pool_.references_[*pool_.filling_];
+    if (!hook_.is_linked()) pool_.holders_.push_back(*this);
+  }
+  holds_.back().until = ring_.position() + 1;
+  return static_cast<uint32_t>(holds_.back().chunk * kChunkBytes +
+                               std::exchange(pool_.filled_, pool_.filled_ + length));
+}
+
+// Readers that have stopped can keep half of the pool between them, and after that one chunk each.
+bool ChunkPool::Holder::may_hold_another() const {
+  return holds_.size() < (pool_.is_short() ? 1 : kMostHolds);
+}
+
+void ChunkPool::Holder::release_consumed() {
+  if (holds_.empty()) return;
+  const uint32_t unread = ring_.position() - ring_.refresh_consumed();
+  auto hold = holds_.begin();
+  for (; hold != holds_.end() && ring_.position() - hold->until >= unread; ++hold) pool_.drop(hold->chunk);
+  holds_.erase(holds_.begin(), hold);
+  if (holds_.empty()) hook_.unlink();
+}
+
+void ChunkPool::Holder::release_all() {
+  for (const Hold& hold : holds_) pool_.drop(hold.chunk);
+  holds_.clear();
+  hook_.unlink();
+}
+
+}  // namespace tether

@@ -1,0 +1,61 @@
+// A sender's pool for long frames, shared by all of its links so that a pair of endpoints costs little.
+//
+// Frames are packed into one chunk after another. A chunk is free again when every reader has passed the
+// records that point into it.
+#pragma once
+
+#include <vector>
+
+#include "base/list.hpp"
+#include "link/shm/ring.hpp"
+
+namespace tether {
+
+class ChunkPool {
+ public:
+  // One link's share.
+  class Holder {
+   public:
+    Holder(ChunkPool& pool, RingWriter& ring) : pool_(pool), ring_(ring) {}
+
+    // The offset of `length` bytes, a multiple of a line, for the one-slot record that is published next.
+    std::optional<uint32_t> allocate(size_t length);
+    bool holds_any() const { return !holds_.empty(); }
+    // For when the reader is gone. Without it the chunks stay taken, as they must while it may read on.
+    void release_all();
+
+   private:
+    friend class ChunkPool;
+
+    struct Hold {
+      uint32_t chunk;
+      uint32_t until;  // the ring position after the last record that points into it
+    };
+    static constexpr size_t kMostHolds = 16;
+
+    void release_consumed();
+    bool may_hold_another() const;
+
+    ChunkPool& pool_;
+    RingWriter& ring_;
+    boost::container::static_vector<Hold, kMostHolds> holds_;  // oldest first
+    ListHook hook_;
+  };
+
+  ChunkPool();
+
+  size_t free_chunks() const { return free_.size(); }
+
+ private:
+  bool is_short() const { return free_.size() < kChunks / 2; }
+  bool start_chunk();
+  void drop(uint32_t chunk);
+
+  std::array<uint32_t, kChunks> references_{};  // holds, plus one while it is being filled
+  std::vector<uint32_t> free_;                  // used from the back, where the warm ones are
+  std::optional<uint32_t> filling_;
+  size_t filled_ = kChunkBytes;
+  List<Holder, &Holder::hook_> holders_;
+};
+
+}  // namespace tether

@@ -1,0 +1,96 @@
+// One-sided reads between processes, by cross-memory attach.
+#include "link/shm/cma.hpp"
+
+#include <sys/uio.h>
+
+namespace tether {
+namespace {
+
+// Ring::help is a request's ticket plus one of these. Whoever moves it from kOpen does the copy.
+enum HelpStage : uint64_t { kOpen, kWriting, kWritten, kLeftToReader, kStages };
+
+// Below this, two cache-line transfers and a second system call cost more than half of the copy.
+constexpr size_t kSmallestHelpedRead = 32 << 10;
+constexpr size_t kPage = 4096;
+
+iovec remote(uint64_t address, size_t length) { return {reinterpret_cast<void*>(address), length}; }
+
+}  // namespace
+
+RemoteKey Exposures::expose(Bytes memory) {
+  Exposure& exposure = pool_.acquire(memory);
+  const uint64_t secret = Pool<Exposure>::handle_of(exposure) ^ salt_;
+  exposure.guard.store(secret, std::memory_order_relaxed);  // the frame that carries the key publishes it
+  return {{address_of(&exposure.guard), secret}};
+}
+
+void Exposures::revoke(const RemoteKey& key) {
+  if (Exposure* exposure = pool_.find(key.words[1] ^ salt_)) pool_.release(*exposure);
+}
+
+void Exposures::revoke_all() {
+  pool_.for_each([this](Exposure& exposure) { pool_.release(exposure); });
+}
+
+void Exposures::help(const HelpRequest& request, std::atomic<uint64_t>& state, pid_t reader) {
+  const Exposure* exposure = pool_.find(request.key.words[1] ^ salt_);
+  if (!may_write_ || exposure == nullptr) return;
+  const uint64_t offset = request.source - address_of(exposure->memory.data());
+  if (offset > exposure->memory.size() || request.length > exposure->memory.size() - offset) return;
+
+  uint64_t open = request.ticket;  // this exchange races with the one in CmaReader::start()
+  if (!state.compare_exchange_strong(open, request.ticket + kWriting)) return;
+  const iovec source = iovec_of(exposure->memory.subspan(offset, request.length));
+  const iovec target = remote(request.target, request.length);
+  const ssize_t written = process_vm_writev(reader, &source, 1, &target, 1, 0);
+  if (written < 0 && CmaReader::is_denial(Status::from_errno())) may_write_ = false;
+  // Release: pairs with CmaReader::finish().
+  state.store(request.ticket + (static_cast<uint64_t>(written) == request.length ? kWritten : kLeftToReader),
+              std::memory_order_release);
+}
+
+bool CmaReader::is_denial(Status status) {
+  return status.error() == EPERM || status.error() == EACCES || status.error() == ENOSYS;
+}
+
+std::optional<Status> CmaReader::start(const RemoteRead& read) {
+  const size_t length = read.target.size();
+  if (!read.with_help || length < kSmallestHelpedRead || !requests_.has_room(sizeof(HelpRequest)))
+    return copy(read);
+
+  // The owner starts later, so ours is the longer part. No page of the source is in both.
+  const size_t own = align_up(read.address + length / 2, kPage) - read.address;
+  helped_part_ = {read.target.subspan(own), read.address + own, read.key, false};
+  ticket_ += kStages;
+  help_state_.store(ticket_, std::memory_order_relaxed);  // the record publishes it
+  const HelpRequest request{read.key, helped_part_->address, address_of(helped_part_->target.data()),
+                            length - own, ticket_};
+  copy_bytes(requests_.next_record(), bytes_of(request));
+  requests_.publish(RecordKind::kHelp, sizeof request);
+
+  own_part_ = copy({read.target.first(own), read.address, read.key, false});
+  uint64_t open = ticket_;  // this exchange races with the one in Exposures::help()
+  help_state_.compare_exchange_strong(open, ticket_ + kLeftToReader);
+  return finish();
+}
+
+std::optional<Status> CmaReader::finish() {
+  // Acquire: pairs with Exposures::help().
+  const uint64_t stage = help_state_.load(std::memory_order_acquire) - ticket_;
+  if (stage == kWriting) return std::nullopt;
+  const RemoteRead part = *std::exchange(helped_part_, std::nullopt);
+  return stage == kWritten || !own_part_.ok() ? own_part_ : copy(part);
+}
+
+Status CmaReader::copy(const RemoteRead& read) const {
+  uint64_t guard = 0;
+  const std::array targets{iovec_of(read.target), iovec{&guard, sizeof guard}};
+  const std::array sources{remote(read.address, read.target.size()), remote(read.key.words[0], sizeof guard)};
+  const ssize_t length =
+      process_vm_readv(owner_, targets.data(), targets.size(), sources.data(), sources.size(), 0);
+  if (length < 0) return Status::from_errno();
+  if (static_cast<size_t>(length) != total_length(targets)) return Status(EFAULT);
+  return guard == read.key.words[1] ? Status() : Status(FI_ECANCELED);
+}
+
+}  // namespace tether

@@ -1,0 +1,230 @@
+// A link between two processes on one host: a ring each way, and a Unix socket for wake-ups and hang-up.
+#include "link/shm/link.hpp"
+
+#include <poll.h>
+#include <sys/socket.h>
+
+#include "base/log.hpp"
+#include "base/random.hpp"
+
+namespace tether {
+namespace {
+
+constexpr LinkLimits kLimits{.kind = LinkKind::kShm,
+                             .eager_max = 8 << 10,
+                             .largest_bulk = 16 << 10,  // short, so that the reader starts copying early
+                             .read_align = kLine,
+                             .largest_read = 2 << 20,  // a few hundred microseconds without polling
+                             .accepted_is_received = true};
+static_assert(kLimits.eager_max + sizeof(MessageHeader) <= kLongestRecord);
+static_assert(slots_for(kLargestLastFrame) == 1);
+
+// Longer frames go through the pool, so that the ring holds many.
+constexpr size_t kLongestInline = 1024 + kLine;
+constexpr int kRecordsPerPoll = 64;
+
+}  // namespace
+
+Result<std::unique_ptr<Link>> ShmLink::open(ShmHome& home, ShmPeer peer, LinkSink& sink) {
+  auto salt = random_word();
+  if (!salt.ok()) return salt.status();
+  const bool has_socket = peer.socket.valid();
+  auto link = std::make_unique<ShmLink>(home, std::move(peer), *salt, sink);
+  if (const Status status = has_socket ? link->watch_.want(EPOLLIN | EPOLLRDHUP) : Status(); !status.ok())
+    return status;
+  return {std::move(link)};
+}
+
+ShmLink::ShmLink(ShmHome& home, ShmPeer peer, uint64_t salt, LinkSink& sink)
+    : Link(kLimits),
+      home_(home),
+      sink_(sink),
+      peer_(std::move(peer)),
+      writer_(peer_.pair->rings[peer_.ring_out], peer_.home->doorbell,
+              Callback<>::to<&ShmLink::wake_peer>(this)),
+      reader_(peer_.pair->rings[peer_.ring_in], Callback<>::to<&ShmLink::wake_peer>(this)),
+      member_(home.poller, reader_, writer_, Callback<>::to<&ShmLink::drain>(this),
+              Callback<>::to<&ShmLink::on_room>(this)),
+      chunks_(home.pool, writer_),
+      exposures_(salt),
+      cma_(peer_.pid, writer_, peer_.pair->rings[peer_.ring_out].help),
+      watch_(home.reactor, std::move(peer_.socket), Callback<uint32_t>::to<&ShmLink::on_socket>(this)) {
+  if (peer_.pid == 0) lose_reads();
+}
+
+Posted ShmLink::send(Bytes header, Iov payload) {
+  const size_t length = header.size() + total_length(payload);
+  if (length > kLongestInline) return send_long(RecordKind::kFrame, header, payload, length);
+  if (!open_ || !writer_.has_room(length)) [[unlikely]]
+    return refuse();
+  write_inline(RecordKind::kFrame, header, payload, length);
+  return Posted::kAccepted;
+}
+
+Posted ShmLink::send_ref(uint64_t label, Bytes payload, Token /*token*/) {
+  return send_long(RecordKind::kBulk, bytes_of(label), std::array{iovec_of(payload)},
+                   sizeof label + payload.size());
+}
+
+inline void ShmLink::write_inline(RecordKind kind, Bytes header, Iov payload, size_t length) {
+  std::byte* const record = writer_.next_record();
+  copy_bytes(record, header);
+  gather(record + header.size(), payload);
+  writer_.publish(kind, length);
+}
+
+Posted ShmLink::send_long(RecordKind kind, Bytes header, Iov payload, size_t length) {
+  if (!open_ || !writer_.has_room(sizeof(PoolReference))) return refuse();
+  // The payload starts on a line, which makes both of its copies faster.
+  const size_t padding = align_up(header.size(), kLine) - header.size();
+  if (const auto offset = chunks_.allocate(align_up(padding + length, kLine))) {
+    const PoolReference reference{static_cast<uint32_t>(*offset + padding), static_cast<uint32_t>(length)};
+    std::byte* const frame = &home_.memory->pool[reference.offset];
+    copy_bytes(frame, header);
+    gather(frame + header.size(), payload);
+    write_inline(kind == RecordKind::kBulk ? RecordKind::kPooledBulk : RecordKind::kPooledFrame,
+                 bytes_of(reference), {}, sizeof reference);
+    return Posted::kAccepted;
+  }
+  // A reader that holds none of the pool must not have to wait for those that do.
+  if (chunks_.holds_any()) return refuse();
+  if (length > kLongestRecord) {
+    home_.reactor.soon(try_again_);  // nothing tells us when one of them moves
+    return Posted::kBusy;
+  }
+  if (!writer_.has_room(length)) return refuse();
+  write_inline(kind, header, payload, length);
+  return Posted::kAccepted;
+}
+
+Posted ShmLink::refuse() {
+  if (!open_) return Posted::kDown;
+  member_.await_room();
+  return Posted::kBusy;
+}
+
+void ShmLink::on_room() {
+  if (open_) sink_.on_writable();
+}
+
+void ShmLink::wake_peer() {
+  if (watch_.fd() < 0) return home_.reactor.stir();
+  ::send(watch_.fd(), "", 1, MSG_NOSIGNAL);  // a full socket has woken it already
+}
+
+void ShmLink::drain() {
+  for (int i = 0; i < kRecordsPerPoll && open_ && reader_.ready(); ++i) {
+    const auto record = reader_.front();
+    if (record && record->kind == RecordKind::kFrame) [[likely]] {
+      sink_.on_frame(record->bytes);
+      reader_.pop(*record);
+      continue;
+    }
+    if (!record || !deliver(record->kind, record->bytes)) return end(Status(EPROTO));
+    reader_.pop(*record);
+    reader_.publish();  // the writer may be waiting for the chunk
+  }
+}
+
+bool ShmLink::deliver(RecordKind kind, Bytes bytes) {
+  if (kind == RecordKind::kBulk) return deliver_bulk(bytes);
+  if (kind == RecordKind::kHelp) {
+    const auto request = take<HelpRequest>(bytes);
+    // A dead reader's process id may be somebody else's by now.
+    if (request && peer_.pid != 0 && !has_hung_up()) {
+      exposures_.help(*request, peer_.pair->rings[peer_.ring_in].help, peer_.pid);
+    }
+    return request.has_value();
+  }
+  const auto reference = take<PoolReference>(bytes);
+  const Bytes pool = peer_.home->pool;
+  if (!reference || reference->length > kLargestFrame ||
+      reference->offset > pool.size() - reference->length) {
+    return false;
+  }
+  const Bytes frame = pool.subspan(reference->offset, reference->length);
+  if (kind != RecordKind::kPooledFrame) return kind == RecordKind::kPooledBulk && deliver_bulk(frame);
+  sink_.on_frame(frame);
+  return true;
+}
+
+bool ShmLink::deliver_bulk(Bytes bytes) {
+  const auto label = take<uint64_t>(bytes);
+  if (!label || bytes.empty()) return false;
+  if (std::byte* const target = sink_.place(*label, bytes.size())) {
+    copy_bytes(target, bytes);
+    sink_.on_placed(*label, bytes.size());
+  }
+  return true;
+}
+
+Posted ShmLink::read(const RemoteRead& read, Token token) {
+  if (!open_) return Posted::kDown;
+  reads_.push_back({read, token});
+  home_.reactor.soon(run_reads_);
+  return Posted::kBorrowed;
+}
+
+void ShmLink::run_reads() {
+  for (size_t copied = 0; open_ && !reads_.empty() && copied < kLimits.largest_read;) {
+    const RemoteRead& read = reads_.front().read;
+    copied += read.target.size();
+    const std::optional<Status> status = cma_.in_progress()         ? cma_.finish()
+                                         : limits().read_align != 0 ? cma_.start(read)
+                                                                    : Status(EPERM);
+    if (!status) break;
+    if (CmaReader::is_denial(*status) && limits().read_align != 0) {
+      log_info("process %d cannot be read (%s); its long messages take two copies", peer_.pid,
+               status->text());
+      lose_reads();
+    }
+    complete_read(*status);
+  }
+  if (open_ && !reads_.empty()) home_.reactor.soon(run_reads_);
+}
+
+void ShmLink::complete_read(Status status) {
+  const Token token = reads_.front().token;
+  reads_.pop_front();
+  sink_.on_read(token, status);
+}
+
+bool ShmLink::has_hung_up() const {
+  pollfd socket{watch_.fd(), POLLRDHUP, 0};
+  return poll(&socket, 1, 0) > 0;
+}
+
+void ShmLink::on_socket(uint32_t events) {
+  std::array<std::byte, 64> wake_ups;
+  if (events == EPOLLIN && recv(watch_.fd(), wake_ups.data(), wake_ups.size(), 0) != 0) return;
+  // A ring holds no more than this, so a peer that writes on cannot keep us here.
+  for (uint32_t i = 0; i < kRingSlots; i += kRecordsPerPoll) drain();
+  end(Status(FI_ECONNRESET));
+}
+
+void ShmLink::close(Bytes last_frame) {
+  if (open_) write_inline(RecordKind::kFrame, last_frame, {}, last_frame.size());
+  end({});
+}
+
+void ShmLink::abort() { end(Status(FI_ECONNABORTED)); }
+
+void ShmLink::end(Status status) {
+  if (!std::exchange(open_, false)) return;
+  end_status_ = status;
+  exposures_.revoke_all();
+  // After close() the peer reads on, so its chunks are never reused.
+  if (!status.ok()) chunks_.release_all();
+  watch_.stop();
+  home_.reactor.soon(report_end_);
+}
+
+void ShmLink::report_end() {
+  // The peer may be writing into a user's buffer, and only its death can stop that.
+  if (cma_.in_progress() && !cma_.finish() && !has_hung_up()) return home_.reactor.soon(report_end_);
+  watch_.release();
+  while (!reads_.empty()) complete_read(Status(FI_ECANCELED));
+  sink_.on_closed(end_status_);
+}
+
+}  // namespace tether

@@ -1,0 +1,89 @@
+// A link between two processes on one host: a ring each way, and a Unix socket for wake-ups and hang-up.
+#pragma once
+
+#include <boost/container/deque.hpp>
+
+#include "link/shm/chunk_pool.hpp"
+#include "link/shm/cma.hpp"
+#include "link/shm/mapping.hpp"
+#include "link/shm/poller.hpp"
+
+namespace tether {
+
+// What all of an endpoint's shared-memory links have in common.
+struct ShmHome {
+  ShmHome(Reactor& its_reactor, Fd its_file, Mapping<HomeMemory> its_memory)
+      : reactor(its_reactor), file(std::move(its_file)), memory(std::move(its_memory)) {}
+
+  Reactor& reactor;
+  Fd file;
+  Mapping<HomeMemory> memory;
+  ChunkPool pool;
+  RingPoller poller{reactor, memory->doorbell};
+};
+
+// What a handshake gathers about the other side.
+struct ShmPeer {
+  Fd socket;  // none on a link to oneself
+  pid_t pid;  // 0 if it lies outside our PID namespace
+  Mapping<PairMemory> pair;
+  Mapping<HomeMemory> home;
+  size_t ring_out;
+  size_t ring_in;
+};
+
+class ShmLink final : public Link {
+ public:
+  static Result<std::unique_ptr<Link>> open(ShmHome& home, ShmPeer peer, LinkSink& sink);
+  ShmLink(ShmHome& home, ShmPeer peer, uint64_t salt, LinkSink& sink);
+
+  Posted send(Bytes header, Iov payload) override;
+  Posted send_ref(uint64_t label, Bytes payload, Token token) override;
+  RemoteKey expose(Bytes memory) override { return exposures_.expose(memory); }
+  void revoke(const RemoteKey& key) override { exposures_.revoke(key); }
+  Posted read(const RemoteRead& read, Token token) override;
+  void close(Bytes last_frame) override;
+  void abort() override;
+
+ private:
+  struct QueuedRead {
+    RemoteRead read;
+    Token token;
+  };
+
+  void write_inline(RecordKind kind, Bytes header, Iov payload, size_t length);
+  Posted send_long(RecordKind kind, Bytes header, Iov payload, size_t length);
+  Posted refuse();
+  void on_room();
+  void wake_peer();
+
+  void drain();
+  bool deliver(RecordKind kind, Bytes bytes);
+  bool deliver_bulk(Bytes bytes);
+  void run_reads();
+  void complete_read(Status status);
+
+  bool has_hung_up() const;
+  void on_socket(uint32_t events);
+  void end(Status status);
+  void report_end();
+
+  ShmHome& home_;
+  LinkSink& sink_;
+  ShmPeer peer_;
+  bool open_ = true;
+  RingWriter writer_;
+  RingReader reader_;
+  RingPoller::Member member_;
+  ChunkPool::Holder chunks_;
+  Exposures exposures_;
+  CmaReader cma_;
+  boost::container::deque<QueuedRead> reads_;
+  Watch watch_;
+  Status end_status_;
+  Task try_again_{Callback<>::to<&ShmLink::on_room>(this)};
+  Task run_reads_{Callback<>::to<&ShmLink::run_reads>(this)};
+  Task report_end_{Callback<>::to<&ShmLink::report_end>(this)};
+};
+
+}  // namespace tether

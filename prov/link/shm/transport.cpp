@@ -1,0 +1,102 @@
+// Finding endpoints on this host, by abstract Unix sockets that are named after their TCP addresses.
+#include "link/shm/transport.hpp"
+
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "base/interfaces.hpp"
+#include "base/log.hpp"
+#include "link/shm/carrier.hpp"
+
+namespace tether {
+namespace {
+
+// Such names belong to a network namespace, as IP addresses do, and vanish with their sockets.
+class AbstractName {
+ public:
+  explicit AbstractName(const Location& location) {
+    const std::string name = "tether:" + location.text();
+    name.copy(&address_.sun_path[1], sizeof address_.sun_path - 1);
+    length_ = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + name.size());
+  }
+
+  const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&address_); }
+  socklen_t length() const { return length_; }
+
+ private:
+  sockaddr_un address_{AF_UNIX, {}};
+  socklen_t length_;
+};
+
+Status connect_to(const Fd& socket, const Location& location) {
+  const AbstractName name(location);
+  return connect(socket.get(), name.get(), name.length()) == 0 ? Status() : Status::from_errno();
+}
+
+}  // namespace
+
+ShmTransport::ShmTransport(Reactor& reactor) : reactor_(reactor) {}
+ShmTransport::~ShmTransport() = default;
+
+Status ShmTransport::listen(const Location& location, CallSink& sink) {
+  auto socket = open_stream_socket(AF_UNIX);
+  if (!socket.ok()) return socket.status();
+  const AbstractName name(location);
+  if (bind(socket->get(), name.get(), name.length()) != 0) return Status::from_errno();
+  auto listener = Listener::open(reactor_, std::move(*socket), [this, &sink](Fd accepted) {
+    if (auto carrier = carrier_for(std::move(accepted), false); carrier.ok())
+      sink.on_call(std::move(*carrier));
+  });
+  if (listener.ok()) listeners_.push_back(std::move(*listener));
+  return listener.status();
+}
+
+Result<std::unique_ptr<Carrier>> ShmTransport::dial(const Location& location) {
+  auto socket = open_stream_socket(AF_UNIX);
+  if (!socket.ok()) return socket.status();
+  Status status = connect_to(*socket, location);
+  if (status.error() == FI_ECONNREFUSED && is_local(location.ip)) {
+    status = connect_to(*socket, {Ip::any(location.ip.family()), location.port});
+  }
+  if (!status.ok()) return status;
+  return carrier_for(std::move(*socket), true);
+}
+
+Result<std::unique_ptr<Carrier>> ShmTransport::carrier_for(Fd socket, bool dialled) {
+  ucred peer{};
+  socklen_t length = sizeof peer;
+  if (getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &length) != 0) return Status::from_errno();
+  if (peer.uid != geteuid()) {
+    log_info("no shared memory with process %d, which belongs to user %u", peer.pid, peer.uid);
+    return Status(FI_EACCES);
+  }
+  auto own = home();
+  if (!own.ok()) return own.status();
+  return {std::make_unique<ShmCarrier>(**own, std::move(socket), peer.pid, dialled)};
+}
+
+Result<std::unique_ptr<Link>> ShmTransport::loop(LinkSink& sink) {
+  auto own = home();
+  if (!own.ok()) return own.status();
+  auto file = create_shared_memory("tether-pair", sizeof(PairMemory));
+  if (!file.ok()) return file.status();
+  auto pair = map_as<PairMemory>(*file);
+  if (!pair.ok()) return pair.status();
+  auto home_again = map_as<HomeMemory>((*own)->file);
+  if (!home_again.ok()) return home_again.status();
+  return ShmLink::open(**own, {Fd(), getpid(), std::move(*pair), std::move(*home_again), 0, 0}, sink);
+}
+
+Result<ShmHome*> ShmTransport::home() {
+  if (home_) return home_.get();
+  auto file = create_shared_memory("tether-home", sizeof(HomeMemory));
+  auto memory = file.ok() ? map_as<HomeMemory>(*file) : file.status();
+  if (!memory.ok()) {
+    log_warning("cannot make shared memory: %s; check `ulimit -n` and `ulimit -v`", memory.status().text());
+    return memory.status();
+  }
+  home_ = std::make_unique<ShmHome>(reactor_, std::move(*file), std::move(*memory));
+  return home_.get();
+}
+
+}  // namespace tether

@@ -1,0 +1,32 @@
+// Finding endpoints on this host, by abstract Unix sockets that are named after their TCP addresses.
+#pragma once
+
+#include <vector>
+
+#include "link/socket.hpp"
+
+namespace tether {
+
+struct ShmHome;
+
+class ShmTransport final : public Transport {
+ public:
+  explicit ShmTransport(Reactor& reactor);
+  ~ShmTransport() override;
+
+  Status listen(const Location& location, CallSink& sink);
+
+  Result<std::unique_ptr<Carrier>> dial(const Location& location) override;
+  Result<std::unique_ptr<Link>> loop(LinkSink& sink) override;
+
+ private:
+  // Made for the first peer on this host.
+  Result<ShmHome*> home();
+  Result<std::unique_ptr<Carrier>> carrier_for(Fd socket, bool dialled);
+
+  Reactor& reactor_;
+  std::unique_ptr<ShmHome> home_;
+  std::vector<std::unique_ptr<Listener>> listeners_;
+};
+
+}  // namespace tether

@@ -1,0 +1,60 @@
+// What the transports that start from a stream socket share: listening, and carrying the hellos.
+#pragma once
+
+#include <functional>
+
+#include "link/reactor.hpp"
+#include "link/transport.hpp"
+
+namespace tether {
+
+// A non-blocking stream socket. Warns, naming the limit, when descriptors have run out.
+Result<Fd> open_stream_socket(int family);
+
+class Listener {
+ public:
+  using Handler = std::function<void(Fd)>;
+
+  // `socket` is bound.
+  static Result<std::unique_ptr<Listener>> open(Reactor& reactor, Fd socket, Handler handler);
+  Listener(Reactor& reactor, Fd socket, Handler handler);
+
+ private:
+  void on_ready(uint32_t events);
+  void resume();
+
+  Reactor& reactor_;
+  Watch watch_;
+  Handler handler_;
+  Task resume_{Callback<>::to<&Listener::resume>(this)};
+};
+
+class SocketCarrier : public Carrier {
+ public:
+  Status attach(CarrierSink& sink) final;
+
+ protected:
+  SocketCarrier(Reactor& reactor, Fd socket, bool dialled);
+
+  bool dialled() const { return dialled_; }
+  int fd() const { return watch_.fd(); }
+  Fd release_socket() { return watch_.release(); }
+  // The outcome of sending a hello, which a new socket takes whole.
+  static Status sent_whole(ssize_t sent);
+
+ private:
+  // As recv(2). It must not read past `room`: frames follow the hello.
+  virtual ssize_t receive(MutableBytes room) = 0;
+  void on_ready(uint32_t events);
+  Status finish_connecting();
+
+  Reactor& reactor_;
+  Watch watch_;
+  CarrierSink* sink_ = nullptr;
+  bool dialled_;
+  bool connecting_;
+  WireHello hello_{};
+  size_t received_ = 0;
+};
+
+}  // namespace tether

@@ -1,0 +1,134 @@
+// A link over one TCP connection.
+#include "link/tcp/link.hpp"
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/socket.h>
+
+namespace tether {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr LinkLimits kLimits{.kind = LinkKind::kTcp,
+                             .eager_max = 64 << 10,
+                             .largest_bulk = kLargestTcpBulk,
+                             .read_align = 0,
+                             .largest_read = 0,
+                             .accepted_is_received = false};
+
+// The kernel's buffer is the real one; this only saves calls while that is full.
+constexpr size_t kLargestBacklog = 64 << 10;
+// How long the last frame may wait behind bulk that nobody reads. It outlasts a delayed ACK.
+constexpr Duration kLastFrameGrace = 1s;
+
+}  // namespace
+
+Result<std::unique_ptr<Link>> TcpLink::open(Reactor& reactor, Fd socket, LinkSink& sink) {
+  const int on = 1;
+  if (setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) != 0) return Status::from_errno();
+  auto link = std::make_unique<TcpLink>(reactor, std::move(socket), sink);
+  if (const Status status = link->watch_.want(EPOLLIN); !status.ok()) return status;
+  return {std::move(link)};
+}
+
+TcpLink::TcpLink(Reactor& reactor, Fd socket, LinkSink& sink)
+    : Link(kLimits),
+      reactor_(reactor),
+      sink_(sink),
+      watch_(reactor, std::move(socket), Callback<uint32_t>::to<&TcpLink::on_ready>(this)),
+      reader_(sink),
+      writer_(watch_.fd()) {}
+
+Posted TcpLink::send(Bytes header, Iov payload) {
+  // Once anything is refused, so is everything, or small frames could keep a bulk frame out for ever.
+  if (state_ != State::kOpen || owes_writable_ || writer_.backlog() >= kLargestBacklog) return refuse();
+  return after_write(writer_.write(header, payload)) ? Posted::kAccepted : Posted::kDown;
+}
+
+Posted TcpLink::send_ref(uint64_t label, Bytes payload, Token token) {
+  if (state_ != State::kOpen || !writer_.idle()) return refuse();
+  if (!after_write(writer_.write_bulk(label, payload))) return Posted::kDown;
+  if (!writer_.borrowing()) return Posted::kAccepted;
+  borrowed_ = token;
+  return Posted::kBorrowed;
+}
+
+Posted TcpLink::refuse() {
+  if (state_ != State::kOpen) return Posted::kDown;
+  owes_writable_ = true;
+  return Posted::kBusy;
+}
+
+bool TcpLink::after_write(Status status) {
+  reactor_.warm_up();
+  if (status.ok()) status = watch_.want(writer_.idle() ? EPOLLIN : EPOLLIN | EPOLLOUT);
+  if (status.ok()) return true;
+  // The reader finds the end of the stream after the frames that have arrived, and ends the link.
+  state_ = State::kReadOnly;
+  shutdown(watch_.fd(), SHUT_RDWR);
+  return false;
+}
+
+void TcpLink::on_ready(uint32_t events) {
+  if ((events & ~uint32_t{EPOLLOUT}) != 0) {
+    const Status status = reader_.read(watch_.fd());
+    if (state_ == State::kEnded) return;
+    if (status.ok()) {
+      reactor_.note_input(watch_);
+    } else if (status.error() != FI_EAGAIN) {
+      // A peer that hangs up while we close has had all that it wants.
+      return end(state_ == State::kClosing ? Status() : status);
+    }
+  }
+  if ((events & EPOLLOUT) != 0 && state_ != State::kReadOnly) on_room();
+}
+
+void TcpLink::on_room() {
+  if (!after_write(writer_.flush())) return;
+  // Both are settled before either upcall, since the sink may send from them.
+  const bool writable = writer_.idle() && std::exchange(owes_writable_, false);
+  if (!writer_.borrowing()) return_token();
+  if (writable && state_ == State::kOpen) sink_.on_writable();
+}
+
+void TcpLink::return_token() {
+  if (const auto token = std::exchange(borrowed_, std::nullopt)) sink_.on_returned(*token);
+}
+
+void TcpLink::close(Bytes last_frame) {
+  if (state_ != State::kOpen) return abort();
+  state_ = State::kClosing;
+  // Input is still read: closing a socket with unread bytes resets it, and drops what is not yet sent.
+  reader_.stop_delivering();
+  must_arrive_ = writer_.end_of_last_frame();
+  after_write(writer_.write(last_frame, {}));
+  reactor_.soon(linger_);
+}
+
+void TcpLink::linger() {
+  if (state_ != State::kClosing) return;
+  const uint64_t acknowledged = writer_.acknowledged();
+  if (acknowledged == writer_.end_of_last_frame()) return end({});
+  if (!safe_since_ && acknowledged >= must_arrive_) safe_since_ = now();
+  if (safe_since_ && now() - *safe_since_ > kLastFrameGrace) return end(Status(FI_ETIMEDOUT));
+  reactor_.at(now() + 100us, linger_);
+}
+
+void TcpLink::abort() { end(Status(FI_ECONNABORTED)); }
+
+void TcpLink::end(Status status) {
+  if (std::exchange(state_, State::kEnded) == State::kEnded) return;
+  end_status_ = status;
+  reader_.stop_delivering();
+  watch_.stop();
+  reactor_.soon(report_end_);
+}
+
+void TcpLink::report_end() {
+  watch_.release();
+  return_token();
+  sink_.on_closed(end_status_);
+}
+
+}  // namespace tether

@@ -1,0 +1,52 @@
+// A link over one TCP connection.
+#pragma once
+
+#include "link/reactor.hpp"
+#include "link/tcp/reader.hpp"
+#include "link/tcp/writer.hpp"
+
+namespace tether {
+
+class TcpLink final : public Link {
+ public:
+  static Result<std::unique_ptr<Link>> open(Reactor& reactor, Fd socket, LinkSink& sink);
+  TcpLink(Reactor& reactor, Fd socket, LinkSink& sink);
+
+  Posted send(Bytes header, Iov payload) override;
+  Posted send_ref(uint64_t label, Bytes payload, Token token) override;
+  void close(Bytes last_frame) override;
+  void abort() override;
+
+ private:
+  enum class State {
+    kOpen,
+    kReadOnly,  // a write failed; what the kernel holds is still delivered
+    kClosing,
+    kEnded
+  };
+
+  Posted refuse();
+  bool after_write(Status status);
+  void on_ready(uint32_t events);
+  void on_room();
+  void return_token();
+  void linger();
+  void end(Status status);
+  void report_end();
+
+  Reactor& reactor_;
+  LinkSink& sink_;
+  Watch watch_;
+  StreamReader reader_;
+  StreamWriter writer_;
+  State state_ = State::kOpen;
+  bool owes_writable_ = false;
+  std::optional<Token> borrowed_;
+  uint64_t must_arrive_ = 0;        // while closing: the stream up to the last frame
+  std::optional<Time> safe_since_;  // when that was acknowledged
+  Status end_status_;
+  Task linger_{Callback<>::to<&TcpLink::linger>(this)};
+  Task report_end_{Callback<>::to<&TcpLink::report_end>(this)};
+};
+
+}  // namespace tether

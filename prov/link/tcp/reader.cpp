@@ -1,0 +1,101 @@
+// Turns the bytes that arrive on a TCP socket into upcalls.
+#include "link/tcp/reader.hpp"
+
+#include <sys/socket.h>
+
+#include "link/tcp/stream.hpp"
+
+namespace tether {
+namespace {
+
+// Hundreds of small frames in one call, and little to copy when a bulk frame starts among them.
+constexpr size_t kReadAhead = 16 << 10;
+// Pages that no large frame has needed are never touched.
+constexpr size_t kBufferBytes = sizeof(StreamPrefix) + kLargestFrame + kReadAhead;
+constexpr int kReadsPerPoll = 8;
+
+}  // namespace
+
+Status StreamReader::read(int socket) {
+  if (!buffer_) buffer_ = std::make_unique_for_overwrite<std::byte[]>(kBufferBytes);
+  bool drained = false;
+  for (int i = 0; i < kReadsPerPoll && !drained; ++i) {
+    Status status = receive(socket, drained);
+    if (status.error() == FI_EAGAIN && i > 0) break;
+    if (status.ok()) status = parse();
+    if (!status.ok()) return status;
+  }
+  return {};
+}
+
+size_t StreamReader::read_ahead() const {
+  Bytes partial(buffer_.get(), buffered_);
+  const auto prefix = take<StreamPrefix>(partial);
+  const bool in_frame = prefix && (*prefix & kBulkBit) == 0 && *prefix > partial.size();
+  return std::min(kReadAhead + (in_frame ? *prefix - partial.size() : 0), kBufferBytes - buffered_);
+}
+
+Status StreamReader::receive(int socket, bool& drained) {
+  std::byte* const target =
+      bulk_left_ > 0 && sink_ != nullptr ? sink_->place(bulk_label_, bulk_left_) : nullptr;
+  // After bulk comes more bulk, as a rule, so only its prefix is read ahead.
+  std::array parts{iovec{target, target != nullptr ? bulk_left_ : 0},
+                   iovec{buffer_.get() + buffered_, target != nullptr ? kBulkPrefixBytes : read_ahead()}};
+  msghdr message{};
+  message.msg_iov = parts.data();
+  message.msg_iovlen = parts.size();
+  const ssize_t result =
+      target != nullptr ? recvmsg(socket, &message, 0) : recv(socket, parts[1].iov_base, parts[1].iov_len, 0);
+  if (result < 0) return errno == EINTR ? Status(FI_EAGAIN) : Status::from_errno();
+  if (result == 0) return Status(FI_ECONNRESET);
+
+  const auto length = static_cast<size_t>(result);
+  const size_t placed = std::min(length, parts[0].iov_len);
+  drained = length < total_length(parts);
+  buffered_ += length - placed;
+  bulk_left_ -= placed;
+  if (placed > 0) sink_->on_placed(bulk_label_, placed);
+  return {};
+}
+
+Status StreamReader::parse() {
+  Bytes input(buffer_.get(), buffered_);
+  while (sink_ != nullptr && !input.empty()) {
+    if (bulk_left_ > 0) {
+      const Bytes part = input.first(std::min(bulk_left_, input.size()));
+      input = input.subspan(part.size());
+      deliver_bulk(part);
+      continue;
+    }
+    Bytes rest = input;
+    const auto prefix = take<StreamPrefix>(rest);
+    if (!prefix) break;
+    const bool bulk = (*prefix & kBulkBit) != 0;
+    const size_t length = *prefix & ~kBulkBit;
+    if (length == 0 || length > (bulk ? kLargestTcpBulk : kLargestFrame)) return Status(EPROTO);
+    if (bulk) {
+      const auto label = take<uint64_t>(rest);
+      if (!label) break;
+      bulk_label_ = *label;
+      bulk_left_ = length;
+      input = rest;
+    } else {
+      if (rest.size() < length) break;
+      input = rest.subspan(length);
+      sink_->on_frame(rest.first(length));
+    }
+  }
+  buffered_ = sink_ != nullptr ? input.size() : 0;
+  if (buffered_ > 0 && input.data() != buffer_.get()) std::memmove(buffer_.get(), input.data(), buffered_);
+  return {};
+}
+
+void StreamReader::deliver_bulk(Bytes bytes) {
+  bulk_left_ -= bytes.size();
+  std::byte* const target = sink_->place(bulk_label_, bytes.size());
+  if (target == nullptr) return;
+  copy_bytes(target, bytes);
+  sink_->on_placed(bulk_label_, bytes.size());
+}
+
+}  // namespace tether

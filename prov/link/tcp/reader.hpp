@@ -1,0 +1,33 @@
+// Turns the bytes that arrive on a TCP socket into upcalls.
+#pragma once
+
+#include <memory>
+
+#include "link/link.hpp"
+
+namespace tether {
+
+class StreamReader {
+ public:
+  explicit StreamReader(LinkSink& sink) : sink_(&sink) {}
+
+  // Reads a bounded amount. Ok if there was input, FI_EAGAIN if not; any other error is final.
+  Status read(int socket);
+  // From here on input is thrown away. It may be called from an upcall.
+  void stop_delivering() { sink_ = nullptr; }
+
+ private:
+  // Sets `drained` if the socket had less than was asked for.
+  Status receive(int socket, bool& drained);
+  size_t read_ahead() const;
+  Status parse();
+  void deliver_bulk(Bytes bytes);
+
+  LinkSink* sink_;
+  std::unique_ptr<std::byte[]> buffer_;
+  size_t buffered_ = 0;  // the start of one frame
+  uint64_t bulk_label_ = 0;
+  size_t bulk_left_ = 0;
+};
+
+}  // namespace tether

@@ -1,0 +1,89 @@
+// Listening and dialling over TCP.
+#include "link/tcp/transport.hpp"
+
+#include "base/interfaces.hpp"
+#include "link/tcp/link.hpp"
+
+namespace tether {
+namespace {
+
+class TcpCarrier final : public SocketCarrier {
+ public:
+  TcpCarrier(Reactor& reactor, Fd socket, bool dialled)
+      : SocketCarrier(reactor, std::move(socket), dialled), reactor_(reactor) {}
+
+  LinkKind kind() const override { return LinkKind::kTcp; }
+
+  Status send(const WireHello& hello) override {
+    return sent_whole(::send(fd(), &hello, sizeof hello, MSG_NOSIGNAL));
+  }
+
+  Result<std::unique_ptr<Link>> into_link(LinkSink& sink) override {
+    return TcpLink::open(reactor_, release_socket(), sink);
+  }
+
+ private:
+  ssize_t receive(MutableBytes room) override { return recv(fd(), room.data(), room.size(), 0); }
+
+  Reactor& reactor_;
+};
+
+// Gives the address that the socket got.
+Result<Location> bind_to(const Fd& socket, const Location& location) {
+  const SocketAddress address(location);
+  if (bind(socket.get(), address.get(), address.length()) != 0) return Status::from_errno();
+  const auto bound = local_end_of(socket.get());
+  if (!bound) return Status::from_errno();
+  return *bound;
+}
+
+Status start_connecting(const Fd& socket, const Location& location) {
+  const SocketAddress address(location);
+  if (connect(socket.get(), address.get(), address.length()) == 0 || errno == EINPROGRESS) return {};
+  return Status::from_errno();
+}
+
+}  // namespace
+
+Result<uint16_t> TcpTransport::listen(const Location& location, CallSink& sink) {
+  auto socket = open_stream_socket(location.ip.family());
+  if (!socket.ok()) return socket.status();
+  const int on = 1;
+  // A restarted server gets its port back at once.
+  if (location.port != 0) setsockopt(socket->get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+  if (location.ip.family() == AF_INET6) setsockopt(socket->get(), IPPROTO_IPV6, IPV6_V6ONLY, &on, sizeof on);
+  auto bound = bind_to(*socket, location);
+  if (!bound.ok()) return bound.status();
+
+  auto listener = Listener::open(reactor_, std::move(*socket), [this, &sink](Fd accepted) {
+    sink.on_call(std::make_unique<TcpCarrier>(reactor_, std::move(accepted), false));
+  });
+  if (!listener.ok()) return listener.status();
+  if (listeners_.empty()) own_ip_ = location.ip;
+  listeners_.push_back(std::move(*listener));
+  return bound->port;
+}
+
+Result<std::unique_ptr<Carrier>> TcpTransport::dial(const Location& location) {
+  if (!sources_.empty()) {
+    auto source = route_source(location.ip);
+    if (!source.ok()) return source.status();
+    if (std::ranges::count(sources_, *source) == 0) return Status(FI_ENETUNREACH);
+  }
+  auto socket = open_stream_socket(location.ip.family());
+  if (!socket.ok()) return socket.status();
+  if (const Status status = start_connecting(*socket, location); !status.ok()) return status;
+  return {std::make_unique<TcpCarrier>(reactor_, std::move(*socket), true)};
+}
+
+// A socket that dials its own address is connected to itself, by TCP's simultaneous open.
+Result<std::unique_ptr<Link>> TcpTransport::loop(LinkSink& sink) {
+  auto socket = open_stream_socket(own_ip_.family());
+  if (!socket.ok()) return socket.status();
+  auto bound = bind_to(*socket, {own_ip_, 0});
+  if (!bound.ok()) return bound.status();
+  if (const Status status = start_connecting(*socket, *bound); !status.ok()) return status;
+  return TcpLink::open(reactor_, std::move(*socket), sink);
+}
+
+}  // namespace tether

@@ -1,0 +1,92 @@
+// Writes frames to a TCP socket, and keeps what the socket does not take.
+#include "link/tcp/writer.hpp"
+
+#include <linux/sockios.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+
+namespace tether {
+namespace {
+
+// Up to here, gathering a frame ourselves costs less than the kernel's handling of a vector.
+constexpr size_t kSmallFrame = 1024;
+
+// Takes up to `count` bytes off the front of `bytes`, and off `count`.
+void skip(Bytes& bytes, size_t& count) {
+  const size_t length = std::min(bytes.size(), count);
+  bytes = bytes.subspan(length);
+  count -= length;
+}
+
+}  // namespace
+
+Status StreamWriter::write(Bytes header, Iov payload) {
+  const auto prefix = static_cast<StreamPrefix>(header.size() + total_length(payload));
+  const size_t length = sizeof prefix + prefix;
+  boost::container::static_vector<iovec, 2 + kFrameIovLimit> parts{iovec_of(bytes_of(prefix)),
+                                                                   iovec_of(header)};
+  parts.insert(parts.end(), payload.begin(), payload.end());
+  std::array<std::byte, kSmallFrame> gathered;
+  if (length <= gathered.size()) {
+    gather(gathered.data(), {parts.data(), parts.size()});
+    parts.assign(1, iovec{gathered.data(), length});
+  }
+
+  size_t sent = 0;
+  if (idle()) {
+    auto result = transmit({parts.data(), parts.size()});
+    if (!result.ok()) return result.status();
+    sent = *result;
+  }
+  for (const iovec& part : parts) {
+    Bytes rest = bytes_in(part);
+    skip(rest, sent);
+    if (!rest.empty()) backlog_.insert(backlog_.end(), rest.begin(), rest.end());
+  }
+  taken_ += length;
+  end_of_last_frame_ = taken_;
+  return {};
+}
+
+Status StreamWriter::write_bulk(uint64_t label, Bytes payload) {
+  const StreamPrefix prefix = static_cast<StreamPrefix>(payload.size()) | kBulkBit;
+  gather(bulk_prefix_.data(), std::array{iovec_of(bytes_of(prefix)), iovec_of(bytes_of(label))});
+  bulk_prefix_left_ = bulk_prefix_;
+  borrowed_ = payload;
+  taken_ += bulk_prefix_.size() + payload.size();
+  return flush();
+}
+
+Status StreamWriter::flush() {
+  auto sent = transmit(std::array{iovec_of(bulk_prefix_left_), iovec_of(borrowed_),
+                                  iovec_of(Bytes(backlog_).last(backlog()))});
+  if (!sent.ok()) return sent.status();
+  skip(bulk_prefix_left_, *sent);
+  skip(borrowed_, *sent);
+  backlog_sent_ += *sent;
+  if (backlog_sent_ >= backlog()) {
+    backlog_.erase(backlog_.begin(), backlog_.begin() + static_cast<ptrdiff_t>(backlog_sent_));
+    backlog_sent_ = 0;
+  }
+  return {};
+}
+
+Result<size_t> StreamWriter::transmit(Iov parts) {
+  msghdr message{};
+  message.msg_iov = const_cast<iovec*>(parts.data());
+  message.msg_iovlen = parts.size();
+  const ssize_t sent = parts.size() == 1 ? send(socket_, parts[0].iov_base, parts[0].iov_len, MSG_NOSIGNAL)
+                                         : sendmsg(socket_, &message, MSG_NOSIGNAL);
+  if (sent < 0 && errno != EAGAIN && errno != EINTR) return Status::from_errno();
+  const auto length = static_cast<size_t>(std::max<ssize_t>(sent, 0));
+  sent_ += length;
+  return length;
+}
+
+uint64_t StreamWriter::acknowledged() const {
+  int in_kernel = 0;
+  if (ioctl(socket_, SIOCOUTQ, &in_kernel) != 0) return 0;
+  return sent_ - std::min(sent_, static_cast<uint64_t>(in_kernel));
+}
+
+}  // namespace tether

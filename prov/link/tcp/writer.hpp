@@ -1,0 +1,45 @@
+// Writes frames to a TCP socket, and keeps what the socket does not take.
+#pragma once
+
+#include <vector>
+
+#include "link/link.hpp"
+#include "link/tcp/stream.hpp"
+
+namespace tether {
+
+class StreamWriter {
+ public:
+  explicit StreamWriter(int socket) : socket_(socket) {}
+
+  // These two take the frame whatever the backlog is. An error is final.
+  Status write(Bytes header, Iov payload);
+  // Only while idle(). It borrows what the socket leaves of `payload`.
+  Status write_bulk(uint64_t label, Bytes payload);
+  Status flush();
+
+  bool idle() const { return backlog() == 0 && !borrowing(); }
+  bool borrowing() const { return !borrowed_.empty(); }
+  size_t backlog() const { return backlog_.size() - backlog_sent_; }
+
+  // Positions in the stream.
+  uint64_t end_of_last_frame() const { return end_of_last_frame_; }  // that was not bulk
+  uint64_t acknowledged() const;                                     // by the peer's kernel
+
+ private:
+  Result<size_t> transmit(Iov parts);
+
+  int socket_;
+  // What is still to go, in this order.
+  Bytes bulk_prefix_left_;
+  Bytes borrowed_;
+  std::vector<std::byte> backlog_;
+  size_t backlog_sent_ = 0;
+
+  std::array<std::byte, kBulkPrefixBytes> bulk_prefix_{};
+  uint64_t taken_ = 0;
+  uint64_t sent_ = 0;
+  uint64_t end_of_last_frame_ = 0;
+};
+
+}  // namespace tether

@@ -1,0 +1,57 @@
+// How links come to be: a transport dials or accepts a carrier, which carries hellos and becomes the link.
+#pragma once
+
+#include <memory>
+
+#include "base/ip.hpp"
+#include "link/link.hpp"
+#include "wire/hello.hpp"
+
+namespace tether {
+
+// Each upcall may destroy the carrier.
+class CarrierSink {
+ public:
+  // A dialled carrier can now send its hello.
+  virtual void on_open() = 0;
+  virtual void on_hello(const WireHello& hello) = 0;
+  virtual void on_broken(Status status) = 0;
+
+ protected:
+  ~CarrierSink() = default;
+};
+
+class Carrier {
+ public:
+  virtual ~Carrier() = default;
+
+  virtual LinkKind kind() const = 0;
+  // Upcalls start with this.
+  virtual Status attach(CarrierSink& sink) = 0;
+  virtual Status send(const WireHello& hello) = 0;
+  // Once a hello has gone each way and the answer was kAccepted. It leaves the carrier empty.
+  virtual Result<std::unique_ptr<Link>> into_link(LinkSink& sink) = 0;
+};
+
+class CallSink {
+ public:
+  virtual void on_call(std::unique_ptr<Carrier> carrier) = 0;
+
+ protected:
+  ~CallSink() = default;
+};
+
+class Transport {
+ public:
+  virtual ~Transport() = default;
+
+  // FI_EAGAIN: somebody is there, but has too many callers just now.
+  virtual Result<std::unique_ptr<Carrier>> dial(const Location& location) = 0;
+  // A link from this endpoint to itself.
+  virtual Result<std::unique_ptr<Link>> loop(LinkSink& sink) = 0;
+};
+
+// Null for a link that may not carry data.
+using Transports = PerLinkKind<Transport*>;
+
+}  // namespace tether
