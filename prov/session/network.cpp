@@ -1,0 +1,76 @@
+// An endpoint's presence on the host: its transports, and the addresses they listen on.
+#include "session/network.hpp"
+
+#include "base/interfaces.hpp"
+#include "base/log.hpp"
+#include "base/random.hpp"
+
+namespace tether {
+namespace {
+
+// The kernel picks a port that is free at the first IP, and it may be taken at another.
+constexpr int kPortAttempts = 16;
+
+}  // namespace
+
+bool has_usable_link(const Params& params) {
+  if (params.links[LinkKind::kShm] || params.links[LinkKind::kTcp]) return true;
+  log_warning("FI_TETHER_LINKS allows only verbs, and this build has no verbs link; allowed: shm, tcp");
+  return false;
+}
+
+Result<std::unique_ptr<Network>> Network::open(const Params& params, const Address& wanted, Reactor& reactor,
+                                               CallSink& sink) {
+  if (!has_usable_link(params)) return Status(FI_ENODATA);
+  auto sources = params.interfaces.empty() ? std::vector<Ip>() : usable_ips(params.interfaces, AF_UNSPEC);
+  if (!sources.ok()) return sources.status();
+
+  for (int attempt = 1;; ++attempt) {
+    auto network = std::make_unique<Network>(reactor, *sources);
+    const Status status = network->listen(params, wanted, sink);
+    if (status.ok()) return network;
+    if (status.error() != FI_EADDRINUSE || wanted.port != 0 || attempt == kPortAttempts) {
+      log_warning("cannot listen at %s: %s", wanted.where().c_str(), status.text());
+      return status;
+    }
+  }
+}
+
+Status Network::listen(const Params& params, const Address& wanted, CallSink& sink) {
+  if (params.links[LinkKind::kShm]) transports_[LinkKind::kShm] = &shm_;
+  if (params.links[LinkKind::kTcp]) transports_[LinkKind::kTcp] = &tcp_;
+
+  uint16_t port = wanted.port;
+  std::vector<Ip> advertised;
+  Status skipped;
+  for (const Ip& ip : wanted.ips) {
+    // TCP listens even when it may carry no data: it owns the port, and tells callers why it refuses.
+    auto bound = tcp_.listen({ip, port}, sink);
+    // An IPv6 address is listed before it may be used, and a kernel may lack the family altogether.
+    if (bound.status().error() == FI_EADDRNOTAVAIL || bound.status().error() == EAFNOSUPPORT) {
+      skipped = bound.status();
+      continue;
+    }
+    if (!bound.ok()) return bound.status();
+    port = *bound;
+    if (params.links[LinkKind::kShm]) {
+      if (const Status status = shm_.listen({ip, port}, sink); !status.ok()) return status;
+    }
+    advertised.push_back(ip);
+  }
+  if (advertised.empty()) return skipped;
+
+  if (advertised.front().is_any()) {
+    auto ips =
+        usable_ips(params.interfaces, advertised.size() == 1 ? advertised.front().family() : AF_UNSPEC);
+    if (!ips.ok()) return ips.status();
+    advertised = *ips;
+  }
+  auto id = random_word();
+  if (!id.ok()) return id.status();
+  address_ = Address::with_ips(advertised, port);
+  address_.id = std::max(*id, kUnknownId + 1);
+  return {};
+}
+
+}  // namespace tether

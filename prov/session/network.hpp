@@ -1,0 +1,33 @@
+// An endpoint's presence on the host: its transports, and the addresses they listen on.
+#pragma once
+
+#include "base/params.hpp"
+#include "link/shm/transport.hpp"
+#include "link/tcp/transport.hpp"
+
+namespace tether {
+
+// Whether this build has a link that `params` allows. Warns if not.
+bool has_usable_link(const Params& params);
+
+class Network {
+ public:
+  // Listens at every IP of `wanted`, on one port; port 0 takes any. An IP may be the wildcard.
+  static Result<std::unique_ptr<Network>> open(const Params& params, const Address& wanted, Reactor& reactor,
+                                               CallSink& sink);
+  Network(Reactor& reactor, std::vector<Ip> sources) : shm_(reactor), tcp_(reactor, std::move(sources)) {}
+
+  // What peers dial: it has a new id, and no wildcard.
+  const Address& address() const { return address_; }
+  const Transports& transports() const { return transports_; }
+
+ private:
+  Status listen(const Params& params, const Address& wanted, CallSink& sink);
+
+  ShmTransport shm_;
+  TcpTransport tcp_;
+  Transports transports_;
+  Address address_;
+};
+
+}  // namespace tether

@@ -1,0 +1,82 @@
+// The connection to one other endpoint, from the first dial to its end.
+#include "session/session.hpp"
+
+#include "base/log.hpp"
+#include "session/switchboard.hpp"
+
+namespace tether {
+
+Session::Session(Switchboard& switchboard, Address address)
+    : switchboard_(switchboard), reactor_(switchboard.caller().reactor), address_(std::move(address)) {}
+
+void Session::connect() {
+  if (state_ != State::kIdle) return;
+  if (address_.id == switchboard_.caller().address.id) {
+    reactor_.soon(connect_to_self_);
+  } else {
+    dial_ = std::make_unique<Dial>(switchboard_.caller(), address_, static_cast<DialSink&>(*this));
+  }
+  state_ = State::kDialling;
+}
+
+void Session::connect_to_self() {
+  Status status;
+  for (Transport* transport : switchboard_.caller().transports.values) {
+    if (transport == nullptr) continue;
+    status = take_link(transport->loop(*this), false);
+    if (status.ok()) return;
+  }
+  on_gave_up(status);
+}
+
+Status Session::take_link(Result<std::unique_ptr<Link>> link, bool answered) {
+  if (!link.ok()) return link.status();
+  dial_.reset();
+  link_ = std::move(*link);
+  state_ = State::kConnected;
+  abandonable_ = answered;
+  log_info("%s is reached over %s", address_.where().c_str(), name_of(link_->limits().kind));
+  on_connected();
+  return {};
+}
+
+void Session::on_answer(const Hello& answer, std::unique_ptr<Carrier> carrier) {
+  Session& owner = switchboard_.identify(*this, answer.sender);
+  if (answer.verdict != Verdict::kAccepted || owner.state_ >= State::kConnected) return;
+  // The peer takes this connection for the link, so there is no dialling again.
+  if (const Status status = owner.take_link(carrier->into_link(owner), false); !status.ok()) {
+    owner.on_gave_up(status);
+  }
+}
+
+void Session::on_gave_up(Status cause) {
+  dial_.reset();
+  state_ = State::kIdle;
+  on_unreachable(cause);
+}
+
+void Session::leave(Bytes goodbye) {
+  if (!link_) return cut();
+  if (ending_) return;
+  ending_ = Status();
+  link_->close(goodbye);
+}
+
+void Session::cut(Status cause) {
+  if (has_ended()) return;
+  if (!ending_) ending_ = cause;
+  if (link_) return link_->abort();
+  dial_.reset();
+  connect_to_self_.cancel();
+  on_closed(cause);
+}
+
+void Session::on_closed(Status status) {
+  cause_ = ending_.value_or(abandonable_ ? Status() : status);
+  state_ = cause_.ok() ? State::kDeparted : State::kDead;
+  link_.reset();
+  if (!cause_.ok()) log_info("%s is lost: %s", address_.where().c_str(), cause_.text());
+  on_ended();
+}
+
+}  // namespace tether

@@ -1,0 +1,74 @@
+// The connection to one other endpoint, from the first dial to its end. The protocol derives from it.
+#pragma once
+
+#include "session/dial.hpp"
+
+namespace tether {
+
+class Switchboard;
+
+class Session : public LinkSink, private DialSink {
+ public:
+  enum class State {
+    kIdle,
+    kDialling,
+    kConnected,
+    kDeparted,  // the peer closed its endpoint, or we closed ours
+    kDead       // the link ended without a goodbye
+  };
+
+  Session(Switchboard& switchboard, Address address);
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+  virtual ~Session() = default;
+
+  const Address& address() const { return address_; }
+  State state() const { return state_; }
+  bool has_ended() const { return state_ >= State::kDeparted; }
+  // Why a dead session ended.
+  Status cause() const { return cause_; }
+  // Null unless connected.
+  Link* link() const { return link_.get(); }
+  Reactor& reactor() const { return reactor_; }
+
+  // Does nothing unless idle. The outcome comes in a later poll.
+  void connect();
+  // Ends the session from this side, and hands the peer everything that the link has accepted.
+  void leave(Bytes goodbye);
+  // Ends it at once: after the peer's goodbye (no `cause`), or for a fault.
+  void cut(Status cause = {});
+
+ protected:
+  // Until this is called, a connection that the peer dialled may be one that it has abandoned.
+  void note_traffic() { abandonable_ = false; }
+
+  virtual void on_connected() = 0;
+  // The session is idle again, and a later connect() starts afresh.
+  virtual void on_unreachable(Status cause) = 0;
+  // This session had no id, and its peer turns out to be `other`'s. It is never used again.
+  virtual void on_merged(Session& other) = 0;
+  // The link is gone.
+  virtual void on_ended() = 0;
+
+ private:
+  friend class Switchboard;
+
+  Status take_link(Result<std::unique_ptr<Link>> link, bool answered);
+  void connect_to_self();
+  void on_answer(const Hello& answer, std::unique_ptr<Carrier> carrier) final;
+  void on_gave_up(Status cause) final;
+  void on_closed(Status status) final;
+
+  Switchboard& switchboard_;
+  Reactor& reactor_;
+  Address address_;
+  State state_ = State::kIdle;
+  std::unique_ptr<Dial> dial_;
+  std::unique_ptr<Link> link_;
+  bool abandonable_ = false;
+  std::optional<Status> ending_;  // set once we have asked the link to close
+  Status cause_;
+  Task connect_to_self_{Callback<>::to<&Session::connect_to_self>(this)};
+};
+
+}  // namespace tether
