@@ -1,0 +1,33 @@
+// Chooses between reading a message and having it piped, by timing both: machines differ either way.
+#include "engine/bulk_choice.hpp"
+
+#include <algorithm>
+#include <bit>
+
+namespace tether {
+
+// Below 16 KiB, each power of two, and from 16 MiB up.
+BulkChoice::SizeClass& BulkChoice::class_of(uint64_t length) {
+  return classes_[std::min<size_t>(std::bit_width(length >> 14), classes_.size() - 1)];
+}
+
+BulkChoice::Pick BulkChoice::pick(uint64_t length, bool alone) {
+  SizeClass& sizes = class_of(length);
+  if (sizes.trials == 2 * kTrialsOfEach && ++sizes.transfers >= sizes.period) {
+    sizes = {sizes.winner, 0, 0, std::min(4 * sizes.period, kLongestPeriod), {}};
+  }
+  if (sizes.trials == 2 * kTrialsOfEach || !alone) return {sizes.winner, false};
+  return {sizes.trials < kTrialsOfEach ? BulkWay::kRead : BulkWay::kPull, true};
+}
+
+void BulkChoice::record_trial(uint64_t length, BulkWay way, Duration taken) {
+  SizeClass& sizes = class_of(length);
+  const float cost = static_cast<float>(taken.count()) / static_cast<float>(length);
+  float& best = sizes.best[static_cast<size_t>(way)];
+  if (best == 0 || cost < best) best = cost;
+  if (++sizes.trials < 2 * kTrialsOfEach) return;
+  const auto [read, pull] = sizes.best;
+  sizes.winner = pull < read ? BulkWay::kPull : BulkWay::kRead;
+}
+
+}  // namespace tether

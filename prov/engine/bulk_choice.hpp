@@ -1,0 +1,44 @@
+// Chooses between reading a message and having it piped, by timing both: machines differ either way.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "base/clock.hpp"
+
+namespace tether {
+
+enum class BulkWay { kRead, kPull };
+
+// For one peer. Each class of sizes has periods that open with a few trials of each way, and then use the
+// winner. Periods grow, so that the loser soon costs next to nothing.
+class BulkChoice {
+ public:
+  struct Pick {
+    BulkWay way;
+    bool is_trial;
+  };
+
+  // Only a transfer that has the link to itself can be timed.
+  Pick pick(uint64_t length, bool alone);
+  void record_trial(uint64_t length, BulkWay way, Duration taken);
+
+ private:
+  static constexpr uint32_t kTrialsOfEach = 4;
+  static constexpr uint32_t kFirstPeriod = 64;
+  static constexpr uint32_t kLongestPeriod = 4096;
+
+  struct SizeClass {
+    BulkWay winner = BulkWay::kRead;
+    uint32_t trials = 0;
+    uint32_t transfers = 0;
+    uint32_t period = kFirstPeriod;
+    std::array<float, 2> best{};  // nanoseconds a byte, by way; the best, since noise only adds
+  };
+
+  SizeClass& class_of(uint64_t length);
+
+  std::array<SizeClass, 12> classes_;
+};
+
+}  // namespace tether

@@ -1,0 +1,53 @@
+// The protocol of one endpoint: its peers, its inbox, and its end.
+#pragma once
+
+#include "engine/inbox.hpp"
+#include "engine/peer.hpp"
+#include "session/switchboard.hpp"
+
+namespace tether {
+
+class Engine {
+ public:
+  Engine(Reactor& reactor, const Params& params);
+
+  Resources& resources() { return resources_; }
+  Switchboard& switchboard() { return switchboard_; }
+  Inbox& inbox() { return inbox_; }
+
+  // With `reports_sources`, completions say who sent the message.
+  void use_addresses(AddressTable& table, bool reports_sources);
+  // Null if the table has nothing at `index`.
+  Peer* peer_at(fi_addr_t index) {
+    if (index < peers_.size() && peers_[index] != nullptr) [[likely]]
+      return &peers_[index]->real();
+    return meet(index);
+  }
+
+  // Cancels one receive that has not matched, or one send that has not begun.
+  bool cancel(const void* context);
+
+  // Call it between polls until it says true: then all that the application takes for sent is safe with
+  // the peers, and nothing touches the application's memory. No completion is written from the first call on.
+  bool wind_down();
+  // Makes wind_down() end soon, and warns of what is lost.
+  void abandon();
+
+ private:
+  Peer* meet(fi_addr_t index);
+  void forget(fi_addr_t index);
+
+  template <class Visit>
+  void for_each_peer(Visit visit) {
+    for (const auto& session : switchboard_.sessions()) visit(static_cast<Peer&>(*session));
+  }
+
+  Resources resources_;
+  Inbox inbox_{resources_};
+  Switchboard switchboard_;
+  const AddressTable* table_ = nullptr;
+  AddressTable::Observer observer_{Callback<fi_addr_t>::to<&Engine::forget>(this), {}};
+  std::vector<Peer*> peers_;  // by index in the table; null until first used
+};
+
+}  // namespace tether

@@ -1,0 +1,52 @@
+// The receiver's side of rendezvous with one peer: posts the planned reads, counts them, and retransmits.
+#pragma once
+
+#include "engine/channel.hpp"
+
+namespace tether {
+
+class Fetcher {
+ public:
+  explicit Fetcher(Channel& channel) : channel_(channel) {}
+
+  // Copies as much of the message as `target` holds, and sends FIN. `client` and `target` must last until
+  // client.on_fetched(), which may come before this returns.
+  void fetch(const Start& start, Iov target, FetchClient& client);
+
+  void on_read(Token token, Status status);
+  std::byte* place(Handle descriptor, size_t length);
+  void on_placed(Handle descriptor, size_t length);
+
+  // Nothing more is posted or completed until fail_all().
+  void stop() { stopped_ = true; }
+  // Once the link is gone.
+  void fail_all(Status status);
+
+ private:
+  void choose_way(Fetch& fetch);
+  void pump();
+  void post_some(Fetch& fetch);
+  bool post(Descriptor& descriptor);
+  void land(Descriptor& descriptor);
+  void fail(Descriptor& descriptor);
+  void put_back(Descriptor& descriptor);
+  void release(Descriptor& descriptor);
+  void settle(Fetch& fetch);
+  void finish(Fetch& fetch, Status status);
+  void watch_pulls();
+  bool can_read() const { return channel_.link().limits().read_align != 0; }
+  Descriptor* find_pull(Handle handle) const;
+
+  Channel& channel_;
+  List<Fetch, &Fetch::hook> fetches_;
+  List<Fetch, &Fetch::waiting_hook> waiting_;  // with reads to post, oldest first
+  List<Descriptor, &Descriptor::hook> pulls_;
+  uint32_t descriptors_ = 0;
+  bool stopped_ = false;
+
+  std::unique_ptr<BulkChoice> choice_;
+  std::optional<Time> pulls_quiet_since_;
+  Task watch_pulls_{Callback<>::to<&Fetcher::watch_pulls>(this)};
+};
+
+}  // namespace tether

@@ -1,0 +1,102 @@
+// The two queues of tag matching: posted receives, and messages that arrived before theirs.
+#include "engine/matcher.hpp"
+
+#include <algorithm>
+
+#include "base/bytes.hpp"
+
+namespace tether {
+namespace {
+
+// Up to here, walking a queue is cheaper than hashing.
+constexpr size_t kShortQueue = 8;
+
+// The first of the members that were pushed after `sequence`.
+template <class Entries>
+auto first_after(Entries& entries, uint64_t sequence) {
+  return std::find_if(entries.rbegin(), entries.rend(), [&](const auto& e) { return e.sequence <= sequence; })
+      .base();
+}
+
+}  // namespace
+
+// Multiplying spreads each bit upwards, and folding brings the top down: MPIs vary fields at both ends.
+uint64_t PatternClass::hash(const Envelope& envelope) const {
+  const auto stir = [](uint64_t word) {
+    word *= 0x9e3779b97f4a7c15;  // 2^64 over the golden ratio
+    return word ^ word >> 32;
+  };
+  return stir(stir(envelope.tag & ~ignore) + ignore + (directed ? address_of(envelope.source) : 0));
+}
+
+PostedEntry* PostedQueue::search(const Envelope& envelope) {
+  if (size_ <= kShortQueue) {
+    const auto entry =
+        std::ranges::find_if(entries_, [&](const PostedEntry& e) { return e.pattern.accepts(envelope); });
+    return entry != entries_.end() ? &*entry : nullptr;
+  }
+  update_index();
+  PostedEntry* oldest = nullptr;
+  for (const ClassCount& count : classes_) {
+    PostedEntry* const entry = index_.find(count.kind.hash(envelope),
+                                           [&](const PostedEntry& e) { return e.pattern.accepts(envelope); });
+    if (entry != nullptr && (oldest == nullptr || entry->sequence < oldest->sequence)) oldest = entry;
+  }
+  return oldest;
+}
+
+void PostedQueue::update_index() {
+  if (!index_.has_room_for(size_)) {
+    index_.reset(size_);
+    classes_.clear();
+    indexed_ = 0;
+  }
+  for (auto entry = first_after(entries_, indexed_); entry != entries_.end(); ++entry) {
+    const PatternClass kind = entry->pattern.kind();
+    auto count = std::ranges::find(classes_, kind, &ClassCount::kind);
+    if (count == classes_.end()) count = classes_.insert(count, {kind, 0});
+    ++count->entries;
+    index_.insert(kind.hash(entry->pattern.wanted), entry->link, *entry);
+    indexed_ = entry->sequence;
+  }
+}
+
+void PostedQueue::remove_from_index(PostedEntry& entry) {
+  entry.link.hook.unlink();
+  const auto count = std::ranges::find(classes_, entry.pattern.kind(), &ClassCount::kind);
+  if (--count->entries == 0) classes_.erase(count);
+}
+
+void UnexpectedQueue::remove(UnexpectedEntry& entry) {
+  entry.hook.unlink();
+  for (ChainLink<UnexpectedEntry>& link : entry.links) link.hook.unlink();
+  --size_;
+}
+
+UnexpectedEntry* UnexpectedQueue::search(const Pattern& pattern) {
+  const auto accept = [&](const UnexpectedEntry& entry) { return pattern.accepts(entry.envelope); };
+  if (size_ <= kShortQueue || accept(entries_.front())) {
+    const auto entry = std::ranges::find_if(entries_, accept);
+    return entry != entries_.end() ? &*entry : nullptr;
+  }
+  return indexes_[updated_index_for(pattern.kind())].chains.find(pattern.kind().hash(pattern.wanted), accept);
+}
+
+size_t UnexpectedQueue::updated_index_for(PatternClass kind) {
+  auto* index = std::ranges::find(indexes_, kind, &Index::kind);
+  if (index == indexes_.end()) index = std::ranges::min_element(indexes_, {}, &Index::last_used);
+  if (index->kind != kind || !index->chains.has_room_for(size_)) {
+    index->chains.reset(size_);
+    index->kind = kind;
+    index->indexed = 0;
+  }
+  const auto number = static_cast<size_t>(index - indexes_.data());
+  for (auto entry = first_after(entries_, index->indexed); entry != entries_.end(); ++entry) {
+    index->chains.insert(kind.hash(entry->envelope), entry->links[number], *entry);
+  }
+  index->indexed = pushed_;
+  index->last_used = ++searches_;
+  return number;
+}
+
+}  // namespace tether

@@ -1,0 +1,135 @@
+// The two queues of tag matching: posted receives, and messages that arrived before theirs.
+//
+// Both try their oldest few members first, which is all that programs in step ever need. Only a miss
+// builds a hash index, and only of the members that are not in it yet. Ignore bits are part of the key, so
+// receives with wildcards, which is most of MPI's, are found as fast as exact ones.
+#pragma once
+
+#include <array>
+
+#include "engine/hash_chains.hpp"
+
+namespace tether {
+
+class Peer;
+
+struct Envelope {
+  const Peer* source;
+  uint64_t tag;
+};
+
+// What of an envelope a receive looks at. Programs use few of these.
+struct PatternClass {
+  uint64_t ignore;
+  bool directed;
+
+  uint64_t hash(const Envelope& envelope) const;
+  friend bool operator==(const PatternClass&, const PatternClass&) = default;
+};
+
+struct Pattern {
+  Envelope wanted;  // a null source is any
+  uint64_t ignore;
+
+  bool accepts(const Envelope& envelope) const {
+    return ((envelope.tag ^ wanted.tag) & ~ignore) == 0 &&
+           (wanted.source == nullptr || wanted.source == envelope.source);
+  }
+  PatternClass kind() const { return {ignore, wanted.source != nullptr}; }
+};
+
+struct PostedEntry {
+  Pattern pattern;
+  uint64_t sequence;
+  ListHook hook;
+  ChainLink<PostedEntry> link;
+};
+
+class PostedQueue {
+ public:
+  using Entries = List<PostedEntry, &PostedEntry::hook>;
+
+  void push(PostedEntry& entry) {
+    entry.sequence = ++pushed_;
+    entries_.push_back(entry);
+    ++size_;
+  }
+
+  // Removes the oldest receive that accepts `envelope`.
+  PostedEntry* take(const Envelope& envelope) {
+    if (entries_.empty()) return nullptr;
+    PostedEntry* const entry =
+        entries_.front().pattern.accepts(envelope) ? &entries_.front() : search(envelope);
+    if (entry != nullptr) remove(*entry);
+    return entry;
+  }
+
+  void remove(PostedEntry& entry) {
+    if (entry.link.hook.is_linked()) remove_from_index(entry);
+    entry.hook.unlink();
+    --size_;
+  }
+
+  // Oldest first. Patterns must not be changed through it.
+  Entries& entries() { return entries_; }
+
+ private:
+  struct ClassCount {
+    PatternClass kind;
+    size_t entries;
+  };
+
+  PostedEntry* search(const Envelope& envelope);
+  void update_index();
+  void remove_from_index(PostedEntry& entry);
+
+  Entries entries_;
+  size_t size_ = 0;
+  uint64_t pushed_ = 0;
+  uint64_t indexed_ = 0;  // entries up to this sequence are in the index
+  HashChains<PostedEntry> index_;
+  std::vector<ClassCount> classes_;  // of the entries in the index
+};
+
+inline constexpr size_t kUnexpectedIndexes = 4;
+
+struct UnexpectedEntry {
+  Envelope envelope;
+  uint64_t sequence;
+  ListHook hook;
+  std::array<ChainLink<UnexpectedEntry>, kUnexpectedIndexes> links;
+};
+
+class UnexpectedQueue {
+ public:
+  void push(UnexpectedEntry& entry) {
+    entry.sequence = ++pushed_;
+    entries_.push_back(entry);
+    ++size_;
+  }
+
+  // The oldest message that `pattern` accepts.
+  UnexpectedEntry* find(const Pattern& pattern) { return entries_.empty() ? nullptr : search(pattern); }
+  void remove(UnexpectedEntry& entry);
+  UnexpectedEntry* oldest() { return entries_.empty() ? nullptr : &entries_.front(); }
+
+ private:
+  // A message has no pattern, so there is an index for each class of pattern that was asked for lately.
+  struct Index {
+    PatternClass kind{};
+    uint64_t last_used = 0;
+    uint64_t indexed = 0;
+    HashChains<UnexpectedEntry> chains;
+  };
+
+  UnexpectedEntry* search(const Pattern& pattern);
+  size_t updated_index_for(PatternClass kind);
+
+  List<UnexpectedEntry, &UnexpectedEntry::hook> entries_;
+  size_t size_ = 0;
+  uint64_t pushed_ = 0;
+  uint64_t searches_ = 0;
+  std::array<Index, kUnexpectedIndexes> indexes_;
+};
+
+}  // namespace tether

@@ -1,0 +1,70 @@
+// One other endpoint: takes its frames to the part of the protocol that they are for.
+#pragma once
+
+#include "engine/address_table.hpp"
+#include "engine/fetcher.hpp"
+#include "engine/outbox.hpp"
+
+namespace tether {
+
+class Inbox;
+
+class Peer final : public Session {
+ public:
+  Peer(Switchboard& switchboard, const Address& address, Resources& resources, Inbox& inbox);
+
+  // Itself, unless it has turned out to be another name for that one.
+  Peer& real() { return merged_into_ != nullptr ? *merged_into_ : *this; }
+  Outbox& outbox() { return outbox_; }
+
+  // As Fetcher::fetch(), even if the peer has gone since it sent `start`.
+  void fetch(const Start& start, Iov target, FetchClient& client);
+  // Releases the sender of a message that nobody wants.
+  void decline(const Start& start);
+
+  // Its place in the endpoint's address vector, or FI_ADDR_NOTAVAIL.
+  fi_addr_t index_in(const AddressTable& table) {
+    if (table.version() != index_version_) [[unlikely]]
+      look_up_index(table);
+    return index_;
+  }
+
+  // For a closing endpoint: sends what the application takes for sent, then says goodbye.
+  void wind_down();
+
+ private:
+  void on_frame(Bytes frame) override;
+  bool on_message(Bytes frame);
+  bool on_control(FrameType type, Bytes frame);
+  std::byte* place(uint64_t label, size_t length) override { return fetcher_.place(label, length); }
+  void on_placed(uint64_t label, size_t length) override { fetcher_.on_placed(label, length); }
+  void on_returned(Token token) override { offers_.on_returned(token); }
+  void on_read(Token token, Status status) override { fetcher_.on_read(token, status); }
+  void on_writable() override { flush(); }
+
+  void on_connected() override;
+  void on_unreachable(Status cause) override { outbox_.fail_all(cause, true); }
+  void on_merged(Session& other) override;
+  void on_ended() override;
+
+  void flush();
+  Status end_status() const { return cause().ok() ? Status(FI_ESHUTDOWN) : cause(); }
+  void look_up_index(const AddressTable& table);
+
+  Inbox& inbox_;
+  Channel channel_;
+  Offers offers_{channel_};
+  Outbox outbox_{channel_, offers_};
+  Fetcher fetcher_{channel_};
+  uint64_t accepted_ = 0;  // messages
+  bool owes_ack_ = false;
+  bool winding_down_ = false;
+  Task flush_{Callback<>::to<&Peer::flush>(this)};
+
+  Peer* merged_into_ = nullptr;
+  std::vector<const Peer*> aliases_;  // that were merged into this one
+  fi_addr_t index_ = FI_ADDR_NOTAVAIL;
+  uint64_t index_version_ = 0;
+};
+
+}  // namespace tether

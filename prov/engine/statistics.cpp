@@ -1,0 +1,38 @@
+// What an endpoint has done on each kind of link.
+#include "engine/statistics.hpp"
+
+#include <utility>
+
+namespace tether {
+namespace {
+
+// Scripts read these lines: a new field goes at the end.
+constexpr auto kFields = std::to_array<std::pair<const char*, uint64_t Statistics::*>>({
+    {"peers", &Statistics::peers},
+    {"frames", &Statistics::frames},
+    {"bytes", &Statistics::bytes},
+    {"eager", &Statistics::eager},
+    {"rendezvous", &Statistics::rendezvous},
+    {"reads", &Statistics::reads},
+    {"bounce_reads", &Statistics::bounce_reads},
+    {"retransmits", &Statistics::retransmits},
+    {"reconnects", &Statistics::reconnects},
+    {"pulls", &Statistics::pulls},
+});
+
+}  // namespace
+
+std::string describe(const PerLinkKind<Statistics>& statistics) {
+  std::string text;
+  for (const LinkKind kind : kLinkKinds) {
+    if (statistics[kind].eager + statistics[kind].rendezvous == 0) continue;
+    text.append("tether: link=").append(name_of(kind));
+    for (const auto& [name, field] : kFields) {
+      text.append(" ").append(name).append("=").append(std::to_string(statistics[kind].*field));
+    }
+    text += '\n';
+  }
+  return text;
+}
+
+}  // namespace tether

@@ -1,0 +1,29 @@
+// What an endpoint has done on each kind of link.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "base/link_kind.hpp"
+
+namespace tether {
+
+struct Statistics {
+  // In both directions.
+  uint64_t peers = 0;
+  uint64_t frames = 0;
+  uint64_t bytes = 0;  // of messages
+  uint64_t eager = 0;
+  uint64_t rendezvous = 0;
+  // As the receiver of a rendezvous.
+  uint64_t reads = 0;         // one-sided
+  uint64_t pulls = 0;         // ranges asked for in frames
+  uint64_t bounce_reads = 0;  // of either kind
+  uint64_t retransmits = 0;   // rounds of posting failed pieces again
+  uint64_t reconnects = 0;
+};
+
+// One line for each link that carried data.
+std::string describe(const PerLinkKind<Statistics>& statistics);
+
+}  // namespace tether
