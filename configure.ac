@@ -1,5 +1,7 @@
 AC_PREREQ([2.69])
 AC_INIT([Tether], [0.1.0], [], [tether])
+AC_SUBST([VERSION_FLAGS],
+  ["m4_bpatsubst(AC_PACKAGE_VERSION, [\([0-9]+\)\.\([0-9]+\).*], [-DTETHER_MAJOR=\1 -DTETHER_MINOR=\2])"])
 AC_CONFIG_SRCDIR([prov/plugin.map])
 AC_CONFIG_AUX_DIR([build-aux])
 AM_INIT_AUTOMAKE([1.14 foreign subdir-objects tar-ustar -Wall -Wno-portability])

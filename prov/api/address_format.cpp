@@ -1,0 +1,107 @@
+// Addresses as applications see them: our native form, or a sockaddr.
+#include "api/address_format.hpp"
+
+#include <netdb.h>
+
+#include <algorithm>
+#include <memory>
+#include <vector>
+
+#include "base/log.hpp"
+#include "base/text.hpp"
+
+namespace tether {
+
+std::optional<AddressFormat> AddressFormat::from(uint32_t value) {
+  if (value != FI_FORMAT_UNSPEC && value != FI_SOCKADDR && value != FI_SOCKADDR_IN &&
+      value != FI_SOCKADDR_IN6) {
+    return std::nullopt;
+  }
+  return AddressFormat(value);
+}
+
+int AddressFormat::family() const {
+  return value_ == FI_SOCKADDR_IN ? AF_INET : value_ == FI_SOCKADDR_IN6 ? AF_INET6 : AF_UNSPEC;
+}
+
+AddressFormat AddressFormat::narrowed_to(const Ip& ip) const {
+  if (value_ != FI_SOCKADDR) return *this;
+  return AddressFormat(ip.family() == AF_INET ? FI_SOCKADDR_IN : FI_SOCKADDR_IN6);
+}
+
+size_t AddressFormat::length_at(const void* bytes) const {
+  if (is_native()) return sizeof(NativeAddress);
+  Bytes start(static_cast<const std::byte*>(bytes), sizeof(sa_family_t));
+  return (value_ == FI_SOCKADDR ? *take<sa_family_t>(start) : family()) == AF_INET6 ? sizeof(sockaddr_in6)
+                                                                                    : sizeof(sockaddr_in);
+}
+
+std::optional<Address> AddressFormat::decode(const void* bytes, size_t length) const {
+  if (is_native()) {
+    Bytes rest(static_cast<const std::byte*>(bytes), length);
+    const auto native = take<NativeAddress>(rest);
+    return native ? Address::decode(*native) : std::nullopt;
+  }
+  const auto location = Location::from_sockaddr(bytes, length);
+  if (!location || (family() != AF_UNSPEC && family() != location->ip.family())) return std::nullopt;
+  return Address::at(*location);
+}
+
+AddressFormat::Encoded AddressFormat::encode(const Address& address) const {
+  const auto encoded = [](Bytes bytes) { return Encoded(bytes.begin(), bytes.end()); };
+  if (is_native()) return encoded(bytes_of(address.encode()));
+  const auto ip = std::ranges::find(address.ips, family(), &Ip::family);
+  const SocketAddress socket({ip != address.ips.end() ? *ip : address.ips.front(), address.port});
+  return encoded({reinterpret_cast<const std::byte*>(socket.get()), socket.length()});
+}
+
+std::string AddressFormat::text(const Address& address) const {
+  if (!is_native())
+    return (address.ips.front().family() == AF_INET ? "fi_sockaddr_in://" : "fi_sockaddr_in6://") +
+           address.where();
+  // Without the id, which admits a caller, and so has no place in logs.
+  std::string text = "tether://";
+  for (const Ip& ip : address.ips) text += ip.text() + ",";
+  text.back() = ':';
+  return text + std::to_string(address.port);
+}
+
+bool copy_out(Bytes bytes, void* buffer, size_t* length) {
+  const size_t room = buffer != nullptr ? *length : 0;
+  copy_bytes(static_cast<std::byte*>(buffer), bytes.first(std::min(room, bytes.size())));
+  *length = bytes.size();
+  return room >= bytes.size();
+}
+
+Result<Address> resolve(const char* node, const char* service, int family, bool passive, bool numeric) {
+  const std::string host(trim(node != nullptr ? node : ""));
+  const std::string port_name(trim(service != nullptr ? service : "0"));
+  // getaddrinfo would take the low 16 bits.
+  if (parse_count(port_name) > UINT16_MAX) return Status(FI_ENODATA);
+
+  addrinfo hints{};
+  hints.ai_flags = (passive ? AI_PASSIVE : 0) | (numeric ? AI_NUMERICHOST : 0);
+  hints.ai_family = family;
+  hints.ai_socktype = SOCK_STREAM;
+  addrinfo* first = nullptr;
+  if (const int error =
+          getaddrinfo(host.empty() ? nullptr : host.c_str(), port_name.c_str(), &hints, &first)) {
+    log_info("cannot resolve node %s, service %s: %s", quoted(host).c_str(), quoted(port_name).c_str(),
+             gai_strerror(error));
+    return Status(FI_ENODATA);
+  }
+  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(first, freeaddrinfo);
+
+  std::vector<Ip> ips;
+  uint16_t port = 0;
+  for (const addrinfo* entry = first; entry != nullptr; entry = entry->ai_next) {
+    if (const auto location = Location::from_sockaddr(entry->ai_addr, entry->ai_addrlen)) {
+      ips.push_back(location->ip);
+      port = location->port;
+    }
+  }
+  if (ips.empty()) return Status(FI_ENODATA);
+  return Address::with_ips(ips, port);
+}
+
+}  // namespace tether

@@ -1,0 +1,47 @@
+// Addresses as applications see them: our native form, or a sockaddr.
+#pragma once
+
+#include <rdma/fabric.h>
+
+#include <boost/container/static_vector.hpp>
+
+#include "base/status.hpp"
+#include "wire/address.hpp"
+
+namespace tether {
+
+class AddressFormat {
+ public:
+  using Encoded = boost::container::static_vector<std::byte, sizeof(NativeAddress)>;
+
+  // Nothing for a value of fi_info's addr_format that we do not offer.
+  static std::optional<AddressFormat> from(uint32_t value);
+
+  uint32_t value() const { return value_; }
+  bool is_native() const { return value_ == FI_FORMAT_UNSPEC; }
+  // AF_UNSPEC if it holds either.
+  int family() const;
+  // FI_SOCKADDR becomes the format of that address's family.
+  AddressFormat narrowed_to(const Ip& ip) const;
+
+  // Of the address at `bytes`, where the caller gives no length.
+  size_t length_at(const void* bytes) const;
+  std::optional<Address> decode(const void* bytes, size_t length) const;
+  Encoded encode(const Address& address) const;
+  std::string text(const Address& address) const;
+
+ private:
+  explicit AddressFormat(uint32_t value) : value_(value) {}
+
+  uint32_t value_;
+};
+
+inline Bytes view_of(const AddressFormat::Encoded& encoded) { return {encoded.data(), encoded.size()}; }
+
+// The way of fi_getname: copies what fits, and sets `*length` to the whole. False if it was cut short.
+bool copy_out(Bytes bytes, void* buffer, size_t* length);
+
+// `passive` is for an address to listen at: without a node it is the wildcard.
+Result<Address> resolve(const char* node, const char* service, int family, bool passive, bool numeric);
+
+}  // namespace tether

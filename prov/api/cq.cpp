@@ -1,0 +1,117 @@
+// The completion queue. Reading it is what drives its endpoints.
+#include "api/cq.hpp"
+
+namespace tether {
+namespace {
+
+static_assert(offsetof(Completion, source) == sizeof(fi_cq_tagged_entry) &&
+              offsetof(Completion, data) == offsetof(fi_cq_tagged_entry, data));
+
+// A program that always finds its own send completions must still receive.
+constexpr uint32_t kMostReadsWithoutPoll = 16;
+
+ssize_t read_from(fid_cq* cq, void* entries, size_t count, fi_addr_t* sources) {
+  return guarded([&] { return Cq::of(cq).read(entries, count, sources); });
+}
+
+// The condition is only a hint, and one entry is always worth returning.
+ssize_t read_blocking_from(fid_cq* cq, void* entries, size_t count, fi_addr_t* sources,
+                           const void* /*condition*/, int timeout) {
+  return guarded([&] { return Cq::of(cq).read_blocking(entries, count, sources, timeout); });
+}
+
+fi_ops_cq cq_ops{
+    .size = sizeof(fi_ops_cq),
+    .read = [](fid_cq* cq, void* entries, size_t count) { return read_from(cq, entries, count, nullptr); },
+    .readfrom = read_from,
+    .readerr = [](fid_cq* cq, fi_cq_err_entry* entry,
+                  uint64_t /*flags*/) { return Cq::of(cq).read_error(entry); },
+    .sread = [](fid_cq* cq, void* entries, size_t count, const void* condition,
+                int timeout) { return read_blocking_from(cq, entries, count, nullptr, condition, timeout); },
+    .sreadfrom = read_blocking_from,
+    .signal = [](fid_cq* cq) { return Cq::of(cq).signal(); },
+    .strerror = [](fid_cq* /*cq*/, int error, const void* /*data*/, char* buffer,
+                   size_t length) { return describe_error(error, buffer, length); }};
+
+}  // namespace
+
+Result<std::unique_ptr<Cq>> Cq::open(Domain& domain, fi_cq_attr* attributes, void* context) {
+  constexpr std::array kEntrySizes{sizeof(fi_cq_entry), sizeof(fi_cq_entry), sizeof(fi_cq_msg_entry),
+                                   sizeof(fi_cq_data_entry), sizeof(fi_cq_tagged_entry)};
+  if (attributes == nullptr || attributes->format > FI_CQ_FORMAT_TAGGED) return Status(FI_EINVAL);
+  if ((attributes->flags & ~FI_AFFINITY) != 0) return Status(FI_EBADFLAGS);
+  auto cq = std::make_unique<Cq>(domain, kEntrySizes[attributes->format], context);
+  if (const Status status = cq->waiter_.open(attributes->wait_obj); !status.ok()) return status;
+  if (attributes->format == FI_CQ_FORMAT_UNSPEC) attributes->format = FI_CQ_FORMAT_CONTEXT;
+  return cq;
+}
+
+Cq::Cq(Domain& domain, size_t entry_size, void* context)
+    : Object(FI_CLASS_CQ, context), domain_(domain), entry_size_(entry_size) {
+  ops = &cq_ops;
+}
+
+inline ssize_t Cq::read(void* entries, size_t count, fi_addr_t* sources) {
+  const Domain::Lock lock = domain_->lock();
+  if (queue_.empty() || count == 0 || ++reads_ % kMostReadsWithoutPoll == 0) {
+    domain_->note_polling();
+    waiter_.poll();
+  }
+  return take(entries, count, sources);
+}
+
+inline ssize_t Cq::take(void* entries, size_t count, fi_addr_t* sources) {
+  if (queue_.empty()) return -FI_EAGAIN;
+  if (queue_.front().error != 0) return -FI_EAVAIL;
+  if (entries == nullptr && count > 0) return -FI_EINVAL;
+  size_t taken = 0;
+  for (; taken < count && !queue_.empty() && queue_.front().error == 0; ++taken, queue_.pop()) {
+    std::byte* const entry = static_cast<std::byte*>(entries) + taken * entry_size_;
+    if (entry_size_ == sizeof(fi_cq_tagged_entry)) [[likely]] {
+      std::memcpy(entry, &queue_.front(), sizeof(fi_cq_tagged_entry));  // of a known size, so without a call
+    } else {
+      std::memcpy(entry, &queue_.front(), entry_size_);
+    }
+    if (sources != nullptr) sources[taken] = queue_.front().source;
+  }
+  return static_cast<ssize_t>(taken);
+}
+
+ssize_t Cq::read_blocking(void* entries, size_t count, fi_addr_t* sources, int timeout_ms) {
+  if (!waiter_.may_block()) return -FI_EINVAL;
+  Domain::Lock lock = domain_->lock();
+  domain_->wait(lock, waiter_, queue_, timeout_ms,
+                [&] { return !queue_.empty() || signalled_.exchange(false); });
+  return take(entries, count, sources);
+}
+
+// Later versions of the entry are longer, and the caller has preset their fields.
+ssize_t Cq::read_error(fi_cq_err_entry* entry) {
+  if (entry == nullptr) return -FI_EINVAL;
+  const Domain::Lock lock = domain_->lock();
+  if (queue_.empty() || queue_.front().error == 0) return -FI_EAGAIN;
+  const Completion& completion = queue_.front();
+  std::memcpy(entry, &completion, sizeof(fi_cq_tagged_entry));
+  entry->olen = completion.overflow;
+  entry->err = entry->prov_errno = completion.error;
+  if (entry->err_data_size == 0) entry->err_data = nullptr;
+  entry->err_data_size = 0;
+  queue_.pop();
+  return 1;
+}
+
+// Its purpose is to be called beside a blocked thread, so it must not rely on a lock that may not exist.
+int Cq::signal() {
+  if (!waiter_.may_block()) return -FI_EINVAL;
+  signalled_ = true;
+  waiter_.interrupt();
+  return 0;
+}
+
+int Cq::try_wait() {
+  if (!waiter_.descriptor().is_open()) return -FI_EINVAL;
+  const Domain::Lock lock = domain_->lock();
+  return queue_.empty() && waiter_.arm(queue_) && !signalled_.exchange(false) ? 0 : -FI_EAGAIN;
+}
+
+}  // namespace tether

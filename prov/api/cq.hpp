@@ -1,0 +1,36 @@
+// The completion queue. Reading it is what drives its endpoints.
+#pragma once
+
+#include "api/domain.hpp"
+
+namespace tether {
+
+class Cq final : public Object<Cq, fid_cq> {
+ public:
+  static Result<std::unique_ptr<Cq>> open(Domain& domain, fi_cq_attr* attributes, void* context);
+  Cq(Domain& domain, size_t entry_size, void* context);
+
+  Domain& domain() const { return *domain_; }
+  CompletionQueue& queue() { return queue_; }
+  Waiter& waiter() { return waiter_; }
+
+  ssize_t read(void* entries, size_t count, fi_addr_t* sources);
+  ssize_t read_blocking(void* entries, size_t count, fi_addr_t* sources, int timeout_ms);
+  ssize_t read_error(fi_cq_err_entry* entry);
+  int signal();
+  int try_wait();
+  int control(int command, void* argument) { return waiter_.control(command, argument); }
+
+ private:
+  ssize_t take(void* entries, size_t count, fi_addr_t* sources);
+
+  Use<Domain> domain_;
+  size_t entry_size_;
+  CompletionQueue queue_;
+  Waiter waiter_;
+  uint32_t reads_ = 0;
+  std::atomic<bool> signalled_ =
+      false;  // sequentially consistent: set before the descriptor is, read after it is cleared
+};
+
+}  // namespace tether

@@ -1,0 +1,45 @@
+// The fabric: the parent of domains and event queues.
+#include "api/fabric.hpp"
+
+#include <strings.h>
+
+#include "api/cq.hpp"
+#include "api/eq.hpp"
+#include "api/provider.hpp"
+
+namespace tether {
+namespace {
+
+int try_wait(fid* object) {
+  if (Cq* const cq = Cq::checked(object)) return cq->try_wait();
+  if (Eq* const eq = Eq::checked(object)) return eq->try_wait();
+  return -FI_EINVAL;
+}
+
+fi_ops_fabric fabric_ops{
+    .size = sizeof(fi_ops_fabric),
+    .domain = [](fid_fabric* fabric, fi_info* info, fid_domain** domain,
+                 void* context) { return open_object<Domain>(domain, Fabric::of(fabric), info, context); },
+    .passive_ep = unsupported,
+    .eq_open = [](fid_fabric* fabric, fi_eq_attr* attributes, fid_eq** eq,
+                  void* context) { return open_object<Eq>(eq, Fabric::of(fabric), attributes, context); },
+    .wait_open = unsupported,
+    .trywait =
+        [](fid_fabric* /*fabric*/, fid** objects, int count) {
+          int result = 0;
+          for (int i = 0; i < count && result == 0; ++i) result = try_wait(objects[i]);
+          return result;
+        },
+    .domain2 = unsupported};
+
+}  // namespace
+
+Result<std::unique_ptr<Fabric>> Fabric::open(const fi_fabric_attr* attributes, void* context) {
+  if (attributes->name != nullptr && strcasecmp(attributes->name, kProviderName) != 0)
+    return Status(FI_ENODATA);
+  return std::make_unique<Fabric>(context);
+}
+
+Fabric::Fabric(void* context) : Object(FI_CLASS_FABRIC, context) { ops = &fabric_ops; }
+
+}  // namespace tether

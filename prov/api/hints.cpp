@@ -1,0 +1,181 @@
+// Holds an application's hints against what the provider offers.
+#include "api/hints.hpp"
+
+#include <strings.h>
+
+#include <cstdlib>
+#include <new>
+
+#include "api/capabilities.hpp"
+#include "api/provider.hpp"
+#include "wire/hello.hpp"
+#include "wire/start.hpp"
+
+namespace tether {
+namespace {
+
+// Queues grow, and objects are limited only by memory and descriptors. These are for programs that size
+// their own arrays by what we say.
+constexpr size_t kUsualQueue = 1024;
+constexpr size_t kLongestQueue = 1 << 24;
+constexpr size_t kMostObjects = 1 << 16;
+
+constexpr uint32_t kProtocol = 1U << 31 | 0x7e7;  // the top bit marks a provider's own
+constexpr uint64_t kAnyTagFormat = 0xaaaaaaaaaaaaaaaa;
+constexpr int kProgressControlUnified = 3;  // since libfabric 2.0; a stricter kind of manual
+
+// Any attribute pointer may be null, which asks for nothing.
+template <class Attributes>
+Attributes or_none(const Attributes* attributes) {
+  return attributes != nullptr ? *attributes : Attributes{};
+}
+
+struct Asked {
+  explicit Asked(const fi_info& hints)
+      : tx(or_none(hints.tx_attr)),
+        rx(or_none(hints.rx_attr)),
+        endpoint(or_none(hints.ep_attr)),
+        domain(or_none(hints.domain_attr)),
+        fabric(or_none(hints.fabric_attr)) {}
+
+  fi_tx_attr tx;
+  fi_rx_attr rx;
+  fi_ep_attr endpoint;
+  fi_domain_attr domain;
+  fi_fabric_attr fabric;
+};
+
+// An enum that a later libfabric may have extended.
+template <class Enum>
+int number_in(const Enum& field) {
+  int number = 0;
+  static_assert(sizeof field == sizeof number);
+  std::memcpy(&number, &field, sizeof number);
+  return number;
+}
+
+bool within(uint64_t asked, uint64_t offered) { return (asked & ~offered) == 0; }
+bool is_ours(const char* name) { return name == nullptr || strcasecmp(name, kProviderName) == 0; }
+
+template <class T>
+T asked_or(T asked, T otherwise) {
+  return asked != T{} ? asked : otherwise;
+}
+
+char* our_name() { return static_cast<char*>(allocated_copy(kProviderName, std::strlen(kProviderName) + 1)); }
+
+// No bit is needed. These two are kept when offered, since programs that offer them tend to expect them.
+int mr_mode_for(int asked) {
+  return asked == kMrBasic || asked == kMrScalable ? asked : asked & (FI_MR_VIRT_ADDR | FI_MR_PROV_KEY);
+}
+
+void describe_domain(fi_domain_attr& domain, const fi_domain_attr& asked) {
+  domain.domain = asked.domain;
+  domain.name = our_name();
+  domain.threading = asked_or(asked.threading, FI_THREAD_SAFE);
+  domain.control_progress = asked.control_progress;
+  if (number_in(asked.control_progress) == FI_PROGRESS_UNSPEC) domain.control_progress = FI_PROGRESS_MANUAL;
+  domain.data_progress =
+      number_in(asked.data_progress) == FI_PROGRESS_AUTO ? FI_PROGRESS_AUTO : FI_PROGRESS_MANUAL;
+  domain.resource_mgmt = asked_or(asked.resource_mgmt, FI_RM_ENABLED);
+  domain.av_type = asked.av_type;
+  domain.mr_mode = mr_mode_for(asked.mr_mode);
+  domain.mr_key_size = sizeof(uint64_t);
+  domain.cq_data_size = sizeof(uint64_t);
+  domain.cq_cnt = domain.ep_cnt = domain.tx_ctx_cnt = domain.rx_ctx_cnt = kMostObjects;
+  domain.mr_cnt = kLongestQueue;
+  domain.max_ep_tx_ctx = domain.max_ep_rx_ctx = 1;
+  domain.mr_iov_limit = kIovLimit;
+  domain.caps = kDomainCaps;
+  domain.tclass = asked.tclass;
+}
+
+}  // namespace
+
+void* allocated_copy(const void* bytes, size_t length) {
+  void* const copy = std::malloc(length);
+  if (copy == nullptr) throw std::bad_alloc();
+  return std::memcpy(copy, bytes, length);
+}
+
+const char* unmet_hint(const fi_info& hints, const Params& params) {
+  const Asked asked(hints);
+  const auto& [tx, rx, endpoint, domain, fabric] = asked;
+  const int type = number_in(endpoint.type);
+  const std::initializer_list<std::pair<const char*, bool>> checks{
+      {"caps", within(hints.caps | tx.caps | rx.caps, kAllCaps)},
+      {"tx_attr->op_flags", within(tx.op_flags, kTransmitOpFlags)},
+      {"rx_attr->op_flags", within(rx.op_flags, kReceiveOpFlags | kCompletionLevels)},
+      {"msg_order", within(tx.msg_order | rx.msg_order, kOrders)},
+      {"comp_order", tx.comp_order == 0 && rx.comp_order == 0},
+      {"inject_size", tx.inject_size <= inject_size(params)},
+      {"size", std::max(tx.size, rx.size) <= kLongestQueue},
+      {"iov_limit", std::max({tx.iov_limit, rx.iov_limit, domain.mr_iov_limit}) <= kIovLimit},
+      {"rma_iov_limit", tx.rma_iov_limit == 0},
+      {"ep_attr->type", type == FI_EP_UNSPEC || type == FI_EP_RDM},
+      {"protocol", asked_or(endpoint.protocol, kProtocol) == kProtocol &&
+                       endpoint.protocol_version <= WireHello::kVersion},
+      {"max_msg_size", endpoint.max_msg_size <= kLargestMessage},
+      {"max_order_*_size",
+       (endpoint.max_order_raw_size | endpoint.max_order_war_size | endpoint.max_order_waw_size) == 0},
+      {"contexts of an endpoint",
+       std::max({endpoint.tx_ctx_cnt, endpoint.rx_ctx_cnt, domain.max_ep_tx_ctx, domain.max_ep_rx_ctx}) <= 1},
+      {"shared contexts", domain.max_ep_stx_ctx == 0 && domain.max_ep_srx_ctx == 0},
+      {"auth_key", endpoint.auth_key_size == 0 && domain.auth_key_size == 0},
+      {"domain_attr->name", is_ours(domain.name)},
+      {"fabric_attr->name", is_ours(fabric.name)},
+      {"threading", number_in(domain.threading) <= FI_THREAD_ENDPOINT},
+      {"progress", std::max(number_in(domain.control_progress), number_in(domain.data_progress)) <=
+                       kProgressControlUnified},
+      {"av_type", number_in(domain.av_type) <= FI_AV_TABLE},
+      {"mr_key_size", domain.mr_key_size <= sizeof(uint64_t)},
+      {"cq_data_size", domain.cq_data_size <= sizeof(uint64_t)},
+      {"a count of objects",
+       std::max({domain.cq_cnt, domain.ep_cnt, domain.tx_ctx_cnt, domain.rx_ctx_cnt}) <= kMostObjects &&
+           domain.mr_cnt <= kLongestQueue},
+      {"cntr_cnt", domain.cntr_cnt == 0},
+      {"domain_attr->caps", within(domain.caps, kDomainCaps)},
+  };
+  const auto* const unmet = std::ranges::find(checks, false, &std::pair<const char*, bool>::second);
+  return unmet != checks.end() ? unmet->first : nullptr;
+}
+
+Info describe_offer(const fi_info& hints, const Params& params) {
+  // Only libfabric knows how large these structs are in the version that is running.
+  Info info(fi_allocinfo());
+  if (!info) throw std::bad_alloc();
+  const Asked asked(hints);
+  info->caps = completed_caps(hints.caps != 0 ? hints.caps | asked.tx.caps | asked.rx.caps : 0);
+
+  fi_tx_attr& tx = *info->tx_attr;
+  tx.caps = info->caps & kTransmitCaps;
+  tx.op_flags = asked.tx.op_flags;
+  tx.msg_order = kOrders;
+  tx.inject_size = inject_size(params);
+  tx.size = std::max(asked.tx.size, kUsualQueue);
+  tx.iov_limit = kIovLimit;
+  tx.tclass = asked.tx.tclass;
+
+  fi_rx_attr& rx = *info->rx_attr;
+  rx.caps = info->caps & kReceiveCaps;
+  rx.op_flags = asked.rx.op_flags;
+  rx.msg_order = kOrders;
+  rx.size = std::max(asked.rx.size, kUsualQueue);
+  rx.iov_limit = kIovLimit;
+
+  fi_ep_attr& endpoint = *info->ep_attr;
+  endpoint.type = FI_EP_RDM;
+  endpoint.protocol = kProtocol;
+  endpoint.protocol_version = WireHello::kVersion;
+  endpoint.max_msg_size = kLargestMessage;
+  endpoint.mem_tag_format = asked_or(asked.endpoint.mem_tag_format, kAnyTagFormat);
+  endpoint.tx_ctx_cnt = endpoint.rx_ctx_cnt = 1;
+
+  describe_domain(*info->domain_attr, asked.domain);
+  // prov_name stays null: libfabric fills it in, and would report ours as a layer over itself.
+  info->fabric_attr->fabric = asked.fabric.fabric;
+  info->fabric_attr->name = our_name();
+  return info;
+}
+
+}  // namespace tether

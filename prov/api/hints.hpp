@@ -1,0 +1,18 @@
+// Holds an application's hints against what the provider offers.
+#pragma once
+
+#include "api/info.hpp"
+#include "base/params.hpp"
+
+namespace tether {
+
+// The name of the first attribute of `hints` that we cannot meet, or null.
+const char* unmet_hint(const fi_info& hints, const Params& params);
+
+// The entry for hints that we meet, without its addresses.
+Info describe_offer(const fi_info& hints, const Params& params);
+
+// For fi_info's fields, which libfabric releases with free().
+void* allocated_copy(const void* bytes, size_t length);
+
+}  // namespace tether

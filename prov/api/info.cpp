@@ -1,0 +1,103 @@
+// fi_getinfo: whether we meet the hints, and with which addresses.
+#include "api/info.hpp"
+
+#include "api/address_format.hpp"
+#include "api/hints.hpp"
+#include "api/provider.hpp"
+#include "base/interfaces.hpp"
+#include "base/log.hpp"
+#include "session/network.hpp"
+
+namespace tether {
+namespace {
+
+// libfabric's private flag on the queries of a provider that would layer itself over ours. We are whole
+// already, and the layered entry would be listed first.
+constexpr uint64_t kFromLayeringProvider = uint64_t{1} << 59;
+
+struct Ends {
+  std::optional<Address> source;
+  std::optional<Address> destination;
+};
+
+// Node and service name one end, and the hints may name the other.
+Result<Ends> named_ends(const InfoQuery& query, const fi_info& hints, AddressFormat format) {
+  const bool named = query.node != nullptr || query.service != nullptr;
+  const bool names_source = (query.flags & FI_SOURCE) != 0;
+  Ends ends;
+  if (hints.src_addr != nullptr && !(named && names_source)) {
+    ends.source = format.decode(hints.src_addr, hints.src_addrlen);
+    if (!ends.source) return Status(FI_ENODATA);
+  }
+  if (hints.dest_addr != nullptr && !(named && !names_source)) {
+    ends.destination = format.decode(hints.dest_addr, hints.dest_addrlen);
+    if (!ends.destination) return Status(FI_ENODATA);
+  }
+  if (!named) return ends;
+
+  const std::optional<Address>& other = names_source ? ends.destination : ends.source;
+  const int family = other && !format.is_native() ? other->ips.front().family() : format.family();
+  auto address =
+      resolve(query.node, query.service, family, names_source, (query.flags & FI_NUMERICHOST) != 0);
+  if (!address.ok()) return address.status();
+  (names_source ? ends.source : ends.destination) = *address;
+  return ends;
+}
+
+Result<Address> choose_source(const Ends& ends, AddressFormat format, const Params& params) {
+  const bool is_wildcard = ends.source && ends.source->ips.front().is_any();
+  if (ends.source && !is_wildcard) {
+    Address source = *ends.source;
+    source.ips.erase(std::ranges::remove_if(source.ips, std::not_fn(is_local)).begin(), source.ips.end());
+    if (source.ips.empty()) return Status(FI_ENODATA);
+    return source;
+  }
+  if (is_wildcard && params.interfaces.empty()) return *ends.source;
+
+  const std::optional<Address>& named = ends.source ? ends.source : ends.destination;
+  if (!is_wildcard && named && params.interfaces.empty() &&
+      (!format.is_native() || named->ips.front().is_loopback())) {
+    // With one IP to give, or a peer that may have only loopback, take the one that leads to the peer.
+    if (auto ip = route_source(named->ips.front()); ip.ok()) return Address::at({*ip, 0});
+  }
+  auto ips = usable_ips(params.interfaces,
+                        named && !format.is_native() ? named->ips.front().family() : format.family());
+  if (!ips.ok()) return ips.status();
+  return Address::with_ips(*ips, is_wildcard ? ends.source->port : 0);
+}
+
+void store(AddressFormat format, const Address& address, void*& field, size_t& length) {
+  const AddressFormat::Encoded bytes = format.encode(address);
+  field = allocated_copy(bytes.data(), bytes.size());
+  length = bytes.size();
+}
+
+}  // namespace
+
+int get_info(const InfoQuery& query, fi_info** result) {
+  // Before 1.5 the error entries were shorter. Intel MPI's first query, though, is for version 0.
+  const bool too_old = query.version != 0 && query.version < FI_VERSION(1, 5);
+  if (too_old || (query.flags & kFromLayeringProvider) != 0) return -FI_ENODATA;
+  auto params = current_params();
+  if (!params.ok() || !has_usable_link(*params)) return -FI_ENODATA;
+
+  const fi_info hints = query.hints != nullptr ? *query.hints : fi_info{};
+  const auto asked_format = AddressFormat::from(hints.addr_format);
+  if (const char* const unmet = asked_format ? unmet_hint(hints, *params) : "addr_format") {
+    log_info("the hints ask for more than Tether offers in %s", unmet);
+    return -FI_ENODATA;
+  }
+  auto ends = named_ends(query, hints, *asked_format);
+  auto source = ends.ok() ? choose_source(*ends, *asked_format, *params) : ends.status();
+  if (!source.ok()) return -FI_ENODATA;
+
+  Info info = describe_offer(hints, *params);
+  const AddressFormat format = asked_format->narrowed_to(source->ips.front());
+  info->addr_format = format.value();
+  store(format, *source, info->src_addr, info->src_addrlen);
+  if (ends->destination) store(format, *ends->destination, info->dest_addr, info->dest_addrlen);
+  *result = info.release();
+  return 0;
+}
+
+}  // namespace tether

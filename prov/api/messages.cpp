@@ -1,0 +1,225 @@
+// FI_MSG and FI_TAGGED. Every form of call becomes one send or one receive; untagged is tag 0 in its own
+// queues.
+#include "api/capabilities.hpp"
+#include "api/endpoint.hpp"
+#include "api/operations.hpp"
+
+namespace tether {
+namespace {
+
+// Programs pass an operation's own kind among its flags, and one set of flags to both directions.
+constexpr uint64_t kHarmlessFlags = FI_MORE | FI_MSG | FI_TAGGED | FI_SEND | FI_RECV;
+constexpr uint64_t kSendFlags = kHarmlessFlags | kTransmitOpFlags | FI_REMOTE_CQ_DATA;
+constexpr uint64_t kReceiveFlags = kHarmlessFlags | kReceiveOpFlags | kCompletionLevels | FI_REMOTE_CQ_DATA;
+constexpr uint64_t kProbeFlags = FI_PEEK | FI_CLAIM | FI_DISCARD;
+
+// Where a call's flags come from.
+enum class Form {
+  kDefaults,  // the endpoint's op_flags, beside its own
+  kExplicit,
+  kInject  // never a completion, unless it fails
+};
+
+constexpr CompletionLevel level_of(uint64_t flags) {
+  if ((flags & FI_MATCH_COMPLETE) != 0) return CompletionLevel::kMatch;
+  if ((flags & FI_DELIVERY_COMPLETE) != 0) return CompletionLevel::kDelivery;
+  return (flags & FI_TRANSMIT_COMPLETE) != 0 ? CompletionLevel::kTransmit : CompletionLevel::kInject;
+}
+
+// Nothing for a vector that is missing, or too long in entries or in bytes.
+inline std::optional<size_t> checked_length(const iovec* iov, size_t count) {
+  if (count > kIovLimit || (iov == nullptr && count > 0)) return std::nullopt;
+  size_t length = 0;
+  for (const iovec& entry : Iov(iov, count)) {
+    if (__builtin_add_overflow(length, entry.iov_len, &length)) return std::nullopt;
+  }
+  return length;
+}
+
+// `kind` is FI_MSG or FI_TAGGED. It is inlined into each call, where most of its arguments are constants.
+template <uint64_t kind, Form form>
+[[gnu::always_inline]] inline ssize_t send(fid_ep* handle, const fi_msg_tagged& message, uint64_t flags) {
+  Endpoint& endpoint = Endpoint::of(handle);
+  const Domain::Lock lock = endpoint.domain().lock();
+  const Endpoint::Side& side = endpoint.transmit();
+  if (!side.can(kind | FI_SEND)) [[unlikely]]
+    return endpoint.refusal();
+  if ((flags & ~kSendFlags) != 0) [[unlikely]]
+    return -FI_EBADFLAGS;
+  if (form == Form::kDefaults) flags |= side.op_flags;
+  flags |= form == Form::kInject ? FI_INJECT : side.always;
+
+  const auto length = checked_length(message.msg_iov, message.iov_count);
+  if (!length) [[unlikely]]
+    return -FI_EINVAL;
+  const bool inject = (flags & FI_INJECT) != 0;
+  if (*length > (inject ? endpoint.inject_size() : kLargestMessage)) [[unlikely]]
+    return -FI_EMSGSIZE;
+
+  const bool has_data = (flags & FI_REMOTE_CQ_DATA) != 0;
+  const auto header_flags = static_cast<uint8_t>((kind == FI_TAGGED ? MessageHeader::kTagged : 0) |
+                                                 (has_data ? MessageHeader::kHasData : 0));
+  const SendArguments arguments{
+      .header = {FrameType::kEager, header_flags, {}, message.tag, has_data ? message.data : 0},
+      .iov = {message.msg_iov, message.iov_count},
+      .length = *length,
+      .report = {message.context, kind | FI_SEND, (flags & FI_COMPLETION) != 0},
+      .level = level_of(flags),
+      .inject = inject};
+  return guarded([&] {
+    Peer* const peer = endpoint.engine().peer_at(message.addr);
+    return peer != nullptr ? peer->outbox().send(arguments).code() : -FI_EINVAL;
+  });
+}
+
+int probe(Inbox& inbox, const ReceiveArguments& arguments, uint64_t flags) {
+  const bool claim = (flags & FI_CLAIM) != 0;
+  const bool discard = (flags & FI_DISCARD) != 0;
+  if (claim && arguments.report.context == nullptr) return -FI_EINVAL;
+  if ((flags & FI_PEEK) == 0) return claim ? inbox.take_claimed(arguments, discard).code() : -FI_EBADFLAGS;
+  using enum Inbox::AfterPeek;
+  inbox.peek(arguments, discard ? kDiscard : claim ? kClaim : kLeave);
+  return 0;
+}
+
+template <uint64_t kind, Form form>
+[[gnu::always_inline]] inline ssize_t receive(fid_ep* handle, const fi_msg_tagged& message, uint64_t flags) {
+  Endpoint& endpoint = Endpoint::of(handle);
+  const Domain::Lock lock = endpoint.domain().lock();
+  const Endpoint::Side& side = endpoint.receive();
+  if (!side.can(kind | FI_RECV)) [[unlikely]]
+    return endpoint.refusal();
+  if ((flags & ~(kReceiveFlags | (kind == FI_TAGGED ? kProbeFlags : 0))) != 0) [[unlikely]]
+    return -FI_EBADFLAGS;
+  flags |= side.always | (form == Form::kDefaults ? side.op_flags : 0);
+  // These take no data, and programs leave the vector unset.
+  const size_t count = (flags & (FI_PEEK | FI_DISCARD)) != 0 ? 0 : message.iov_count;
+  if (!checked_length(message.msg_iov, count)) [[unlikely]]
+    return -FI_EINVAL;
+
+  return guarded([&] {
+    ReceiveArguments arguments{.tagged = kind == FI_TAGGED,
+                               .pattern = {{nullptr, message.tag}, message.ignore},
+                               .iov = {message.msg_iov, count},
+                               .report = {message.context, kind | FI_RECV, (flags & FI_COMPLETION) != 0}};
+    // A claimed message is found by its context alone.
+    if (side.can(FI_DIRECTED_RECV) && message.addr != FI_ADDR_UNSPEC &&
+        (flags & (FI_PEEK | FI_CLAIM)) != FI_CLAIM) {
+      arguments.pattern.wanted.source = endpoint.engine().peer_at(message.addr);
+      if (arguments.pattern.wanted.source == nullptr) return -FI_EINVAL;
+    }
+    if ((flags & kProbeFlags) != 0) return probe(endpoint.engine().inbox(), arguments, flags);
+    endpoint.engine().inbox().post(arguments);
+    return 0;
+  });
+}
+
+template <uint64_t kind, Form form>
+[[gnu::always_inline]] inline ssize_t send_buffer(fid_ep* endpoint, const void* buffer, size_t length,
+                                                  fi_addr_t to, uint64_t tag, std::optional<uint64_t> data,
+                                                  void* context) {
+  const iovec iov{const_cast<void*>(buffer), length};
+  return send<kind, form>(endpoint, {&iov, nullptr, 1, to, tag, 0, context, data.value_or(0)},
+                          data ? FI_REMOTE_CQ_DATA : 0);
+}
+
+fi_msg_tagged with_no_tag(const fi_msg& message) {
+  return {message.msg_iov, message.desc, message.iov_count, message.addr, 0, 0,
+          message.context, message.data};
+}
+
+}  // namespace
+
+fi_ops_msg message_ops{
+    .size = sizeof(fi_ops_msg),
+    .recv =
+        [](fid_ep* endpoint, void* buffer, size_t length, void*, fi_addr_t from, void* context) {
+          const iovec iov{buffer, length};
+          return receive<FI_MSG, Form::kDefaults>(endpoint, {&iov, nullptr, 1, from, 0, 0, context, 0}, 0);
+        },
+    .recvv =
+        [](fid_ep* endpoint, const iovec* iov, void**, size_t count, fi_addr_t from, void* context) {
+          return receive<FI_MSG, Form::kDefaults>(endpoint, {iov, nullptr, count, from, 0, 0, context, 0}, 0);
+        },
+    .recvmsg =
+        [](fid_ep* endpoint, const fi_msg* message, uint64_t flags) {
+          return message != nullptr ? receive<FI_MSG, Form::kExplicit>(endpoint, with_no_tag(*message), flags)
+                                    : -FI_EINVAL;
+        },
+    .send =
+        [](fid_ep* endpoint, const void* buffer, size_t length, void*, fi_addr_t to, void* context) {
+          return send_buffer<FI_MSG, Form::kDefaults>(endpoint, buffer, length, to, 0, {}, context);
+        },
+    .sendv =
+        [](fid_ep* endpoint, const iovec* iov, void**, size_t count, fi_addr_t to, void* context) {
+          return send<FI_MSG, Form::kDefaults>(endpoint, {iov, nullptr, count, to, 0, 0, context, 0}, 0);
+        },
+    .sendmsg =
+        [](fid_ep* endpoint, const fi_msg* message, uint64_t flags) {
+          return message != nullptr ? send<FI_MSG, Form::kExplicit>(endpoint, with_no_tag(*message), flags)
+                                    : -FI_EINVAL;
+        },
+    .inject =
+        [](fid_ep* endpoint, const void* buffer, size_t length, fi_addr_t to) {
+          return send_buffer<FI_MSG, Form::kInject>(endpoint, buffer, length, to, 0, {}, nullptr);
+        },
+    .senddata =
+        [](fid_ep* endpoint, const void* buffer, size_t length, void*, uint64_t data, fi_addr_t to,
+           void* context) {
+          return send_buffer<FI_MSG, Form::kDefaults>(endpoint, buffer, length, to, 0, data, context);
+        },
+    .injectdata =
+        [](fid_ep* endpoint, const void* buffer, size_t length, uint64_t data, fi_addr_t to) {
+          return send_buffer<FI_MSG, Form::kInject>(endpoint, buffer, length, to, 0, data, nullptr);
+        }};
+
+fi_ops_tagged tagged_ops{
+    .size = sizeof(fi_ops_tagged),
+    .recv =
+        [](fid_ep* endpoint, void* buffer, size_t length, void*, fi_addr_t from, uint64_t tag,
+           uint64_t ignore, void* context) {
+          const iovec iov{buffer, length};
+          return receive<FI_TAGGED, Form::kDefaults>(endpoint,
+                                                     {&iov, nullptr, 1, from, tag, ignore, context, 0}, 0);
+        },
+    .recvv =
+        [](fid_ep* endpoint, const iovec* iov, void**, size_t count, fi_addr_t from, uint64_t tag,
+           uint64_t ignore, void* context) {
+          return receive<FI_TAGGED, Form::kDefaults>(endpoint,
+                                                     {iov, nullptr, count, from, tag, ignore, context, 0}, 0);
+        },
+    .recvmsg =
+        [](fid_ep* endpoint, const fi_msg_tagged* message, uint64_t flags) {
+          return message != nullptr ? receive<FI_TAGGED, Form::kExplicit>(endpoint, *message, flags)
+                                    : -FI_EINVAL;
+        },
+    .send =
+        [](fid_ep* endpoint, const void* buffer, size_t length, void*, fi_addr_t to, uint64_t tag,
+           void* context) {
+          return send_buffer<FI_TAGGED, Form::kDefaults>(endpoint, buffer, length, to, tag, {}, context);
+        },
+    .sendv =
+        [](fid_ep* endpoint, const iovec* iov, void**, size_t count, fi_addr_t to, uint64_t tag,
+           void* context) {
+          return send<FI_TAGGED, Form::kDefaults>(endpoint, {iov, nullptr, count, to, tag, 0, context, 0}, 0);
+        },
+    .sendmsg =
+        [](fid_ep* endpoint, const fi_msg_tagged* message, uint64_t flags) {
+          return message != nullptr ? send<FI_TAGGED, Form::kExplicit>(endpoint, *message, flags)
+                                    : -FI_EINVAL;
+        },
+    .inject =
+        [](fid_ep* endpoint, const void* buffer, size_t length, fi_addr_t to, uint64_t tag) {
+          return send_buffer<FI_TAGGED, Form::kInject>(endpoint, buffer, length, to, tag, {}, nullptr);
+        },
+    .senddata =
+        [](fid_ep* endpoint, const void* buffer, size_t length, void*, uint64_t data, fi_addr_t to,
+           uint64_t tag, void* context) {
+          return send_buffer<FI_TAGGED, Form::kDefaults>(endpoint, buffer, length, to, tag, data, context);
+        },
+    .injectdata =
+        [](fid_ep* endpoint, const void* buffer, size_t length, uint64_t data, fi_addr_t to, uint64_t tag) {
+          return send_buffer<FI_TAGGED, Form::kInject>(endpoint, buffer, length, to, tag, data, nullptr);
+        }};
+
+}  // namespace tether

@@ -1,0 +1,67 @@
+// Memory regions. Local buffers need none, so a region matters only to peers.
+#include "api/mr.hpp"
+
+#include "api/capabilities.hpp"
+
+namespace tether {
+namespace {
+
+constexpr uint64_t kRemoteAccess = FI_REMOTE_READ | FI_REMOTE_WRITE;
+
+int register_vector(fid* domain, const iovec* iov, size_t count, uint64_t access, uint64_t offset,
+                    uint64_t requested_key, uint64_t flags, fid_mr** mr, void* context) {
+  return open_object<Mr>(mr, Domain::of(domain),
+                         Mr::Arguments{iov, count, access, offset, requested_key, flags, context});
+}
+
+int register_buffer(fid* domain, const void* buffer, size_t length, uint64_t access, uint64_t offset,
+                    uint64_t requested_key, uint64_t flags, fid_mr** mr, void* context) {
+  const iovec iov{const_cast<void*>(buffer), length};
+  return register_vector(domain, &iov, 1, access, offset, requested_key, flags, mr, context);
+}
+
+int register_attributes(fid* domain, const fi_mr_attr* attributes, uint64_t flags, fid_mr** mr) {
+  if (attributes == nullptr || attributes->auth_key_size != 0) return -FI_EINVAL;
+  if (attributes->iface != FI_HMEM_SYSTEM) return -FI_ENOSYS;
+  return register_vector(domain, attributes->mr_iov, attributes->iov_count, attributes->access,
+                         attributes->offset, attributes->requested_key, flags, mr, attributes->context);
+}
+
+}  // namespace
+
+fi_ops_mr Mr::registration_ops{sizeof(fi_ops_mr), register_buffer, register_vector, register_attributes};
+
+RegionRules region_rules_of(int mr_mode) {
+  return {.virtual_addresses = mr_mode == kMrBasic || (mr_mode & FI_MR_VIRT_ADDR) != 0,
+          .provider_keys = mr_mode == kMrBasic || (mr_mode & FI_MR_PROV_KEY) != 0};
+}
+
+Result<std::unique_ptr<Mr>> Mr::open(Domain& domain, const Arguments& arguments) {
+  if ((arguments.flags & ~FI_RMA_EVENT) != 0) return Status(FI_EBADFLAGS);
+  if (arguments.count > kIovLimit || (arguments.iov == nullptr && arguments.count > 0) ||
+      arguments.offset != 0) {
+    return Status(FI_EINVAL);
+  }
+  auto mr = std::make_unique<Mr>(domain, arguments.context);
+  mr->key = arguments.requested_key;
+  // The key of a region that no peer may use is ignored, and programs pass the same one each time.
+  if ((arguments.access & kRemoteAccess) == 0) return mr;
+
+  const Domain::Lock lock = domain.lock();
+  auto key = domain.regions().add({{arguments.iov, arguments.iov + arguments.count}, arguments.access},
+                                  arguments.requested_key);
+  if (!key.ok()) return key.status();
+  mr->key = *key;
+  mr->in_table_ = true;
+  return mr;
+}
+
+Mr::Mr(Domain& domain, void* context) : Object(FI_CLASS_MR, context), domain_(domain) { mem_desc = this; }
+
+Mr::~Mr() {
+  if (!in_table_) return;
+  const Domain::Lock lock = domain_->lock();
+  domain_->regions().remove(key);
+}
+
+}  // namespace tether

@@ -1,0 +1,50 @@
+// The provider as libfabric knows it, and the plugin's entry point.
+#include "api/provider.hpp"
+
+#include <rdma/providers/fi_prov.h>
+
+#include "api/fabric.hpp"
+#include "api/info.hpp"
+
+namespace tether {
+namespace {
+
+// Writable, since libfabric keeps its own state in it.
+fi_provider provider{
+    .version = FI_VERSION(TETHER_MAJOR, TETHER_MINOR),
+    .fi_version = 0,
+    .context = {},
+    .name = kProviderName,
+    .getinfo =
+        [](uint32_t version, const char* node, const char* service, uint64_t flags, const fi_info* hints,
+           fi_info** info) {
+          return guarded([&] { return get_info({version, node, service, flags, hints}, info); });
+        },
+    .fabric = [](fi_fabric_attr* attr, fid_fabric** fabric,
+                 void* context) { return open_object<Fabric>(fabric, attr, context); },
+    .cleanup = [] {}};
+
+}  // namespace
+
+Result<Params> current_params() {
+  return parse_params([](const char* name) {
+    char* value = nullptr;
+    fi_param_get_str(&provider, name, &value);
+    return value;
+  });
+}
+
+}  // namespace tether
+
+// It runs under libfabric's lock even when another provider is wanted, so it opens nothing.
+extern "C" [[gnu::visibility("default")]] fi_provider* fi_prov_ini() {
+  using tether::provider;
+  // libfabric hides a provider from programs that ask for a later version than this.
+  provider.fi_version = fi_version();
+  tether::log_as(&provider);
+  for (const tether::ParamSpec& spec : tether::param_table()) {
+    fi_param_define(&provider, spec.name, FI_PARAM_STRING, "%s Allowed: %s. (default: %s)", spec.meaning,
+                    spec.allowed, spec.default_value);
+  }
+  return &provider;
+}

@@ -1,0 +1,104 @@
+// The endpoints behind a queue or a counter: polling them, and sleeping until one has work.
+#include "api/waiter.hpp"
+
+#include <poll.h>
+#include <sys/eventfd.h>
+
+#include <algorithm>
+#include <functional>
+
+namespace tether {
+
+using namespace std::chrono_literals;
+
+Status WaitDescriptor::open() {
+  event_ = Fd(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC));
+  if (event_.valid()) epoll_ = Fd(epoll_create1(EPOLL_CLOEXEC));
+  return epoll_.valid() ? add(event_.get()) : Status::from_errno();
+}
+
+Status WaitDescriptor::add(int other) {
+  epoll_event event{EPOLLIN, {}};
+  return epoll_ctl(fd(), EPOLL_CTL_ADD, other, &event) == 0 ? Status() : Status::from_errno();
+}
+
+void WaitDescriptor::remove(int other) { epoll_ctl(fd(), EPOLL_CTL_DEL, other, nullptr); }
+
+void WaitDescriptor::signal() {
+  if (is_open()) eventfd_write(event_.get(), 1);
+}
+
+void WaitDescriptor::clear() {
+  eventfd_t count = 0;
+  eventfd_read(event_.get(), &count);
+}
+
+void WaitDescriptor::sleep_until(Time deadline) const {
+  const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - now());
+  pollfd readable{fd(), POLLIN, 0};
+  ::poll(&readable, 1, static_cast<int>(std::clamp<std::chrono::milliseconds>(left, 0ms, 1h).count()));
+}
+
+Status Waiter::open(fi_wait_obj kind) {
+  kind_ = kind;
+  if (kind == FI_WAIT_UNSPEC || kind == FI_WAIT_FD) return descriptor_.open();
+  return kind == FI_WAIT_NONE || kind == FI_WAIT_YIELD ? Status() : Status(FI_ENOSYS);
+}
+
+int Waiter::control(int command, void* argument) const {
+  if (command != FI_GETWAIT && command != FI_GETWAITOBJ) return -FI_ENOSYS;
+  if (argument == nullptr) return -FI_EINVAL;
+  if (command == FI_GETWAITOBJ) {
+    *static_cast<fi_wait_obj*>(argument) = descriptor_.is_open() ? FI_WAIT_FD : kind_;
+    return 0;
+  }
+  if (!descriptor_.is_open()) return -FI_ENODATA;
+  *static_cast<int*>(argument) = descriptor_.fd();
+  return 0;
+}
+
+Status Waiter::attach(Reactor& reactor) {
+  if (std::ranges::count(reactors_, &reactor) > 0) return {};
+  wake();  // a sleeper arms again, this time with the newcomer
+  if (descriptor_.is_open()) {
+    if (const Status status = reactor.allow_sleep(); !status.ok()) return status;
+    if (const Status status = descriptor_.add(reactor.fd()); !status.ok()) return status;
+  }
+  reactors_.push_back(&reactor);
+  return {};
+}
+
+void Waiter::detach(Reactor& reactor) {
+  if (std::erase(reactors_, &reactor) == 0) return;
+  if (armed_) reactor.remove_sleeper();
+  if (descriptor_.is_open()) descriptor_.remove(reactor.fd());
+}
+
+bool Waiter::arm() {
+  if (!descriptor_.is_open()) return false;
+  descriptor_.clear();
+  if (armed_) return true;
+  const auto busy = std::ranges::find_if_not(reactors_, &Reactor::add_sleeper);
+  if (busy != reactors_.end()) {
+    std::for_each(reactors_.begin(), busy, std::mem_fn(&Reactor::remove_sleeper));
+    descriptor_.signal();  // another thread may have been about to wake
+    return false;
+  }
+  armed_ = true;
+  return true;
+}
+
+void Waiter::disarm() {
+  if (std::exchange(armed_, false)) std::ranges::for_each(reactors_, &Reactor::remove_sleeper);
+}
+
+void Waiter::wake() {
+  if (armed_) descriptor_.signal();
+  disarm();
+}
+
+Patience::Patience(int timeout_ms)
+    : deadline_(timeout_ms < 0 ? kNever : now() + std::chrono::milliseconds(timeout_ms)),
+      spin_until_(now() + 20us) {}
+
+}  // namespace tether
