@@ -64,6 +64,8 @@ libtether_a_SOURCES = \
 	prov/link/transport.hpp \
 	prov/session/dial.cpp \
 	prov/session/dial.hpp \
+	prov/session/door.cpp \
+	prov/session/door.hpp \
 	prov/session/network.cpp \
 	prov/session/network.hpp \
 	prov/session/session.cpp \
@@ -72,8 +74,11 @@ libtether_a_SOURCES = \
 	prov/session/switchboard.hpp \
 	prov/engine/address_table.cpp \
 	prov/engine/address_table.hpp \
+	prov/engine/atomics.cpp \
+	prov/engine/atomics.hpp \
 	prov/engine/bulk_choice.cpp \
 	prov/engine/bulk_choice.hpp \
+	prov/engine/channel.cpp \
 	prov/engine/channel.hpp \
 	prov/engine/completion.hpp \
 	prov/engine/engine.cpp \
@@ -86,6 +91,7 @@ libtether_a_SOURCES = \
 	prov/engine/inbox.hpp \
 	prov/engine/matcher.cpp \
 	prov/engine/matcher.hpp \
+	prov/engine/multi_receive.cpp \
 	prov/engine/offers.cpp \
 	prov/engine/offers.hpp \
 	prov/engine/outbox.cpp \
@@ -97,8 +103,11 @@ libtether_a_SOURCES = \
 	prov/engine/region_table.cpp \
 	prov/engine/region_table.hpp \
 	prov/engine/request.hpp \
+	prov/engine/resources.hpp \
 	prov/engine/statistics.cpp \
-	prov/engine/statistics.hpp
+	prov/engine/statistics.hpp \
+	prov/engine/target.cpp \
+	prov/engine/target.hpp
 
 # A program to automake, since a plugin needs none of libtool's versioned names.
 pluginexecdir = $(libdir)/libfabric
@@ -106,9 +115,13 @@ pluginexec_PROGRAMS = libtether-fi.so
 libtether_fi_so_SOURCES = \
 	prov/api/address_format.cpp \
 	prov/api/address_format.hpp \
+	prov/api/atomic.cpp \
 	prov/api/av.cpp \
 	prov/api/av.hpp \
 	prov/api/capabilities.hpp \
+	prov/api/connection.cpp \
+	prov/api/counter.cpp \
+	prov/api/counter.hpp \
 	prov/api/cq.cpp \
 	prov/api/cq.hpp \
 	prov/api/domain.cpp \
@@ -119,18 +132,23 @@ libtether_fi_so_SOURCES = \
 	prov/api/eq.hpp \
 	prov/api/fabric.cpp \
 	prov/api/fabric.hpp \
+	prov/api/getinfo.cpp \
+	prov/api/getinfo.hpp \
 	prov/api/hints.cpp \
 	prov/api/hints.hpp \
-	prov/api/info.cpp \
 	prov/api/info.hpp \
 	prov/api/messages.cpp \
 	prov/api/mr.cpp \
 	prov/api/mr.hpp \
 	prov/api/object.hpp \
 	prov/api/operations.hpp \
+	prov/api/options.hpp \
+	prov/api/passive_endpoint.cpp \
+	prov/api/passive_endpoint.hpp \
 	prov/api/provider.cpp \
 	prov/api/provider.hpp \
-	prov/api/unsupported.cpp \
+	prov/api/rma.cpp \
+	prov/api/transmit.hpp \
 	prov/api/waiter.cpp \
 	prov/api/waiter.hpp
 libtether_fi_so_LDADD = libtether.a $(FABRIC_LIBS)

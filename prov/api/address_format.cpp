@@ -7,6 +7,8 @@
 #include <memory>
 #include <vector>
 
+#include "api/info.hpp"
+#include "base/interfaces.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
 
@@ -37,6 +39,7 @@ size_t AddressFormat::length_at(const void* bytes) const {
 }
 
 std::optional<Address> AddressFormat::decode(const void* bytes, size_t length) const {
+  if (bytes == nullptr) return std::nullopt;
   if (is_native()) {
     Bytes rest(static_cast<const std::byte*>(bytes), length);
     const auto native = take<NativeAddress>(rest);
@@ -66,11 +69,29 @@ std::string AddressFormat::text(const Address& address) const {
   return text + std::to_string(address.port);
 }
 
-bool copy_out(Bytes bytes, void* buffer, size_t* length) {
+int AddressFormat::give(const Address& address, void* buffer, size_t* length) const {
+  if (length == nullptr) return -FI_EINVAL;
+  const Encoded bytes = encode(address);
   const size_t room = buffer != nullptr ? *length : 0;
-  copy_bytes(static_cast<std::byte*>(buffer), bytes.first(std::min(room, bytes.size())));
+  copy_bytes(static_cast<std::byte*>(buffer), {bytes.data(), std::min(room, bytes.size())});
   *length = bytes.size();
-  return room >= bytes.size();
+  return room >= bytes.size() ? 0 : -FI_ETOOSMALL;
+}
+
+void AddressFormat::store(const Address& address, void*& field, size_t& length) const {
+  const Encoded bytes = encode(address);
+  std::free(std::exchange(field, allocated_copy(bytes.data(), bytes.size())));
+  length = bytes.size();
+}
+
+Result<Address> source_in(const fi_info& info, AddressFormat format, const Params& params) {
+  if (info.src_addr != nullptr) {
+    const auto address = format.decode(info.src_addr, info.src_addrlen);
+    return address ? Result<Address>(*address) : Status(FI_EINVAL);
+  }
+  auto ips = usable_ips(params.interfaces, format.family());
+  if (!ips.ok()) return ips.status();
+  return format.is_native() ? Address::with_ips(*ips, 0) : Address::at({ips->front(), 0});
 }
 
 Result<Address> resolve(const char* node, const char* service, int family, bool passive, bool numeric) {

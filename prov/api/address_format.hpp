@@ -5,7 +5,7 @@
 
 #include <boost/container/static_vector.hpp>
 
-#include "base/status.hpp"
+#include "base/params.hpp"
 #include "wire/address.hpp"
 
 namespace tether {
@@ -28,6 +28,10 @@ class AddressFormat {
   size_t length_at(const void* bytes) const;
   std::optional<Address> decode(const void* bytes, size_t length) const;
   Encoded encode(const Address& address) const;
+  // As fi_getname: copies what fits, and sets `*length` to the whole.
+  int give(const Address& address, void* buffer, size_t* length) const;
+  // Replaces an address in an fi_info.
+  void store(const Address& address, void*& field, size_t& length) const;
   std::string text(const Address& address) const;
 
  private:
@@ -36,10 +40,13 @@ class AddressFormat {
   uint32_t value_;
 };
 
-inline Bytes view_of(const AddressFormat::Encoded& encoded) { return {encoded.data(), encoded.size()}; }
+// Where `info` says that an endpoint is to be; if it does not say, at the default interfaces.
+Result<Address> source_in(const fi_info& info, AddressFormat format, const Params& params);
 
-// The way of fi_getname: copies what fits, and sets `*length` to the whole. False if it was cut short.
-bool copy_out(Bytes bytes, void* buffer, size_t* length);
+// A named port, like a sockaddr, is all that its callers have. Otherwise they must know the endpoint's id.
+inline bool admits_anyone(const Address& wanted, AddressFormat format) {
+  return wanted.port != 0 || !format.is_native();
+}
 
 // `passive` is for an address to listen at: without a node it is the wildcard.
 Result<Address> resolve(const char* node, const char* service, int family, bool passive, bool numeric);

@@ -10,27 +10,13 @@ namespace {
 
 fi_ops_av av_ops{
     .size = sizeof(fi_ops_av),
-    .insert =
-        [](fid_av* av, const void* addresses, size_t count, fi_addr_t* indices, uint64_t flags,
-           void* context) {
-          return guarded([&] { return Av::of(av).insert(addresses, count, indices, flags, context); });
-        },
+    .insert = entry_point<&Av::insert>,
     .insertsvc =
         [](fid_av* av, const char* node, const char* service, fi_addr_t* index, uint64_t flags,
            void* context) { return fi_av_insertsym(av, node, 1, service, 1, index, flags, context); },
-    .insertsym =
-        [](fid_av* av, const char* node, size_t nodes, const char* service, size_t services,
-           fi_addr_t* indices, uint64_t flags, void* context) {
-          return guarded([&] {
-            return Av::of(av).insert_symmetric(node, nodes, service, services, indices, flags, context);
-          });
-        },
-    .remove =
-        [](fid_av* av, fi_addr_t* indices, size_t count, uint64_t flags) {
-          return guarded([&] { return Av::of(av).remove(indices, count, flags); });
-        },
-    .lookup = [](fid_av* av, fi_addr_t index, void* address,
-                 size_t* length) { return Av::of(av).lookup(index, address, length); },
+    .insertsym = entry_point<&Av::insert_symmetric>,
+    .remove = entry_point<&Av::remove>,
+    .lookup = entry_point<&Av::lookup>,
     .straddr = [](fid_av* av, const void* address, char* buffer,
                   size_t* length) { return Av::of(av).text(address, buffer, length); },
     .av_set = unsupported};
@@ -68,7 +54,8 @@ std::optional<Address> resolve_after(const char* node, size_t steps, const char*
 }  // namespace
 
 Result<std::unique_ptr<Av>> Av::open(Domain& domain, fi_av_attr* attributes, void* context) {
-  if (attributes == nullptr || attributes->type > FI_AV_TABLE) return Status(FI_EINVAL);
+  if (attributes == nullptr || static_cast<unsigned>(number_in(attributes->type)) > FI_AV_TABLE)
+    return Status(FI_EINVAL);
   if (attributes->name != nullptr || attributes->rx_ctx_bits != 0 ||
       (attributes->flags & (FI_EVENT | FI_READ)) != 0) {
     return Status(FI_ENOSYS);
@@ -138,9 +125,10 @@ int Av::remove(const fi_addr_t* indices, size_t count, uint64_t flags) {
 int Av::lookup(fi_addr_t index, void* address, size_t* length) {
   const Domain::Lock lock = domain_->lock();
   const Address* const entry = table_.at(index);
-  if (entry == nullptr || length == nullptr) return -FI_EINVAL;
-  copy_out(view_of(domain_->address_format().encode(*entry)), address, length);
-  return 0;
+  if (entry == nullptr) return -FI_EINVAL;
+  // Here an address that is cut short is no error.
+  const int result = domain_->address_format().give(*entry, address, length);
+  return result == -FI_ETOOSMALL ? 0 : result;
 }
 
 const char* Av::text(const void* address, char* buffer, size_t* length) const {

@@ -11,17 +11,27 @@ namespace tether {
 // A program gets only those of the primary capabilities that it asks for.
 inline constexpr uint64_t kMessageCaps = FI_MSG | FI_TAGGED;
 inline constexpr uint64_t kMessageDirections = FI_SEND | FI_RECV;
+inline constexpr uint64_t kAccessCaps = FI_RMA | FI_ATOMIC;
+inline constexpr uint64_t kAccessDirections = FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
+inline constexpr uint64_t kAddressCaps = FI_DIRECTED_RECV | FI_SOURCE | FI_SOURCE_ERR;
 inline constexpr uint64_t kDomainCaps = FI_LOCAL_COMM | FI_REMOTE_COMM;
-inline constexpr uint64_t kTransmitCaps = kMessageCaps | FI_SEND;
-inline constexpr uint64_t kReceiveCaps = kMessageCaps | FI_RECV | FI_DIRECTED_RECV | FI_SOURCE;
-inline constexpr uint64_t kAllCaps = kTransmitCaps | kReceiveCaps | kDomainCaps;
+inline constexpr uint64_t kTransmitCaps =
+    kMessageCaps | kAccessCaps | FI_SEND | FI_READ | FI_WRITE | FI_FENCE;
+inline constexpr uint64_t kReceiveCaps = kMessageCaps | kAccessCaps | kAddressCaps | FI_RECV |
+                                         FI_REMOTE_READ | FI_REMOTE_WRITE | FI_MULTI_RECV | FI_RMA_EVENT;
 
-inline constexpr uint64_t kOrders = FI_ORDER_SAS;
+constexpr uint64_t caps_of(fi_ep_type type) {
+  return (kTransmitCaps | kReceiveCaps | kDomainCaps) & ~(type == FI_EP_MSG ? kAddressCaps : 0);
+}
+
+// Atomics are applied from one ordered stream. Bulk reads and writes overlap, so RMA has no order.
+inline constexpr uint64_t kOrders =
+    FI_ORDER_SAS | FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW;
 
 inline constexpr uint64_t kCompletionLevels =
     FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
 inline constexpr uint64_t kTransmitOpFlags = FI_COMPLETION | FI_INJECT | kCompletionLevels;
-inline constexpr uint64_t kReceiveOpFlags = FI_COMPLETION;
+inline constexpr uint64_t kReceiveOpFlags = FI_COMPLETION | FI_MULTI_RECV;
 
 // The values of two modes that later headers warn of by name.
 inline constexpr int kMrBasic = 1;
@@ -33,11 +43,13 @@ inline size_t inject_size(const Params& params) {
 }
 
 // `asked`, with what it leaves to the provider filled in.
-constexpr uint64_t completed_caps(uint64_t asked) {
-  if (asked == 0) return kAllCaps;
+constexpr uint64_t completed_caps(uint64_t asked, fi_ep_type type) {
+  // FI_SOURCE_ERR turns good messages into errors, so nobody gets it unasked.
+  if (asked == 0) return caps_of(type) & ~FI_SOURCE_ERR;
   uint64_t caps = asked | kDomainCaps;
-  if ((caps & kMessageCaps) == 0) caps |= kMessageCaps;
-  if ((caps & kMessageDirections) == 0) caps |= kMessageDirections;
+  if ((caps & (kMessageCaps | kAccessCaps)) == 0) caps |= kMessageCaps | kAccessCaps;
+  if ((caps & kMessageCaps) != 0 && (caps & kMessageDirections) == 0) caps |= kMessageDirections;
+  if ((caps & kAccessCaps) != 0 && (caps & kAccessDirections) == 0) caps |= kAccessDirections;
   return caps;
 }
 

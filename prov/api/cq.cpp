@@ -10,10 +10,6 @@ static_assert(offsetof(Completion, source) == sizeof(fi_cq_tagged_entry) &&
 // A program that always finds its own send completions must still receive.
 constexpr uint32_t kMostReadsWithoutPoll = 16;
 
-ssize_t read_from(fid_cq* cq, void* entries, size_t count, fi_addr_t* sources) {
-  return guarded([&] { return Cq::of(cq).read(entries, count, sources); });
-}
-
 // The condition is only a hint, and one entry is always worth returning.
 ssize_t read_blocking_from(fid_cq* cq, void* entries, size_t count, fi_addr_t* sources,
                            const void* /*condition*/, int timeout) {
@@ -22,23 +18,22 @@ ssize_t read_blocking_from(fid_cq* cq, void* entries, size_t count, fi_addr_t* s
 
 fi_ops_cq cq_ops{
     .size = sizeof(fi_ops_cq),
-    .read = [](fid_cq* cq, void* entries, size_t count) { return read_from(cq, entries, count, nullptr); },
-    .readfrom = read_from,
-    .readerr = [](fid_cq* cq, fi_cq_err_entry* entry,
-                  uint64_t /*flags*/) { return Cq::of(cq).read_error(entry); },
+    .read = [](fid_cq* cq, void* entries, size_t count) { return Cq::of(cq).read(entries, count, nullptr); },
+    .readfrom = entry_point<&Cq::read>,
+    .readerr = entry_point<&Cq::read_error>,
     .sread = [](fid_cq* cq, void* entries, size_t count, const void* condition,
                 int timeout) { return read_blocking_from(cq, entries, count, nullptr, condition, timeout); },
     .sreadfrom = read_blocking_from,
-    .signal = [](fid_cq* cq) { return Cq::of(cq).signal(); },
-    .strerror = [](fid_cq* /*cq*/, int error, const void* /*data*/, char* buffer,
-                   size_t length) { return describe_error(error, buffer, length); }};
+    .signal = entry_point<&Cq::signal>,
+    .strerror = describe_error};
 
 }  // namespace
 
 Result<std::unique_ptr<Cq>> Cq::open(Domain& domain, fi_cq_attr* attributes, void* context) {
   constexpr std::array kEntrySizes{sizeof(fi_cq_entry), sizeof(fi_cq_entry), sizeof(fi_cq_msg_entry),
                                    sizeof(fi_cq_data_entry), sizeof(fi_cq_tagged_entry)};
-  if (attributes == nullptr || attributes->format > FI_CQ_FORMAT_TAGGED) return Status(FI_EINVAL);
+  if (attributes == nullptr || static_cast<size_t>(number_in(attributes->format)) >= kEntrySizes.size())
+    return Status(FI_EINVAL);
   if ((attributes->flags & ~FI_AFFINITY) != 0) return Status(FI_EBADFLAGS);
   auto cq = std::make_unique<Cq>(domain, kEntrySizes[attributes->format], context);
   if (const Status status = cq->waiter_.open(attributes->wait_obj); !status.ok()) return status;
@@ -53,10 +48,7 @@ Cq::Cq(Domain& domain, size_t entry_size, void* context)
 
 inline ssize_t Cq::read(void* entries, size_t count, fi_addr_t* sources) {
   const Domain::Lock lock = domain_->lock();
-  if (queue_.empty() || count == 0 || ++reads_ % kMostReadsWithoutPoll == 0) {
-    domain_->note_polling();
-    waiter_.poll();
-  }
+  if (queue_.empty() || count == 0 || ++reads_ % kMostReadsWithoutPoll == 0) domain_->poll(waiter_);
   return take(entries, count, sources);
 }
 
@@ -78,7 +70,7 @@ inline ssize_t Cq::take(void* entries, size_t count, fi_addr_t* sources) {
 }
 
 ssize_t Cq::read_blocking(void* entries, size_t count, fi_addr_t* sources, int timeout_ms) {
-  if (!waiter_.may_block()) return -FI_EINVAL;
+  if (!waiter_.descriptor().may_block()) return -FI_EINVAL;
   Domain::Lock lock = domain_->lock();
   domain_->wait(lock, waiter_, queue_, timeout_ms,
                 [&] { return !queue_.empty() || signalled_.exchange(false); });
@@ -86,7 +78,7 @@ ssize_t Cq::read_blocking(void* entries, size_t count, fi_addr_t* sources, int t
 }
 
 // Later versions of the entry are longer, and the caller has preset their fields.
-ssize_t Cq::read_error(fi_cq_err_entry* entry) {
+ssize_t Cq::read_error(fi_cq_err_entry* entry, uint64_t /*flags*/) {
   if (entry == nullptr) return -FI_EINVAL;
   const Domain::Lock lock = domain_->lock();
   if (queue_.empty() || queue_.front().error == 0) return -FI_EAGAIN;
@@ -94,17 +86,18 @@ ssize_t Cq::read_error(fi_cq_err_entry* entry) {
   std::memcpy(entry, &completion, sizeof(fi_cq_tagged_entry));
   entry->olen = completion.overflow;
   entry->err = entry->prov_errno = completion.error;
-  if (entry->err_data_size == 0) entry->err_data = nullptr;
-  entry->err_data_size = 0;
+  error_data_.clear();
+  if (completion.stranger != nullptr) error_data_ = domain_->address_format().encode(*completion.stranger);
+  give_error_data(*entry, {error_data_.data(), error_data_.size()});
   queue_.pop();
   return 1;
 }
 
 // Its purpose is to be called beside a blocked thread, so it must not rely on a lock that may not exist.
 int Cq::signal() {
-  if (!waiter_.may_block()) return -FI_EINVAL;
+  if (!waiter_.descriptor().may_block()) return -FI_EINVAL;
   signalled_ = true;
-  waiter_.interrupt();
+  waiter_.descriptor().signal();
   return 0;
 }
 

@@ -16,10 +16,10 @@ class Cq final : public Object<Cq, fid_cq> {
 
   ssize_t read(void* entries, size_t count, fi_addr_t* sources);
   ssize_t read_blocking(void* entries, size_t count, fi_addr_t* sources, int timeout_ms);
-  ssize_t read_error(fi_cq_err_entry* entry);
+  ssize_t read_error(fi_cq_err_entry* entry, uint64_t flags);
   int signal();
   int try_wait();
-  int control(int command, void* argument) { return waiter_.control(command, argument); }
+  int control(int command, void* argument) { return waiter_.descriptor().control(command, argument); }
 
  private:
   ssize_t take(void* entries, size_t count, fi_addr_t* sources);
@@ -28,6 +28,7 @@ class Cq final : public Object<Cq, fid_cq> {
   size_t entry_size_;
   CompletionQueue queue_;
   Waiter waiter_;
+  AddressFormat::Encoded error_data_;  // of the error that was read last
   uint32_t reads_ = 0;
   std::atomic<bool> signalled_ =
       false;  // sequentially consistent: set before the descriptor is, read after it is cleared

@@ -9,6 +9,7 @@
 #include "api/cq.hpp"
 #include "api/endpoint.hpp"
 #include "api/mr.hpp"
+#include "api/operations.hpp"
 #include "base/thread.hpp"
 
 namespace tether {
@@ -27,16 +28,22 @@ fi_ops_domain domain_ops{
           return open_object<Endpoint>(endpoint, Domain::of(domain), info, context);
         },
     .scalable_ep = unsupported,
-    .cntr_open = unsupported,
+    .cntr_open =
+        [](fid_domain* domain, fi_cntr_attr* attributes, fid_cntr** counter, void* context) {
+          return open_object<Counter>(counter, Domain::of(domain), attributes, context);
+        },
     .poll_open = unsupported,
     .stx_ctx = unsupported,
     .srx_ctx = unsupported,
-    .query_atomic = unsupported,
+    .query_atomic = query_atomic,
     .query_collective = unsupported,
     .endpoint2 = unsupported};
 
+// Only connections have control operations that outlast their call.
 bool has_automatic_progress(const fi_info& info) {
-  return info.domain_attr->data_progress == FI_PROGRESS_AUTO;
+  const bool connects = info.ep_attr != nullptr && info.ep_attr->type == FI_EP_MSG;
+  return number_in(info.domain_attr->data_progress) == FI_PROGRESS_AUTO ||
+         (connects && number_in(info.domain_attr->control_progress) == FI_PROGRESS_AUTO);
 }
 
 }  // namespace
@@ -78,29 +85,42 @@ Domain::~Domain() {
   progress_thread_->join();
 }
 
+std::mutex& Domain::share_with_eq() {
+  if (!needs_lock_) needs_lock_ = true;  // no write while other threads may be reading it
+  return mutex_;
+}
+
+Status Domain::follow(Waiter& waiter) {
+  if (std::ranges::count(followers_, &waiter) == 0) followers_.push_back(&waiter);
+  for (Reactor* reactor : endpoints_.reactors()) {
+    if (const Status status = waiter.attach(*reactor); !status.ok()) return status;
+  }
+  return {};
+}
+
+void Domain::unfollow(Waiter& waiter) {
+  waiter.disarm();
+  std::erase(followers_, &waiter);
+}
+
 void Domain::rest(Lock& lock, const Waiter* armed, const Patience& patience) {
-  note_polling();
-  if (needs_lock_) lock.unlock();
+  const Unlocked unlocked(lock);
   if (armed != nullptr) {
     armed->descriptor().sleep_until(patience.deadline());
   } else if (!patience.is_spinning()) {
     std::this_thread::yield();
   }
-  if (needs_lock_) lock.lock();
 }
 
 void Domain::make_progress() {
-  Lock held = lock();
-  while (!closing_) {
-    guarded([&] {
-      endpoints_.poll();
-      return 0;
-    });
+  for (Lock held = lock(); !closing_;) {
     // While the application polls, being woken for each message would only slow both sides down.
-    const bool naps = std::exchange(polled_, false);
+    const bool naps = polled_;
     if (naps) endpoints_.disarm();
+    poll(endpoints_);
+    polled_ = false;
     const bool sleeps = !naps && endpoints_.arm();
-    held.unlock();
+    const Unlocked unlocked(held);
     if (sleeps) {
       endpoints_.descriptor().sleep_until(kNever);
     } else if (naps) {
@@ -108,7 +128,6 @@ void Domain::make_progress() {
     } else {
       std::this_thread::yield();
     }
-    held.lock();
   }
 }
 

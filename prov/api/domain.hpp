@@ -18,27 +18,54 @@ class Domain final : public Object<Domain, fid_domain> {
  public:
   using Lock = std::unique_lock<std::mutex>;
 
+  // Lets go of a Lock for a while.
+  class Unlocked {
+   public:
+    explicit Unlocked(Lock& lock) : lock_(lock) {
+      if (lock_.mutex() != nullptr) lock_.unlock();
+    }
+    ~Unlocked() {
+      if (lock_.mutex() != nullptr) lock_.lock();
+    }
+
+   private:
+    Lock& lock_;
+  };
+
   static Result<std::unique_ptr<Domain>> open(Fabric& fabric, const fi_info* info, void* context);
   Domain(Fabric& fabric, const fi_info& info, AddressFormat format, void* context);
   ~Domain();
 
   // It holds nothing where the application promises to use one thread at a time.
   Lock lock() { return needs_lock_ ? Lock(mutex_) : Lock(); }
+  // An event queue is no part of the domain, so any thread may read it. From here on, lock() locks.
+  std::mutex& share_with_eq();
 
   AddressFormat address_format() const { return format_; }
   fi_av_type av_type() const { return av_type_; }
   RegionTable& regions() { return regions_; }
   // Every enabled endpoint.
   Waiter& endpoints() { return endpoints_; }
-  // Says that the application is polling, so that the progress thread can stay out of its way.
-  void note_polling() { polled_ = true; }
+  // The waiters that watch every enabled endpoint, that one among them.
+  const std::vector<Waiter*>& followers() const { return followers_; }
+  Status follow(Waiter& waiter);
+  void unfollow(Waiter& waiter);
+
+  // On the application's behalf.
+  void poll(Waiter& waiter) noexcept {
+    polled_ = true;
+    guarded([&] {
+      waiter.poll();
+      return 0;
+    });
+  }
 
   // Polls `waiter` until `is_done()`, and sleeps, without the lock, until `changes` or an endpoint has
   // news. False if the time runs out.
   template <class IsDone>
   bool wait(Lock& lock, Waiter& waiter, Waitable& changes, int timeout_ms, IsDone is_done) {
     for (const Patience patience(timeout_ms);;) {
-      waiter.poll();
+      poll(waiter);
       if (is_done()) return true;
       if (patience.has_run_out()) return false;
       const bool sleeps = !patience.is_spinning() && waiter.arm(changes);
@@ -48,7 +75,7 @@ class Domain final : public Object<Domain, fid_domain> {
   }
 
  private:
-  void rest(Lock& lock, const Waiter* armed, const Patience& patience);
+  static void rest(Lock& lock, const Waiter* armed, const Patience& patience);
   void make_progress();
 
   Use<Fabric> fabric_;
@@ -58,7 +85,8 @@ class Domain final : public Object<Domain, fid_domain> {
   std::mutex mutex_;
   RegionTable regions_;
   Waiter endpoints_;
-  bool polled_ = false;
+  std::vector<Waiter*> followers_{&endpoints_};
+  bool polled_ = false;  // by the application, since the progress thread last looked
   bool closing_ = false;
   std::unique_ptr<std::thread> progress_thread_;
   pid_t process_;

@@ -1,70 +1,89 @@
-// The endpoint: its bindings, its life, and the checks on every operation.
+// The active endpoint: its bindings and its life.
 #include "api/endpoint.hpp"
 
 #include <rdma/fi_cm.h>
+#include <rdma/fi_collective.h>
 #include <unistd.h>
 
 #include "api/capabilities.hpp"
-#include "api/hints.hpp"
 #include "api/operations.hpp"
+#include "api/options.hpp"
 #include "api/provider.hpp"
-#include "base/interfaces.hpp"
 
 namespace tether {
 namespace {
 
 using namespace std::chrono_literals;
 
-fi_ops_ep endpoint_ops{
-    .size = sizeof(fi_ops_ep),
-    .cancel = [](fid_t endpoint,
-                 void* context) { return guarded([&] { return Endpoint::of(endpoint).cancel(context); }); },
-    .getopt = [](fid_t, int, int, void*, size_t*) { return -FI_ENOPROTOOPT; },
-    .setopt = [](fid_t, int, int, const void*, size_t) { return -FI_ENOPROTOOPT; },
-    .tx_ctx = unsupported,
-    .rx_ctx = unsupported,
-    .rx_size_left = unsupported,
-    .tx_size_left = unsupported};
+fi_ops_ep endpoint_ops{.size = sizeof(fi_ops_ep),
+                       .cancel = entry_point<&Endpoint::cancel>,
+                       .getopt = entry_point<&Endpoint::get_option>,
+                       .setopt = entry_point<&Endpoint::set_option>,
+                       .tx_ctx = unsupported,
+                       .rx_ctx = unsupported,
+                       .rx_size_left = unsupported,
+                       .tx_size_left = unsupported};
 
-fi_ops_cm name_ops{.size = sizeof(fi_ops_cm),
-                   .setname =
-                       [](fid_t endpoint, void* address, size_t length) {
-                         return guarded([&] { return Endpoint::of(endpoint).set_name(address, length); });
-                       },
-                   .getname = [](fid_t endpoint, void* address,
-                                 size_t* length) { return Endpoint::of(endpoint).get_name(address, length); },
-                   .getpeer = unsupported,
-                   .connect = unsupported,
-                   .listen = unsupported,
-                   .accept = unsupported,
-                   .reject = unsupported,
-                   .shutdown = unsupported,
-                   .join = unsupported};
+fi_ops_cm connection_ops{.size = sizeof(fi_ops_cm),
+                         .setname = entry_point<&Endpoint::set_name>,
+                         .getname = entry_point<&Endpoint::get_name>,
+                         .getpeer = entry_point<&Endpoint::get_peer>,
+                         .connect = entry_point<&Endpoint::connect>,
+                         .listen = unsupported,
+                         .accept = entry_point<&Endpoint::accept>,
+                         .reject = unsupported,
+                         .shutdown = entry_point<&Endpoint::shut_down>,
+                         .join = unsupported};
 
-Result<Address> source_of(const fi_info& info, AddressFormat format, const Params& params) {
-  if (info.src_addr != nullptr) {
-    const auto address = format.decode(info.src_addr, info.src_addrlen);
-    return address ? Result<Address>(*address) : Status(FI_EINVAL);
-  }
-  auto ips = usable_ips(params.interfaces, format.family());
-  if (!ips.ok()) return ips.status();
-  return format.is_native() ? Address::with_ips(*ips, 0) : Address::at({ips->front(), 0});
-}
+fi_ops_collective collective_ops{sizeof(fi_ops_collective),
+                                 unsupported,
+                                 unsupported,
+                                 unsupported,
+                                 unsupported,
+                                 unsupported,
+                                 unsupported,
+                                 unsupported,
+                                 unsupported,
+                                 unsupported,
+                                 unsupported,
+                                 unsupported};
+
+// A kind of operation: the flag that binds a counter to it, and whose queue reports it.
+struct OperationKind {
+  uint64_t flag;
+  Completer Completers::* completer;
+  bool transmits;
+};
+
+constexpr auto kOperationKinds =
+    std::to_array<OperationKind>({{FI_SEND, &Completers::send, true},
+                                  {FI_READ, &Completers::read, true},
+                                  {FI_WRITE, &Completers::write, true},
+                                  {FI_RECV, &Completers::receive, false},
+                                  {FI_REMOTE_READ, &Completers::remote_read, false},
+                                  {FI_REMOTE_WRITE, &Completers::remote_write, false}});
 
 }  // namespace
 
 Result<std::unique_ptr<Endpoint>> Endpoint::open(Domain& domain, const fi_info* info, void* context) {
+  if (info == nullptr || info->ep_attr == nullptr) return Status(FI_EINVAL);
+  const fi_ep_type type = info->ep_attr->type;
+  if ((type != FI_EP_RDM && type != FI_EP_MSG) || (info->caps & ~caps_of(type)) != 0)
+    return Status(FI_EINVAL);
   auto params = current_params();
   if (!params.ok()) return params.status();
-  if (info == nullptr || info->ep_attr == nullptr || info->ep_attr->type != FI_EP_RDM ||
-      (info->caps & ~kAllCaps) != 0) {
-    return Status(FI_EINVAL);
-  }
-  auto source = source_of(*info, domain.address_format(), *params);
+  PassiveEndpoint* const namesake = PassiveEndpoint::checked(info->handle);
+  ConnectionRequest* const request = type == FI_EP_MSG ? ConnectionRequest::checked(info->handle) : nullptr;
+  auto source = request != nullptr    ? request->listener()
+                : namesake != nullptr ? namesake->address()
+                                      : source_in(*info, domain.address_format(), *params);
   auto reactor = source.ok() ? Reactor::open() : source.status();
   if (!reactor.ok()) return reactor.status();
+
   auto endpoint = std::make_unique<Endpoint>(domain, *info, *params, std::move(*reactor), context);
-  if (const Status status = endpoint->listen(*source); !status.ok()) return status;
+  if (type == FI_EP_MSG) endpoint->only_peer_ = &endpoint->engine_->make_only_peer();
+  if (request != nullptr) endpoint->request_ = request->shared_from_this();
+  if (const Status status = endpoint->take_address(*source); !status.ok()) return status;
   return endpoint;
 }
 
@@ -72,15 +91,15 @@ Endpoint::Endpoint(Domain& domain, const fi_info& info, const Params& params,
                    std::unique_ptr<Reactor> reactor, void* context)
     : Object(FI_CLASS_EP, context),
       domain_(domain),
-      caps_(completed_caps(info.caps)),
+      caps_(completed_caps(info.caps, info.ep_attr->type)),
       inject_size_(tether::inject_size(params)),
       process_(getpid()),
       reactor_(std::move(reactor)),
-      engine_(std::in_place, *reactor_, params) {
+      engine_(std::in_place, *reactor_, params, domain.regions()) {
   if (info.tx_attr != nullptr) transmit_.op_flags = info.tx_attr->op_flags & kTransmitOpFlags;
   if (info.rx_attr != nullptr) receive_.op_flags = info.rx_attr->op_flags & kReceiveOpFlags;
   ops = &endpoint_ops;
-  cm = &name_ops;
+  cm = &connection_ops;
   msg = &message_ops;
   tagged = &tagged_ops;
   rma = &rma_ops;
@@ -88,43 +107,65 @@ Endpoint::Endpoint(Domain& domain, const fi_info& info, const Params& params,
   collective = &collective_ops;
 }
 
-Status Endpoint::listen(const Address& wanted) {
-  auto network = Network::open(engine_->resources().params, wanted, *reactor_, engine_->switchboard());
+Status Endpoint::take_address(const Address& wanted) {
+  Switchboard& switchboard = engine_->switchboard();
+  auto network = Network::open(engine_->resources().params, wanted, *reactor_,
+                               only_peer_ == nullptr ? &switchboard.door() : nullptr);
   if (!network.ok()) return network.status();
   network_ = std::move(*network);
-  // A named port, like a sockaddr, is all that its callers have.
-  const bool admits_anyone = wanted.port != 0 || !domain_->address_format().is_native();
-  engine_->switchboard().go_live(network_->address(), network_->transports(), admits_anyone);
+  switchboard.go_live(network_->address(), network_->transports(),
+                      admits_anyone(wanted, domain_->address_format()));
   return {};
 }
 
+int Endpoint::refusal(uint64_t needed) const {
+  return !enabled_ ? -FI_EOPBADSTATE : (caps_ & needed) != needed ? -FI_EOPNOTSUPP : -FI_ENOTCONN;
+}
+
 int Endpoint::bind(::fid* other, uint64_t flags) {
+  if (Eq* const eq = Eq::checked(other)) return bind_eq(*eq);
   const Domain::Lock lock = domain_->lock();
   if (enabled_) return -FI_EOPBADSTATE;
   if (Cq* const cq = Cq::checked(other)) return bind_cq(*cq, flags);
-  if (Av* const av = Av::checked(other); av != nullptr && &av->domain() == domain_.get() && !av_) {
-    av_ = Use(*av);
-    return 0;
-  }
-  if (Eq* const eq = Eq::checked(other); eq != nullptr && !eq_) {
-    eq_ = Use(*eq);
-    return 0;
-  }
-  return -FI_EINVAL;
+  if (Counter* const counter = Counter::checked(other)) return bind_counter(*counter, flags);
+  Av* const av = Av::checked(other);
+  if (av == nullptr || &av->domain() != domain_.get() || av_) return -FI_EINVAL;
+  av_ = Use(*av);
+  return 0;
+}
+
+int Endpoint::bind_eq(Eq& eq) {
+  if (enabled_) return -FI_EOPBADSTATE;
+  if (eq_) return -FI_EINVAL;
+  // Only a connection has events.
+  const Status status = only_peer_ != nullptr ? eq.attach(*reactor_, domain_->share_with_eq()) : Status();
+  if (status.ok()) eq_ = Use(eq);
+  return status.code();
 }
 
 int Endpoint::bind_cq(Cq& cq, uint64_t flags) {
-  if ((flags & ~(FI_TRANSMIT | FI_RECV | FI_SELECTIVE_COMPLETION)) != 0 ||
-      (flags & (FI_TRANSMIT | FI_RECV)) == 0)
-    return -FI_EBADFLAGS;
   const bool transmits = (flags & FI_TRANSMIT) != 0;
   const bool receives = (flags & FI_RECV) != 0;
+  if ((flags & ~(FI_TRANSMIT | FI_RECV | FI_SELECTIVE_COMPLETION)) != 0 || !(transmits || receives))
+    return -FI_EBADFLAGS;
   if (&cq.domain() != domain_.get() || (transmits && transmit_.cq) || (receives && receive_.cq))
     return -FI_EINVAL;
   for (Side* side : {transmits ? &transmit_ : nullptr, receives ? &receive_ : nullptr}) {
     if (side == nullptr) continue;
     side->cq = Use(cq);
     side->always = (flags & FI_SELECTIVE_COMPLETION) != 0 ? 0 : FI_COMPLETION;
+  }
+  return 0;
+}
+
+int Endpoint::bind_counter(Counter& counter, uint64_t flags) {
+  if ((flags & ~(kMessageDirections | kAccessDirections)) != 0) return -FI_EBADFLAGS;
+  if (&counter.domain() != domain_.get()) return -FI_EINVAL;
+  for (size_t i = 0; i < kCounterKinds; ++i) {
+    if ((flags & kOperationKinds[i].flag) != 0 && counters_[i]) return -FI_EINVAL;
+  }
+  for (size_t i = 0; i < kCounterKinds; ++i) {
+    if ((flags & kOperationKinds[i].flag) != 0) counters_[i] = Use(counter);
   }
   return 0;
 }
@@ -151,46 +192,73 @@ int Endpoint::exchange_op_flags(bool set, uint64_t& flags) {
   return 0;
 }
 
-boost::container::static_vector<Waiter*, 3> Endpoint::waiters() {
-  boost::container::static_vector<Waiter*, 3> all{&domain_->endpoints()};
+std::vector<Waiter*> Endpoint::waiters() {
+  std::vector<Waiter*> all = domain_->followers();
   for (const Side* side : {&transmit_, &receive_}) {
     if (side->cq) all.push_back(&side->cq->waiter());
+  }
+  for (const Use<Counter>& counter : counters_) {
+    if (counter) all.push_back(&counter->waiter());
   }
   return all;
 }
 
 int Endpoint::enable() {
   if (enabled_) return 0;
-  if (!av_) return -FI_ENOAV;
-  if (((caps_ & FI_SEND) != 0 && !transmit_.cq) || ((caps_ & FI_RECV) != 0 && !receive_.cq)) return -FI_ENOCQ;
+  if (only_peer_ == nullptr && !av_) return -FI_ENOAV;
+  if (only_peer_ != nullptr && !eq_) return -FI_ENOEQ;
+  Completers completers;
+  for (size_t i = 0; i < kCounterKinds; ++i) {
+    const Use<Cq>& cq = (kOperationKinds[i].transmits ? transmit_ : receive_).cq;
+    const bool initiates = (caps_ & kOperationKinds[i].flag & ~(FI_REMOTE_READ | FI_REMOTE_WRITE)) != 0;
+    if (initiates && !cq && std::ranges::none_of(counters_, &Use<Counter>::get)) return -FI_ENOCQ;
+    completers.*kOperationKinds[i].completer = {cq ? &cq->queue() : nullptr,
+                                                counters_[i] ? &counters_[i]->tally() : nullptr};
+  }
   for (Waiter* waiter : waiters()) {
     if (const Status status = waiter->attach(*reactor_); !status.ok()) return status.code();
   }
-  engine_->use_addresses(av_->table(), (caps_ & FI_SOURCE) != 0);
-  if (transmit_.cq) engine_->resources().transmit.bind(&transmit_.cq->queue());
-  if (receive_.cq) engine_->resources().receive.bind(&receive_.cq->queue());
-  transmit_.caps = caps_ & kTransmitCaps;
+  engine_->resources().completers = completers;
+  if (only_peer_ == nullptr) {
+    engine_->use_addresses(av_->table());
+    if ((caps_ & FI_SOURCE) != 0)
+      engine_->inbox().report_sources_from(av_->table(), (caps_ & FI_SOURCE_ERR) != 0);
+    transmit_.caps = caps_ & kTransmitCaps;
+  }
   receive_.caps = caps_ & kReceiveCaps;
   enabled_ = true;
   return 0;
 }
 
-int Endpoint::get_name(void* address, size_t* length) {
-  if (length == nullptr) return -FI_EINVAL;
+int Endpoint::get_option(int level, int name, void* value, size_t* length) {
   const Domain::Lock lock = domain_->lock();
-  return copy_out(view_of(domain_->address_format().encode(network_->address())), address, length)
-             ? 0
-             : -FI_ETOOSMALL;
+  if (level != FI_OPT_ENDPOINT) return -FI_ENOPROTOOPT;
+  if (name == FI_OPT_MIN_MULTI_RECV) return give_option(multi_receive_minimum_, value, length);
+  return name == FI_OPT_CM_DATA_SIZE && only_peer_ != nullptr
+             ? give_option(kLargestPrivateData, value, length)
+             : -FI_ENOPROTOOPT;
 }
 
-int Endpoint::set_name(const void* address, size_t length) {
+int Endpoint::set_option(int level, int name, const void* value, size_t length) {
+  const Domain::Lock lock = domain_->lock();
+  return level == FI_OPT_ENDPOINT && name == FI_OPT_MIN_MULTI_RECV
+             ? take_option(multi_receive_minimum_, value, length)
+             : -FI_ENOPROTOOPT;
+}
+
+int Endpoint::get_name(void* address, size_t* length) {
+  const Domain::Lock lock = domain_->lock();
+  return domain_->address_format().give(network_->address(), address, length);
+}
+
+int Endpoint::set_name(void* address, size_t length) {
   const Domain::Lock lock = domain_->lock();
   if (enabled_) return -FI_EOPBADSTATE;
-  const auto wanted = address != nullptr ? domain_->address_format().decode(address, length) : std::nullopt;
-  return wanted ? listen(*wanted).code() : -FI_EINVAL;
+  const auto wanted = domain_->address_format().decode(address, length);
+  return wanted ? take_address(*wanted).code() : -FI_EINVAL;
 }
 
-ssize_t Endpoint::cancel(const void* context) {
+ssize_t Endpoint::cancel(void* context) {
   const Domain::Lock lock = domain_->lock();
   // An operation that is past cancelling completes as usual, and that is no error.
   if (context != nullptr) engine_->cancel(context);
@@ -198,17 +266,17 @@ ssize_t Endpoint::cancel(const void* context) {
 }
 
 Endpoint::~Endpoint() {
-  Domain::Lock lock = domain_->lock();
-  // A forked child has no claim on the connections, and says nothing to the peers.
-  if (enabled_ && process_ == getpid()) {
-    guarded([&] {
-      wind_down(lock);
-      if (engine_->resources().params.stats) write_to_stderr(describe(engine_->resources().statistics));
-      return 0;
-    });
-  }
+  guarded([&] {
+    Domain::Lock lock = domain_->lock();
+    closing_ = true;
+    // A forked child has no claim on the connections, and says nothing to the peers.
+    if (enabled_ && process_ == getpid()) wind_down(lock);
+    return 0;
+  });
+  if (eq_) eq_->detach(*reactor_, fid);
+  const Domain::Lock lock = domain_->lock();
   for (Waiter* waiter : waiters()) waiter->detach(*reactor_);
-  engine_.reset();  // under the lock, since the address vector knows it
+  engine_.reset();  // under the lock, since the address vector and the regions know it
 }
 
 void Endpoint::wind_down(Domain::Lock& lock) {
@@ -222,11 +290,11 @@ void Endpoint::wind_down(Domain::Lock& lock) {
     reactor_->poll_everything();
     // A peer that has to take our last messages may be another endpoint of this thread.
     domain_->endpoints().poll();
-    const bool locked = lock.owns_lock();
-    if (locked) lock.unlock();
-    if (now() - start > 1ms) std::this_thread::sleep_for(100us);
-    if (locked) lock.lock();
+    if (now() - start < 1ms) continue;
+    const Domain::Unlocked unlocked(lock);
+    std::this_thread::sleep_for(100us);
   }
+  if (engine_->resources().params.stats) write_to_stderr(describe(engine_->resources().statistics));
 }
 
 }  // namespace tether

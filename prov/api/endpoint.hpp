@@ -1,24 +1,24 @@
-// The endpoint: its bindings, its life, and the checks on every operation.
+// The active endpoint: its bindings and its life. Its two types differ only in how they come by peers.
 #pragma once
 
 #include <rdma/fi_endpoint.h>
 
 #include "api/av.hpp"
+#include "api/counter.hpp"
 #include "api/cq.hpp"
-#include "api/eq.hpp"
+#include "api/passive_endpoint.hpp"
 #include "engine/engine.hpp"
-#include "session/network.hpp"
 
 namespace tether {
 
-class Endpoint final : public Object<Endpoint, fid_ep> {
+class Endpoint final : public Object<Endpoint, fid_ep>, private ConnectionObserver {
  public:
   // One direction of the endpoint.
   struct Side {
     Use<Cq> cq;
     uint64_t op_flags = 0;
     uint64_t always = FI_COMPLETION;  // flags of every operation; none with selective completion
-    uint64_t caps = 0;                // what it may do; none until the endpoint is enabled
+    uint64_t caps = 0;                // what it may do; none until it is ready
 
     bool can(uint64_t needed) const { return (caps & needed) == needed; }
   };
@@ -33,36 +33,61 @@ class Endpoint final : public Object<Endpoint, fid_ep> {
   const Side& transmit() const { return transmit_; }
   const Side& receive() const { return receive_; }
   size_t inject_size() const { return inject_size_; }
-  // Why `side` lacks a capability.
-  int refusal() const { return enabled_ ? -FI_EOPNOTSUPP : -FI_EOPBADSTATE; }
+  size_t multi_receive_minimum() const { return multi_receive_minimum_; }
+  // Null on FI_EP_RDM.
+  Peer* only_peer() const { return only_peer_; }
+  // Why a side cannot do something.
+  int refusal(uint64_t needed) const;
 
   int bind(::fid* other, uint64_t flags);
   int control(int command, void* argument);
+  int get_option(int level, int name, void* value, size_t* length);
+  int set_option(int level, int name, const void* value, size_t length);
   int get_name(void* address, size_t* length);
-  int set_name(const void* address, size_t length);
-  ssize_t cancel(const void* context);
+  int set_name(void* address, size_t length);
+  ssize_t cancel(void* context);
+
+  // FI_EP_MSG.
+  int connect(const void* address, const void* data, size_t length);
+  int accept(const void* data, size_t length);
+  int shut_down(uint64_t flags);
+  int get_peer(void* address, size_t* length);
 
  private:
-  Status listen(const Address& wanted);
+  static constexpr size_t kCounterKinds = 6;
+
+  Status take_address(const Address& wanted);
   int bind_cq(Cq& cq, uint64_t flags);
+  int bind_counter(Counter& counter, uint64_t flags);
+  int bind_eq(Eq& eq);
   int enable();
   int exchange_op_flags(bool set, uint64_t& flags);
-  boost::container::static_vector<Waiter*, 3> waiters();
+  std::vector<Waiter*> waiters();
   void wind_down(Domain::Lock& lock);
+
+  int begin_connecting(bool as_acceptor);
+  void on_established(const PrivateData& data) override;
+  void on_refused(Status cause, const PrivateData& data) override;
+  void on_shut_down() override;
 
   Use<Domain> domain_;
   Use<Av> av_;
   Use<Eq> eq_;
+  std::array<Use<Counter>, kCounterKinds> counters_;
   Side transmit_;
   Side receive_;
   uint64_t caps_;
   size_t inject_size_;
+  size_t multi_receive_minimum_ = 64;
   bool enabled_ = false;
+  bool closing_ = false;
   pid_t process_;
   // Each needs those before it.
   std::unique_ptr<Reactor> reactor_;
   std::unique_ptr<Network> network_;
   std::optional<Engine> engine_;
+  Peer* only_peer_ = nullptr;
+  std::shared_ptr<ConnectionRequest> request_;  // that it was opened to accept
 };
 
 }  // namespace tether

@@ -1,4 +1,4 @@
-// The event queue.
+// The event queue. Reading it drives the set-up of connections.
 #include "api/eq.hpp"
 
 #include <thread>
@@ -6,22 +6,12 @@
 namespace tether {
 namespace {
 
-fi_ops_eq eq_ops{
-    .size = sizeof(fi_ops_eq),
-    .read = [](fid_eq* eq, uint32_t* type, void* buffer, size_t length,
-               uint64_t flags) { return Eq::of(eq).read(type, buffer, length, flags); },
-    .readerr = [](fid_eq* /*eq*/, fi_eq_err_entry* /*entry*/, uint64_t /*flags*/) -> ssize_t {
-      return -FI_EAGAIN;
-    },
-    .write =
-        [](fid_eq* eq, uint32_t type, const void* entry, size_t length, uint64_t /*flags*/) {
-          return guarded(
-              [&] { return Eq::of(eq).write(type, {static_cast<const std::byte*>(entry), length}); });
-        },
-    .sread = [](fid_eq* eq, uint32_t* type, void* buffer, size_t length, int timeout,
-                uint64_t flags) { return Eq::of(eq).read_blocking(type, buffer, length, timeout, flags); },
-    .strerror = [](fid_eq* /*eq*/, int error, const void* /*data*/, char* buffer,
-                   size_t length) { return describe_error(error, buffer, length); }};
+fi_ops_eq eq_ops{.size = sizeof(fi_ops_eq),
+                 .read = entry_point<&Eq::read>,
+                 .readerr = entry_point<&Eq::read_error>,
+                 .write = entry_point<&Eq::write>,
+                 .sread = entry_point<&Eq::read_blocking>,
+                 .strerror = describe_error};
 
 }  // namespace
 
@@ -29,7 +19,7 @@ Result<std::unique_ptr<Eq>> Eq::open(Fabric& fabric, const fi_eq_attr* attribute
   if (attributes == nullptr) return Status(FI_EINVAL);
   if ((attributes->flags & ~(FI_WRITE | FI_AFFINITY)) != 0) return Status(FI_EBADFLAGS);
   auto eq = std::make_unique<Eq>(fabric, (attributes->flags & FI_WRITE) != 0, context);
-  if (const Status status = eq->waiter_.open(attributes->wait_obj); !status.ok()) return status;
+  if (const Status status = eq->descriptor_.open(attributes->wait_obj); !status.ok()) return status;
   return eq;
 }
 
@@ -38,43 +28,123 @@ Eq::Eq(Fabric& fabric, bool writable, void* context)
   ops = &eq_ops;
 }
 
-ssize_t Eq::read(uint32_t* type, void* buffer, size_t length, uint64_t flags) {
-  const std::scoped_lock lock(mutex_);
-  if (events_.empty()) return -FI_EAGAIN;
-  const Event& event = events_.front();
-  const size_t size = event.entry.size();
-  if (length < size) return -FI_ETOOSMALL;
-  if (type != nullptr) *type = event.type;
-  copy_bytes(static_cast<std::byte*>(buffer), event.entry);
-  if ((flags & FI_PEEK) == 0) events_.pop_front();
-  return static_cast<ssize_t>(size);
+Status Eq::attach(Reactor& reactor, std::mutex& mutex) {
+  const std::scoped_lock lock(sources_mutex_);
+  const std::scoped_lock source_lock(mutex);
+  if (const Status status = descriptor_.add(reactor); !status.ok()) return status;
+  sources_.push_back({&reactor, &mutex, false});
+  descriptor_.signal();  // a sleeper arms again, this time with the newcomer
+  return {};
 }
 
-ssize_t Eq::read_blocking(uint32_t* type, void* buffer, size_t length, int timeout_ms, uint64_t flags) {
-  if (!waiter_.may_block()) return -FI_EINVAL;
-  for (const Patience patience(timeout_ms);;) {
-    const ssize_t result = read(type, buffer, length, flags);
-    if (result != -FI_EAGAIN || patience.has_run_out()) return result;
-    if (try_wait() == 0) {
-      waiter_.descriptor().sleep_until(patience.deadline());
-    } else {
-      std::this_thread::yield();
-    }
+void Eq::detach(Reactor& reactor, const ::fid& source) {
+  const std::scoped_lock lock(sources_mutex_);
+  if (const auto found = std::ranges::find(sources_, &reactor, &Source::reactor); found != sources_.end()) {
+    const std::scoped_lock source_lock(*found->mutex);
+    if (found->armed) reactor.remove_sleeper();
+    descriptor_.remove(reactor);
+    sources_.erase(found);
+  }
+  const std::scoped_lock events_lock(events_mutex_);
+  std::erase_if(events_, [&](const Event& event) { return event.source == &source; });
+}
+
+void Eq::post(uint32_t type, ::fid& source, Info info, const PrivateData& data) {
+  const std::array<void*, 2> entry{&source, info.get()};
+  static_assert(sizeof entry == sizeof(fi_eq_cm_entry));
+  std::vector<std::byte> bytes(sizeof entry + data.size());
+  gather(bytes.data(), std::array{iovec_of(bytes_of(entry)), iovec_of({data.data(), data.size()})});
+  push({type, std::move(bytes), &source, std::move(info)});
+}
+
+void Eq::post_error(::fid& source, Status error, const PrivateData& data) {
+  push({0, {data.begin(), data.end()}, &source, nullptr, error});
+}
+
+ssize_t Eq::write(uint32_t type, const void* entry, size_t length, uint64_t /*flags*/) {
+  if (!writable_ || (entry == nullptr && length > 0)) return -FI_EINVAL;
+  const auto* const bytes = static_cast<const std::byte*>(entry);
+  push({type, {bytes, bytes + length}});
+  return static_cast<ssize_t>(length);
+}
+
+void Eq::push(Event event) {
+  const std::scoped_lock lock(events_mutex_);
+  events_.push_back(std::move(event));
+  woke_sleepers_ = true;
+  descriptor_.signal();
+}
+
+void Eq::poll() {
+  const std::scoped_lock lock(sources_mutex_);
+  for (const Source& source : sources_) {
+    const std::scoped_lock source_lock(*source.mutex);
+    source.reactor->poll_everything();
+  }
+  if (const std::scoped_lock events_lock(events_mutex_); !std::exchange(woke_sleepers_, false)) return;
+  // An armed endpoint is slower, and those who sleep on will arm it again.
+  for (Source& source : sources_) {
+    const std::scoped_lock source_lock(*source.mutex);
+    if (std::exchange(source.armed, false)) source.reactor->remove_sleeper();
   }
 }
 
-ssize_t Eq::write(uint32_t type, Bytes entry) {
-  if (!writable_) return -FI_EINVAL;
-  const std::scoped_lock lock(mutex_);
-  events_.push_back({type, {entry.begin(), entry.end()}});
-  waiter_.wake();
-  return static_cast<ssize_t>(entry.size());
+ssize_t Eq::read(uint32_t* type, void* buffer, size_t length, uint64_t flags) {
+  poll();
+  const std::scoped_lock lock(events_mutex_);
+  if (events_.empty()) return -FI_EAGAIN;
+  Event& event = events_.front();
+  if (!event.error.ok()) return -FI_EAVAIL;
+  // Private data is cut to the room that there is for it.
+  if (length < (event.source != nullptr ? sizeof(fi_eq_cm_entry) : event.bytes.size())) return -FI_ETOOSMALL;
+  if (buffer == nullptr && length > 0) return -FI_EINVAL;
+  length = std::min(length, event.bytes.size());
+  copy_bytes(static_cast<std::byte*>(buffer), Bytes(event.bytes).first(length));
+  if (type != nullptr) *type = event.type;
+  if ((flags & FI_PEEK) == 0) {
+    std::ignore = event.info.release();  // the application's now
+    events_.pop_front();
+  }
+  return static_cast<ssize_t>(length);
+}
+
+ssize_t Eq::read_blocking(uint32_t* type, void* buffer, size_t length, int timeout_ms, uint64_t flags) {
+  if (!descriptor_.may_block()) return -FI_EINVAL;
+  for (const Patience patience(timeout_ms);;) {
+    const ssize_t result = read(type, buffer, length, flags);
+    if (result != -FI_EAGAIN || patience.has_run_out()) return result;
+    try_wait() == 0 ? descriptor_.sleep_until(patience.deadline()) : std::this_thread::yield();
+  }
+}
+
+ssize_t Eq::read_error(fi_eq_err_entry* entry, uint64_t flags) {
+  if (entry == nullptr) return -FI_EINVAL;
+  const std::scoped_lock lock(events_mutex_);
+  if (events_.empty() || events_.front().error.ok()) return -FI_EAGAIN;
+  const Event& event = events_.front();
+  error_data_ = event.bytes;
+  entry->fid = event.source;
+  entry->context = event.source->context;
+  entry->data = 0;
+  entry->err = entry->prov_errno = event.error.error();
+  give_error_data(*entry, error_data_);
+  if ((flags & FI_PEEK) == 0) events_.pop_front();
+  return sizeof *entry;
 }
 
 int Eq::try_wait() {
-  if (!waiter_.descriptor().is_open()) return -FI_EINVAL;
-  const std::scoped_lock lock(mutex_);
-  return events_.empty() && waiter_.arm() ? 0 : -FI_EAGAIN;
+  if (!descriptor_.is_open()) return -FI_EINVAL;
+  const std::scoped_lock lock(sources_mutex_);
+  for (Source& source : sources_) {
+    const std::scoped_lock source_lock(*source.mutex);
+    source.armed = source.armed || source.reactor->add_sleeper();
+    if (!source.armed) return -FI_EAGAIN;
+  }
+  const std::scoped_lock events_lock(events_mutex_);
+  if (!events_.empty()) return -FI_EAGAIN;
+  descriptor_.clear();
+  woke_sleepers_ = false;
+  return 0;
 }
 
 }  // namespace tether

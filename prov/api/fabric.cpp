@@ -3,8 +3,9 @@
 
 #include <strings.h>
 
+#include "api/counter.hpp"
 #include "api/cq.hpp"
-#include "api/eq.hpp"
+#include "api/passive_endpoint.hpp"
 #include "api/provider.hpp"
 
 namespace tether {
@@ -12,6 +13,7 @@ namespace {
 
 int try_wait(fid* object) {
   if (Cq* const cq = Cq::checked(object)) return cq->try_wait();
+  if (Counter* const counter = Counter::checked(object)) return counter->try_wait();
   if (Eq* const eq = Eq::checked(object)) return eq->try_wait();
   return -FI_EINVAL;
 }
@@ -20,7 +22,10 @@ fi_ops_fabric fabric_ops{
     .size = sizeof(fi_ops_fabric),
     .domain = [](fid_fabric* fabric, fi_info* info, fid_domain** domain,
                  void* context) { return open_object<Domain>(domain, Fabric::of(fabric), info, context); },
-    .passive_ep = unsupported,
+    .passive_ep =
+        [](fid_fabric* fabric, fi_info* info, fid_pep** endpoint, void* context) {
+          return open_object<PassiveEndpoint>(endpoint, Fabric::of(fabric), info, context);
+        },
     .eq_open = [](fid_fabric* fabric, fi_eq_attr* attributes, fid_eq** eq,
                   void* context) { return open_object<Eq>(eq, Fabric::of(fabric), attributes, context); },
     .wait_open = unsupported,

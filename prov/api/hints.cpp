@@ -3,11 +3,11 @@
 
 #include <strings.h>
 
-#include <cstdlib>
-#include <new>
-
+#include "api/address_format.hpp"
 #include "api/capabilities.hpp"
+#include "api/object.hpp"
 #include "api/provider.hpp"
+#include "engine/atomics.hpp"
 #include "wire/hello.hpp"
 #include "wire/start.hpp"
 
@@ -45,15 +45,6 @@ struct Asked {
   fi_fabric_attr fabric;
 };
 
-// An enum that a later libfabric may have extended.
-template <class Enum>
-int number_in(const Enum& field) {
-  int number = 0;
-  static_assert(sizeof field == sizeof number);
-  std::memcpy(&number, &field, sizeof number);
-  return number;
-}
-
 bool within(uint64_t asked, uint64_t offered) { return (asked & ~offered) == 0; }
 bool is_ours(const char* name) { return name == nullptr || strcasecmp(name, kProviderName) == 0; }
 
@@ -82,42 +73,38 @@ void describe_domain(fi_domain_attr& domain, const fi_domain_attr& asked) {
   domain.mr_mode = mr_mode_for(asked.mr_mode);
   domain.mr_key_size = sizeof(uint64_t);
   domain.cq_data_size = sizeof(uint64_t);
-  domain.cq_cnt = domain.ep_cnt = domain.tx_ctx_cnt = domain.rx_ctx_cnt = kMostObjects;
+  domain.cq_cnt = domain.cntr_cnt = domain.ep_cnt = domain.tx_ctx_cnt = domain.rx_ctx_cnt = kMostObjects;
   domain.mr_cnt = kLongestQueue;
   domain.max_ep_tx_ctx = domain.max_ep_rx_ctx = 1;
-  domain.mr_iov_limit = kIovLimit;
+  domain.mr_iov_limit = 1;
+  domain.max_err_data = kLargestPrivateData;
   domain.caps = kDomainCaps;
   domain.tclass = asked.tclass;
 }
 
 }  // namespace
 
-void* allocated_copy(const void* bytes, size_t length) {
-  void* const copy = std::malloc(length);
-  if (copy == nullptr) throw std::bad_alloc();
-  return std::memcpy(copy, bytes, length);
-}
-
-const char* unmet_hint(const fi_info& hints, const Params& params) {
+const char* unmet_hint(const fi_info& hints, fi_ep_type type, const Params& params) {
   const Asked asked(hints);
   const auto& [tx, rx, endpoint, domain, fabric] = asked;
-  const int type = number_in(endpoint.type);
   const std::initializer_list<std::pair<const char*, bool>> checks{
-      {"caps", within(hints.caps | tx.caps | rx.caps, kAllCaps)},
+      {"ep_attr->type", asked_or<int>(number_in(endpoint.type), type) == type},
+      {"addr_format", AddressFormat::from(hints.addr_format).has_value()},
+      {"caps", within(hints.caps | tx.caps | rx.caps, caps_of(type))},
+      {"FI_SOURCE_ERR without FI_SOURCE", (hints.caps & (FI_SOURCE | FI_SOURCE_ERR)) != FI_SOURCE_ERR},
       {"tx_attr->op_flags", within(tx.op_flags, kTransmitOpFlags)},
       {"rx_attr->op_flags", within(rx.op_flags, kReceiveOpFlags | kCompletionLevels)},
       {"msg_order", within(tx.msg_order | rx.msg_order, kOrders)},
       {"comp_order", tx.comp_order == 0 && rx.comp_order == 0},
       {"inject_size", tx.inject_size <= inject_size(params)},
       {"size", std::max(tx.size, rx.size) <= kLongestQueue},
-      {"iov_limit", std::max({tx.iov_limit, rx.iov_limit, domain.mr_iov_limit}) <= kIovLimit},
-      {"rma_iov_limit", tx.rma_iov_limit == 0},
-      {"ep_attr->type", type == FI_EP_UNSPEC || type == FI_EP_RDM},
+      {"iov_limit", std::max({tx.iov_limit, rx.iov_limit, tx.rma_iov_limit}) <= kIovLimit},
+      {"mr_iov_limit", domain.mr_iov_limit <= 1},
       {"protocol", asked_or(endpoint.protocol, kProtocol) == kProtocol &&
                        endpoint.protocol_version <= WireHello::kVersion},
       {"max_msg_size", endpoint.max_msg_size <= kLargestMessage},
-      {"max_order_*_size",
-       (endpoint.max_order_raw_size | endpoint.max_order_war_size | endpoint.max_order_waw_size) == 0},
+      {"max_order_*_size", std::max({endpoint.max_order_raw_size, endpoint.max_order_war_size,
+                                     endpoint.max_order_waw_size}) <= kLargestAtomic},
       {"contexts of an endpoint",
        std::max({endpoint.tx_ctx_cnt, endpoint.rx_ctx_cnt, domain.max_ep_tx_ctx, domain.max_ep_rx_ctx}) <= 1},
       {"shared contexts", domain.max_ep_stx_ctx == 0 && domain.max_ep_srx_ctx == 0},
@@ -130,22 +117,20 @@ const char* unmet_hint(const fi_info& hints, const Params& params) {
       {"av_type", number_in(domain.av_type) <= FI_AV_TABLE},
       {"mr_key_size", domain.mr_key_size <= sizeof(uint64_t)},
       {"cq_data_size", domain.cq_data_size <= sizeof(uint64_t)},
-      {"a count of objects",
-       std::max({domain.cq_cnt, domain.ep_cnt, domain.tx_ctx_cnt, domain.rx_ctx_cnt}) <= kMostObjects &&
-           domain.mr_cnt <= kLongestQueue},
-      {"cntr_cnt", domain.cntr_cnt == 0},
+      {"a count of objects", std::max({domain.cq_cnt, domain.cntr_cnt, domain.ep_cnt, domain.tx_ctx_cnt,
+                                       domain.rx_ctx_cnt}) <= kMostObjects &&
+                                 domain.mr_cnt <= kLongestQueue},
       {"domain_attr->caps", within(domain.caps, kDomainCaps)},
   };
   const auto* const unmet = std::ranges::find(checks, false, &std::pair<const char*, bool>::second);
   return unmet != checks.end() ? unmet->first : nullptr;
 }
 
-Info describe_offer(const fi_info& hints, const Params& params) {
-  // Only libfabric knows how large these structs are in the version that is running.
-  Info info(fi_allocinfo());
-  if (!info) throw std::bad_alloc();
+Info describe_offer(const fi_info& hints, fi_ep_type type, const Params& params) {
+  Info info = copy_of(nullptr);
   const Asked asked(hints);
-  info->caps = completed_caps(hints.caps != 0 ? hints.caps | asked.tx.caps | asked.rx.caps : 0);
+  info->caps = completed_caps(hints.caps != 0 ? hints.caps | asked.tx.caps | asked.rx.caps : 0, type);
+  info->handle = hints.handle;
 
   fi_tx_attr& tx = *info->tx_attr;
   tx.caps = info->caps & kTransmitCaps;
@@ -153,7 +138,7 @@ Info describe_offer(const fi_info& hints, const Params& params) {
   tx.msg_order = kOrders;
   tx.inject_size = inject_size(params);
   tx.size = std::max(asked.tx.size, kUsualQueue);
-  tx.iov_limit = kIovLimit;
+  tx.iov_limit = tx.rma_iov_limit = kIovLimit;
   tx.tclass = asked.tx.tclass;
 
   fi_rx_attr& rx = *info->rx_attr;
@@ -164,10 +149,11 @@ Info describe_offer(const fi_info& hints, const Params& params) {
   rx.iov_limit = kIovLimit;
 
   fi_ep_attr& endpoint = *info->ep_attr;
-  endpoint.type = FI_EP_RDM;
+  endpoint.type = type;
   endpoint.protocol = kProtocol;
   endpoint.protocol_version = WireHello::kVersion;
   endpoint.max_msg_size = kLargestMessage;
+  endpoint.max_order_raw_size = endpoint.max_order_war_size = endpoint.max_order_waw_size = kLargestAtomic;
   endpoint.mem_tag_format = asked_or(asked.endpoint.mem_tag_format, kAnyTagFormat);
   endpoint.tx_ctx_cnt = endpoint.rx_ctx_cnt = 1;
 

@@ -7,12 +7,9 @@
 namespace tether {
 
 // The name of the first attribute of `hints` that we cannot meet, or null.
-const char* unmet_hint(const fi_info& hints, const Params& params);
+const char* unmet_hint(const fi_info& hints, fi_ep_type type, const Params& params);
 
 // The entry for hints that we meet, without its addresses.
-Info describe_offer(const fi_info& hints, const Params& params);
-
-// For fi_info's fields, which libfabric releases with free().
-void* allocated_copy(const void* bytes, size_t length);
+Info describe_offer(const fi_info& hints, fi_ep_type type, const Params& params);
 
 }  // namespace tether

@@ -1,9 +1,12 @@
-// fi_getinfo: whether we meet the hints, and with which addresses.
+// Owning an fi_info.
 #pragma once
 
 #include <rdma/fabric.h>
 
+#include <cstdlib>
+#include <cstring>
 #include <memory>
+#include <new>
 
 namespace tether {
 
@@ -12,14 +15,18 @@ struct FreeInfo {
 };
 using Info = std::unique_ptr<fi_info, FreeInfo>;
 
-struct InfoQuery {
-  uint32_t version;
-  const char* node;
-  const char* service;
-  uint64_t flags;
-  const fi_info* hints;
-};
+// Null gives an empty one. Only libfabric knows how large these structs are in the version that is running.
+inline Info copy_of(const fi_info* info) {
+  Info copy(fi_dupinfo(info));
+  if (!copy) throw std::bad_alloc();
+  return copy;
+}
 
-int get_info(const InfoQuery& query, fi_info** result);
+// For its fields, which libfabric releases with free().
+inline void* allocated_copy(const void* bytes, size_t length) {
+  void* const copy = std::malloc(length);
+  if (copy == nullptr) throw std::bad_alloc();
+  return std::memcpy(copy, bytes, length);
+}
 
 }  // namespace tether

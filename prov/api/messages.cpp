@@ -1,74 +1,27 @@
 // FI_MSG and FI_TAGGED. Every form of call becomes one send or one receive; untagged is tag 0 in its own
 // queues.
-#include "api/capabilities.hpp"
-#include "api/endpoint.hpp"
 #include "api/operations.hpp"
+#include "api/transmit.hpp"
 
 namespace tether {
 namespace {
 
-// Programs pass an operation's own kind among its flags, and one set of flags to both directions.
-constexpr uint64_t kHarmlessFlags = FI_MORE | FI_MSG | FI_TAGGED | FI_SEND | FI_RECV;
-constexpr uint64_t kSendFlags = kHarmlessFlags | kTransmitOpFlags | FI_REMOTE_CQ_DATA;
-constexpr uint64_t kReceiveFlags = kHarmlessFlags | kReceiveOpFlags | kCompletionLevels | FI_REMOTE_CQ_DATA;
+// Programs pass one set of flags to both directions.
+constexpr uint64_t kReceiveFlags = kHarmlessFlags | FI_COMPLETION | kCompletionLevels | FI_REMOTE_CQ_DATA;
 constexpr uint64_t kProbeFlags = FI_PEEK | FI_CLAIM | FI_DISCARD;
 
-// Where a call's flags come from.
-enum class Form {
-  kDefaults,  // the endpoint's op_flags, beside its own
-  kExplicit,
-  kInject  // never a completion, unless it fails
-};
-
-constexpr CompletionLevel level_of(uint64_t flags) {
-  if ((flags & FI_MATCH_COMPLETE) != 0) return CompletionLevel::kMatch;
-  if ((flags & FI_DELIVERY_COMPLETE) != 0) return CompletionLevel::kDelivery;
-  return (flags & FI_TRANSMIT_COMPLETE) != 0 ? CompletionLevel::kTransmit : CompletionLevel::kInject;
-}
-
-// Nothing for a vector that is missing, or too long in entries or in bytes.
-inline std::optional<size_t> checked_length(const iovec* iov, size_t count) {
-  if (count > kIovLimit || (iov == nullptr && count > 0)) return std::nullopt;
-  size_t length = 0;
-  for (const iovec& entry : Iov(iov, count)) {
-    if (__builtin_add_overflow(length, entry.iov_len, &length)) return std::nullopt;
-  }
-  return length;
-}
-
-// `kind` is FI_MSG or FI_TAGGED. It is inlined into each call, where most of its arguments are constants.
+// `kind` is FI_MSG or FI_TAGGED.
 template <uint64_t kind, Form form>
-[[gnu::always_inline]] inline ssize_t send(fid_ep* handle, const fi_msg_tagged& message, uint64_t flags) {
-  Endpoint& endpoint = Endpoint::of(handle);
-  const Domain::Lock lock = endpoint.domain().lock();
-  const Endpoint::Side& side = endpoint.transmit();
-  if (!side.can(kind | FI_SEND)) [[unlikely]]
-    return endpoint.refusal();
-  if ((flags & ~kSendFlags) != 0) [[unlikely]]
-    return -FI_EBADFLAGS;
-  if (form == Form::kDefaults) flags |= side.op_flags;
-  flags |= form == Form::kInject ? FI_INJECT : side.always;
-
-  const auto length = checked_length(message.msg_iov, message.iov_count);
-  if (!length) [[unlikely]]
-    return -FI_EINVAL;
-  const bool inject = (flags & FI_INJECT) != 0;
-  if (*length > (inject ? endpoint.inject_size() : kLargestMessage)) [[unlikely]]
-    return -FI_EMSGSIZE;
-
-  const bool has_data = (flags & FI_REMOTE_CQ_DATA) != 0;
-  const auto header_flags = static_cast<uint8_t>((kind == FI_TAGGED ? MessageHeader::kTagged : 0) |
-                                                 (has_data ? MessageHeader::kHasData : 0));
-  const SendArguments arguments{
-      .header = {FrameType::kEager, header_flags, {}, message.tag, has_data ? message.data : 0},
-      .iov = {message.msg_iov, message.iov_count},
-      .length = *length,
-      .report = {message.context, kind | FI_SEND, (flags & FI_COMPLETION) != 0},
-      .level = level_of(flags),
-      .inject = inject};
-  return guarded([&] {
-    Peer* const peer = endpoint.engine().peer_at(message.addr);
-    return peer != nullptr ? peer->outbox().send(arguments).code() : -FI_EINVAL;
+[[gnu::always_inline]] inline ssize_t send(fid_ep* endpoint, const fi_msg_tagged& message, uint64_t flags) {
+  const Call call{kind | FI_SEND, form, flags, message.addr, message.data, message.context};
+  return transmit(endpoint, call, [&](SendArguments& arguments) {
+    const auto length = checked_length(message.msg_iov, message.iov_count);
+    if (!length) return -FI_EINVAL;
+    if (kind == FI_TAGGED) arguments.header.flags |= MessageHeader::kTagged;
+    arguments.header.tag = message.tag;
+    arguments.iov = {message.msg_iov, message.iov_count};
+    arguments.length = *length;
+    return 0;
   });
 }
 
@@ -88,8 +41,8 @@ template <uint64_t kind, Form form>
   const Domain::Lock lock = endpoint.domain().lock();
   const Endpoint::Side& side = endpoint.receive();
   if (!side.can(kind | FI_RECV)) [[unlikely]]
-    return endpoint.refusal();
-  if ((flags & ~(kReceiveFlags | (kind == FI_TAGGED ? kProbeFlags : 0))) != 0) [[unlikely]]
+    return endpoint.refusal(kind | FI_RECV);
+  if ((flags & ~(kReceiveFlags | (kind == FI_TAGGED ? kProbeFlags : FI_MULTI_RECV))) != 0) [[unlikely]]
     return -FI_EBADFLAGS;
   flags |= side.always | (form == Form::kDefaults ? side.op_flags : 0);
   // These take no data, and programs leave the vector unset.
@@ -99,9 +52,13 @@ template <uint64_t kind, Form form>
 
   return guarded([&] {
     ReceiveArguments arguments{.tagged = kind == FI_TAGGED,
-                               .pattern = {{nullptr, message.tag}, message.ignore},
+                               .pattern = {{endpoint.only_peer(), message.tag}, message.ignore},
                                .iov = {message.msg_iov, count},
                                .report = {message.context, kind | FI_RECV, (flags & FI_COMPLETION) != 0}};
+    if (kind == FI_MSG && (flags & FI_MULTI_RECV) != 0) {
+      if (count != 1) return -FI_EINVAL;
+      arguments.multi_minimum = endpoint.multi_receive_minimum();
+    }
     // A claimed message is found by its context alone.
     if (side.can(FI_DIRECTED_RECV) && message.addr != FI_ADDR_UNSPEC &&
         (flags & (FI_PEEK | FI_CLAIM)) != FI_CLAIM) {

@@ -38,8 +38,7 @@ RegionRules region_rules_of(int mr_mode) {
 
 Result<std::unique_ptr<Mr>> Mr::open(Domain& domain, const Arguments& arguments) {
   if ((arguments.flags & ~FI_RMA_EVENT) != 0) return Status(FI_EBADFLAGS);
-  if (arguments.count > kIovLimit || (arguments.iov == nullptr && arguments.count > 0) ||
-      arguments.offset != 0) {
+  if (arguments.count > 1 || (arguments.iov == nullptr && arguments.count > 0) || arguments.offset != 0) {
     return Status(FI_EINVAL);
   }
   auto mr = std::make_unique<Mr>(domain, arguments.context);
@@ -48,8 +47,8 @@ Result<std::unique_ptr<Mr>> Mr::open(Domain& domain, const Arguments& arguments)
   if ((arguments.access & kRemoteAccess) == 0) return mr;
 
   const Domain::Lock lock = domain.lock();
-  auto key = domain.regions().add({{arguments.iov, arguments.iov + arguments.count}, arguments.access},
-                                  arguments.requested_key);
+  const MutableBytes memory = arguments.count > 0 ? bytes_in(*arguments.iov) : MutableBytes();
+  auto key = domain.regions().add({memory, arguments.access}, arguments.requested_key);
   if (!key.ok()) return key.status();
   mr->key = *key;
   mr->in_table_ = true;
@@ -62,6 +61,20 @@ Mr::~Mr() {
   if (!in_table_) return;
   const Domain::Lock lock = domain_->lock();
   domain_->regions().remove(key);
+  while (domain_->regions().is_evicting()) domain_->poll(domain_->endpoints());
+}
+
+int Mr::bind(::fid* other, uint64_t flags) {
+  Counter* const counter = Counter::checked(other);
+  if (flags == 0 || (flags & ~kRemoteAccess) != 0) return -FI_EBADFLAGS;
+  const Domain::Lock lock = domain_->lock();
+  if (counter == nullptr || &counter->domain() != domain_.get() || !in_table_) return -FI_EINVAL;
+  // Peers reach a region through any endpoint of the domain.
+  if (const Status status = domain_->follow(counter->waiter()); !status.ok()) return status.code();
+  Region& region = domain_->regions().at(key);
+  if ((flags & FI_REMOTE_READ) != 0) region.reads = &(reads_ = Use(*counter))->tally();
+  if ((flags & FI_REMOTE_WRITE) != 0) region.writes = &(writes_ = Use(*counter))->tally();
+  return 0;
 }
 
 }  // namespace tether

@@ -1,7 +1,7 @@
 // Memory regions. Local buffers need none, so a region matters only to peers.
 #pragma once
 
-#include "api/domain.hpp"
+#include "api/counter.hpp"
 
 namespace tether {
 
@@ -25,8 +25,16 @@ class Mr final : public Object<Mr, fid_mr> {
   Mr(Domain& domain, void* context);
   ~Mr();
 
+  int bind(::fid* other, uint64_t flags);
+  // A region is always enabled, and has no pages to refresh.
+  int control(int command, void* /*argument*/) {
+    return command == FI_ENABLE || command == FI_REFRESH ? 0 : -FI_ENOSYS;
+  }
+
  private:
   Use<Domain> domain_;
+  Use<Counter> reads_;
+  Use<Counter> writes_;
   bool in_table_ = false;
 };
 

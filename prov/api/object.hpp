@@ -3,11 +3,12 @@
 
 #include <rdma/fabric.h>
 
+#include <algorithm>
 #include <atomic>
+#include <cstdio>
 #include <memory>
-#include <new>
-#include <system_error>
 
+#include "base/bytes.hpp"
 #include "base/log.hpp"
 #include "base/status.hpp"
 
@@ -30,6 +31,29 @@ auto guarded(Body body) noexcept -> decltype(body()) {
   }
 }
 
+template <class Method>
+struct ClassOf;
+template <class Self, class Member>
+struct ClassOf<Member Self::*> {
+  using Type = Self;
+};
+
+// Fits the slot of an operations table that has `method`'s arguments after the object's handle.
+template <auto method, class Return, class Handle, class... Args>
+Return entry_point(Handle* handle, Args... arguments) {
+  using Self = typename ClassOf<decltype(method)>::Type;
+  return guarded([&] { return (Self::of(handle).*method)(arguments...); });
+}
+
+// The value of one of libfabric's enums, which a later version may have extended.
+template <class Enum>
+int number_in(const Enum& field) {
+  int number = 0;
+  static_assert(sizeof field == sizeof number);
+  std::memcpy(&number, &field, sizeof number);
+  return number;
+}
+
 // `Handle` is the struct that the application holds, which starts with a fid.
 template <class Self, class Handle>
 class Object : public Handle {
@@ -37,7 +61,7 @@ class Object : public Handle {
   Object(const Object&) = delete;
   Object& operator=(const Object&) = delete;
 
-  static Self& of(Handle* handle) { return *static_cast<Self*>(handle); }
+  static Self& of(Handle* handle) { return static_cast<Self&>(*handle); }
   static Self& of(::fid* header) { return of(reinterpret_cast<Handle*>(header)); }
   // Null for an object of another class, or of another provider.
   static Self* checked(::fid* header) {
@@ -109,8 +133,21 @@ int open_object(Handle** handle, Args&&... arguments) {
   return guarded([&] { return hand_over(T::open(std::forward<Args>(arguments)...), handle); });
 }
 
-// The body of the strerror calls. Our provider's numbers are libfabric's.
-inline const char* describe_error(int error, char* buffer, size_t length) {
+// Into the buffer that the caller has put in an error entry; if there is none, it points to `data`.
+template <class Entry>
+void give_error_data(Entry& entry, MutableBytes data) {
+  if (entry.err_data_size == 0 || entry.err_data == nullptr) {
+    entry.err_data = data.empty() ? nullptr : data.data();
+  } else {
+    data = data.first(std::min(data.size(), entry.err_data_size));
+    copy_bytes(static_cast<std::byte*>(entry.err_data), data);
+  }
+  entry.err_data_size = data.size();
+}
+
+// The strerror of both kinds of queue. Our provider's numbers are libfabric's.
+template <class Queue>
+const char* describe_error(Queue* /*queue*/, int error, const void* /*data*/, char* buffer, size_t length) {
   const char* const text = fi_strerror(error);
   if (buffer == nullptr || length == 0) return text;
   std::snprintf(buffer, length, "%s", text);

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <rdma/fi_atomic.h>
-#include <rdma/fi_collective.h>
 #include <rdma/fi_endpoint.h>
 #include <rdma/fi_rma.h>
 #include <rdma/fi_tagged.h>
@@ -13,6 +12,8 @@ extern fi_ops_msg message_ops;
 extern fi_ops_tagged tagged_ops;
 extern fi_ops_rma rma_ops;
 extern fi_ops_atomic atomic_ops;
-extern fi_ops_collective collective_ops;
+
+int query_atomic(fid_domain* domain, fi_datatype datatype, fi_op op, fi_atomic_attr* attributes,
+                 uint64_t flags);
 
 }  // namespace tether

@@ -4,7 +4,7 @@
 #include <rdma/providers/fi_prov.h>
 
 #include "api/fabric.hpp"
-#include "api/info.hpp"
+#include "api/getinfo.hpp"
 
 namespace tether {
 namespace {

@@ -11,59 +11,61 @@ namespace tether {
 
 using namespace std::chrono_literals;
 
-Status WaitDescriptor::open() {
+Status WaitDescriptor::open(fi_wait_obj kind) {
+  kind_ = kind;
+  if (kind == FI_WAIT_NONE || kind == FI_WAIT_YIELD) return {};
+  if (kind != FI_WAIT_UNSPEC && kind != FI_WAIT_FD) return Status(FI_ENOSYS);
   event_ = Fd(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC));
   if (event_.valid()) epoll_ = Fd(epoll_create1(EPOLL_CLOEXEC));
-  return epoll_.valid() ? add(event_.get()) : Status::from_errno();
+  return epoll_.valid() ? watch(event_.get()) : Status::from_errno();
 }
 
-Status WaitDescriptor::add(int other) {
+int WaitDescriptor::control(int command, void* argument) const {
+  if (command != FI_GETWAIT && command != FI_GETWAITOBJ) return -FI_ENOSYS;
+  if (argument == nullptr) return -FI_EINVAL;
+  if (command == FI_GETWAITOBJ) {
+    *static_cast<fi_wait_obj*>(argument) = is_open() ? FI_WAIT_FD : kind_;
+    return 0;
+  }
+  if (!is_open()) return -FI_ENODATA;
+  *static_cast<int*>(argument) = epoll_.get();
+  return 0;
+}
+
+Status WaitDescriptor::watch(int other) {
   epoll_event event{EPOLLIN, {}};
-  return epoll_ctl(fd(), EPOLL_CTL_ADD, other, &event) == 0 ? Status() : Status::from_errno();
+  return epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, other, &event) == 0 ? Status() : Status::from_errno();
 }
 
-void WaitDescriptor::remove(int other) { epoll_ctl(fd(), EPOLL_CTL_DEL, other, nullptr); }
+Status WaitDescriptor::add(Reactor& reactor) {
+  if (!is_open()) return {};
+  const Status status = reactor.allow_sleep();
+  return status.ok() ? watch(reactor.fd()) : status;
+}
 
-void WaitDescriptor::signal() {
+void WaitDescriptor::remove(Reactor& reactor) {
+  if (is_open()) epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, reactor.fd(), nullptr);
+}
+
+void WaitDescriptor::signal() const {
   if (is_open()) eventfd_write(event_.get(), 1);
 }
 
-void WaitDescriptor::clear() {
+void WaitDescriptor::clear() const {
   eventfd_t count = 0;
-  eventfd_read(event_.get(), &count);
+  if (is_open()) eventfd_read(event_.get(), &count);
 }
 
 void WaitDescriptor::sleep_until(Time deadline) const {
   const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - now());
-  pollfd readable{fd(), POLLIN, 0};
+  pollfd readable{epoll_.get(), POLLIN, 0};
   ::poll(&readable, 1, static_cast<int>(std::clamp<std::chrono::milliseconds>(left, 0ms, 1h).count()));
-}
-
-Status Waiter::open(fi_wait_obj kind) {
-  kind_ = kind;
-  if (kind == FI_WAIT_UNSPEC || kind == FI_WAIT_FD) return descriptor_.open();
-  return kind == FI_WAIT_NONE || kind == FI_WAIT_YIELD ? Status() : Status(FI_ENOSYS);
-}
-
-int Waiter::control(int command, void* argument) const {
-  if (command != FI_GETWAIT && command != FI_GETWAITOBJ) return -FI_ENOSYS;
-  if (argument == nullptr) return -FI_EINVAL;
-  if (command == FI_GETWAITOBJ) {
-    *static_cast<fi_wait_obj*>(argument) = descriptor_.is_open() ? FI_WAIT_FD : kind_;
-    return 0;
-  }
-  if (!descriptor_.is_open()) return -FI_ENODATA;
-  *static_cast<int*>(argument) = descriptor_.fd();
-  return 0;
 }
 
 Status Waiter::attach(Reactor& reactor) {
   if (std::ranges::count(reactors_, &reactor) > 0) return {};
   wake();  // a sleeper arms again, this time with the newcomer
-  if (descriptor_.is_open()) {
-    if (const Status status = reactor.allow_sleep(); !status.ok()) return status;
-    if (const Status status = descriptor_.add(reactor.fd()); !status.ok()) return status;
-  }
+  if (const Status status = descriptor_.add(reactor); !status.ok()) return status;
   reactors_.push_back(&reactor);
   return {};
 }
@@ -71,7 +73,7 @@ Status Waiter::attach(Reactor& reactor) {
 void Waiter::detach(Reactor& reactor) {
   if (std::erase(reactors_, &reactor) == 0) return;
   if (armed_) reactor.remove_sleeper();
-  if (descriptor_.is_open()) descriptor_.remove(reactor.fd());
+  descriptor_.remove(reactor);
 }
 
 bool Waiter::arm() {

@@ -10,34 +10,39 @@
 
 namespace tether {
 
-// An epoll descriptor that is also readable from signal() until clear().
+// A wait object. The kinds that sleep are an epoll descriptor, which is readable when one of its reactors'
+// is, and from signal() until clear(). It needs no lock.
 class WaitDescriptor {
- public:
-  Status open();
-  bool is_open() const { return epoll_.valid(); }
-  int fd() const { return epoll_.get(); }
-
-  Status add(int other);
-  void remove(int other);
-  void signal();
-  void clear();
-  // It may return early.
-  void sleep_until(Time deadline) const;
-
- private:
-  Fd epoll_;
-  Fd event_;
-};
-
-// The owner's lock guards it.
-class Waiter {
  public:
   // FI_ENOSYS for a kind that we do not offer.
   Status open(fi_wait_obj kind);
   bool may_block() const { return kind_ != FI_WAIT_NONE; }
-  const WaitDescriptor& descriptor() const { return descriptor_; }
+  bool is_open() const { return epoll_.valid(); }
   // FI_GETWAIT and FI_GETWAITOBJ.
   int control(int command, void* argument) const;
+
+  // These do nothing unless it is open.
+  Status add(Reactor& reactor);
+  void remove(Reactor& reactor);
+  void signal() const;
+  void clear() const;
+  // It may return early.
+  void sleep_until(Time deadline) const;
+
+ private:
+  Status watch(int other);
+
+  fi_wait_obj kind_ = FI_WAIT_NONE;
+  Fd epoll_;
+  Fd event_;
+};
+
+// The endpoints of one domain that something waits for. The domain's lock guards it.
+class Waiter {
+ public:
+  Status open(fi_wait_obj kind) { return descriptor_.open(kind); }
+  const WaitDescriptor& descriptor() const { return descriptor_; }
+  const std::vector<Reactor*>& reactors() const { return reactors_; }
 
   Status attach(Reactor& reactor);
   void detach(Reactor& reactor);
@@ -55,11 +60,8 @@ class Waiter {
   }
   void disarm();
   void wake();
-  // Needs no lock. The caller has set a flag that sleepers check after arming.
-  void interrupt() { descriptor_.signal(); }
 
  private:
-  fi_wait_obj kind_ = FI_WAIT_NONE;
   WaitDescriptor descriptor_;
   std::vector<Reactor*> reactors_;
   bool armed_ = false;

@@ -3,25 +3,26 @@
 
 #include <vector>
 
-#include "engine/request.hpp"
+#include "engine/resources.hpp"
 #include "session/session.hpp"
 
 namespace tether {
 
 class Channel {
  public:
-  Channel(Session& session, Resources& resources) : session_(session), resources_(resources) {}
+  // `flush` sends whatever the protocol has waiting.
+  Channel(Session& session, Resources& resources, Callback<> flush)
+      : session_(session), resources_(resources), flush_(flush) {}
 
   Session& session() const { return session_; }
   Resources& resources() const { return resources_; }
+  void flush_soon() { session_.reactor().soon(flush_); }
 
   // The rest is for a session that has connected.
-  void on_connected() {
-    statistics_ = &resources_.statistics[link().limits().kind];
-    ++statistics_->peers;
-  }
+  void on_connected();
   Link& link() const { return *session_.link(); }
   Statistics& statistics() const { return *statistics_; }
+  size_t eager_max() const { return eager_max_; }
 
   Posted send(Bytes header, Iov payload) {
     const Posted posted = link().send(header, payload);
@@ -29,30 +30,24 @@ class Channel {
     return posted;
   }
 
-  // It waits, ahead of all messages, if the link is full. Each answers something that the peer sent or
-  // holds a descriptor, which bounds their number.
+  // If the link is full, a copy waits ahead of all requests.
   template <FixedLayout Frame>
-  void send_control(const Frame& frame) {
-    static_assert(sizeof frame <= kLargestControl);
-    if (backlog_.empty() && send(bytes_of(frame), {}) == Posted::kAccepted) return;
-    backlog_.emplace_back(bytes_of(frame).begin(), bytes_of(frame).end());
+  void send_control(const Frame& frame, Iov payload = {}) {
+    if (!backlog_.empty() || send(bytes_of(frame), payload) != Posted::kAccepted)
+      keep(bytes_of(frame), payload);
   }
-
   // True when none waits any longer.
-  bool flush_control() {
-    auto frame = backlog_.begin();
-    while (frame != backlog_.end() && send({frame->data(), frame->size()}, {}) == Posted::kAccepted) ++frame;
-    backlog_.erase(backlog_.begin(), frame);
-    return backlog_.empty();
-  }
+  bool flush_control();
 
  private:
-  static constexpr size_t kLargestControl = 48;
+  void keep(Bytes header, Iov payload);
 
   Session& session_;
   Resources& resources_;
   Statistics* statistics_ = nullptr;
-  std::vector<boost::container::static_vector<std::byte, kLargestControl>> backlog_;
+  size_t eager_max_ = 0;
+  std::vector<std::vector<std::byte>> backlog_;
+  Task flush_;
 };
 
 }  // namespace tether

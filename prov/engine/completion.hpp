@@ -1,27 +1,30 @@
-// Completions, and the queue that holds them until the application reads them.
+// How the end of an operation is made known: completion queues and counters.
 #pragma once
 
 #include <rdma/fabric.h>
 
 #include <algorithm>
+#include <list>
 #include <memory>
 
 #include "base/callback.hpp"
 #include "base/status.hpp"
+#include "wire/address.hpp"
 
 namespace tether {
 
 struct Completion {
   // The first six are laid out as fi_cq_tagged_entry, of which every CQ format is a prefix.
-  void* context;
-  uint64_t flags;
-  size_t length;
-  void* buffer;
-  uint64_t data;
-  uint64_t tag;
-  fi_addr_t source;
-  size_t overflow;
-  int error;  // 0 in a success
+  void* context = nullptr;
+  uint64_t flags = 0;
+  size_t length = 0;
+  void* buffer = nullptr;
+  uint64_t data = 0;
+  uint64_t tag = 0;
+  fi_addr_t source = FI_ADDR_NOTAVAIL;
+  size_t overflow = 0;
+  int error = 0;                      // 0 in a success
+  const Address* stranger = nullptr;  // the sender, when the error is that it is not in the address vector
 };
 
 // Something that a thread can sleep on.
@@ -45,19 +48,29 @@ class CompletionQueue : public Waitable {
  public:
   bool empty() const { return head_ == tail_; }
   const Completion& front() const { return entries_[head_ & (capacity_ - 1)]; }
-  void pop() { ++head_; }
+
+  void pop() {
+    if (front().stranger != nullptr) [[unlikely]]
+      strangers_.pop_front();
+    ++head_;
+  }
 
   void push(const Completion& completion) {
     if (tail_ - head_ == capacity_) [[unlikely]]
       grow();
-    entries_[tail_++ & (capacity_ - 1)] = completion;
+    Completion& entry = entries_[tail_ & (capacity_ - 1)];
+    entry = completion;
+    // The entry may outlive the endpoint.
+    if (completion.stranger != nullptr) [[unlikely]]
+      entry.stranger = &strangers_.emplace_back(*completion.stranger);
+    ++tail_;
     changed();
   }
 
  private:
   [[gnu::noinline]] void grow() {
     const size_t capacity = std::max<size_t>(2 * capacity_, 64);
-    auto entries = std::make_unique_for_overwrite<Completion[]>(capacity);
+    auto entries = std::make_unique<Completion[]>(capacity);
     for (size_t i = head_; i != tail_; ++i) entries[i & (capacity - 1)] = entries_[i & (capacity_ - 1)];
     entries_ = std::move(entries);
     capacity_ = capacity;
@@ -67,6 +80,30 @@ class CompletionQueue : public Waitable {
   size_t capacity_ = 0;
   size_t head_ = 0;
   size_t tail_ = 0;
+  std::list<Address> strangers_;
+};
+
+class Tally : public Waitable {
+ public:
+  struct Counts {
+    uint64_t successes = 0;
+    uint64_t errors = 0;
+
+    friend bool operator==(const Counts&, const Counts&) = default;
+  };
+
+  const Counts& counts() const { return counts_; }
+  void set(const Counts& counts) {
+    counts_ = counts;
+    changed();
+  }
+  void count(bool success) {
+    ++(success ? counts_.successes : counts_.errors);
+    changed();
+  }
+
+ private:
+  Counts counts_;
 };
 
 // How an operation asked to be reported.
@@ -76,23 +113,45 @@ struct Report {
   bool on_success;  // errors are always reported
 };
 
-// Where the completions of one direction of an endpoint go.
-class Completer {
- public:
-  // Null drops them, as a closing endpoint does.
-  void bind(CompletionQueue* queue) { queue_ = queue; }
+// Where the outcomes of one kind of operation go. Either may be null.
+struct Completer {
+  CompletionQueue* queue = nullptr;
+  Tally* tally = nullptr;
 
-  void write(const Report& report, const Completion& completion) {
-    if (queue_ != nullptr && (report.on_success || completion.error != 0)) queue_->push(completion);
+  void write(const Report& report, const Completion& completion) const {
+    write_uncounted(report, completion);
+    if (tally != nullptr) tally->count(completion.error == 0);
   }
 
   // For an outcome that carries no message.
-  void write(const Report& report, Status status = {}) {
-    write(report, {report.context, report.flags, 0, nullptr, 0, 0, FI_ADDR_NOTAVAIL, 0, status.error()});
+  void write(const Report& report, Status status = {}) const {
+    write(report, {.context = report.context, .flags = report.flags, .error = status.error()});
   }
 
- private:
-  CompletionQueue* queue_ = nullptr;
+  // For news that is not the end of a transfer.
+  void write_uncounted(const Report& report, const Completion& completion) const {
+    if (queue != nullptr && (report.on_success || completion.error != 0)) queue->push(completion);
+  }
+
+  // For a failure that is no news to an application that did not ask for a completion.
+  void write_if_wanted(const Report& report, Status failure) const {
+    Completer{report.on_success ? queue : nullptr, tally}.write(report, failure);
+  }
+};
+
+struct Completers {
+  Completer send;
+  Completer receive;
+  Completer read;
+  Completer write;
+  Completer remote_read;
+  Completer remote_write;
+
+  // Of an operation whose completion has these flags, and that goes through an outbox.
+  const Completer& of(uint64_t flags) const {
+    if ((flags & FI_SEND) != 0) return send;
+    return (flags & FI_WRITE) != 0 ? write : (flags & FI_READ) != 0 ? read : remote_read;
+  }
 };
 
 }  // namespace tether

@@ -5,16 +5,20 @@
 
 namespace tether {
 
-Engine::Engine(Reactor& reactor, const Params& params)
-    : resources_(params),
+Engine::Engine(Reactor& reactor, const Params& params, RegionTable& regions)
+    : resources_(params, regions),
       switchboard_(reactor, params.timeout, [this](Switchboard& switchboard, const Address& address) {
         return std::make_unique<Peer>(switchboard, address, resources_, inbox_);
       }) {}
 
-void Engine::use_addresses(AddressTable& table, bool reports_sources) {
+void Engine::use_addresses(AddressTable& table) {
   table_ = &table;
   table.add(observer_);
-  if (reports_sources) inbox_.report_sources_from(table);
+}
+
+Peer& Engine::make_only_peer() {
+  only_peer_ = &static_cast<Peer&>(switchboard_.session_for({}));
+  return *only_peer_;
 }
 
 Peer* Engine::meet(fi_addr_t index) {
@@ -39,8 +43,7 @@ bool Engine::cancel(const void* context) {
 }
 
 bool Engine::wind_down() {
-  resources_.transmit.bind(nullptr);
-  resources_.receive.bind(nullptr);
+  resources_.completers = {};
   bool done = true;
   for_each_peer([&](Peer& peer) {
     peer.wind_down();

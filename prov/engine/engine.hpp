@@ -9,16 +9,18 @@ namespace tether {
 
 class Engine {
  public:
-  Engine(Reactor& reactor, const Params& params);
+  Engine(Reactor& reactor, const Params& params, RegionTable& regions);
 
   Resources& resources() { return resources_; }
   Switchboard& switchboard() { return switchboard_; }
   Inbox& inbox() { return inbox_; }
 
-  // With `reports_sources`, completions say who sent the message.
-  void use_addresses(AddressTable& table, bool reports_sources);
+  void use_addresses(AddressTable& table);
+  // The one peer of a connected endpoint, which has no address table.
+  Peer& make_only_peer();
   // Null if the table has nothing at `index`.
   Peer* peer_at(fi_addr_t index) {
+    if (only_peer_ != nullptr) return only_peer_;
     if (index < peers_.size() && peers_[index] != nullptr) [[likely]]
       return &peers_[index]->real();
     return meet(index);
@@ -47,6 +49,7 @@ class Engine {
   Switchboard switchboard_;
   const AddressTable* table_ = nullptr;
   AddressTable::Observer observer_{Callback<fi_addr_t>::to<&Engine::forget>(this), {}};
+  Peer* only_peer_ = nullptr;
   std::vector<Peer*> peers_;  // by index in the table; null until first used
 };
 

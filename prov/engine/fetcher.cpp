@@ -21,18 +21,33 @@ constexpr Duration kPatience = 50us;
 
 }  // namespace
 
-void Fetcher::fetch(const Start& start, Iov target, FetchClient& client) {
+void Fetcher::fetch(const Start& start, Iov target, Callback<Status> on_finished) {
   const ReadPlan plan = plan_reads({start.segments.data(), start.segments.size()}, target, start.alignment);
   for (const Patch& patch : plan.patches) {
     scatter(target, patch.offset, start.edges.subspan(patch.edge_offset, patch.length));
   }
-  Fetch& fetch = channel_.resources().fetches.acquire(client, start, target);
+  Fetch& fetch = channel_.resources().fetches.acquire(start, target, on_finished);
   fetch.unposted.assign(plan.reads.rbegin(), plan.reads.rend());
   for (const Read& read : plan.reads) fetch.length += read.length;
   choose_way(fetch);
   fetches_.push_back(fetch);
-  if (fetch.unposted.empty()) return finish(fetch, {});
+  if (fetch.unposted.empty()) return finish(fetch, Refusal::kNone);
   waiting_.push_back(fetch);
+  pump();
+}
+
+void Fetcher::abort(Handle send, Refusal refusal) {
+  const auto found = std::ranges::find(fetches_, send, &Fetch::send);
+  if (found == fetches_.end()) return;
+  Fetch& fetch = *found;
+  fetch.aborted = refusal;
+  fetch.round_failed = true;
+  fetch.waiting_hook.unlink();
+  ++fetch.outstanding;
+  for (auto next = pulls_.begin(); next != pulls_.end();) {
+    if (Descriptor& pull = *next++; &pull.fetch == &fetch) release(pull);
+  }
+  settle(fetch);
   pump();
 }
 
@@ -115,7 +130,7 @@ Descriptor* Fetcher::find_pull(Handle handle) const {
 
 std::byte* Fetcher::place(Handle descriptor, size_t length) {
   const Descriptor* const pull = find_pull(descriptor);
-  if (pull == nullptr) return nullptr;  // watch_pulls() has taken it over
+  if (pull == nullptr) return nullptr;  // it was taken over, or aborted
   if (length <= pull->read.length - pull->landed) return pull->landing + pull->landed;
   channel_.session().cut(Status(EPROTO));
   return nullptr;
@@ -179,37 +194,40 @@ void Fetcher::release(Descriptor& descriptor) {
 
 // Gives back one count. The last ends the round.
 void Fetcher::settle(Fetch& fetch) {
-  if (--fetch.outstanding > 0 || stopped_) return;
-  if (fetch.unposted.empty()) return finish(fetch, {});
+  if (--fetch.outstanding > 0) return;
+  if (fetch.aborted != Refusal::kNone) return finish(fetch, fetch.aborted);
+  if (stopped_) return;
+  if (fetch.unposted.empty()) return finish(fetch, Refusal::kNone);
   if (!std::exchange(fetch.round_failed, false)) return;  // it is waiting for descriptors
 
   if (std::exchange(fetch.round_progressed, false)) fetch.barren_retransmits = 0;
   if (fetch.barren_retransmits++ == channel_.resources().params.max_retransmits) {
     log_warning("a message from %s is lost: its reads still fail after FI_TETHER_MAX_RETRANSMITS retransmits",
                 channel_.session().address().where().c_str());
-    return finish(fetch, Status(FI_EIO));
+    return finish(fetch, Refusal::kReadsFailed);
   }
   ++channel_.statistics().retransmits;
   waiting_.push_back(fetch);
 }
 
-void Fetcher::finish(Fetch& fetch, Status status) {
-  channel_.send_control(FinFrame{.failed = !status.ok(), .send = fetch.send});
+void Fetcher::finish(Fetch& fetch, Refusal refusal) {
+  if (channel_.session().link() != nullptr)
+    channel_.send_control(FinFrame{.refusal = refusal, .send = fetch.send});
   if (fetch.trial) choice_->record_trial(fetch.length, fetch.trial->way, now() - fetch.trial->start);
-  FetchClient& client = fetch.client;
+  end(fetch, status_of(refusal));
+}
+
+void Fetcher::end(Fetch& fetch, Status status) {
+  const Callback<Status> on_finished = fetch.on_finished;
   channel_.resources().fetches.release(fetch);
-  client.on_fetched(status);
+  on_finished(status);
 }
 
 void Fetcher::fail_all(Status status) {
   stopped_ = true;
   watch_pulls_.cancel();
   while (!pulls_.empty()) release(pulls_.front());
-  while (!fetches_.empty()) {
-    FetchClient& client = fetches_.front().client;
-    channel_.resources().fetches.release(fetches_.front());
-    client.on_fetched(status);
-  }
+  while (!fetches_.empty()) end(fetches_.front(), status);
 }
 
 }  // namespace tether

@@ -9,9 +9,11 @@ class Fetcher {
  public:
   explicit Fetcher(Channel& channel) : channel_(channel) {}
 
-  // Copies as much of the message as `target` holds, and sends FIN. `client` and `target` must last until
-  // client.on_fetched(), which may come before this returns.
-  void fetch(const Start& start, Iov target, FetchClient& client);
+  // Copies as much of the message as `target` holds, and sends FIN. `target` must last until `on_finished`,
+  // which may come before this returns.
+  void fetch(const Start& start, Iov target, Callback<Status> on_finished);
+  // Ends the fetch of that send, if there is one, as soon as the link has returned its reads.
+  void abort(Handle send, Refusal refusal);
 
   void on_read(Token token, Status status);
   std::byte* place(Handle descriptor, size_t length);
@@ -32,7 +34,8 @@ class Fetcher {
   void put_back(Descriptor& descriptor);
   void release(Descriptor& descriptor);
   void settle(Fetch& fetch);
-  void finish(Fetch& fetch, Status status);
+  void finish(Fetch& fetch, Refusal refusal);
+  void end(Fetch& fetch, Status status);
   void watch_pulls();
   bool can_read() const { return channel_.link().limits().read_align != 0; }
   Descriptor* find_pull(Handle handle) const;

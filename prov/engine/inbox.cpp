@@ -6,7 +6,10 @@
 namespace tether {
 
 Inbox::Receive::Receive(Inbox& its_inbox, const ReceiveArguments& arguments)
-    : inbox(its_inbox), report(arguments.report), iov(arguments.iov.begin(), arguments.iov.end()) {
+    : inbox(its_inbox),
+      report(arguments.report),
+      iov(arguments.iov.begin(), arguments.iov.end()),
+      multi_minimum(arguments.multi_minimum) {
   pattern = arguments.pattern;
 }
 
@@ -16,27 +19,44 @@ Inbox::Unexpected::Unexpected(const Message& arrived)
   envelope = {&arrived.peer, arrived.header.tag};
 }
 
+void Inbox::report_sources_from(const AddressTable& table, bool strangers_are_errors) {
+  sources_ = &table;
+  strangers_are_errors_ = strangers_are_errors;
+}
+
+fi_addr_t Inbox::index_of(Peer& peer) const {
+  return sources_ != nullptr ? peer.index_in(*sources_) : FI_ADDR_NOTAVAIL;
+}
+
 void Inbox::post(const ReceiveArguments& arguments) {
   match_or_queue(receives_.acquire(*this, arguments), queues_[arguments.tagged]);
 }
 
 void Inbox::match_or_queue(Receive& receive, Queues& queues) {
-  if (auto* const unexpected = static_cast<Unexpected*>(queues.unexpected.find(receive.pattern))) {
+  if (receive.multi_minimum) [[unlikely]] {
+    if (!fill_multi(receive, queues)) return;
+  } else if (auto* const unexpected = static_cast<Unexpected*>(queues.unexpected.find(receive.pattern))) {
     queues.unexpected.remove(*unexpected);
     deliver(receive, unexpected->message);
     return unexpected_.release(*unexpected);
   }
   const Peer* const source = receive.pattern.wanted.source;
-  if (source != nullptr && source->state() == Session::State::kDead) [[unlikely]] {
+  if (source != nullptr && source->state() == Session::State::kDead) [[unlikely]]
     return fail(receive, source->cause());
-  }
   queues.posted.push(receive);
 }
 
 void Inbox::on_message(const Message& message) {
   Queues& queues = queues_[message.header.has(MessageHeader::kTagged)];
-  if (PostedEntry* const receive = queues.posted.take({&message.peer, message.header.tag})) [[likely]] {
-    return deliver(static_cast<Receive&>(*receive), message);
+  while (auto* const receive =
+             static_cast<Receive*>(queues.posted.find({&message.peer, message.header.tag}))) {
+    if (!receive->multi_minimum) [[likely]] {
+      queues.posted.remove(*receive);
+      return deliver(*receive, message);
+    }
+    const Packing packing = pack(*receive, message);
+    if (packing.is_full) queues.posted.remove(*receive);
+    if (finish_packing(*receive, packing, message)) return;
   }
   queues.unexpected.push(unexpected_.acquire(message));
 }
@@ -46,12 +66,9 @@ inline Completion Inbox::completion_for(const Report& report, const Message& mes
   return {.context = report.context,
           .flags = report.flags | (has_data ? FI_REMOTE_CQ_DATA : 0),
           .length = message.length,
-          .buffer = nullptr,
           .data = has_data ? message.header.data : 0,
           .tag = message.header.tag,
-          .source = sources_ != nullptr ? message.peer.index_in(*sources_) : FI_ADDR_NOTAVAIL,
-          .overflow = 0,
-          .error = 0};
+          .source = index_of(message.peer)};
 }
 
 void Inbox::deliver(Receive& receive, const Message& message) {
@@ -61,13 +78,25 @@ void Inbox::deliver(Receive& receive, const Message& message) {
     completion.length = room;
     completion.overflow = message.length - room;
     completion.error = FI_ETRUNC;
+  } else if (strangers_are_errors_ && completion.source == FI_ADDR_NOTAVAIL) [[unlikely]] {
+    completion.error = FI_EADDRNOTAVAIL;
+    completion.stranger = &message.peer.address();
   }
   if (message.header.type == FrameType::kStart) {
     receive.completion = completion;
     return fetch(receive, message);
   }
   scatter(view_of(receive.iov), 0, message.body);
-  resources_.receive.write(receive.report, completion);
+  complete(receive, completion);
+}
+
+inline void Inbox::complete(Receive& receive, Completion& completion) {
+  if (receive.whole != nullptr) [[unlikely]] {
+    completion.buffer = receive.iov.front().iov_base;
+    complete_part(*receive.whole, completion);
+  } else {
+    resources_.completers.receive.write(receive.report, completion);
+  }
   receives_.release(receive);
 }
 
@@ -75,31 +104,38 @@ void Inbox::fetch(Receive& receive, const Message& message) {
   // A frame in shared memory may have changed since it was checked.
   const auto start = Start::decode(message.body);
   if (!start || start->length != message.length) return receive.on_fetched(Status(EPROTO));
-  message.peer.fetch(*start, view_of(receive.iov), receive);
+  message.peer.fetch(*start, view_of(receive.iov), Callback<Status>::to<&Receive::on_fetched>(&receive));
 }
 
 void Inbox::Receive::on_fetched(Status status) {
   if (!status.ok()) {
-    completion.length = 0;
-    completion.overflow = 0;
-    completion.error = status.error();
+    completion->length = completion->overflow = 0;
+    completion->error = status.error();
+    completion->stranger = nullptr;
   }
-  inbox.resources_.receive.write(report, completion);
-  inbox.receives_.release(*this);
+  inbox.complete(*this, *completion);
 }
 
 void Inbox::fail(Receive& receive, Status status) {
-  receive.completion = {receive.report.context,     receive.report.flags, 0, nullptr, 0,
-                        receive.pattern.wanted.tag, FI_ADDR_NOTAVAIL,     0, 0};
-  receive.on_fetched(status);
+  if (receive.multi_minimum) return retire(receive, status);
+  Completion completion{.context = receive.report.context,
+                        .flags = receive.report.flags,
+                        .tag = receive.pattern.wanted.tag,
+                        .error = status.error()};
+  complete(receive, completion);
 }
 
 void Inbox::peek(const ReceiveArguments& arguments, AfterPeek after) {
   UnexpectedQueue& queue = queues_[arguments.tagged].unexpected;
   auto* const unexpected = static_cast<Unexpected*>(queue.find(arguments.pattern));
-  if (unexpected == nullptr) return resources_.receive.write(arguments.report, Status(FI_ENOMSG));
-  resources_.receive.write(arguments.report, completion_for(arguments.report, unexpected->message));
-  if (after == AfterPeek::kLeave) return;
+  const Report& report = arguments.report;
+  resources_.completers.receive.write_uncounted(report, unexpected != nullptr
+                                                            ? completion_for(report, unexpected->message)
+                                                            : Completion{.context = report.context,
+                                                                         .flags = report.flags,
+                                                                         .tag = arguments.pattern.wanted.tag,
+                                                                         .error = FI_ENOMSG});
+  if (unexpected == nullptr || after == AfterPeek::kLeave) return;
   if (after == AfterPeek::kClaim) claimed_.emplace(arguments.report.context, unexpected);
   queue.remove(*unexpected);
   if (after == AfterPeek::kDiscard) discard(*unexpected);
@@ -110,7 +146,8 @@ Status Inbox::take_claimed(const ReceiveArguments& arguments, bool discard_it) {
   if (claim.empty()) return Status(FI_EINVAL);
   Unexpected& unexpected = *claim.mapped();
   if (discard_it) {
-    resources_.receive.write(arguments.report, completion_for(arguments.report, unexpected.message));
+    resources_.completers.receive.write_uncounted(arguments.report,
+                                                  completion_for(arguments.report, unexpected.message));
     discard(unexpected);
   } else {
     deliver(receives_.acquire(*this, arguments), unexpected.message);

@@ -5,7 +5,7 @@
 
 #include "engine/address_table.hpp"
 #include "engine/matcher.hpp"
-#include "engine/request.hpp"
+#include "engine/resources.hpp"
 
 namespace tether {
 
@@ -14,6 +14,8 @@ struct ReceiveArguments {
   Pattern pattern;
   Iov iov;
   Report report;
+  // For a buffer of one entry that takes message after message: it is released when less room is left.
+  std::optional<size_t> multi_minimum = {};
 };
 
 // An eager frame or a start frame, checked.
@@ -27,7 +29,11 @@ struct Message {
 class Inbox {
  public:
   explicit Inbox(Resources& resources) : resources_(resources) {}
-  void report_sources_from(const AddressTable& table) { sources_ = &table; }
+
+  // Completions then say who sent the message. With `strangers_are_errors`, one from a peer that is not in
+  // `table` is an error entry with its address.
+  void report_sources_from(const AddressTable& table, bool strangers_are_errors);
+  fi_addr_t index_of(Peer& peer) const;
 
   void post(const ReceiveArguments& arguments);
   // Reports the message that post() would take, or FI_ENOMSG. It may then be set aside for the receive's
@@ -44,14 +50,21 @@ class Inbox {
   void redirect(const Peer& from, const Peer& to);
 
  private:
-  struct Receive final : PostedEntry, FetchClient {
+  struct Receive : PostedEntry {
     Receive(Inbox& its_inbox, const ReceiveArguments& arguments);
-    void on_fetched(Status status) override;
+    void on_fetched(Status status);
 
     Inbox& inbox;
     Report report;
-    IovCopy iov;
-    Completion completion;  // while it is being fetched
+    IovCopy iov;                           // of a multi-receive buffer: what is left of it
+    std::optional<Completion> completion;  // while it is being fetched
+
+    // Each message in a multi-receive buffer has a receive of its own, which is a part of that one.
+    std::optional<size_t> multi_minimum;
+    bool is_used = false;
+    uint32_t holds = 1;  // its parts, plus one while it takes messages
+    Status end;          // why it stopped taking them
+    Receive* whole = nullptr;
   };
 
   struct Unexpected : UnexpectedEntry {
@@ -69,12 +82,25 @@ class Inbox {
   void match_or_queue(Receive& receive, Queues& queues);
   void deliver(Receive& receive, const Message& message);
   void fetch(Receive& receive, const Message& message);
+  void complete(Receive& receive, Completion& completion);
   void discard(Unexpected& unexpected);
   Completion completion_for(const Report& report, const Message& message) const;
   void fail(Receive& receive, Status status);
 
+  // Multi-receive buffers.
+  struct Packing {
+    Receive* part;  // null if the message is for the next buffer
+    bool is_full;
+  };
+  Packing pack(Receive& buffer, const Message& message);
+  bool finish_packing(Receive& buffer, const Packing& packing, const Message& message);
+  bool fill_multi(Receive& buffer, Queues& queues);
+  void retire(Receive& buffer, Status status);
+  void complete_part(Receive& buffer, Completion& completion);
+
   Resources& resources_;
   const AddressTable* sources_ = nullptr;
+  bool strangers_are_errors_ = false;
   std::array<Queues, 2> queues_;  // untagged, tagged
   Pool<Receive> receives_;
   Pool<Unexpected> unexpected_;

@@ -55,13 +55,10 @@ class PostedQueue {
     ++size_;
   }
 
-  // Removes the oldest receive that accepts `envelope`.
-  PostedEntry* take(const Envelope& envelope) {
+  // The oldest receive that accepts `envelope`.
+  PostedEntry* find(const Envelope& envelope) {
     if (entries_.empty()) return nullptr;
-    PostedEntry* const entry =
-        entries_.front().pattern.accepts(envelope) ? &entries_.front() : search(envelope);
-    if (entry != nullptr) remove(*entry);
-    return entry;
+    return entries_.front().pattern.accepts(envelope) ? &entries_.front() : search(envelope);
   }
 
   void remove(PostedEntry& entry) {
@@ -111,7 +108,6 @@ class UnexpectedQueue {
   // The oldest message that `pattern` accepts.
   UnexpectedEntry* find(const Pattern& pattern) { return entries_.empty() ? nullptr : search(pattern); }
   void remove(UnexpectedEntry& entry);
-  UnexpectedEntry* oldest() { return entries_.empty() ? nullptr : &entries_.front(); }
 
  private:
   // A message has no pattern, so there is an index for each class of pattern that was asked for lately.

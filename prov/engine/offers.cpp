@@ -1,4 +1,4 @@
-// The sender's side of rendezvous with one peer: offers a buffer, serves pulls, and completes on FIN.
+// The sender's side of rendezvous with one peer: offers a buffer, serves pulls, and ends on FIN.
 #include "engine/offers.hpp"
 
 namespace tether {
@@ -18,53 +18,64 @@ uint32_t Offers::alignment() const {
   return static_cast<uint32_t>(params.read_align.value_or(own != 0 ? own : fallback));
 }
 
-Posted Offers::offer(Send& send) {
+Handle Offers::open(Iov source, Callback<Status> on_finished) {
+  Offer& offer = channel_.resources().offers.acquire();
+  offer.iov.assign(source.begin(), source.end());
+  offer.length = total_length(source);
+  offer.on_finished = on_finished;
+  offer.offered_by = this;
+  offered_.push_back(offer);
   Link& link = channel_.link();
-  const uint32_t align = alignment();
-  const bool on_this_host = link.limits().accepted_is_received;
-  for (const iovec& entry : send.iov) {
-    const RemoteKey key = link.expose(bytes_in(entry));
-    // A peer that cannot read has no business knowing where our memory lies.
+  for (const iovec& entry : source) {
+    // A peer on another host has no business knowing where our memory lies.
     const uint64_t address = address_of(entry.iov_base);
-    send.segments.push_back({on_this_host ? address : address % align, entry.iov_len, key});
+    offer.segments.push_back({link.limits().accepted_is_received ? address : address % alignment(),
+                              entry.iov_len, link.expose(bytes_in(entry))});
   }
-  send.header.type = FrameType::kStart;
-  const StartBody body(Pool<Send>::handle_of(send), align, send.segments, view_of(send.iov));
-  const Posted posted = channel_.send(bytes_of(send.header), body.iov());
-  if (posted != Posted::kAccepted) {
-    revoke(send);
-    return posted;
-  }
-  ++channel_.statistics().rendezvous;
-  send.hook.unlink();
-  send.offered_by = this;
-  offered_.push_back(send);
-  return posted;
+  return Pool<Offer>::handle_of(offer);
 }
 
-Send* Offers::find(Handle handle) const {
-  Send* const send = channel_.resources().sends.find(handle);
-  return send != nullptr && send->offered_by == this ? send : nullptr;
+StartBody Offers::start_body(Handle offer) const {
+  return {offer, alignment(), find(offer)->segments, view_of(find(offer)->iov)};
+}
+
+void Offers::discard(Handle offer) {
+  revoke(*find(offer));
+  channel_.resources().offers.release(*find(offer));
+}
+
+void Offers::withdraw(Handle offer) {
+  revoke(*find(offer));
+  if (find(offer)->borrowed > 0) channel_.link().recall();
+  channel_.send_control(
+      FinFrame{.type = FrameType::kWithdrawal, .refusal = Refusal::kNoSuchKey, .send = offer});
+}
+
+Offer* Offers::find(Handle handle) const {
+  Offer* const offer = channel_.resources().offers.find(handle);
+  return offer != nullptr && offer->offered_by == this ? offer : nullptr;
 }
 
 bool Offers::on_pull(const PullFrame& pull) {
-  const Send* const send = find(pull.send);
-  if (send == nullptr || send->outcome || pull.length == 0 || pulls_.size() == kMostPulls) return false;
-  if (pull.offset > send->length || pull.length > send->length - pull.offset) return false;
-  pulls_.push_back(pull);
+  const Offer* const offer = find(pull.send);
+  if (offer == nullptr || pull.length == 0 || pulls_.size() == kMostPulls) return false;
+  if (pull.offset > offer->length || pull.length > offer->length - pull.offset) return false;
+  if (!offer->withdrawn) pulls_.push_back(pull);
+  // It is served after the frames behind it, one of which may be the FIN that makes it needless.
+  channel_.flush_soon();
   return true;
 }
 
 void Offers::serve_pulls() {
   while (!pulls_.empty()) {
     PullFrame& pull = pulls_.front();
-    Send& send = *find(pull.send);
-    const Bytes rest = contiguous_at(view_of(send.iov), pull.offset);
+    Offer& offer = *find(pull.send);
+    const Bytes rest = contiguous_at(view_of(offer.iov), pull.offset);
     const Bytes piece =
         rest.first(std::min({rest.size(), pull.length, channel_.link().limits().largest_bulk}));
     const Posted posted = channel_.link().send_ref(pull.descriptor, piece, pull.send);
     if (posted != Posted::kAccepted && posted != Posted::kBorrowed) return;
-    if (posted == Posted::kBorrowed) ++send.borrowed;
+    if (posted == Posted::kBorrowed) ++offer.borrowed;
     ++channel_.statistics().frames;
     pull.offset += piece.size();
     pull.length -= piece.size();
@@ -73,41 +84,37 @@ void Offers::serve_pulls() {
 }
 
 void Offers::on_fin(const FinFrame& fin) {
-  Send* const send = find(fin.send);
-  if (send == nullptr || send->outcome) return;
-  std::erase_if(pulls_, [&](const PullFrame& pull) { return pull.send == fin.send; });
-  revoke(*send);
-  send->outcome = fin.failed != 0 ? Status(FI_EIO) : Status();
-  if (send->borrowed == 0) finish(*send);
+  Offer* const offer = find(fin.send);
+  if (offer == nullptr) return;
+  revoke(*offer);
+  offer->outcome = status_of(fin.refusal);
+  if (offer->borrowed == 0) finish(*offer, *offer->outcome);
 }
 
 void Offers::on_returned(Token token) {
-  Send& send = *find(token);
-  if (--send.borrowed == 0 && send.outcome) finish(send);
+  Offer& offer = *find(token);
+  if (--offer.borrowed == 0 && offer.outcome) finish(offer, *offer.outcome);
 }
 
-void Offers::revoke(Send& send) {
-  for (const Segment& segment : send.segments) channel_.link().revoke(segment.key);
-  send.segments.clear();
+void Offers::revoke(Offer& offer) {
+  if (std::exchange(offer.withdrawn, true)) return;
+  for (const Segment& segment : offer.segments) channel_.link().revoke(segment.key);
+  std::erase_if(pulls_, [&](const PullFrame& pull) { return pull.send == Pool<Offer>::handle_of(offer); });
 }
 
-void Offers::finish(Send& send) {
-  channel_.resources().transmit.write(send.report, *send.outcome);
-  channel_.resources().sends.release(send);
+void Offers::finish(Offer& offer, Status status) {
+  const Callback<Status> on_finished = offer.on_finished;
+  channel_.resources().offers.release(offer);
+  on_finished(status);
 }
 
 void Offers::withdraw_all() {
-  pulls_.clear();
-  for (Send& send : offered_) revoke(send);
+  for (Offer& offer : offered_) revoke(offer);
 }
 
-void Offers::fail_all(Status status, bool loud) {
+void Offers::fail_all(Status status) {
   pulls_.clear();
-  while (!offered_.empty()) {
-    Send& send = offered_.front();
-    send.outcome = loud || send.report.on_success ? status : Status();
-    finish(send);
-  }
+  while (!offered_.empty()) finish(offered_.front(), status);
 }
 
 }  // namespace tether

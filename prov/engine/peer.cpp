@@ -7,27 +7,43 @@
 namespace tether {
 
 Peer::Peer(Switchboard& switchboard, const Address& address, Resources& resources, Inbox& inbox)
-    : Session(switchboard, address), inbox_(inbox), channel_(*this, resources) {}
+    : Session(switchboard, address),
+      inbox_(inbox),
+      channel_(*this, resources, Callback<>::to<&Peer::flush>(this)) {}
 
 void Peer::on_frame(Bytes frame) {
   note_traffic();
   ++channel_.statistics().frames;
   const auto type = frame.empty() ? FrameType{} : static_cast<FrameType>(frame[0]);
-  if (type == FrameType::kEager || type == FrameType::kStart ? on_message(frame) : on_control(type, frame))
-    return;
+  if (is_request(type) ? on_request(frame) : on_control(type, frame)) return;
   log_warning("%s sent a malformed frame of type %d, and is cut off", address().where().c_str(),
               static_cast<int>(type));
   cut(Status(EPROTO));
 }
 
-inline bool Peer::on_message(Bytes frame) {
+inline bool Peer::on_request(Bytes frame) {
   const auto header = take<MessageHeader>(frame);
   if (!header) return false;
   if (winding_down_) return true;
+  const bool is_message = header->type == FrameType::kEager || header->type == FrameType::kStart;
+  if (!(is_message ? on_message(*header, frame)
+                   : target_.on_request(*header, frame, accepted_ + 1, inbox_.index_of(*this)))) {
+    return false;
+  }
+  ++accepted_;
+  if (header->has(MessageHeader::kWantsAck)) {
+    // One ack answers all the requests of this poll.
+    owes_ack_ = true;
+    channel_.flush_soon();
+  }
+  return true;
+}
+
+inline bool Peer::on_message(const MessageHeader& header, Bytes body) {
   Statistics& statistics = channel_.statistics();
-  size_t length = frame.size();
-  if (header->type == FrameType::kStart) {
-    const auto start = Start::decode(frame);
+  size_t length = body.size();
+  if (header.type == FrameType::kStart) {
+    const auto start = Start::decode(body);
     if (!start) return false;
     length = start->length;
     ++statistics.rendezvous;
@@ -35,65 +51,53 @@ inline bool Peer::on_message(Bytes frame) {
     ++statistics.eager;
   }
   statistics.bytes += length;
-  inbox_.on_message({*this, *header, frame, length});
-  ++accepted_;
-  if (header->has(MessageHeader::kWantsAck)) {
-    // One ack answers all the messages of this poll.
-    owes_ack_ = true;
-    reactor().soon(flush_);
-  }
+  inbox_.on_message({*this, header, body, length});
   return true;
 }
 
 bool Peer::on_control(FrameType type, Bytes frame) {
-  switch (type) {
-    case FrameType::kPull: {
-      const auto pull = take<PullFrame>(frame);
-      // It is served after the frames behind it, one of which may be the FIN that makes it needless.
-      reactor().soon(flush_);
-      return pull && (winding_down_ || offers_.on_pull(*pull));
-    }
-    case FrameType::kFin: {
-      const auto fin = take<FinFrame>(frame);
-      if (fin) offers_.on_fin(*fin);
-      return fin.has_value();
-    }
-    case FrameType::kAck:
-    case FrameType::kGoodbye: {
-      const auto ack = take<AckFrame>(frame);
-      if (!ack || !outbox_.on_ack(ack->accepted)) return false;
-      if (type == FrameType::kGoodbye) cut();
-      return true;
-    }
-    default:
-      return false;
+  if (type == FrameType::kPull) {
+    const auto pull = take<PullFrame>(frame);
+    return pull && offers_.on_pull(*pull);
   }
+  if (type == FrameType::kFin || type == FrameType::kWithdrawal) {
+    const auto fin = take<FinFrame>(frame);
+    if (fin) type == FrameType::kFin ? offers_.on_fin(*fin) : fetcher_.abort(fin->send, Refusal::kNoSuchKey);
+    return fin.has_value();
+  }
+  const auto answer = take<AnswerFrame>(frame);
+  if (type < FrameType::kAck || type > FrameType::kGoodbye || !answer || !outbox_.on_answer(*answer, frame))
+    return false;
+  if (type == FrameType::kGoodbye) cut();
+  return true;
 }
 
-void Peer::fetch(const Start& start, Iov target, FetchClient& client) {
-  if (link() == nullptr) return client.on_fetched(end_status());
-  fetcher_.fetch(start, target, client);
+void Peer::fetch(const Start& start, Iov target, Callback<Status> on_finished) {
+  if (link() == nullptr) return on_finished(end_status());
+  fetcher_.fetch(start, target, on_finished);
 }
 
 void Peer::decline(const Start& start) {
-  if (link() != nullptr) channel_.send_control(FinFrame{.failed = 0, .send = start.send});
+  if (link() != nullptr) channel_.send_control(FinFrame{.send = start.send});
 }
 
 void Peer::flush() {
   if (link() == nullptr || !channel_.flush_control()) return;
   if (std::exchange(owes_ack_, false))
-    channel_.send_control(AckFrame{.type = FrameType::kAck, .accepted = accepted_});
-  if (!outbox_.flush()) return;
-  if (winding_down_) return leave(bytes_of(AckFrame{.type = FrameType::kGoodbye, .accepted = accepted_}));
+    channel_.send_control(AnswerFrame{.type = FrameType::kAck, .accepted = accepted_});
+  const bool sent_all = outbox_.flush();
+  // A fenced request may be waiting for the very transfer that these pulls belong to.
   offers_.serve_pulls();
+  if (sent_all && winding_down_)
+    leave(bytes_of(AnswerFrame{.type = FrameType::kGoodbye, .accepted = accepted_}));
 }
 
 void Peer::wind_down() {
   if (has_ended() || std::exchange(winding_down_, true)) return;
   fetcher_.stop();
   offers_.withdraw_all();
-  outbox_.drop_unreported();
-  if (link() == nullptr && !outbox_.has_queued()) return cut();
+  outbox_.close();
+  if (link() == nullptr && outbox_.queued() == 0) return cut();
   flush();
 }
 
@@ -113,13 +117,12 @@ void Peer::on_merged(Session& other) {
   if (real.has_ended()) real.on_ended();
 }
 
-// A peer that closed its endpoint is no failure, and MPI libraries take most error entries for fatal.
+// Receives that are directed at a peer which said goodbye stay posted.
 void Peer::on_ended() {
-  const bool died = state() == State::kDead;
   fetcher_.fail_all(end_status());
-  offers_.fail_all(end_status(), died);
-  outbox_.fail_all(end_status(), died);
-  if (died) inbox_.fail_receives_from(*this, cause());
+  offers_.fail_all(end_status());
+  outbox_.fail_all(end_status());
+  if (state() == State::kDead) inbox_.fail_receives_from(*this, cause());
 }
 
 void Peer::look_up_index(const AddressTable& table) {

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "engine/address_table.hpp"
-#include "engine/fetcher.hpp"
 #include "engine/outbox.hpp"
+#include "engine/target.hpp"
 
 namespace tether {
 
@@ -18,7 +18,7 @@ class Peer final : public Session {
   Outbox& outbox() { return outbox_; }
 
   // As Fetcher::fetch(), even if the peer has gone since it sent `start`.
-  void fetch(const Start& start, Iov target, FetchClient& client);
+  void fetch(const Start& start, Iov target, Callback<Status> on_finished);
   // Releases the sender of a message that nobody wants.
   void decline(const Start& start);
 
@@ -34,7 +34,8 @@ class Peer final : public Session {
 
  private:
   void on_frame(Bytes frame) override;
-  bool on_message(Bytes frame);
+  bool on_request(Bytes frame);
+  bool on_message(const MessageHeader& header, Bytes body);
   bool on_control(FrameType type, Bytes frame);
   std::byte* place(uint64_t label, size_t length) override { return fetcher_.place(label, length); }
   void on_placed(uint64_t label, size_t length) override { fetcher_.on_placed(label, length); }
@@ -43,7 +44,7 @@ class Peer final : public Session {
   void on_writable() override { flush(); }
 
   void on_connected() override;
-  void on_unreachable(Status cause) override { outbox_.fail_all(cause, true); }
+  void on_unreachable(Status cause) override { outbox_.fail_all(cause); }
   void on_merged(Session& other) override;
   void on_ended() override;
 
@@ -54,12 +55,12 @@ class Peer final : public Session {
   Inbox& inbox_;
   Channel channel_;
   Offers offers_{channel_};
-  Outbox outbox_{channel_, offers_};
   Fetcher fetcher_{channel_};
-  uint64_t accepted_ = 0;  // messages
+  Outbox outbox_{channel_, offers_, fetcher_};
+  Target target_{channel_, offers_, fetcher_};
+  uint64_t accepted_ = 0;  // requests
   bool owes_ack_ = false;
   bool winding_down_ = false;
-  Task flush_{Callback<>::to<&Peer::flush>(this)};
 
   Peer* merged_into_ = nullptr;
   std::vector<const Peer*> aliases_;  // that were merged into this one

@@ -1,15 +1,49 @@
-// A domain's registered memory, by key.
+// A domain's registered memory: what a peer's key, address and length may touch.
 #include "engine/region_table.hpp"
 
 namespace tether {
 
 Result<uint64_t> RegionTable::add(const Region& region, uint64_t requested_key) {
-  // A key is never given twice, so one that a peer kept cannot name a later region.
+  // A key of ours is never given twice, so one that a peer kept cannot name a later region.
   const uint64_t key = rules_.provider_keys ? ++last_key_ : requested_key;
   if (!regions_.emplace(key, region).second) return Status(FI_ENOKEY);
   return key;
 }
 
-void RegionTable::remove(uint64_t key) { regions_.erase(key); }
+void RegionTable::remove(uint64_t key) {
+  regions_.erase(key);
+  const auto touches = [&](const RegionUser& user) {
+    return std::ranges::count(user.ranges(), key, &RemoteRange::key) > 0;
+  };
+  // Evicting one may end others, so each search starts afresh.
+  for (auto user = users_.begin(); (user = std::ranges::find_if(users_, touches)) != users_.end();) {
+    evicted_.splice(evicted_.end(), users_, user);
+    user->evict();
+  }
+}
+
+Refusal RegionTable::resolve(const RemoteRanges& ranges, uint64_t access, IovCopy& memory) const {
+  for (const RemoteRange& range : ranges) {
+    const auto found = regions_.find(range.key);
+    if (found == regions_.end()) return Refusal::kNoSuchKey;
+    const Region& region = found->second;
+    const uint64_t base = address_of(region.memory.data());
+    const uint64_t offset = range.address - (rules_.virtual_addresses ? base : 0);
+    const bool inside = offset <= region.memory.size() && range.length <= region.memory.size() - offset;
+    if (!inside || (region.access & access) != access) return Refusal::kNoAccess;
+    // By number, since a region may start at null and cover the whole address space.
+    memory.push_back({reinterpret_cast<void*>(base + offset), range.length});
+  }
+  return Refusal::kNone;
+}
+
+void RegionTable::count(const RemoteRanges& ranges, Tally* Region::* tally) const {
+  for (auto range = ranges.begin(); range != ranges.end(); ++range) {
+    const auto region = regions_.find(range->key);
+    if (region == regions_.end() || region->second.*tally == nullptr) continue;
+    if (std::ranges::find(ranges, range->key, &RemoteRange::key) == range)
+      (region->second.*tally)->count(true);
+  }
+}
 
 }  // namespace tether

@@ -1,10 +1,11 @@
-// A domain's registered memory, by key.
+// A domain's registered memory: what a peer's key, address and length may touch.
 #pragma once
 
 #include <unordered_map>
 
-#include "base/iov.hpp"
-#include "base/status.hpp"
+#include "base/list.hpp"
+#include "engine/completion.hpp"
+#include "wire/frame.hpp"
 
 namespace tether {
 
@@ -14,8 +15,30 @@ struct RegionRules {
 };
 
 struct Region {
-  IovCopy iov;
+  MutableBytes memory;
   uint64_t access;  // FI_REMOTE_READ, FI_REMOTE_WRITE
+  Tally* reads = nullptr;
+  Tally* writes = nullptr;
+};
+
+// A bulk transfer that touches regions over several polls.
+class RegionUser {
+ public:
+  explicit RegionUser(const RemoteRanges& ranges) : ranges_(ranges) {}
+
+  const RemoteRanges& ranges() const { return ranges_; }
+  // One of its regions is closing. It calls let_go() or ends, at once or within a few polls.
+  virtual void evict() = 0;
+
+ protected:
+  ~RegionUser() = default;
+  void let_go() { hook_.unlink(); }
+
+ private:
+  friend class RegionTable;
+
+  RemoteRanges ranges_;
+  ListHook hook_;
 };
 
 class RegionTable {
@@ -24,12 +47,23 @@ class RegionTable {
 
   // Gives the key, or FI_ENOKEY if the requested one is taken.
   Result<uint64_t> add(const Region& region, uint64_t requested_key);
+  Region& at(uint64_t key) { return regions_.at(key); }
+  // The memory may be touched until is_evicting() says no more.
   void remove(uint64_t key);
+  bool is_evicting() const { return !evicted_.empty(); }
+
+  // Fills `memory` if every range may be accessed in all the ways of `access`.
+  Refusal resolve(const RemoteRanges& ranges, uint64_t access, IovCopy& memory) const;
+  void add(RegionUser& user) { users_.push_back(user); }
+  // Counts a finished access, once for each region that it touched.
+  void count(const RemoteRanges& ranges, Tally* Region::* tally) const;
 
  private:
   RegionRules rules_;
   std::unordered_map<uint64_t, Region> regions_;
   uint64_t last_key_ = 0;
+  List<RegionUser, &RegionUser::hook_> users_;
+  List<RegionUser, &RegionUser::hook_> evicted_;
 };
 
 }  // namespace tether

@@ -1,4 +1,4 @@
-// The operations in progress, and what all of an endpoint's peers share to carry them out.
+// The operations in progress.
 #pragma once
 
 #include <boost/container/small_vector.hpp>
@@ -7,62 +7,62 @@
 #include "base/params.hpp"
 #include "engine/bulk_choice.hpp"
 #include "engine/completion.hpp"
-#include "engine/faults.hpp"
 #include "engine/read_plan.hpp"
-#include "engine/statistics.hpp"
 
 namespace tether {
 
 class Fetcher;
 class Offers;
 
+constexpr Status status_of(Refusal refusal) {
+  switch (refusal) {
+    case Refusal::kNone:
+      return {};
+    case Refusal::kNoSuchKey:
+      return Status(FI_EKEYREJECTED);
+    case Refusal::kNoAccess:
+      return Status(FI_EACCES);
+    default:
+      return Status(FI_EIO);
+  }
+}
+
 // When a send may be reported. A rendezvous is reported at its FIN, which meets every level.
 enum class CompletionLevel { kInject, kTransmit, kDelivery, kMatch };
 
-// A send as the application describes it. Nothing in it outlives the call.
+// A request as the application describes it. Nothing in it outlives the call.
 struct SendArguments {
-  MessageHeader header;
+  MessageHeader header;  // of the kind that carries its bytes; it may become a start frame
   Iov iov;
   size_t length;
   Report report;
-  CompletionLevel level;
-  bool inject;  // the buffer is the caller's again on return
+  CompletionLevel level = CompletionLevel::kDelivery;
+  bool inject = false;  // the buffer is the caller's again on return
+  bool fence = false;   // it waits until every earlier request to its peer is complete
+  std::span<const RemoteRange> ranges = {};
+  Iov results = {};
 };
 
-// A send that could not end within its call.
-struct Send {
-  explicit Send(const SendArguments& arguments);
-
-  MessageHeader header;
+// The bytes of a rendezvous, from its start frame to its FIN.
+struct Offer {
   IovCopy iov;
-  size_t length;
-  Report report;
-  CompletionLevel level;
-  std::unique_ptr<std::byte[]> copy;  // of an injected buffer
-  ListHook hook;                      // in one list of its Outbox
-  uint64_t sequence = 0;              // among the messages to its peer, while it awaits an ack
+  size_t length = 0;
+  Callback<Status> on_finished;
+  ListHook hook;
 
-  // A rendezvous.
   const Offers* offered_by = nullptr;
   Segments segments;
   uint32_t borrowed = 0;  // bulk frames that the link still holds
+  bool withdrawn = false;
   std::optional<Status> outcome;
-};
-
-class FetchClient {
- public:
-  virtual void on_fetched(Status status) = 0;
-
- protected:
-  ~FetchClient() = default;
 };
 
 // The receiver's side of one rendezvous.
 struct Fetch {
-  Fetch(FetchClient& its_client, const Start& start, Iov its_target)
-      : client(its_client), send(start.send), source(start.segments), target(its_target) {}
+  Fetch(const Start& start, Iov its_target, Callback<Status> its_on_finished)
+      : on_finished(its_on_finished), send(start.send), source(start.segments), target(its_target) {}
 
-  FetchClient& client;
+  Callback<Status> on_finished;
   Handle send;
   Segments source;
   Iov target;  // the client's
@@ -75,6 +75,7 @@ struct Fetch {
   bool round_failed = false;
   bool round_progressed = false;
   uint64_t barren_retransmits = 0;
+  Refusal aborted = Refusal::kNone;
 
   struct Trial {
     BulkWay way;
@@ -101,30 +102,5 @@ struct Descriptor {
   uint64_t landed = 0;
   ListHook hook;
 };
-
-struct Resources {
-  explicit Resources(const Params& its_params) : params(its_params), faults(its_params.faults) {}
-
-  const Params params;
-  Faults faults;
-  Completer transmit;
-  Completer receive;
-  PerLinkKind<Statistics> statistics;
-  Pool<Send> sends;
-  Pool<Fetch> fetches;
-  Pool<Descriptor> descriptors;
-  Pool<BounceBuffer> bounce_buffers;
-};
-
-inline Send::Send(const SendArguments& arguments)
-    : header(arguments.header), length(arguments.length), report(arguments.report), level(arguments.level) {
-  if (!arguments.inject) {
-    iov.assign(arguments.iov.begin(), arguments.iov.end());
-    return;
-  }
-  copy = std::make_unique_for_overwrite<std::byte[]>(length);
-  gather(copy.get(), arguments.iov);
-  iov.push_back({copy.get(), length});
-}
 
 }  // namespace tether

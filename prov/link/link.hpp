@@ -77,6 +77,9 @@ class Link {
   // A bulk frame, which is not empty. It keeps its place among the other frames, and lands by place().
   [[nodiscard]] virtual Posted send_ref(uint64_t label, Bytes payload, Token token) = 0;
 
+  // Stops using borrowed memory at once, by copying what is left. The tokens still come back in a poll.
+  virtual void recall() {}
+
   // Lets the peer read `memory`. A read that revoke() overtakes fails.
   virtual RemoteKey expose(Bytes /*memory*/) { return {}; }
   virtual void revoke(const RemoteKey& /*key*/) {}

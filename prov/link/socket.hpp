@@ -32,13 +32,13 @@ class Listener {
 class SocketCarrier : public Carrier {
  public:
   Status attach(CarrierSink& sink) final;
+  Fd release_socket() { return watch_.release(); }
 
  protected:
   SocketCarrier(Reactor& reactor, Fd socket, bool dialled);
 
   bool dialled() const { return dialled_; }
   int fd() const { return watch_.fd(); }
-  Fd release_socket() { return watch_.release(); }
   // The outcome of sending a hello, which a new socket takes whole.
   static Status sent_whole(ssize_t sent);
 

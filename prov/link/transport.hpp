@@ -47,6 +47,8 @@ class Transport {
 
   // FI_EAGAIN: somebody is there, but has too many callers just now.
   virtual Result<std::unique_ptr<Carrier>> dial(const Location& location) = 0;
+  // Takes over a call whose hello came to another transport of this kind. It leaves `call` empty.
+  virtual Result<std::unique_ptr<Carrier>> adopt(Carrier& call) = 0;
   // A link from this endpoint to itself.
   virtual Result<std::unique_ptr<Link>> loop(LinkSink& sink) = 0;
 };

@@ -44,18 +44,22 @@ void Dial::start_next_candidate() {
 }
 
 void Dial::end_round() {
-  caller_.reactor.at(last_round_ || refusal_ != nullptr ? now() : std::min(now() + backoff_, deadline_),
-                     timer_);
+  caller_.reactor.at(last_round_ || is_hopeless() ? now() : std::min(now() + backoff_, deadline_), timer_);
   backoff_ = std::min(backoff_ * 2, kLongestBackoff);
 }
 
+bool Dial::is_hopeless() const {
+  return attempts_.empty() && (refusal_ != nullptr || (is_single() && cause_.error() != FI_EAGAIN));
+}
+
 void Dial::on_timer() {
+  if (is_single() && awaits_answer()) return;
   if (next_candidate_ < callee_.ips.size()) return start_next_candidate();
   // A peer that holds our hello is only busy, and time spent waiting for it does not count.
   if (awaits_answer()) {
     deadline_ = now() + caller_.timeout;
     last_round_ = false;
-  } else if (last_round_ || (refusal_ != nullptr && attempts_.empty())) {
+  } else if (last_round_ || is_hopeless()) {
     return give_up();
   }
   start_round();
@@ -76,7 +80,7 @@ void Dial::drop(Attempt& attempt) {
 void Dial::give_up() {
   if (refusal_ != nullptr) {
     log_warning("cannot reach %s: %s", callee_.where().c_str(), refusal_);
-  } else {
+  } else if (!is_single()) {
     log_warning("cannot reach %s within FI_TETHER_TIMEOUT: %s", callee_.where().c_str(), cause_.text());
   }
   sink_.on_gave_up(cause_);
@@ -106,8 +110,10 @@ void Dial::Attempt::move_on() {
 }
 
 void Dial::Attempt::on_open() {
-  const Status status =
-      carrier_->send(Hello{Verdict::kRequest, dial_.callee_.id, dial_.caller_.address}.encode());
+  const Caller& caller = dial_.caller_;
+  if (dial_.is_single()) dial_.attempts_.remove_if([this](const Attempt& other) { return &other != this; });
+  const Status status = carrier_->send(
+      Hello{Verdict::kRequest, dial_.callee_.id, caller.address, caller.purpose, caller.data}.encode());
   if (!status.ok()) return on_broken(status);
   hello_sent_ = true;
 }
@@ -126,7 +132,9 @@ void Dial::Attempt::on_hello(const WireHello& wire) {
   } else if (answer->verdict == Verdict::kIncompatible) {
     dial_.refusal_ = "it runs a release of Tether with a different wire format";
   }
-  if (!answer->names_sender() || (wanted != kUnknownId && wanted != answer->sender.id)) {
+  // A connection is answered by a new endpoint, after the listener has checked the id.
+  if (!answer->names_sender() ||
+      (!dial_.is_single() && wanted != kUnknownId && wanted != answer->sender.id)) {
     return on_broken(Status(FI_ECONNREFUSED));
   }
 

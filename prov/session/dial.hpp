@@ -14,12 +14,16 @@ struct Caller {
   Transports transports;
   Address address;
   Duration timeout;
+  // A connection is dialled once, on one carrier at a time, since each hello that arrives is a request.
+  Purpose purpose = Purpose::kSession;
+  PrivateData data = {};
 };
 
 // Each upcall may destroy the dial.
 class DialSink {
  public:
-  // The peer said who it is. With kAccepted the carrier is the link; with kDuplicate the dial goes on.
+  // The peer said who it is. With kAccepted the carrier is the link; with kDuplicate the dial goes on;
+  // with kRejected it must end.
   virtual void on_answer(const Hello& answer, std::unique_ptr<Carrier> carrier) = 0;
   virtual void on_gave_up(Status cause) = 0;
 
@@ -65,6 +69,8 @@ class Dial {
   void drop(Attempt& attempt);
   void end_round();
   void give_up();
+  bool is_hopeless() const;
+  bool is_single() const { return caller_.purpose == Purpose::kConnection; }
 
   const Caller& caller_;
   const Address& callee_;

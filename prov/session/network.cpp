@@ -20,14 +20,18 @@ bool has_usable_link(const Params& params) {
 }
 
 Result<std::unique_ptr<Network>> Network::open(const Params& params, const Address& wanted, Reactor& reactor,
-                                               CallSink& sink) {
+                                               CallSink* sink) {
   if (!has_usable_link(params)) return Status(FI_ENODATA);
   auto sources = params.interfaces.empty() ? std::vector<Ip>() : usable_ips(params.interfaces, AF_UNSPEC);
   if (!sources.ok()) return sources.status();
 
   for (int attempt = 1;; ++attempt) {
     auto network = std::make_unique<Network>(reactor, *sources);
-    const Status status = network->listen(params, wanted, sink);
+    if (params.links[LinkKind::kShm]) network->transports_[LinkKind::kShm] = &network->shm_;
+    if (params.links[LinkKind::kTcp]) network->transports_[LinkKind::kTcp] = &network->tcp_;
+    const Status status =
+        sink != nullptr ? network->listen(params, wanted, *sink)
+                        : network->take_name(params, {wanted.ips.begin(), wanted.ips.end()}, wanted.port);
     if (status.ok()) return network;
     if (status.error() != FI_EADDRINUSE || wanted.port != 0 || attempt == kPortAttempts) {
       log_warning("cannot listen at %s: %s", wanted.where().c_str(), status.text());
@@ -37,9 +41,6 @@ Result<std::unique_ptr<Network>> Network::open(const Params& params, const Addre
 }
 
 Status Network::listen(const Params& params, const Address& wanted, CallSink& sink) {
-  if (params.links[LinkKind::kShm]) transports_[LinkKind::kShm] = &shm_;
-  if (params.links[LinkKind::kTcp]) transports_[LinkKind::kTcp] = &tcp_;
-
   uint16_t port = wanted.port;
   std::vector<Ip> advertised;
   Status skipped;
@@ -58,17 +59,18 @@ Status Network::listen(const Params& params, const Address& wanted, CallSink& si
     }
     advertised.push_back(ip);
   }
-  if (advertised.empty()) return skipped;
+  return advertised.empty() ? skipped : take_name(params, advertised, port);
+}
 
-  if (advertised.front().is_any()) {
-    auto ips =
-        usable_ips(params.interfaces, advertised.size() == 1 ? advertised.front().family() : AF_UNSPEC);
-    if (!ips.ok()) return ips.status();
-    advertised = *ips;
+Status Network::take_name(const Params& params, std::vector<Ip> ips, uint16_t port) {
+  if (ips.front().is_any()) {
+    auto usable = usable_ips(params.interfaces, ips.size() == 1 ? ips.front().family() : AF_UNSPEC);
+    if (!usable.ok()) return usable.status();
+    ips = *usable;
   }
   auto id = random_word();
   if (!id.ok()) return id.status();
-  address_ = Address::with_ips(advertised, port);
+  address_ = Address::with_ips(ips, port);
   address_.id = std::max(*id, kUnknownId + 1);
   return {};
 }

@@ -13,8 +13,9 @@ bool has_usable_link(const Params& params);
 class Network {
  public:
   // Listens at every IP of `wanted`, on one port; port 0 takes any. An IP may be the wildcard.
+  // Without a `sink` it only dials, and `wanted` is merely its name.
   static Result<std::unique_ptr<Network>> open(const Params& params, const Address& wanted, Reactor& reactor,
-                                               CallSink& sink);
+                                               CallSink* sink);
   Network(Reactor& reactor, std::vector<Ip> sources) : shm_(reactor), tcp_(reactor, std::move(sources)) {}
 
   // What peers dial: it has a new id, and no wildcard.
@@ -23,6 +24,7 @@ class Network {
 
  private:
   Status listen(const Params& params, const Address& wanted, CallSink& sink);
+  Status take_name(const Params& params, std::vector<Ip> ips, uint16_t port);
 
   ShmTransport shm_;
   TcpTransport tcp_;

@@ -11,12 +11,48 @@ Session::Session(Switchboard& switchboard, Address address)
 
 void Session::connect() {
   if (state_ != State::kIdle) return;
-  if (address_.id == switchboard_.caller().address.id) {
+  if (observer_ == nullptr && address_.id == switchboard_.caller().address.id) {
     reactor_.soon(connect_to_self_);
   } else {
     dial_ = std::make_unique<Dial>(switchboard_.caller(), address_, static_cast<DialSink&>(*this));
   }
   state_ = State::kDialling;
+}
+
+void Session::connect_once(const Address& listener, const PrivateData& data, ConnectionObserver& observer) {
+  address_ = listener;
+  observer_ = &observer;
+  switchboard_.set_request_data(data);
+  connect();
+}
+
+Status Session::accept(Carrier& call, const Address& caller, const PrivateData& data,
+                       ConnectionObserver& observer) {
+  const Caller& own = switchboard_.caller();
+  Transport* const transport = own.transports[call.kind()];
+  auto carrier = transport != nullptr ? transport->adopt(call) : Status(FI_EOPNOTSUPP);
+  if (!carrier.ok()) return carrier.status();
+  Status status = (*carrier)->send(
+      Hello{Verdict::kAccepted, caller.id, own.address, Purpose::kConnection, data}.encode());
+  address_ = caller;
+  if (status.ok()) status = take_link((*carrier)->into_link(*this), false);
+  if (!status.ok()) return status;
+  observer_ = &observer;
+  observer.on_established({});
+  return {};
+}
+
+void Session::on_connection_answer(const Hello& answer, Carrier& carrier) {
+  if (answer.verdict != Verdict::kAccepted) return fail_to_connect(Status(FI_ECONNREFUSED), answer.data);
+  const Status status = take_link(carrier.into_link(*this), false);
+  status.ok() ? observer_->on_established(answer.data) : fail_to_connect(status, {});
+}
+
+// Posted receives stay, as they do after a goodbye: the event says all there is to say.
+void Session::fail_to_connect(Status cause, const PrivateData& data) {
+  ConnectionObserver& observer = *std::exchange(observer_, nullptr);
+  cut();
+  observer.on_refused(cause, data);
 }
 
 void Session::connect_to_self() {
@@ -41,6 +77,7 @@ Status Session::take_link(Result<std::unique_ptr<Link>> link, bool answered) {
 }
 
 void Session::on_answer(const Hello& answer, std::unique_ptr<Carrier> carrier) {
+  if (observer_ != nullptr) return on_connection_answer(answer, *carrier);
   Session& owner = switchboard_.identify(*this, answer.sender);
   if (answer.verdict != Verdict::kAccepted || owner.state_ >= State::kConnected) return;
   // The peer takes this connection for the link, so there is no dialling again.
@@ -50,6 +87,7 @@ void Session::on_answer(const Hello& answer, std::unique_ptr<Carrier> carrier) {
 }
 
 void Session::on_gave_up(Status cause) {
+  if (observer_ != nullptr) return fail_to_connect(cause, {});
   dial_.reset();
   state_ = State::kIdle;
   on_unreachable(cause);
@@ -77,6 +115,7 @@ void Session::on_closed(Status status) {
   link_.reset();
   if (!cause_.ok()) log_info("%s is lost: %s", address_.where().c_str(), cause_.text());
   on_ended();
+  if (observer_ != nullptr) observer_->on_shut_down();
 }
 
 }  // namespace tether

@@ -7,6 +7,17 @@ namespace tether {
 
 class Switchboard;
 
+// What becomes of a connection, which unlike a session is the application's business.
+class ConnectionObserver {
+ public:
+  virtual void on_established(const PrivateData& data) = 0;
+  virtual void on_refused(Status cause, const PrivateData& data) = 0;
+  virtual void on_shut_down() = 0;
+
+ protected:
+  ~ConnectionObserver() = default;
+};
+
 class Session : public LinkSink, private DialSink {
  public:
   enum class State {
@@ -33,6 +44,10 @@ class Session : public LinkSink, private DialSink {
 
   // Does nothing unless idle. The outcome comes in a later poll.
   void connect();
+  // Each makes an idle session a connection, which is never dialled again.
+  void connect_once(const Address& listener, const PrivateData& data, ConnectionObserver& observer);
+  Status accept(Carrier& call, const Address& caller, const PrivateData& data, ConnectionObserver& observer);
+
   // Ends the session from this side, and hands the peer everything that the link has accepted.
   void leave(Bytes goodbye);
   // Ends it at once: after the peer's goodbye (no `cause`), or for a fault.
@@ -55,6 +70,8 @@ class Session : public LinkSink, private DialSink {
 
   Status take_link(Result<std::unique_ptr<Link>> link, bool answered);
   void connect_to_self();
+  void on_connection_answer(const Hello& answer, Carrier& carrier);
+  void fail_to_connect(Status cause, const PrivateData& data);
   void on_answer(const Hello& answer, std::unique_ptr<Carrier> carrier) final;
   void on_gave_up(Status cause) final;
   void on_closed(Status status) final;
@@ -65,6 +82,7 @@ class Session : public LinkSink, private DialSink {
   State state_ = State::kIdle;
   std::unique_ptr<Dial> dial_;
   std::unique_ptr<Link> link_;
+  ConnectionObserver* observer_ = nullptr;
   bool abandonable_ = false;
   std::optional<Status> ending_;  // set once we have asked the link to close
   Status cause_;

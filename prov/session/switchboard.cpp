@@ -11,7 +11,7 @@ Switchboard::Switchboard(Reactor& reactor, Duration timeout, MakeSession make_se
     : caller_{reactor, {}, {}, timeout}, make_session_(std::move(make_session)) {}
 
 void Switchboard::go_live(const Address& own, const Transports& transports, bool admits_anyone) {
-  admits_anyone_ = admits_anyone;
+  door_.open(own.id, transports, admits_anyone);
   caller_.address = own;
   caller_.transports = transports;
 }
@@ -42,7 +42,7 @@ void Switchboard::file(Session& session, const Address& address) {
 Session& Switchboard::session_for(const Address& address) {
   const Address& own = caller_.address;
   const bool is_own = address.id == kUnknownId && address.port == own.port &&
-                      std::ranges::count(own.ips, address.ips.front()) > 0;
+                      std::ranges::find_first_of(address.ips, own.ips) != address.ips.end();
   const Address& peer = is_own ? own : address;
   Session* session = find(peer);
   if (session == nullptr) session = sessions_.emplace_back(make_session_(*this, peer)).get();
@@ -69,40 +69,24 @@ Session& Switchboard::identify(Session& session, const Address& peer) {
   return owner;
 }
 
-void Switchboard::on_call(std::unique_ptr<Carrier> carrier) {
-  const auto call = calls_.emplace(calls_.end(), *this, std::move(carrier));
-  if (!call->listen(call).ok()) calls_.erase(call);
+void Switchboard::set_request_data(const PrivateData& data) {
+  caller_.purpose = Purpose::kConnection;
+  caller_.data = data;
 }
 
-Status Switchboard::Call::listen(std::list<Call>::iterator place) {
-  place_ = place;
-  return carrier_->attach(*this);
-}
-
-void Switchboard::Call::on_hello(const WireHello& wire) {
-  Switchboard& switchboard = switchboard_;
-  const std::unique_ptr<Carrier> carrier = std::move(carrier_);
-  switchboard.calls_.erase(place_);
-  if (const auto hello = Hello::decode(wire)) switchboard.answer(*hello, *carrier);
-}
-
-void Switchboard::answer(const Hello& hello, Carrier& carrier) {
-  const Verdict verdict = judge(hello, carrier.kind());
-  if (!carrier.send(Hello{verdict, hello.sender.id, caller_.address}.encode()).ok()) return;
+void Switchboard::answer(const Hello& hello, std::unique_ptr<Carrier>& carrier) {
+  const Verdict verdict = judge(hello);
+  if (!carrier->send(Hello{verdict, hello.sender.id, caller_.address}.encode()).ok()) return;
   if (verdict != Verdict::kAccepted) return;
   Session& session = session_for(hello.sender);
-  if (const Status status = session.take_link(carrier.into_link(session), true); !status.ok()) {
+  if (const Status status = session.take_link(carrier->into_link(session), true); !status.ok()) {
     log_warning("cannot accept %s: %s", hello.sender.where().c_str(), status.text());
   }
 }
 
-Verdict Switchboard::judge(const Hello& hello, LinkKind kind) const {
+Verdict Switchboard::judge(const Hello& hello) const {
   const EndpointId own = caller_.address.id;
-  if (hello.verdict != Verdict::kRequest) return Verdict::kIncompatible;
-  if (hello.callee != own && !(hello.callee == kUnknownId && admits_anyone_)) return Verdict::kStranger;
-  if (caller_.transports[kind] == nullptr) return Verdict::kLinkBarred;
   if (hello.sender.id == own) return Verdict::kDuplicate;
-
   const Session* const session = find(hello.sender);
   if (session == nullptr) return may_be_dialling(hello.sender) ? Verdict::kDuplicate : Verdict::kAccepted;
   if (session->has_ended()) return Verdict::kStranger;

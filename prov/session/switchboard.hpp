@@ -6,18 +6,18 @@
 #include <unordered_map>
 #include <vector>
 
+#include "session/door.hpp"
 #include "session/session.hpp"
 
 namespace tether {
 
-class Switchboard final : public CallSink {
+class Switchboard {
  public:
   using MakeSession = std::function<std::unique_ptr<Session>(Switchboard&, const Address&)>;
 
   Switchboard(Reactor& reactor, Duration timeout, MakeSession make_session);
 
-  // Before the first poll. With `admits_anyone`, host and port suffice to get in; without, a caller must
-  // know our id.
+  // Before the first poll. See Door::open().
   void go_live(const Address& own, const Transports& transports, bool admits_anyone);
   const Caller& caller() const { return caller_; }
 
@@ -27,40 +27,23 @@ class Switchboard final : public CallSink {
   Session& identify(Session& session, const Address& peer);
   const std::vector<std::unique_ptr<Session>>& sessions() const { return sessions_; }
 
-  void on_call(std::unique_ptr<Carrier> carrier) override;
+  Door& door() { return door_; }
+  // For an endpoint whose one session is a connection.
+  void set_request_data(const PrivateData& data);
 
  private:
-  // A connection whose hello has yet to arrive.
-  class Call final : public CarrierSink {
-   public:
-    Call(Switchboard& switchboard, std::unique_ptr<Carrier> carrier)
-        : switchboard_(switchboard), carrier_(std::move(carrier)) {}
-
-    Status listen(std::list<Call>::iterator place);
-
-   private:
-    void on_open() override {}
-    void on_hello(const WireHello& wire) override;
-    void on_broken(Status /*status*/) override { switchboard_.calls_.erase(place_); }
-
-    Switchboard& switchboard_;
-    std::unique_ptr<Carrier> carrier_;
-    std::list<Call>::iterator place_;
-  };
-
   Session* find(const Address& address) const;
   void file(Session& session, const Address& address);
-  void answer(const Hello& hello, Carrier& carrier);
-  Verdict judge(const Hello& hello, LinkKind kind) const;
+  void answer(const Hello& hello, std::unique_ptr<Carrier>& carrier);
+  Verdict judge(const Hello& hello) const;
   bool may_be_dialling(const Address& peer) const;
 
   Caller caller_;
-  bool admits_anyone_ = false;
   MakeSession make_session_;
   std::vector<std::unique_ptr<Session>> sessions_;
   std::unordered_map<EndpointId, Session*> by_id_;
   std::map<Location, Session*> by_location_;  // the latest there
-  std::list<Call> calls_;
+  Door door_{Purpose::kSession, Door::Handler::to<&Switchboard::answer>(this)};
 };
 
 }  // namespace tether

@@ -48,6 +48,6 @@ NativeAddress Address::encode() const {
   return native;
 }
 
-std::string Address::where() const { return Location{ips.front(), port}.text(); }
+std::string Address::where() const { return ips.empty() ? "nowhere" : Location{ips.front(), port}.text(); }
 
 }  // namespace tether

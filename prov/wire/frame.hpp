@@ -2,28 +2,63 @@
 #pragma once
 
 #include <array>
+#include <boost/container/static_vector.hpp>
 
-#include "base/bytes.hpp"
+#include "base/iov.hpp"
 #include "base/pool.hpp"
 
 namespace tether {
 
-enum class FrameType : uint8_t { kEager = 1, kStart, kPull, kFin, kAck, kGoodbye };
+enum class FrameType : uint8_t {
+  // Requests: they open with a MessageHeader, and are numbered from 1 in the order of sending.
+  kEager = 1,   // the message
+  kStart,       // a start body
+  kWrite,       // remote ranges, and the bytes
+  kWriteStart,  // remote ranges, and a start body
+  kRead,        // remote ranges
+  kAtomic,      // remote ranges, the operands, and the values to compare with
 
-// Opens both frames that carry a message. In an eager frame the message's bytes follow.
+  kPull = 16,
+  kFin,
+  kWithdrawal,
+  // Answers: an AnswerFrame, which also acknowledges every earlier request.
+  kAck,
+  kReply,       // the bytes that were read or fetched, unless the request is refused
+  kReplyStart,  // a start body for them
+  kGoodbye      // the last frame of an endpoint that closes
+};
+
+constexpr bool is_request(FrameType type) { return type >= FrameType::kEager && type <= FrameType::kAtomic; }
+
+// Why a request failed at its target.
+enum class Refusal : uint8_t { kNone, kReadsFailed, kNoSuchKey, kNoAccess };
+
 struct MessageHeader {
   static constexpr uint8_t kTagged = 1;
   static constexpr uint8_t kHasData = 2;
   static constexpr uint8_t kWantsAck = 4;
+  static constexpr uint8_t kFetches = 8;  // an atomic that wants the old values
 
   FrameType type;
-  uint8_t flags;
-  std::array<uint8_t, 6> reserved;
-  uint64_t tag;
-  uint64_t data;
+  uint8_t flags = 0;
+  uint8_t range_count = 0;
+  uint8_t operation = 0;  // of an atomic, numbered as in libfabric
+  uint8_t datatype = 0;
+  std::array<uint8_t, 3> reserved{};
+  uint64_t tag = 0;
+  uint64_t data = 0;
 
   bool has(uint8_t flag) const { return (flags & flag) != 0; }
 };
+
+// Part of a region that the target has registered.
+struct RemoteRange {
+  uint64_t address;  // or an offset, as the target's domain has it
+  uint64_t length;
+  uint64_t key;
+};
+
+using RemoteRanges = boost::container::static_vector<RemoteRange, kIovLimit>;
 
 // Asks the sender of a rendezvous for a range of its message. It comes in DATA frames, which are a
 // link's bulk frames with `descriptor` as their label.
@@ -36,22 +71,23 @@ struct PullFrame {
   uint64_t length;
 };
 
-// The receiver of a rendezvous has finished with the sender's buffer.
+// kFin: the receiver of a rendezvous has finished with the sender's buffer.
+// kWithdrawal: the sender has taken the buffer back. A FIN still follows.
 struct FinFrame {
   FrameType type = FrameType::kFin;
-  uint8_t failed;
+  Refusal refusal = Refusal::kNone;
   std::array<uint8_t, 6> reserved{};
   Handle send;
 };
 
-// kAck, or kGoodbye as the last frame of an endpoint that closes.
-struct AckFrame {
+struct AnswerFrame {
   FrameType type;
-  std::array<uint8_t, 7> reserved{};
-  uint64_t accepted;  // eager and start frames so far
+  Refusal refusal = Refusal::kNone;
+  std::array<uint8_t, 6> reserved{};
+  uint64_t accepted;  // requests so far; a reply is to the last of them
 };
 
-static_assert(sizeof(MessageHeader) == 24 && sizeof(PullFrame) == 40 && sizeof(FinFrame) == 16 &&
-              sizeof(AckFrame) == 16);
+static_assert(sizeof(MessageHeader) == 24 && sizeof(RemoteRange) == 24 && sizeof(PullFrame) == 40 &&
+              sizeof(FinFrame) == 16 && sizeof(AnswerFrame) == 16);
 
 }  // namespace tether

@@ -10,8 +10,8 @@ namespace tether {
 
 inline constexpr uint64_t kLargestMessage = uint64_t{1} << 62;
 
-// The most entries in the payload of a frame: those of a StartBody.
-inline constexpr size_t kFrameIovLimit = 2 + 2 * kIovLimit;
+// The most entries in the payload of a frame: remote ranges, and a StartBody.
+inline constexpr size_t kFrameIovLimit = 3 + 2 * kIovLimit;
 
 // What a link needs, beside an address, to read a peer's memory. Only that link looks inside.
 struct RemoteKey {

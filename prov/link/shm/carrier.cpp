@@ -61,15 +61,17 @@ ShmCarrier::ShmCarrier(ShmHome& home, Fd socket, pid_t peer_pid, bool dialled)
 
 Status ShmCarrier::send(const WireHello& hello) {
   Envelope envelope(bytes_of(hello));
+  boost::container::static_vector<int, kMostFiles> files;
+  if (dialled() || hello.verdict == Verdict::kAccepted) files.push_back(home_.file.get());
   Fd pair_file;
   if (dialled()) {
     auto file = create_shared_memory("tether-pair", sizeof(PairMemory));
     if (!file.ok()) return file.status();
     pair_file = std::move(*file);
     if (const Status status = map_into(peer_.pair, pair_file); !status.ok()) return status;
+    files.push_back(pair_file.get());
   }
-  const std::array files{home_.file.get(), pair_file.get()};
-  envelope.enclose(std::span(files).first(dialled() ? 2 : hello.verdict == Verdict::kAccepted ? 1 : 0));
+  envelope.enclose({files.data(), files.size()});
   return sent_whole(sendmsg(fd(), envelope.header(), MSG_NOSIGNAL));
 }
 

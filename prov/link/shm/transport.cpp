@@ -75,6 +75,12 @@ Result<std::unique_ptr<Carrier>> ShmTransport::carrier_for(Fd socket, bool diall
   return {std::make_unique<ShmCarrier>(**own, std::move(socket), peer.pid, dialled)};
 }
 
+Result<std::unique_ptr<Carrier>> ShmTransport::adopt(Carrier& call) {
+  auto own = home();
+  if (!own.ok()) return own.status();
+  return {std::make_unique<ShmCarrier>(**own, static_cast<ShmCarrier&>(call))};
+}
+
 Result<std::unique_ptr<Link>> ShmTransport::loop(LinkSink& sink) {
   auto own = home();
   if (!own.ok()) return own.status();

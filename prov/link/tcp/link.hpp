@@ -14,6 +14,7 @@ class TcpLink final : public Link {
 
   Posted send(Bytes header, Iov payload) override;
   Posted send_ref(uint64_t label, Bytes payload, Token token) override;
+  void recall() override { writer_.recall(); }
   void close(Bytes last_frame) override;
   void abort() override;
 

@@ -76,6 +76,10 @@ Result<std::unique_ptr<Carrier>> TcpTransport::dial(const Location& location) {
   return {std::make_unique<TcpCarrier>(reactor_, std::move(*socket), true)};
 }
 
+Result<std::unique_ptr<Carrier>> TcpTransport::adopt(Carrier& call) {
+  return {std::make_unique<TcpCarrier>(reactor_, static_cast<TcpCarrier&>(call).release_socket(), false)};
+}
+
 // A socket that dials its own address is connected to itself, by TCP's simultaneous open.
 Result<std::unique_ptr<Link>> TcpTransport::loop(LinkSink& sink) {
   auto socket = open_stream_socket(own_ip_.family());

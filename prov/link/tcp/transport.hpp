@@ -16,6 +16,7 @@ class TcpTransport final : public Transport {
   Result<uint16_t> listen(const Location& location, CallSink& sink);
 
   Result<std::unique_ptr<Carrier>> dial(const Location& location) override;
+  Result<std::unique_ptr<Carrier>> adopt(Carrier& call) override;
   Result<std::unique_ptr<Link>> loop(LinkSink& sink) override;
 
  private:

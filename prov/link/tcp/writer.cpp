@@ -57,6 +57,11 @@ Status StreamWriter::write_bulk(uint64_t label, Bytes payload) {
   return flush();
 }
 
+void StreamWriter::recall() {
+  recalled_ = std::vector(borrowed_.begin(), borrowed_.end());
+  borrowed_ = recalled_;
+}
+
 Status StreamWriter::flush() {
   auto sent = transmit(std::array{iovec_of(bulk_prefix_left_), iovec_of(borrowed_),
                                   iovec_of(Bytes(backlog_).last(backlog()))});

@@ -17,6 +17,7 @@ class StreamWriter {
   // Only while idle(). It borrows what the socket leaves of `payload`.
   Status write_bulk(uint64_t label, Bytes payload);
   Status flush();
+  void recall();
 
   bool idle() const { return backlog() == 0 && !borrowing(); }
   bool borrowing() const { return !borrowed_.empty(); }
@@ -37,6 +38,7 @@ class StreamWriter {
   size_t backlog_sent_ = 0;
 
   std::array<std::byte, kBulkPrefixBytes> bulk_prefix_{};
+  std::vector<std::byte> recalled_;
   uint64_t taken_ = 0;
   uint64_t sent_ = 0;
   uint64_t end_of_last_frame_ = 0;

@@ -1,5 +1,5 @@
 // fi_getinfo: whether we meet the hints, and with which addresses.
-#include "api/info.hpp"
+#include "api/getinfo.hpp"
 
 #include "api/address_format.hpp"
 #include "api/hints.hpp"
@@ -66,10 +66,17 @@ Result<Address> choose_source(const Ends& ends, AddressFormat format, const Para
   return Address::with_ips(*ips, is_wildcard ? ends.source->port : 0);
 }
 
-void store(AddressFormat format, const Address& address, void*& field, size_t& length) {
-  const AddressFormat::Encoded bytes = format.encode(address);
-  field = allocated_copy(bytes.data(), bytes.size());
-  length = bytes.size();
+// FI_EP_RDM comes first, since programs that name no type take the first entry.
+std::vector<fi_ep_type> types_that_meet(const fi_info& hints, const Params& params) {
+  std::vector<fi_ep_type> types;
+  for (const fi_ep_type type : {FI_EP_RDM, FI_EP_MSG}) {
+    if (const char* const unmet = unmet_hint(hints, type, params)) {
+      log_info("%s does not meet the hints in %s", type == FI_EP_RDM ? "FI_EP_RDM" : "FI_EP_MSG", unmet);
+    } else {
+      types.push_back(type);
+    }
+  }
+  return types;
 }
 
 }  // namespace
@@ -83,20 +90,23 @@ int get_info(const InfoQuery& query, fi_info** result) {
 
   const fi_info hints = query.hints != nullptr ? *query.hints : fi_info{};
   const auto asked_format = AddressFormat::from(hints.addr_format);
-  if (const char* const unmet = asked_format ? unmet_hint(hints, *params) : "addr_format") {
-    log_info("the hints ask for more than Tether offers in %s", unmet);
-    return -FI_ENODATA;
-  }
+  const std::vector<fi_ep_type> types = types_that_meet(hints, *params);
+  if (types.empty()) return -FI_ENODATA;
   auto ends = named_ends(query, hints, *asked_format);
   auto source = ends.ok() ? choose_source(*ends, *asked_format, *params) : ends.status();
   if (!source.ok()) return -FI_ENODATA;
 
-  Info info = describe_offer(hints, *params);
   const AddressFormat format = asked_format->narrowed_to(source->ips.front());
-  info->addr_format = format.value();
-  store(format, *source, info->src_addr, info->src_addrlen);
-  if (ends->destination) store(format, *ends->destination, info->dest_addr, info->dest_addrlen);
-  *result = info.release();
+  Info list;
+  for (auto type = types.rbegin(); type != types.rend(); ++type) {
+    Info info = describe_offer(hints, *type, *params);
+    info->addr_format = format.value();
+    format.store(*source, info->src_addr, info->src_addrlen);
+    if (ends->destination) format.store(*ends->destination, info->dest_addr, info->dest_addrlen);
+    info->next = list.release();
+    list = std::move(info);
+  }
+  *result = list.release();
   return 0;
 }
 

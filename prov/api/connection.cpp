@@ -1,0 +1,69 @@
+// The part of the endpoint that is FI_EP_MSG: connecting, accepting, and the events that they raise.
+#include "api/capabilities.hpp"
+#include "api/endpoint.hpp"
+
+namespace tether {
+
+int Endpoint::begin_connecting(bool as_acceptor) {
+  if (only_peer_ == nullptr) return -FI_EOPNOTSUPP;
+  if (only_peer_->state() != Session::State::kIdle || as_acceptor != (request_ != nullptr))
+    return -FI_EOPBADSTATE;
+  return enable();
+}
+
+int Endpoint::connect(const void* address, const void* data, size_t length) {
+  const Domain::Lock lock = domain_->lock();
+  const AddressFormat format = domain_->address_format();
+  const auto private_data = private_data_from(data, length);
+  const auto listener = address != nullptr ? format.decode(address, format.length_at(address)) : std::nullopt;
+  if (!private_data || !listener) return -FI_EINVAL;
+  if (const int error = begin_connecting(false)) return error;
+  only_peer_->connect_once(*listener, *private_data, *this);
+  transmit_.caps = caps_ & kTransmitCaps;
+  reactor_->poll_everything();  // on one host, that sends the request
+  return 0;
+}
+
+int Endpoint::accept(const void* data, size_t length) {
+  const Domain::Lock lock = domain_->lock();
+  const auto private_data = private_data_from(data, length);
+  if (!private_data) return -FI_EINVAL;
+  if (const int error = begin_connecting(true)) return error;
+  const std::unique_ptr<Carrier> call = request_->take_call();
+  if (!call) return -FI_EOPBADSTATE;
+  const Status status = only_peer_->accept(*call, request_->caller(), *private_data, *this);
+  if (status.ok()) transmit_.caps = caps_ & kTransmitCaps;
+  // A caller that has left meanwhile is an event, as it would be a moment later.
+  if (!status.ok()) on_refused(Status(FI_ECONNABORTED), {});
+  return 0;
+}
+
+int Endpoint::shut_down(uint64_t flags) {
+  const Domain::Lock lock = domain_->lock();
+  if (only_peer_ == nullptr) return -FI_EOPNOTSUPP;
+  if (flags != 0) return -FI_EBADFLAGS;
+  if (only_peer_->state() == Session::State::kIdle) return -FI_ENOTCONN;
+  only_peer_->wind_down();
+  return 0;
+}
+
+int Endpoint::get_peer(void* address, size_t* length) {
+  const Domain::Lock lock = domain_->lock();
+  if (only_peer_ == nullptr) return -FI_EOPNOTSUPP;
+  if (only_peer_->state() == Session::State::kIdle) return -FI_ENOTCONN;
+  return domain_->address_format().give(only_peer_->address(), address, length);
+}
+
+void Endpoint::on_established(const PrivateData& data) {
+  if (!closing_) eq_->post(FI_CONNECTED, fid, nullptr, data);
+}
+
+void Endpoint::on_refused(Status cause, const PrivateData& data) {
+  if (!closing_) eq_->post_error(fid, cause, data);
+}
+
+void Endpoint::on_shut_down() {
+  if (!closing_) eq_->post(FI_SHUTDOWN, fid, nullptr, {});
+}
+
+}  // namespace tether

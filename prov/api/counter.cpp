@@ -1,0 +1,75 @@
+// The completion counter. Reading it drives its endpoints, as reading a queue does.
+#include "api/counter.hpp"
+
+namespace tether {
+namespace {
+
+constexpr Counter::Field kSuccesses = &Tally::Counts::successes;
+constexpr Counter::Field kErrors = &Tally::Counts::errors;
+
+fi_ops_cntr counter_ops{
+    .size = sizeof(fi_ops_cntr),
+    .read = [](fid_cntr* counter) { return Counter::of(counter).read(kSuccesses); },
+    .readerr = [](fid_cntr* counter) { return Counter::of(counter).read(kErrors); },
+    .add = [](fid_cntr* counter,
+              uint64_t value) { return Counter::of(counter).change(kSuccesses, value, true); },
+    .set = [](fid_cntr* counter,
+              uint64_t value) { return Counter::of(counter).change(kSuccesses, value, false); },
+    .wait = entry_point<&Counter::wait>,
+    .adderr = [](fid_cntr* counter,
+                 uint64_t value) { return Counter::of(counter).change(kErrors, value, true); },
+    .seterr = [](fid_cntr* counter,
+                 uint64_t value) { return Counter::of(counter).change(kErrors, value, false); }};
+
+}  // namespace
+
+Result<std::unique_ptr<Counter>> Counter::open(Domain& domain, const fi_cntr_attr* attributes,
+                                               void* context) {
+  if (attributes == nullptr) return Status(FI_EINVAL);
+  if (number_in(attributes->events) != FI_CNTR_EVENTS_COMP) return Status(FI_ENOSYS);
+  if (attributes->flags != 0) return Status(FI_EBADFLAGS);
+  auto counter = std::make_unique<Counter>(domain, context);
+  if (const Status status = counter->waiter_.open(attributes->wait_obj); !status.ok()) return status;
+  return counter;
+}
+
+Counter::Counter(Domain& domain, void* context) : Object(FI_CLASS_CNTR, context), domain_(domain) {
+  ops = &counter_ops;
+}
+
+Counter::~Counter() {
+  const Domain::Lock lock = domain_->lock();
+  domain_->unfollow(waiter_);
+}
+
+uint64_t Counter::read(Field field) {
+  const Domain::Lock lock = domain_->lock();
+  domain_->poll(waiter_);
+  return seen_.*field = tally_.counts().*field;
+}
+
+int Counter::change(Field field, uint64_t value, bool adds) {
+  const Domain::Lock lock = domain_->lock();
+  Tally::Counts counts = tally_.counts();
+  counts.*field = value + (adds ? counts.*field : 0);
+  tally_.set(counts);
+  return 0;
+}
+
+int Counter::wait(uint64_t threshold, int timeout_ms) {
+  Domain::Lock lock = domain_->lock();
+  const Tally::Counts& counts = tally_.counts();
+  const uint64_t errors = counts.errors;
+  const bool done = domain_->wait(lock, waiter_, tally_, timeout_ms,
+                                  [&] { return counts.successes >= threshold || counts.errors != errors; });
+  seen_.successes = counts.successes;
+  return !done ? -FI_ETIMEDOUT : counts.successes >= threshold ? 0 : -FI_EAVAIL;
+}
+
+int Counter::try_wait() {
+  if (!waiter_.descriptor().is_open()) return -FI_EINVAL;
+  const Domain::Lock lock = domain_->lock();
+  return std::exchange(seen_, tally_.counts()) == tally_.counts() && waiter_.arm(tally_) ? 0 : -FI_EAGAIN;
+}
+
+}  // namespace tether

@@ -1,0 +1,33 @@
+// The completion counter. Reading it drives its endpoints, as reading a queue does.
+#pragma once
+
+#include "api/domain.hpp"
+
+namespace tether {
+
+class Counter final : public Object<Counter, fid_cntr> {
+ public:
+  using Field = uint64_t Tally::Counts::*;
+
+  static Result<std::unique_ptr<Counter>> open(Domain& domain, const fi_cntr_attr* attributes, void* context);
+  Counter(Domain& domain, void* context);
+  ~Counter();
+
+  Domain& domain() const { return *domain_; }
+  Tally& tally() { return tally_; }
+  Waiter& waiter() { return waiter_; }
+
+  uint64_t read(Field field);
+  int change(Field field, uint64_t value, bool adds);
+  int wait(uint64_t threshold, int timeout_ms);
+  int try_wait();
+  int control(int command, void* argument) { return waiter_.descriptor().control(command, argument); }
+
+ private:
+  Use<Domain> domain_;
+  Tally tally_;
+  Tally::Counts seen_;  // by the application, which must not sleep through a change
+  Waiter waiter_;
+};
+
+}  // namespace tether

@@ -1,0 +1,173 @@
+// The passive endpoint: listens for FI_EP_MSG connections, and holds each request until it is answered.
+#include "api/passive_endpoint.hpp"
+
+#include <rdma/fi_cm.h>
+
+#include "api/options.hpp"
+#include "api/provider.hpp"
+
+namespace tether {
+namespace {
+
+fi_ops request_ops{
+    .size = sizeof(fi_ops),
+    .close = [](fid* handle) { return ConnectionRequest::checked(handle)->reject({}) ? 0 : -FI_EINVAL; },
+    .bind = unsupported,
+    .control = unsupported,
+    .ops_open = unsupported,
+    .tostr = unsupported,
+    .ops_set = unsupported};
+
+fi_ops_ep option_ops{.size = sizeof(fi_ops_ep),
+                     .cancel = unsupported,
+                     .getopt =
+                         [](fid_t, int level, int name, void* value, size_t* length) {
+                           const bool known = level == FI_OPT_ENDPOINT && name == FI_OPT_CM_DATA_SIZE;
+                           return known ? give_option(kLargestPrivateData, value, length) : -FI_ENOPROTOOPT;
+                         },
+                     .setopt = [](fid_t, int, int, const void*, size_t) { return -FI_ENOPROTOOPT; },
+                     .tx_ctx = unsupported,
+                     .rx_ctx = unsupported,
+                     .rx_size_left = unsupported,
+                     .tx_size_left = unsupported};
+
+fi_ops_cm listener_ops{.size = sizeof(fi_ops_cm),
+                       .setname = entry_point<&PassiveEndpoint::set_name>,
+                       .getname = entry_point<&PassiveEndpoint::get_name>,
+                       .getpeer = unsupported,
+                       .connect = unsupported,
+                       .listen = entry_point<&PassiveEndpoint::listen>,
+                       .accept = unsupported,
+                       .reject = entry_point<&PassiveEndpoint::reject>,
+                       .shutdown = unsupported,
+                       .join = unsupported};
+
+}  // namespace
+
+ConnectionRequest* ConnectionRequest::checked(::fid* handle) {
+  return handle != nullptr && handle->ops == &request_ops ? static_cast<ConnectionRequest*>(handle) : nullptr;
+}
+
+ConnectionRequest::ConnectionRequest(std::unique_ptr<Carrier> call, Address caller, Address listener)
+    : ::fid{FI_CLASS_CONNREQ, nullptr, &request_ops},
+      call_(std::move(call)),
+      caller_(std::move(caller)),
+      listener_(std::move(listener)) {}
+
+std::unique_ptr<Carrier> ConnectionRequest::take_call() {
+  // Once it counts as answered, another thread may drop the passive endpoint's share.
+  const auto alive = weak_from_this().lock();
+  return answered_.exchange(true) ? nullptr : std::move(call_);
+}
+
+bool ConnectionRequest::reject(const PrivateData& data) {
+  const WireHello answer =
+      Hello{Verdict::kRejected, caller_.id, listener_, Purpose::kConnection, data}.encode();
+  const std::unique_ptr<Carrier> call = take_call();
+  if (call) std::ignore = call->send(answer);  // a caller that has gone needs no answer
+  return call != nullptr;
+}
+
+std::optional<PrivateData> private_data_from(const void* data, size_t length) {
+  if (length > kLargestPrivateData || (data == nullptr && length > 0)) return std::nullopt;
+  const auto* const bytes = static_cast<const std::byte*>(data);
+  return PrivateData(bytes, bytes + length);
+}
+
+Result<std::unique_ptr<PassiveEndpoint>> PassiveEndpoint::open(Fabric& fabric, const fi_info* info,
+                                                               void* context) {
+  const auto format = info != nullptr ? AddressFormat::from(info->addr_format) : std::nullopt;
+  if (!format || info->ep_attr == nullptr || info->ep_attr->type != FI_EP_MSG) return Status(FI_EINVAL);
+  auto params = current_params();
+  auto source = params.ok() ? source_in(*info, *format, *params) : params.status();
+  auto reactor = source.ok() ? Reactor::open() : source.status();
+  if (!reactor.ok()) return reactor.status();
+  auto endpoint = std::make_unique<PassiveEndpoint>(fabric, copy_of(info), *format, *params,
+                                                    std::move(*reactor), context);
+  if (const Status status = endpoint->bind_to(*source); !status.ok()) return status;
+  return endpoint;
+}
+
+PassiveEndpoint::PassiveEndpoint(Fabric& fabric, Info info, AddressFormat format, Params params,
+                                 std::unique_ptr<Reactor> reactor, void* context)
+    : Object(FI_CLASS_PEP, context),
+      fabric_(fabric),
+      info_(std::move(info)),
+      format_(format),
+      params_(std::move(params)),
+      reactor_(std::move(reactor)) {
+  ops = &option_ops;
+  cm = &listener_ops;
+}
+
+PassiveEndpoint::~PassiveEndpoint() {
+  if (eq_) eq_->detach(*reactor_, fid);
+}
+
+Status PassiveEndpoint::bind_to(const Address& wanted) {
+  auto network = Network::open(params_, wanted, *reactor_, &door_);
+  if (!network.ok()) return network.status();
+  network_ = std::move(*network);
+  door_.open(network_->address().id, network_->transports(), admits_anyone(wanted, format_));
+  return {};
+}
+
+Address PassiveEndpoint::address() {
+  const std::scoped_lock lock(mutex_);
+  return network_->address();
+}
+
+int PassiveEndpoint::bind(::fid* other, uint64_t /*flags*/) {
+  Eq* const eq = Eq::checked(other);
+  if (eq == nullptr || eq_) return -FI_EINVAL;
+  eq_ = Use(*eq);
+  return 0;
+}
+
+// The kernel's longest backlog is always taken.
+int PassiveEndpoint::control(int command, void* argument) {
+  return command != FI_BACKLOG ? -FI_ENOSYS : argument != nullptr ? 0 : -FI_EINVAL;
+}
+
+int PassiveEndpoint::get_name(void* address, size_t* length) {
+  return format_.give(this->address(), address, length);
+}
+
+int PassiveEndpoint::set_name(void* address, size_t length) {
+  const std::scoped_lock lock(mutex_);
+  if (listening_) return -FI_EOPBADSTATE;
+  const auto wanted = format_.decode(address, length);
+  return wanted ? bind_to(*wanted).code() : -FI_EINVAL;
+}
+
+int PassiveEndpoint::listen() {
+  if (!eq_) return -FI_ENOEQ;
+  if (listening_) return -FI_EOPBADSTATE;
+  const Status status = eq_->attach(*reactor_, mutex_);
+  listening_ = status.ok();
+  return status.code();
+}
+
+void PassiveEndpoint::on_request(const Hello& hello, std::unique_ptr<Carrier>& call) {
+  std::erase_if(requests_, std::mem_fn(&ConnectionRequest::is_answered));
+  Info info = copy_of(info_.get());
+  format_.store(network_->address(), info->src_addr, info->src_addrlen);
+  format_.store(hello.sender, info->dest_addr, info->dest_addrlen);
+  info->handle = requests_
+                     .emplace_back(std::make_shared<ConnectionRequest>(std::move(call), hello.sender,
+                                                                       network_->address()))
+                     .get();
+  eq_->post(FI_CONNREQ, fid, std::move(info), hello.data);
+}
+
+int PassiveEndpoint::reject(::fid* handle, const void* data, size_t length) {
+  const std::scoped_lock lock(mutex_);
+  const auto private_data = private_data_from(data, length);
+  const auto request =
+      std::ranges::find_if(requests_, [&](const auto& held) { return held.get() == handle; });
+  if (!private_data || request == requests_.end() || !(*request)->reject(*private_data)) return -FI_EINVAL;
+  requests_.erase(request);
+  return 0;
+}
+
+}  // namespace tether

@@ -1,0 +1,73 @@
+// The passive endpoint: listens for FI_EP_MSG connections, and holds each request until it is answered.
+#pragma once
+
+#include <rdma/fi_endpoint.h>
+
+#include "api/address_format.hpp"
+#include "api/eq.hpp"
+#include "session/door.hpp"
+#include "session/network.hpp"
+
+namespace tether {
+
+// The handle in an FI_CONNREQ event. Its passive endpoint shares it with the endpoint that is opened for it.
+class ConnectionRequest final : public ::fid, public std::enable_shared_from_this<ConnectionRequest> {
+ public:
+  // Null for any other handle.
+  static ConnectionRequest* checked(::fid* handle);
+
+  ConnectionRequest(std::unique_ptr<Carrier> call, Address caller, Address listener);
+  ~ConnectionRequest() { reject({}); }
+
+  const Address& caller() const { return caller_; }
+  const Address& listener() const { return listener_; }
+  bool is_answered() const { return answered_; }
+  // Null if it has been answered.
+  std::unique_ptr<Carrier> take_call();
+  bool reject(const PrivateData& data);
+
+ private:
+  std::unique_ptr<Carrier> call_;
+  Address caller_;
+  Address listener_;
+  std::atomic<bool> answered_ = false;  // sequentially consistent: whoever sets it gets `call_`
+};
+
+// Nothing for more than FI_OPT_CM_DATA_SIZE.
+std::optional<PrivateData> private_data_from(const void* data, size_t length);
+
+class PassiveEndpoint final : public Object<PassiveEndpoint, fid_pep> {
+ public:
+  static Result<std::unique_ptr<PassiveEndpoint>> open(Fabric& fabric, const fi_info* info, void* context);
+  PassiveEndpoint(Fabric& fabric, Info info, AddressFormat format, Params params,
+                  std::unique_ptr<Reactor> reactor, void* context);
+  ~PassiveEndpoint();
+
+  Address address();
+
+  int bind(::fid* other, uint64_t flags);
+  int control(int command, void* argument);
+  int get_name(void* address, size_t* length);
+  int set_name(void* address, size_t length);
+  int listen();
+  int reject(::fid* handle, const void* data, size_t length);
+
+ private:
+  Status bind_to(const Address& wanted);
+  void on_request(const Hello& hello, std::unique_ptr<Carrier>& call);
+
+  Use<Fabric> fabric_;
+  Use<Eq> eq_;
+  Info info_;
+  AddressFormat format_;
+  Params params_;
+  bool listening_ = false;
+  std::mutex mutex_;
+  // Each needs those before it.
+  std::unique_ptr<Reactor> reactor_;
+  std::unique_ptr<Network> network_;
+  Door door_{Purpose::kConnection, Door::Handler::to<&PassiveEndpoint::on_request>(this)};
+  std::vector<std::shared_ptr<ConnectionRequest>> requests_;
+};
+
+}  // namespace tether

@@ -1,0 +1,82 @@
+// What every call that transmits has in common: its flags, its checks, and its way to the peer's outbox.
+#pragma once
+
+#include "api/capabilities.hpp"
+#include "api/endpoint.hpp"
+
+namespace tether {
+
+// Programs pass an operation's own kind among its flags.
+inline constexpr uint64_t kHarmlessFlags =
+    FI_MORE | kMessageCaps | kMessageDirections | kAccessCaps | FI_READ | FI_WRITE;
+
+// Where a call's flags come from.
+enum class Form {
+  kDefaults,  // the endpoint's op_flags, beside its own
+  kExplicit,
+  kInject  // never a completion, unless it fails
+};
+
+// Nothing for a vector that is missing, or too long in entries or in bytes.
+inline std::optional<size_t> checked_length(const iovec* iov, size_t count) {
+  if (count > kIovLimit || (iov == nullptr && count > 0)) return std::nullopt;
+  size_t length = 0;
+  for (const iovec& entry : Iov(iov, count)) {
+    if (__builtin_add_overflow(length, entry.iov_len, &length)) return std::nullopt;
+  }
+  return length;
+}
+
+struct Call {
+  uint64_t kind;  // the flags of its completion, which are the capabilities that it needs
+  Form form;
+  uint64_t flags;
+  fi_addr_t to;
+  uint64_t data;
+  void* context;
+};
+
+// `describe` gets the arguments with all that `call` says filled in, adds the rest, and gives 0 or an error.
+// This is inlined into each call, where most of what it tests is constant.
+template <class Describe>
+[[gnu::always_inline]] inline ssize_t transmit(fid_ep* handle, const Call& call, Describe describe) {
+  Endpoint& endpoint = Endpoint::of(handle);
+  const Domain::Lock lock = endpoint.domain().lock();
+  const Endpoint::Side& side = endpoint.transmit();
+  if (!side.can(call.kind)) [[unlikely]]
+    return endpoint.refusal(call.kind);
+  if ((call.flags & ~(kHarmlessFlags | kTransmitOpFlags | FI_REMOTE_CQ_DATA | FI_FENCE)) != 0) [[unlikely]]
+    return -FI_EBADFLAGS;
+  const uint64_t flags = call.flags | (call.form == Form::kDefaults ? side.op_flags : 0) |
+                         (call.form == Form::kInject ? FI_INJECT : side.always);
+
+  const bool is_message = (call.kind & FI_SEND) != 0;
+  const bool has_data = (flags & FI_REMOTE_CQ_DATA) != 0;
+  using enum CompletionLevel;
+  SendArguments arguments{.header = {.type = FrameType::kEager,
+                                     .flags = has_data ? MessageHeader::kHasData : uint8_t{0},
+                                     .data = has_data ? call.data : 0},
+                          .iov = {},
+                          .length = 0,
+                          .report = {call.context, call.kind, (flags & FI_COMPLETION) != 0},
+                          .level = !is_message                           ? kDelivery
+                                   : (flags & FI_MATCH_COMPLETE) != 0    ? kMatch
+                                   : (flags & FI_DELIVERY_COMPLETE) != 0 ? kDelivery
+                                   : (flags & FI_TRANSMIT_COMPLETE) != 0 ? kTransmit
+                                                                         : kInject,
+                          .inject = (flags & FI_INJECT) != 0,
+                          .fence = (flags & FI_FENCE) != 0};
+  if (const int error = describe(arguments)) [[unlikely]]
+    return error;
+  // An atomic's operands are always copied, and have a limit of their own.
+  const bool is_limited = arguments.inject && (call.kind & FI_ATOMIC) == 0;
+  if (arguments.length > (is_limited ? endpoint.inject_size() : kLargestMessage)) [[unlikely]]
+    return -FI_EMSGSIZE;
+  return guarded([&] {
+    Peer* const peer = endpoint.engine().peer_at(call.to);
+    if (peer == nullptr) return -FI_EINVAL;
+    return (is_message ? peer->outbox().send(arguments) : peer->outbox().enqueue(arguments)).code();
+  });
+}
+
+}  // namespace tether
