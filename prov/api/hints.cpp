@@ -55,9 +55,12 @@ T asked_or(T asked, T otherwise) {
 
 char* our_name() { return static_cast<char*>(allocated_copy(kProviderName, std::strlen(kProviderName) + 1)); }
 
-// No bit is needed. These two are kept when offered, since programs that offer them tend to expect them.
+// No bit is needed, so those that a program merely can live with are cleared. But a hint with no other bits
+// than FI_MR_BASIC's is that mode in its later spelling, and asks for it.
 int mr_mode_for(int asked) {
-  return asked == kMrBasic || asked == kMrScalable ? asked : asked & (FI_MR_VIRT_ADDR | FI_MR_PROV_KEY);
+  constexpr int kHonoured = FI_MR_VIRT_ADDR | FI_MR_PROV_KEY;
+  if (asked == kMrBasic || asked == kMrScalable) return asked;
+  return (asked & ~(kHonoured | FI_MR_ALLOCATED)) == 0 ? asked & kHonoured : 0;
 }
 
 void describe_domain(fi_domain_attr& domain, const fi_domain_attr& asked) {
