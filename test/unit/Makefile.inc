@@ -1,1 +1,17 @@
-# unit tests.
+# Tests of the provider's parts, from inside.
+
+check_LIBRARIES += test/unit/libsupport.a
+test_unit_libsupport_a_SOURCES = test/unit/support.cpp test/unit/support.hpp
+test_unit_libsupport_a_CPPFLAGS = $(AM_CPPFLAGS) $(TEST_CFLAGS)
+
+check_PROGRAMS += test/unit/unit-tests
+test_unit_unit_tests_SOURCES = \
+	test/unit/engine_test.cpp \
+	test/unit/matcher_test.cpp \
+	test/unit/params_test.cpp \
+	test/unit/read_plan_test.cpp \
+	test/unit/session_test.cpp \
+	test/unit/tables_test.cpp \
+	test/unit/wire_test.cpp
+test_unit_unit_tests_CPPFLAGS = $(AM_CPPFLAGS) $(TEST_CFLAGS)
+test_unit_unit_tests_LDADD = test/unit/libsupport.a libtether.a $(FABRIC_LIBS) $(TEST_LIBS)

@@ -1,0 +1,106 @@
+// One-sided reads, on the links whose limits say that they can.
+#include <seccomp.h>
+
+#include "test/link/rig.hpp"
+
+namespace tether {
+namespace {
+
+Status read_and_wait(Rig& rig, const RemoteRead& read) {
+  const Token token = rig.near.read(read);
+  rig.poll_until([&] { return rig.near.reads.contains(token); });
+  return rig.near.reads[token];
+}
+
+void deny_cross_memory_reads() {
+  scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
+  cr_assert(seccomp_rule_add(filter, SCMP_ACT_ERRNO(EPERM), SCMP_SYS(process_vm_readv), 0) == 0);
+  const int result = seccomp_load(filter);
+  seccomp_release(filter);
+  if (result != 0) cr_skip_test("this kernel loads no seccomp filter");
+}
+
+}  // namespace
+
+TIMED_TEST(reads_tcp, a_link_that_cannot_read_takes_no_read) {
+  Rig rig(LinkKind::kTcp);
+  Buffer target(4096);
+  cr_assert(rig.near.link->limits().read_align == 0);
+  cr_assert(rig.near.link->read({target, 0, {}, false}, 1) == Posted::kBusy);
+  rig.settle();
+}
+
+TEST_ON_EACH_READING_LINK(reads, a_read_fills_its_range_and_no_more_while_the_owner_is_stalled) {
+  Rig rig(kind);
+  rig.far_host.stalled = true;
+  const LinkLimits limits = rig.near.link->limits();
+  const Bytes source = noise(limits.largest_read + limits.read_align);
+  const RemoteKey key = rig.far.link->expose(source);
+  for (const bool with_help : {false, true}) {
+    for (const size_t length : {limits.read_align, 1000 * limits.read_align, limits.largest_read}) {
+      Buffer target(length + 2);
+      const MutableBytes inside = MutableBytes(target).subspan(1, length);
+      const Bytes wanted = source.subspan(limits.read_align, length);
+      must(read_and_wait(rig, {inside, address_of(wanted.data()), key, with_help}));
+      cr_expect(same_bytes(inside, wanted), "%zu bytes", length);
+      cr_expect(target.front() == std::byte{} && target.back() == std::byte{}, "%zu bytes", length);
+    }
+  }
+}
+
+TEST_ON_EACH_READING_LINK(reads, a_read_of_memory_that_is_not_exposed_fails) {
+  const struct {
+    const char* name;
+    void (*withdraw)(Link&, RemoteKey&);
+  } cases[] = {
+      {"revoked", [](Link& owner, RemoteKey& key) { owner.revoke(key); }},
+      {"revoked and exposed anew",
+       [](Link& owner, RemoteKey& key) { owner.revoke(key), owner.expose(noise(64 << 10)); }},
+      {"the owner closed", [](Link& owner, RemoteKey&) { owner.close(noise(8)); }},
+      {"the owner aborted", [](Link& owner, RemoteKey&) { owner.abort(); }},
+      {"a wrong key", [](Link&, RemoteKey& key) { key.words[1] ^= 1; }},
+  };
+  for (const auto& test : cases) {
+    for (const bool with_help : {false, true}) {
+      Rig rig(kind);
+      rig.far_host.stalled = true;
+      Buffer target(64 << 10);
+      const Bytes source = noise(target.size());
+      RemoteKey key = rig.far.link->expose(source);
+      rig.near.expect(noise(8));
+      test.withdraw(*rig.far.link, key);
+      cr_expect(!read_and_wait(rig, {target, address_of(source.data()), key, with_help}).ok(), "%s",
+                test.name);
+      cr_expect(rig.near.link->limits().read_align != 0, "%s", test.name);
+    }
+  }
+}
+
+TEST_ON_EACH_READING_LINK(reads, abort_gives_every_queued_read_back_as_failed) {
+  Rig rig(kind);
+  Buffer target(4096);
+  const Bytes source = noise(target.size());
+  const RemoteRead read{target, address_of(source.data()), rig.far.link->expose(source), false};
+  for (int i = 0; i < 5; ++i) rig.near.read(read);
+  rig.near.link->abort();
+  cr_assert(rig.near.link->read(read, 0) == Posted::kDown);
+  rig.poll_until([&] { return rig.near.closed.has_value(); });
+  cr_assert(rig.near.reads.size() == 5);
+  for (const auto& [token, status] : rig.near.reads) cr_expect(!status.ok());
+}
+
+TIMED_TEST(reads_shm, a_denied_read_costs_the_link_its_reads_and_nothing_else) {
+  Rig rig(LinkKind::kShm);
+  Buffer target(64 << 10);
+  const Bytes source = noise(target.size());
+  const RemoteRead read{target, address_of(source.data()), rig.far.link->expose(source), true};
+  must(read_and_wait(rig, read));
+  deny_cross_memory_reads();
+  const Token first = rig.near.read(read);
+  cr_assert(!read_and_wait(rig, read).ok() && !rig.near.reads.at(first).ok());
+  cr_assert(rig.near.link->limits().read_align == 0);
+  rig.send_bulk(rig.far, 1, noise(4096));
+  rig.poll_until([&] { return rig.near.has_everything(); });
+}
+
+}  // namespace tether

@@ -1,0 +1,187 @@
+// Links on loopback, whose sinks hold every upcall to the contract in link/link.hpp.
+#include "test/link/rig.hpp"
+
+namespace tether {
+
+void End::shake_hands(std::unique_ptr<Carrier> carrier) {
+  carrier_ = std::move(carrier);
+  must(carrier_->attach(*this));
+}
+
+// Carriers look only at the verdict of a hello.
+void End::on_open() {
+  must(carrier_->send(WireHello{}));
+  said_hello_ = true;
+}
+
+void End::on_hello(const WireHello& hello) {
+  WireHello answer = hello;
+  answer.verdict = Verdict::kAccepted;
+  if (!said_hello_) must(carrier_->send(answer));
+  link = must(std::exchange(carrier_, nullptr)->into_link(*this));
+}
+
+Posted End::send(Bytes frame) {
+  // A header and two entries, of which short frames leave some empty.
+  const Bytes header = frame.first(std::min(frame.size(), 1 + frame.size() % 40));
+  const Bytes rest = frame.subspan(header.size());
+  const size_t cut = rest.size() / 3;
+  const Posted posted =
+      link->send(header, std::array{iovec_of(rest.first(cut)), iovec_of(rest.subspan(cut))});
+  cr_assert(posted != Posted::kBorrowed);
+  if (posted == Posted::kAccepted) peer->expect(frame);
+  return posted;
+}
+
+Posted End::send_bulk(uint64_t label, Bytes payload) {
+  const Posted posted = link->send_ref(label, payload, ++last_token_);
+  if (posted == Posted::kBorrowed) tokens_.insert(last_token_);
+  const bool taken = posted == Posted::kAccepted || posted == Posted::kBorrowed;
+  if (taken && label != kUnwanted) peer->expected_.push_back({label, payload});
+  return posted;
+}
+
+size_t End::fill(size_t length) {
+  constexpr size_t kMoreThanAnyLinkHolds = 256 << 20;
+  for (size_t count = 0;; ++count) {
+    const Posted posted = send(noise(length, count));
+    if (posted == Posted::kBusy) return count;
+    cr_assert(posted == Posted::kAccepted);
+    cr_assert(count * length < kMoreThanAnyLinkHolds, "the link never fills");
+  }
+}
+
+Token End::read(const RemoteRead& read) {
+  cr_assert(link->read(read, ++last_token_) == Posted::kBorrowed);
+  tokens_.insert(last_token_);
+  return last_token_;
+}
+
+void End::close(Bytes last_frame) {
+  peer->expect(last_frame);
+  link->close(last_frame);
+}
+
+void End::check_upcall() const {
+  cr_assert(host_.is_polling(), "an upcall outside poll()");
+  cr_assert(!closed, "an upcall after on_closed()");
+}
+
+void End::on_frame(Bytes frame) {
+  check_upcall();
+  cr_assert(!expected_.empty(), "frame %zu, of %zu bytes, was never accepted", frames, frame.size());
+  const Expected next = expected_.front();
+  cr_assert(!next.label, "frame %zu overtook a bulk frame", frames);
+  cr_assert(same_bytes(frame, next.bytes), "frame %zu (%zu bytes) is not the one that was sent (%zu bytes)",
+            frames, frame.size(), next.bytes.size());
+  expected_.pop_front();
+  ++frames;
+  if (after_frame) after_frame();
+}
+
+std::byte* End::place(uint64_t label, size_t length) {
+  check_upcall();
+  if (label == kUnwanted) return nullptr;
+  cr_assert(!expected_.empty() && expected_.front().label == label, "a bulk frame is out of its place");
+  cr_assert(length > 0 && length <= expected_.front().bytes.size());
+  if (landing_.size() < length) landing_.resize(length);
+  offered_ = length;
+  return &landing_[landing_.size() - length];  // so that a sanitizer sees one byte too many
+}
+
+void End::on_placed(uint64_t label, size_t length) {
+  check_upcall();
+  cr_assert(!expected_.empty() && expected_.front().label == label && length <= offered_);
+  Bytes& rest = expected_.front().bytes;
+  cr_assert(same_bytes(Bytes(landing_).last(offered_).first(length), rest.first(length)), "wrong bulk bytes");
+  rest = rest.subspan(length);
+  if (rest.empty()) expected_.pop_front();
+}
+
+void End::on_returned(Token token) {
+  check_upcall();
+  cr_assert(tokens_.erase(token) == 1, "a token came back that was not out");
+}
+
+void End::on_read(Token token, Status status) {
+  on_returned(token);
+  reads[token] = status;
+}
+
+void End::on_writable() {
+  check_upcall();
+  ++writables;
+}
+
+void End::on_closed(Status status) {
+  check_upcall();
+  cr_assert(tokens_.empty(), "on_closed() came before %zu tokens", tokens_.size());
+  closed = status;
+  link.reset();
+}
+
+Host::Host(LinkKind kind) : kind_(kind), reactor_(must(Reactor::open())) {
+  network_ = must(Network::open(only_on(kind), Address::at({loopback(), 0}), *reactor_, *this));
+}
+
+void Host::poll() {
+  polling_ = true;
+  reactor_->poll();
+  polling_ = false;
+}
+
+void Host::on_call(std::unique_ptr<Carrier> carrier) {
+  ends_.emplace_back(*this).shake_hands(std::move(carrier));
+}
+
+Rig::Rig(LinkKind kind)
+    : kind_(kind),
+      near_host(add_host()),
+      far_host(add_host()),
+      near(connect(near_host, far_host)),
+      far(*near.peer) {}
+
+End& Rig::connect(Host& caller, Host& callee) {
+  End& end = caller.ends().emplace_back(caller);
+  end.shake_hands(must(caller.transport().dial(callee.location())));
+  poll_until([&] { return end.link != nullptr; });
+  cr_assert(end.link->limits().kind == kind_);
+  end.peer = &callee.ends().back();
+  end.peer->peer = &end;
+  return end;
+}
+
+void Rig::poll() {
+  for (Host& host : hosts_) {
+    if (!host.stalled) host.poll();
+  }
+}
+
+void Rig::poll_until(const std::function<bool()>& done, std::source_location caller) {
+  repeat_until([this] { poll(); }, done, caller);
+}
+
+void Rig::settle() {
+  // Quiet sockets are looked at once in a kernel tick, which is 10 ms at most.
+  const Time end = now() + std::chrono::milliseconds(25);
+  int polls = 0;
+  poll_until([&] { return ++polls > 100 && now() > end; });
+}
+
+void Rig::insist(End& from, const std::function<Posted()>& post) {
+  for (Posted posted = post(); posted != Posted::kAccepted && posted != Posted::kBorrowed; posted = post()) {
+    cr_assert(posted == Posted::kBusy);
+    const size_t before = from.writables;
+    poll_until([&] { return from.writables > before; });
+  }
+}
+
+void Rig::send(End& from, Bytes frame) {
+  insist(from, [&] { return from.send(frame); });
+}
+
+void Rig::send_bulk(End& from, uint64_t label, Bytes payload) {
+  insist(from, [&] { return from.send_bulk(label, payload); });
+}
+
+}  // namespace tether

@@ -1,0 +1,97 @@
+// A host that sleeps on its reactor's descriptor is woken when there is something to poll for.
+#include <poll.h>
+
+#include "test/link/rig.hpp"
+
+namespace tether {
+namespace {
+
+bool is_woken(Host& host, int milliseconds = 0) {
+  pollfd wait{host.reactor().fd(), POLLIN, 0};
+  return poll(&wait, 1, milliseconds) > 0;
+}
+
+// Returns once the host has slept for a while undisturbed, with the sleeper still added.
+void fall_asleep(Host& host, const std::function<void()>& after_poll = [] {}) {
+  constexpr int kLongerThanDelayedAck = 60;
+  must(host.reactor().allow_sleep());
+  host.stalled = true;
+  repeat_until(
+      [&] {
+        host.poll();
+        after_poll();
+      },
+      [&] {
+        if (!host.reactor().add_sleeper()) return false;
+        if (!is_woken(host, kLongerThanDelayedAck)) return true;
+        host.reactor().remove_sleeper();
+        return false;
+      });
+}
+
+// Polls `host` only when it is woken, as a sleeping thread does.
+void sleep_until(Rig& rig, Host& host, const std::function<bool()>& done) {
+  rig.poll_until([&] {
+    if (!is_woken(host)) return false;
+    host.reactor().remove_sleeper();
+    do host.poll();
+    while (!done() && !host.reactor().add_sleeper());
+    return done();
+  });
+}
+
+}  // namespace
+
+TEST_ON_EACH_LINK(sleep, a_frame_wakes_the_reader) {
+  Rig rig(kind);
+  for (const size_t length : {size_t{1}, kLargestFrame, size_t{8}}) {
+    // Traffic first, so that the link is one of the busy ones.
+    rig.far_host.stalled = false;
+    for (size_t i = 0; i < 20; ++i) rig.send(rig.near, noise(8, i));
+    rig.poll_until([&] { return rig.far.has_everything(); });
+    fall_asleep(rig.far_host);
+    rig.send(rig.near, noise(length));
+    sleep_until(rig, rig.far_host, [&] { return rig.far.has_everything(); });
+  }
+}
+
+TEST_ON_EACH_LINK(sleep, a_frame_that_came_just_before_is_not_slept_through) {
+  Rig rig(kind);
+  must(rig.far_host.reactor().allow_sleep());
+  for (size_t i = 0; i < 50; ++i) {
+    rig.send(rig.near, noise(8, i));
+    if (rig.far_host.reactor().add_sleeper()) {
+      cr_assert(is_woken(rig.far_host, 10'000));
+      rig.far_host.reactor().remove_sleeper();
+    }
+    rig.poll_until([&] { return rig.far.has_everything(); });
+  }
+}
+
+TEST_ON_EACH_LINK(sleep, freed_room_wakes_the_writer) {
+  for (const size_t length : {size_t{1000}, kLargestFrame}) {
+    Rig rig(kind);
+    rig.near.fill(length);
+    fall_asleep(rig.near_host, [&] { rig.near.fill(length); });
+    const size_t before = rig.near.writables;
+    sleep_until(rig, rig.near_host, [&] { return rig.near.writables > before; });
+  }
+}
+
+TEST_ON_EACH_LINK(sleep, a_peers_death_wakes_the_sleeper) {
+  Rig rig(kind);
+  fall_asleep(rig.far_host);
+  rig.near.link.reset();
+  sleep_until(rig, rig.far_host, [&] { return rig.far.closed.has_value(); });
+}
+
+TEST_ON_EACH_LINK(sleep, a_frame_to_oneself_wakes_the_sleeper) {
+  Rig rig(kind);
+  End& self = rig.near_host.ends().emplace_back(rig.near_host);
+  self.link = must(rig.near_host.transport().loop(self));
+  fall_asleep(rig.near_host);
+  cr_assert(self.send(noise(8)) == Posted::kAccepted);
+  sleep_until(rig, rig.near_host, [&] { return self.has_everything(); });
+}
+
+}  // namespace tether

@@ -1,0 +1,65 @@
+// What both white-box programs share: time limits, test data, and loopback networks.
+#pragma once
+
+// Boost goes first: it has functions named Test, which Criterion makes a macro.
+// clang-format off
+#include <boost/container/small_vector.hpp>
+#include <criterion/criterion.h>
+// clang-format on
+
+#include <functional>
+#include <source_location>
+#include <vector>
+
+#include "base/bytes.hpp"
+#include "base/clock.hpp"
+#include "base/ip.hpp"
+#include "base/params.hpp"
+#include "base/status.hpp"
+
+// A test with a time limit, far above what it takes on a busy machine.
+#define TIMED_TEST(suite, name) Test(suite, name, .timeout = 60)
+
+// The table of links: one test on each, whose body gets the link as `kind`. A new link adds a line here.
+#define TEST_ON_EACH_LINK(suite, name)                            \
+  static void name(tether::LinkKind kind);                        \
+  TIMED_TEST(suite##_shm, name) { name(tether::LinkKind::kShm); } \
+  TIMED_TEST(suite##_tcp, name) { name(tether::LinkKind::kTcp); } \
+  static void name(tether::LinkKind kind)
+
+// The same, for the links that have one-sided reads.
+#define TEST_ON_EACH_READING_LINK(suite, name)                    \
+  static void name(tether::LinkKind kind);                        \
+  TIMED_TEST(suite##_shm, name) { name(tether::LinkKind::kShm); } \
+  static void name(tether::LinkKind kind)
+
+namespace tether {
+
+using Buffer = std::vector<std::byte>;
+
+inline constexpr size_t kLongestNoise = 4 << 20;
+
+// Random bytes that last as long as the process. They start `skew` (modulo 4096) bytes into a page.
+Bytes noise(size_t length, size_t skew = 0);
+
+bool same_bytes(Bytes left, Bytes right);
+
+// 127.0.0.`host`.
+Ip loopback(uint8_t host = 1);
+
+// The defaults, with `kind` as the only link.
+Params only_on(LinkKind kind);
+
+// Repeats `step` until `done`, and fails the test if that takes many seconds.
+void repeat_until(const std::function<void()>& step, const std::function<bool()>& done,
+                  std::source_location caller = std::source_location::current());
+
+void must(Status status, std::source_location caller = std::source_location::current());
+
+template <class T>
+T must(Result<T> result, std::source_location caller = std::source_location::current()) {
+  must(result.status(), caller);
+  return std::move(*result);
+}
+
+}  // namespace tether

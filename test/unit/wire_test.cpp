@@ -1,0 +1,166 @@
+// The fixed layouts: what they look like, that they come back as they went, and what is refused.
+#include "test/unit/support.hpp"
+#include "wire/hello.hpp"
+#include "wire/start.hpp"
+
+namespace tether {
+namespace {
+
+Ip v4(uint8_t host) { return Ip(bytes_of(std::array<uint8_t, 4>{192, 0, 2, host})); }
+Ip v6(uint8_t host) {
+  return Ip(bytes_of(std::array<uint8_t, 16>{0x20, 0x01, 0x0d, 0xb8, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, host}));
+}
+
+Address sample_address() { return {0x1122334455667788, 0xabcd, {v4(1), v4(2), v6(3)}}; }
+
+bool same(const Address& left, const Address& right) {
+  return left.id == right.id && left.port == right.port && left.ips == right.ips;
+}
+
+WireHello encoded_hello(Verdict verdict) {
+  return Hello{.verdict = verdict, .callee = 42, .sender = sample_address()}.encode();
+}
+
+// A start frame's body before it is flattened: 3 bytes of head, two words, and 5 bytes of tail.
+struct StartParts {
+  StartHeader header{.send = 7, .alignment = 64, .segment_count = 1};
+  std::vector<Segment> segments{Segment{0x1000 - 3, 3 + 128 + 5, {{1, 2}}}};
+  size_t edge_bytes = 8;
+
+  void set(size_t count, const Segment& segment) {
+    header.segment_count = static_cast<uint32_t>(count);
+    segments.assign(count, segment);
+    edge_bytes = 0;
+  }
+
+  Buffer flatten() const {
+    const std::array parts{iovec_of(bytes_of(header)), iovec_of(std::as_bytes(std::span(segments))),
+                           iovec_of(noise(edge_bytes))};
+    Buffer body(total_length(parts));
+    gather(body.data(), parts);
+    return body;
+  }
+};
+
+}  // namespace
+
+TIMED_TEST(address, stored_bytes_keep_their_meaning) {
+  // clang-format off
+  constexpr std::array<uint8_t, 64> kGolden{
+      1, 0x12, 0xcd, 0xab, 0, 0, 0, 0,                             // version, counts, port, reserved
+      0x88, 0x77, 0x66, 0x55, 0x44, 0x33, 0x22, 0x11, 0, 0, 0, 0,  // id, welcome
+      192, 0, 2, 1, 192, 0, 2, 2,
+      0x20, 0x01, 0x0d, 0xb8, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 3};
+  // clang-format on
+  cr_expect(same_bytes(bytes_of(sample_address().encode()), bytes_of(kGolden)));
+  const auto decoded = Address::decode(std::bit_cast<NativeAddress>(kGolden));
+  cr_expect(decoded && same(*decoded, sample_address()));
+}
+
+TIMED_TEST(address, as_many_candidates_as_fit_survive_a_round_trip) {
+  const struct {
+    uint8_t v4_given, v6_given, v4_kept, v6_kept;
+  } cases[] = {{1, 0, 1, 0}, {0, 1, 0, 1}, {20, 0, 11, 0}, {0, 5, 0, 2}, {20, 5, 7, 1}, {3, 5, 3, 2}};
+  for (const auto& test : cases) {
+    Address given{9, 80, {}};
+    Address kept = given;
+    for (uint8_t i = 0; i < test.v6_given; ++i) given.ips.insert(given.ips.end(), 2, v6(i));
+    for (uint8_t i = 0; i < test.v4_given; ++i) given.ips.push_back(v4(i));
+    for (uint8_t i = 0; i < test.v4_kept; ++i) kept.ips.push_back(v4(i));
+    for (uint8_t i = 0; i < test.v6_kept; ++i) kept.ips.push_back(v6(i));
+    const auto decoded = Address::decode(given.encode());
+    cr_expect(decoded && same(*decoded, kept), "%d IPv4 and %d IPv6", test.v4_given, test.v6_given);
+  }
+}
+
+TIMED_TEST(address, malformed_bytes_are_refused) {
+  const struct {
+    const char* name;
+    uint8_t version;
+    uint8_t counts;
+  } cases[] = {{"version 0", 0, 0x01}, {"a later version", 2, 0x01}, {"no IP", 1, 0},
+               {"12 IPv4", 1, 0x0c},   {"3 IPv6", 1, 0x30},          {"too many together", 1, 0x24}};
+  for (const auto& test : cases) {
+    NativeAddress native = sample_address().encode();
+    native.version = test.version;
+    native.counts = test.counts;
+    cr_expect(!Address::decode(native), "%s", test.name);
+  }
+}
+
+TIMED_TEST(hello, a_request_and_an_admission_name_their_sender) {
+  for (const Verdict verdict : {Verdict::kRequest, Verdict::kAccepted, Verdict::kDuplicate}) {
+    const auto hello = Hello::decode(encoded_hello(verdict));
+    cr_expect(hello && hello->verdict == verdict && hello->callee == 42 &&
+              same(hello->sender, sample_address()));
+  }
+}
+
+TIMED_TEST(hello, a_refusal_reveals_no_id) {
+  const EndpointId id = sample_address().id;
+  for (const Verdict verdict : {Verdict::kStranger, Verdict::kLinkBarred, Verdict::kIncompatible}) {
+    const WireHello wire = encoded_hello(verdict);
+    cr_expect(memmem(&wire, sizeof wire, &id, sizeof id) == nullptr);
+    const auto hello = Hello::decode(wire);
+    cr_expect(hello && hello->verdict == verdict);
+  }
+}
+
+TIMED_TEST(hello, another_version_is_incompatible_whatever_follows) {
+  WireHello wire = encoded_hello(Verdict::kRequest);
+  ++wire.version;
+  wire.sender = {};
+  const auto hello = Hello::decode(wire);
+  cr_expect(hello && hello->verdict == Verdict::kIncompatible);
+}
+
+TIMED_TEST(hello, a_malformed_one_is_refused) {
+  const struct {
+    const char* name;
+    void (*spoil)(WireHello&);
+  } cases[] = {
+      {"another protocol", [](WireHello& wire) { wire.magic = {'G', 'E', 'T', ' '}; }},
+      {"an unknown verdict", [](WireHello& wire) { wire.verdict = Verdict{200}; }},
+      {"epoch 0", [](WireHello& wire) { wire.epoch = 0; }},
+      {"a sender without an id", [](WireHello& wire) { wire.sender.id = kUnknownId; }},
+      {"a sender with too many IPs", [](WireHello& wire) { wire.sender.counts = 0xff; }},
+  };
+  for (const auto& test : cases) {
+    WireHello wire = encoded_hello(Verdict::kRequest);
+    test.spoil(wire);
+    cr_expect(!Hello::decode(wire), "%s", test.name);
+  }
+}
+
+TIMED_TEST(start, a_whole_frame_decodes_and_no_prefix_of_it_does) {
+  const Buffer body = StartParts().flatten();
+  const auto start = Start::decode(body);
+  cr_assert(start && start->send == 7 && start->alignment == 64 && start->length == 136);
+  cr_expect(start->segments.at(0).key.words[1] == 2 && same_bytes(start->edges, noise(8)));
+  for (size_t length = 0; length < body.size(); ++length) {
+    cr_expect(!Start::decode(Bytes(body).first(length)), "%zu bytes", length);
+  }
+}
+
+TIMED_TEST(start, a_malformed_one_is_refused) {
+  const struct {
+    const char* name;
+    void (*spoil)(StartParts&);
+  } cases[] = {
+      {"a byte too many", [](StartParts& s) { ++s.edge_bytes; }},
+      {"alignment 0", [](StartParts& s) { s.set(0, {}), s.header.alignment = 0; }},
+      {"alignment 48", [](StartParts& s) { s.set(0, {}), s.header.alignment = 48; }},
+      {"words beyond a bounce buffer", [](StartParts& s) { s.set(0, {}), s.header.alignment = 8192; }},
+      {"too many segments", [](StartParts& s) { s.set(kIovLimit + 1, {0, 64, {}}); }},
+      {"a segment that wraps", [](StartParts& s) { s.set(1, {UINT64_MAX - 63, 128, {}}); }},
+      {"too long", [](StartParts& s) { s.set(1, {0, kLargestMessage + 64, {}}); }},
+      {"lengths whose sum wraps", [](StartParts& s) { s.set(4, {0, kLargestMessage, {}}); }},
+  };
+  for (const auto& test : cases) {
+    StartParts parts;
+    test.spoil(parts);
+    cr_expect(!Start::decode(parts.flatten()), "%s", test.name);
+  }
+}
+
+}  // namespace tether
