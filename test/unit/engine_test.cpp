@@ -61,11 +61,12 @@ struct Node {
 };
 
 struct Pair {
-  Pair(LinkKind kind, BulkMode mode, const FaultChances& faults) {
+  Pair(LinkKind kind, BulkMode mode, const FaultChances& faults, uint64_t max_retransmits = 5) {
     Params params = only_on(kind);
     params.bulk = mode;
     params.read_align = 64;
     params.faults = faults;
+    params.max_retransmits = max_retransmits;
     sender = std::make_unique<Node>(params);
     receiver = std::make_unique<Node>(params);
     sender->table.insert(receiver->network->address());
@@ -132,7 +133,8 @@ TEST_ON_EACH_LINK(engine, a_certain_fault_fails_both_sides_and_leaks_nothing) {
 
 TEST_ON_EACH_LINK(engine, occasional_faults_cost_only_retransmits) {
   for (const BulkMode mode : kBulkModes) {
-    Pair pair(kind, mode, {.bulk = 0.15, .bounce = 0.15, .second_post = 0.15});
+    // Five failures in a row do happen at these chances; fifty do not.
+    Pair pair(kind, mode, {.bulk = 0.15, .bounce = 0.15, .second_post = 0.15}, 50);
     for (size_t skew = 0; skew < 20; ++skew) {
       const Bytes message = noise(70'000, skew);
       Buffer target(message.size());
