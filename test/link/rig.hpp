@@ -11,7 +11,7 @@
 
 namespace tether {
 
-class Host;
+class Host;  // NOLINT(cppcoreguidelines-virtual-class-destructor): it is final
 
 // One end of a link. What it sends, its peer expects: any other arrival fails the test.
 // Sent bytes must stay in place until they have arrived.
