@@ -161,7 +161,7 @@ TEST_ON_EACH_LINK(engine, a_peers_end_in_mid_transfer_fails_the_other_side_and_l
   // Far more than a link holds, or a few polls move.
   const Bytes part = noise(kLongestNoise);
   const IovCopy source(kIovLimit, iovec_of(part));
-  const size_t length = total_length(view_of(source));
+  const size_t length = kIovLimit * kLongestNoise;
   for (const auto& test : cases) {
     for (const BulkMode mode : kBulkModes) {
       const auto target = std::make_unique_for_overwrite<std::byte[]>(length);
