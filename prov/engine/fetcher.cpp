@@ -213,7 +213,8 @@ void Fetcher::settle(Fetch& fetch) {
 void Fetcher::finish(Fetch& fetch, Refusal refusal) {
   if (channel_.session().link() != nullptr)
     channel_.send_control(FinFrame{.refusal = refusal, .send = fetch.send});
-  if (fetch.trial) choice_->record_trial(fetch.length, fetch.trial->way, now() - fetch.trial->start);
+  if (fetch.trial && refusal == Refusal::kNone)
+    choice_->record_trial(fetch.length, fetch.trial->way, now() - fetch.trial->start);
   end(fetch, status_of(refusal));
 }
 

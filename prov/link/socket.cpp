@@ -95,7 +95,9 @@ void SocketCarrier::on_ready(uint32_t /*events*/) {
   if (length < 0 && (errno == EAGAIN || errno == EINTR)) return;
   if (length <= 0) return sink_->on_broken(length < 0 ? Status::from_errno() : Status(FI_ECONNRESET));
   received_ += static_cast<size_t>(length);
-  if (received_ < sizeof hello_) return;
+  // Another version's hello may be shorter, and is answered without being read.
+  const bool is_foreign = received_ >= offsetof(WireHello, verdict) && hello_.version != WireHello::kVersion;
+  if (received_ < sizeof hello_ && !is_foreign) return;
   watch_.stop();
   const WireHello hello = hello_;
   sink_->on_hello(hello);

@@ -121,7 +121,7 @@ void End::on_closed(Status status) {
 }
 
 Host::Host(LinkKind kind) : kind_(kind), reactor_(must(Reactor::open())) {
-  network_ = must(Network::open(only_on(kind), Address::at({loopback(), 0}), *reactor_, *this));
+  network_ = must(Network::open(only_on(kind), Address::at({loopback(), 0}), *reactor_, this));
 }
 
 void Host::poll() {

@@ -11,13 +11,12 @@ constexpr std::array kBulkModes{BulkMode::kGet, BulkMode::kPipeline, BulkMode::k
 
 // An endpoint without its libfabric objects. Its one peer is at index 0.
 struct Node {
-  explicit Node(const Params& params) : engine(*reactor, params) {
-    network = must(Network::open(params, Address::at({loopback(), 0}), *reactor, engine.switchboard()));
+  explicit Node(const Params& params) : engine(*reactor, params, regions) {
+    network =
+        must(Network::open(params, Address::at({loopback(), 0}), *reactor, &engine.switchboard().door()));
     engine.switchboard().go_live(network->address(), network->transports(), false);
-    engine.use_addresses(table, false);
-    for (Completer* completer : {&engine.resources().transmit, &engine.resources().receive}) {
-      completer->bind(&completions);
-    }
+    engine.use_addresses(table);
+    engine.resources().completers.send.queue = engine.resources().completers.receive.queue = &completions;
   }
 
   void send(Iov iov) {
@@ -26,6 +25,7 @@ struct Node {
     arguments.iov = iov;
     arguments.length = total_length(iov);
     arguments.report = report();
+    arguments.level = CompletionLevel::kInject;
     must(engine.peer_at(0)->outbox().send(arguments));
   }
 
@@ -36,7 +36,7 @@ struct Node {
     engine.inbox().post(arguments);
   }
 
-  Report report() { return {.context = this, .flags = 0, .on_success = true}; }
+  Report report() { return {.context = this, .flags = FI_SEND, .on_success = true}; }
 
   // The error of its one completion.
   int take_outcome() {
@@ -49,13 +49,14 @@ struct Node {
 
   bool holds_nothing() {
     const Resources& pools = engine.resources();
-    return pools.sends.in_use() == 0 && pools.fetches.in_use() == 0 && pools.descriptors.in_use() == 0 &&
-           pools.bounce_buffers.in_use() == 0;
+    return pools.sends.in_use() == 0 && pools.offers.in_use() == 0 && pools.fetches.in_use() == 0 &&
+           pools.descriptors.in_use() == 0 && pools.bounce_buffers.in_use() == 0;
   }
 
   std::unique_ptr<Reactor> reactor = must(Reactor::open());
   std::unique_ptr<Network> network;
   AddressTable table;
+  RegionTable regions{{}};
   CompletionQueue completions;
   Engine engine;
 };

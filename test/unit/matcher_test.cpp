@@ -88,8 +88,11 @@ void check_posted(const Workload& workload, unsigned seed) {
       auto oldest = reference.begin();
       while (oldest != reference.end() && !matches(oldest->pattern, envelope)) ++oldest;
       const PostedEntry* const expected = oldest != reference.end() ? &*oldest : nullptr;
-      cr_assert(queue.take(envelope) == expected, "%s: seed %u, step %d", workload.name, seed, step);
-      if (expected != nullptr) reference.erase(oldest);
+      PostedEntry* const found = queue.find(envelope);
+      cr_assert(found == expected, "%s: seed %u, step %d", workload.name, seed, step);
+      if (found == nullptr) continue;
+      queue.remove(*found);
+      reference.erase(oldest);
     }
   }
 }
@@ -109,8 +112,7 @@ void check_unexpected(const Workload& workload, unsigned seed) {
     auto oldest = reference.begin();
     while (oldest != reference.end() && !matches(pattern, oldest->envelope)) ++oldest;
     const UnexpectedEntry* const expected = oldest != reference.end() ? &*oldest : nullptr;
-    cr_assert(queue.find(pattern) == expected && queue.oldest() == &reference.front(), "%s: seed %u, step %d",
-              workload.name, seed, step);
+    cr_assert(queue.find(pattern) == expected, "%s: seed %u, step %d", workload.name, seed, step);
     if (expected == nullptr || dice.below(5) == 0) continue;  // a peek leaves it there
     queue.remove(*oldest);
     reference.erase(oldest);

@@ -46,7 +46,7 @@ struct Node {
   explicit Node(const Params& params, const Settings& settings = {})
       : board(*reactor, settings.timeout,
               [](Switchboard& owner, const Address& peer) { return std::make_unique<Probe>(owner, peer); }) {
-    network = must(Network::open(params, Address::at(settings.location), *reactor, board));
+    network = must(Network::open(params, Address::at(settings.location), *reactor, &board.door()));
     board.go_live(address(), network->transports(), settings.admits_anyone);
   }
 

@@ -55,6 +55,7 @@ struct HelpRequest {
 // One direction of a pair.
 struct Ring {
   alignas(kApart) std::atomic<uint64_t> consumed;  // the reader's position, published in batches; kAsleep
+  std::atomic<uint64_t> reader_gone;               // not 0 once the reader will take no more records
   alignas(kApart) std::atomic<uint64_t> bell;  // what to set in the reader's doorbell; 0 while it polls us
   alignas(kApart) std::atomic<uint64_t> help;  // the state of the writer's one HelpRequest
   // A record never wraps: it runs on into the spare slots, and the first slots sit that lap out.

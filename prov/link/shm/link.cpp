@@ -203,6 +203,8 @@ void ShmLink::on_socket(uint32_t events) {
 }
 
 void ShmLink::close(Bytes last_frame) {
+  // The last frame publishes it, so a peer that ends on that frame gets its chunks back.
+  peer_.pair->rings[peer_.ring_in].reader_gone.store(1, std::memory_order_relaxed);
   if (open_) write_inline(RecordKind::kFrame, last_frame, {}, last_frame.size());
   end({});
 }
@@ -213,8 +215,12 @@ void ShmLink::end(Status status) {
   if (!std::exchange(open_, false)) return;
   end_status_ = status;
   exposures_.revoke_all();
-  // After close() the peer reads on, so its chunks are never reused.
-  if (!status.ok()) chunks_.release_all();
+  // A live peer reads on after close() or abort(), so its chunks are never reused.
+  // Release and acquire: these two pair with each other across the link.
+  peer_.pair->rings[peer_.ring_in].reader_gone.store(1, std::memory_order_release);
+  if (peer_.pair->rings[peer_.ring_out].reader_gone.load(std::memory_order_acquire) != 0 || has_hung_up()) {
+    chunks_.release_all();
+  }
   watch_.stop();
   home_.reactor.soon(report_end_);
 }

@@ -77,8 +77,9 @@ void TcpLink::on_ready(uint32_t events) {
     if (status.ok()) {
       reactor_.note_input(watch_);
     } else if (status.error() != FI_EAGAIN) {
-      // A peer that hangs up while we close has had all that it wants.
-      return end(state_ == State::kClosing ? Status() : status);
+      const bool all_arrived =
+          state_ == State::kClosing && writer_.acknowledged() >= writer_.end_of_last_frame();
+      return end(all_arrived ? Status() : status);
     }
   }
   if ((events & EPOLLOUT) != 0 && state_ != State::kReadOnly) on_room();
