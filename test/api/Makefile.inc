@@ -1,1 +1,40 @@
-# api tests.
+# Black-box tests: they load the plugin from FI_PROVIDER_PATH and use only the public API of libfabric.
+
+check_PROGRAMS += test/api/api-tests
+test_api_api_tests_SOURCES = \
+  test/api/harness/buffer.cpp \
+  test/api/harness/buffer.hpp \
+  test/api/harness/check.cpp \
+  test/api/harness/check.hpp \
+  test/api/harness/configuration.cpp \
+  test/api/harness/configuration.hpp \
+  test/api/harness/endpoint.cpp \
+  test/api/harness/endpoint.hpp \
+  test/api/harness/message.cpp \
+  test/api/harness/message.hpp \
+  test/api/harness/process.cpp \
+  test/api/harness/process.hpp \
+  test/api/harness/suite.hpp \
+  test/api/addressing_test.cpp \
+  test/api/arguments_test.cpp \
+  test/api/av_test.cpp \
+  test/api/calls_test.cpp \
+  test/api/cancel_test.cpp \
+  test/api/completion_test.cpp \
+  test/api/cq_test.cpp \
+  test/api/data_test.cpp \
+  test/api/faults_test.cpp \
+  test/api/getinfo_test.cpp \
+  test/api/hosts_test.cpp \
+  test/api/matching_test.cpp \
+  test/api/objects_test.cpp \
+  test/api/order_test.cpp \
+  test/api/params_test.cpp \
+  test/api/probe_test.cpp \
+  test/api/scale_test.cpp \
+  test/api/shutdown_test.cpp \
+  test/api/statistics_test.cpp \
+  test/api/threads_test.cpp \
+  test/api/truncation_test.cpp
+test_api_api_tests_CPPFLAGS = $(FABRIC_CFLAGS) $(TEST_CFLAGS)
+test_api_api_tests_LDADD = $(FABRIC_LIBS) $(TEST_LIBS)

@@ -1,0 +1,179 @@
+// Endpoint names: the native format, socket addresses, nodes and services.
+#include <arpa/inet.h>
+#include <rdma/fi_cm.h>
+#include <sched.h>
+#include <unistd.h>
+
+#include <cstring>
+
+#include "harness/suite.hpp"
+
+using namespace tether::test;
+
+API_SUITE(addressing);
+
+namespace {
+
+// Tests that name a port run in a network namespace of their own, where every port is free.
+constexpr const char* kService = "9228";
+
+void skip_without_ipv6() {
+  sockaddr_in6 loopback{};
+  loopback.sin6_family = AF_INET6;
+  loopback.sin6_addr = in6addr_loopback;
+  const int fd = socket(AF_INET6, SOCK_STREAM, 0);
+  const bool bound = fd >= 0 && bind(fd, reinterpret_cast<const sockaddr*>(&loopback), sizeof loopback) == 0;
+  if (fd >= 0) close(fd);
+  if (!bound) cr_skip_test("this host has no IPv6 loopback address");
+}
+
+std::string text_of(const Endpoint& endpoint) {
+  char text[256];
+  size_t size = sizeof text;
+  return fi_av_straddr(endpoint.av(), endpoint.address().bytes, text, &size);
+}
+
+Address destination_of(const fi_info& info) {
+  Address address{.size = info.dest_addrlen};
+  check(info.dest_addr != nullptr && address.size <= sizeof address.bytes, "fi_getinfo gave no destination");
+  std::memcpy(address.bytes, info.dest_addr, address.size);
+  return address;
+}
+
+void converse(Endpoint& client, fi_addr_t server_entry, Endpoint& server) {
+  Send request(client, server_entry, kLarge);
+  Receive(server, kLarge).expect(request);
+  const Receive reply(client, kLarge, {.from = server_entry});
+  Send answer(server, client, kLarge);
+  reply.expect(answer);
+  check_eq(reply.source, server_entry, "the source of the reply");
+}
+
+// The client knows only a host and a port.
+void reach_by_name(uint32_t format, const char* server_node, const char* dialled_node) {
+  const Case name("format %u, listening on %s", format, server_node != nullptr ? server_node : "any address");
+  Endpoint server(
+      {.address_format = format, .node = server_node, .service = kService, .getinfo_flags = FI_SOURCE});
+  Endpoint client({.address_format = format, .node = dialled_node, .service = kService});
+  converse(client, client.peer(destination_of(client.info())), server);
+
+  Endpoint second({.address_format = format});
+  fi_addr_t entry = FI_ADDR_NOTAVAIL;
+  check_eq(fi_av_insertsvc(second.av(), dialled_node, kService, &entry, 0, nullptr), 1, "fi_av_insertsvc");
+  converse(second, entry, server);
+}
+
+}  // namespace
+
+Test(addressing, the_name_is_final_before_the_endpoint_is_enabled) {
+  for (const uint32_t format : {FI_FORMAT_UNSPEC, FI_SOCKADDR_IN}) {
+    const Case name("address format %u", format);
+    const Domain domain({.address_format = format});
+    const auto av = domain.open_av();
+    const auto cq = domain.open_cq();
+    const auto endpoint = domain.open_endpoint();
+    const Address early = name_of(endpoint.get());
+    check_eq(early.size, format == FI_FORMAT_UNSPEC ? 64 : sizeof(sockaddr_in), "the size of the name");
+    domain.enable(endpoint.get(), av.get(), cq.get());
+    check(name_of(endpoint.get()) == early, "the name changed");
+
+    size_t size = 0;
+    check_eq(fi_getname(&endpoint->fid, nullptr, &size), -FI_ETOOSMALL, "fi_getname with no buffer");
+    check_eq(size, early.size, "the size needed");
+    unsigned char part[] = {kBlank, kBlank, kBlank, kBlank};
+    size = 3;
+    check_eq(fi_getname(&endpoint->fid, part, &size), -FI_ETOOSMALL, "fi_getname with a short buffer");
+    check_eq(part[3], kBlank, "the byte after the buffer");
+  }
+}
+
+Test(addressing, ipv4_socket_addresses_carry_messages) {
+  on_each_link([] {
+    for (const uint32_t format : {FI_SOCKADDR_IN, FI_SOCKADDR}) {
+      Pair pair({.address_format = format, .node = "127.0.0.1", .getinfo_flags = FI_SOURCE});
+      sockaddr_in name{};
+      std::memcpy(&name, pair.receiver.address().bytes, sizeof name);
+      check(name.sin_family == AF_INET && name.sin_addr.s_addr == htonl(INADDR_LOOPBACK),
+            "the host is wrong");
+      check_contains(text_of(pair.receiver), ("127.0.0.1:" + std::to_string(ntohs(name.sin_port))).c_str());
+      converse(pair.sender, pair.sender.peer(pair.receiver), pair.receiver);
+    }
+  });
+}
+
+Test(addressing, ipv6_carries_messages) {
+  skip_without_ipv6();
+  on_each_link([] {
+    for (const uint32_t format : {FI_SOCKADDR_IN6, FI_SOCKADDR, FI_FORMAT_UNSPEC}) {
+      const Case name("address format %u", format);
+      Pair pair({.address_format = format, .node = "::1", .getinfo_flags = FI_SOURCE});
+      if (format != FI_FORMAT_UNSPEC)
+        check_eq(pair.receiver.address().size, sizeof(sockaddr_in6), "the name's size");
+      check_contains(text_of(pair.receiver), "::1");
+      converse(pair.sender, pair.sender.peer(pair.receiver), pair.receiver);
+    }
+  });
+}
+
+Test(addressing, a_host_and_a_port_reach_a_named_service) {
+  in_namespaces(CLONE_NEWNET, [](const Channel&) {
+    on_each_link([] {
+      for (const uint32_t format : {FI_FORMAT_UNSPEC, FI_SOCKADDR, FI_SOCKADDR_IN}) {
+        reach_by_name(format, "127.0.0.1", "127.0.0.1");
+        reach_by_name(format, nullptr, "127.0.0.1");
+      }
+    });
+  });
+}
+
+Test(addressing, an_ipv6_host_and_a_port_reach_a_named_service) {
+  skip_without_ipv6();
+  in_namespaces(CLONE_NEWNET, [](const Channel&) {
+    on_each_link([] {
+      for (const uint32_t format : {FI_FORMAT_UNSPEC, FI_SOCKADDR_IN6}) {
+        reach_by_name(format, "::1", "::1");
+        reach_by_name(format, nullptr, "::1");
+      }
+    });
+  });
+}
+
+Test(addressing, a_client_may_start_before_its_server) {
+  in_namespaces(CLONE_NEWNET, [](const Channel&) {
+    on_each_link([] {
+      Endpoint client({.node = "127.0.0.1", .service = kService});
+      Send early(client, client.peer(destination_of(client.info())), kLarge);
+      progress_for(0.05);
+      Endpoint server({.node = "127.0.0.1", .service = kService, .getinfo_flags = FI_SOURCE});
+      Receive(server, kLarge).expect(early);
+    });
+  });
+}
+
+Test(addressing, a_place_that_cannot_be_used_is_refused) {
+  in_namespaces(CLONE_NEWNET, [](const Channel&) {
+    const struct {
+      const char* name;
+      Options options;
+    } cases[] = {
+        {"a name where a number is promised", {.node = "no-such-host", .getinfo_flags = FI_NUMERICHOST}},
+        {"an IPv6 node in the IPv4 format",
+         {.address_format = FI_SOCKADDR_IN, .node = "::1", .service = kService}},
+        {"an unknown service", {.node = "127.0.0.1", .service = "no-such-service"}},
+        {"a port beyond 65535", {.node = "127.0.0.1", .service = "70000"}},
+    };
+    for (const auto& test : cases) {
+      const Case name("%s", test.name);
+      check_eq(get_info(make_hints(test.options).get(), test.options).result, -FI_ENODATA, "fi_getinfo");
+    }
+
+    const Options named{.node = "127.0.0.1", .service = kService, .getinfo_flags = FI_SOURCE};
+    const Endpoint first(named);
+    const Domain domain(named);
+    fid_ep* second = nullptr;
+    StderrCapture capture;
+    const int result = fi_endpoint(domain.domain.get(), domain.info.get(), &second, nullptr);
+    capture.finish();
+    check_eq(result, -FI_EADDRINUSE, "a second endpoint on the port");
+  });
+}

@@ -1,0 +1,85 @@
+// The links and bulk settings that tests run under, and the statistics that prove which one ran.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+#include "check.hpp"
+
+namespace tether::test {
+
+constexpr size_t kKiB = 1024;
+constexpr size_t kMiB = 1024 * kKiB;
+
+// A size that is eager on every link by default, and one that is a rendezvous on every link.
+constexpr size_t kSmall = 100;
+constexpr size_t kLarge = 150'001;
+
+struct Link {
+  const char* name;
+  size_t eager_max;  // The default.
+  bool can_read;
+};
+
+constexpr Link kShm{"shm", 8 * kKiB, true};
+constexpr Link kTcp{"tcp", 64 * kKiB, false};
+constexpr Link kLinks[] = {kShm, kTcp};
+
+// Null leaves a variable unset.
+struct Configuration {
+  Link link;
+  const char* bulk = nullptr;
+  const char* alignment = nullptr;
+  const char* faults = nullptr;
+};
+
+// The sum of any number of statistics lines.
+struct Statistics {
+  std::string links;  // The link of each line, separated by commas.
+  uint64_t peers = 0;
+  uint64_t frames = 0;
+  uint64_t bytes = 0;
+  uint64_t eager = 0;
+  uint64_t rendezvous = 0;
+  uint64_t reads = 0;
+  uint64_t bounce_reads = 0;
+  uint64_t retransmits = 0;
+  uint64_t reconnects = 0;
+  uint64_t pulls = 0;
+  uint64_t writes = 0;
+};
+
+// Parses what an endpoint printed as it closed, and passes any other line on to stderr.
+Statistics record_statistics(const std::string& output);
+
+// A test body opens and closes its own endpoints.
+using Body = void (*)();
+
+// Runs `body`, and fails unless its endpoints report data on the configured link and on no other.
+void run_in(const Configuration& configuration, Body body);
+
+// The configuration of the body that is running.
+const Configuration& configuration();
+
+// Whether a test's receives cut the aligned body of a rendezvous at unaligned places.
+enum class Cuts { kNone, kUnaligned };
+
+// Checks that a receiver of many rendezvous took the path that the running configuration forces, and met its
+// faults.
+void check_path(const Statistics& receiver, Cuts cuts, Where where = Where::current());
+
+// Each link, with default settings.
+void on_each_link(Body body);
+
+// Each link, with each value of FI_TETHER_BULK.
+void in_each_bulk_mode(Body body);
+
+// Each link, with GETs at alignments 4 and 64, under each kind of fault.
+void under_each_fault(Body body);
+
+// All of the above. Starting a process that loads libfabric takes a third of a second, which is why these
+// are loops inside a test and not Criterion's parameterized tests.
+void in_each_configuration(Body body);
+
+}  // namespace tether::test

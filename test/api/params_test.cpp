@@ -1,0 +1,124 @@
+// The FI_TETHER_* variables: what they take, and how they refuse.
+#include <string>
+
+#include "harness/suite.hpp"
+
+using namespace tether::test;
+
+API_SUITE(params);
+
+Test(params, a_bad_value_is_refused_by_name_with_what_is_allowed) {
+  constexpr struct {
+    const char* name;
+    const char* value;
+    const char* allowed;
+  } kCases[] = {
+      {"FI_TETHER_LINKS", "udp", "shm"},
+      {"FI_TETHER_LINKS", "shm,tpc", "tcp"},
+      {"FI_TETHER_IFACE", "nosuch0", "lo"},
+      {"FI_TETHER_EAGER_MAX", "lots", "size"},
+      {"FI_TETHER_EAGER_MAX", "-1", "size"},
+      {"FI_TETHER_EAGER_MAX", "8 kg", "size"},
+      {"FI_TETHER_EAGER_MAX", "65537", "64 KiB"},
+      {"FI_TETHER_EAGER_MAX", "99999999999999999999999", "64 KiB"},
+      {"FI_TETHER_READ_ALIGN", "0", "power of two"},
+      {"FI_TETHER_READ_ALIGN", "48", "power of two"},
+      {"FI_TETHER_MAX_RETRANSMITS", "-1", "whole number"},
+      {"FI_TETHER_MAX_RETRANSMITS", "2.5", "whole number"},
+      {"FI_TETHER_BULK", "fast", "pipeline"},
+      {"FI_TETHER_TIMEOUT", "soon", "time"},
+      {"FI_TETHER_FAULTS", "bulk=1.5", "from 0 to 1"},
+      {"FI_TETHER_FAULTS", "bulk=nan", "from 0 to 1"},
+      {"FI_TETHER_FAULTS", "bulk", "bulk=P"},
+      {"FI_TETHER_FAULTS", "bluk=0.1", "second_post=P"},
+      {"FI_TETHER_STATS", "maybe", "0 or 1"},
+  };
+  for (const auto& test : kCases) {
+    const Case name("%s=%s", test.name, test.value);
+    const Variable variable(test.name, test.value);
+    StderrCapture capture;
+    const int result = get_info(make_hints().get()).result;
+    const std::string message = capture.finish();
+    check_eq(result, -FI_ENODATA, "fi_getinfo");
+    check_contains(message, test.name);
+    check_contains(message, test.value);
+    check_contains(message, "allowed: ");
+    check_contains(message.substr(message.find("allowed: ")), test.allowed);
+    check_eq(message.find('\n'), message.size() - 1, "the end of the first line");
+  }
+  Pair().transfer(kSmall, kSmall);
+}
+
+Test(params, a_link_that_is_not_there_is_refused_by_name) {
+  const Variable links("FI_TETHER_LINKS", "verbs");
+  StderrCapture capture;
+  const int result = get_info(make_hints().get()).result;
+  const std::string message = capture.finish();
+  check_eq(result, -FI_ENODATA, "fi_getinfo");
+  check_contains(message, "FI_TETHER_LINKS");
+  check_contains(message, "verbs");
+}
+
+Test(params, the_eager_limit_is_read_as_people_type_it) {
+  on_each_link([] {
+    constexpr struct {
+      const char* text;
+      size_t limit;
+    } kCases[] = {{"2048", 2048}, {"2k", 2048},   {"2K", 2048},     {"2 KiB", 2048}, {" 2kb ", 2048},
+                  {"0.5k", 512},  {"100 B", 100}, {"64KiB", 65536}, {"0", 0}};
+    for (const auto& test : kCases) {
+      const Case name("\"%s\"", test.text);
+      const Variable variable("FI_TETHER_EAGER_MAX", test.text);
+      Pair pair;
+      check_eq(pair.sender.info().tx_attr->inject_size, std::min(test.limit, 4 * kKiB), "inject_size");
+      pair.transfer(test.limit, test.limit);
+      pair.transfer(test.limit + 1, test.limit + 1);
+      const Statistics statistics = pair.receiver.close();
+      check_eq(statistics.eager, 1, "eager messages");
+      check_eq(statistics.rendezvous, 1, "rendezvous");
+    }
+  });
+}
+
+Test(params, other_values_are_read_as_people_type_them) {
+  constexpr struct {
+    const char* name;
+    const char* value;
+    bool (*took_effect)(const Statistics& receiver);
+  } kCases[] = {
+      {"FI_TETHER_LINKS", "TCP", [](const Statistics& s) { return s.links == "tcp"; }},
+      {"FI_TETHER_LINKS", " tcp, verbs ", [](const Statistics& s) { return s.links == "tcp"; }},
+      {"FI_TETHER_LINKS", "tcp,shm", [](const Statistics& s) { return s.links == "shm"; }},
+      {"FI_TETHER_LINKS", "", [](const Statistics& s) { return s.links == "shm"; }},
+      {"FI_TETHER_IFACE", " lo, ", [](const Statistics& s) { return s.peers == 1; }},
+      {"FI_TETHER_BULK", "Pipeline ", [](const Statistics& s) { return s.reads == 0 && s.pulls > 0; }},
+      {"FI_TETHER_READ_ALIGN", " 1", [](const Statistics& s) { return s.reads > 0 && s.bounce_reads == 0; }},
+      {"FI_TETHER_FAULTS", "Seed = 7, bulk = 50%", [](const Statistics& s) { return s.retransmits > 0; }},
+      {"FI_TETHER_STATS", "yes", [](const Statistics& s) { return !s.links.empty(); }},
+      {"FI_TETHER_STATS", "Off", [](const Statistics& s) { return s.links.empty(); }},
+  };
+  const Variable bulk("FI_TETHER_BULK", "get");
+  const Variable retransmits("FI_TETHER_MAX_RETRANSMITS", " 100 ");
+  for (const auto& test : kCases) {
+    const Case name("%s=\"%s\"", test.name, test.value);
+    const Variable variable(test.name, test.value);
+    Pair pair;
+    for (int i = 0; i < 20; ++i) pair.transfer(kLarge, kLarge / 2 + 1);
+    check(test.took_effect(pair.receiver.close()), "the value had no effect");
+  }
+}
+
+Test(params, every_variable_is_listed_with_its_help) {
+  fi_param* list = nullptr;
+  int count = 0;
+  check_ok(fi_getparams(&list, &count), "fi_getparams");
+  std::string names;
+  for (const fi_param& param : std::span(list, static_cast<size_t>(count))) {
+    if (param.help_string != nullptr && *param.help_string != '\0') names.append(param.name).append(" ");
+  }
+  fi_freeparams(list);
+  for (const std::string name : {"LINKS", "IFACE", "EAGER_MAX", "READ_ALIGN", "MAX_RETRANSMITS", "BULK",
+                                 "TIMEOUT", "FAULTS", "STATS"}) {
+    check_contains(names, ("FI_TETHER_" + name + " ").c_str());
+  }
+}

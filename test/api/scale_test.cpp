@@ -1,0 +1,165 @@
+// Lengths that do not fit in 32 bits, and hundreds of peers.
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <cstring>
+#include <deque>
+
+#include "harness/suite.hpp"
+
+using namespace tether::test;
+
+API_SUITE(scale);
+
+namespace {
+
+constexpr size_t kWindow = 4 * kMiB;
+constexpr size_t kWindows = 1025;
+constexpr size_t kGiant = (kWindows - 1) * kWindow + 5;
+static_assert(kGiant == (size_t{4} << 30) + 5);
+
+// A buffer of 4 GiB and a bit that takes little memory. Most of its windows are views of the same pages. The
+// others, among them those on both sides of 2 GiB and of 4 GiB, have pages and a pattern of their own.
+class GiantBuffer {
+ public:
+  GiantBuffer()
+      : base_(static_cast<unsigned char*>(mmap(nullptr, kWindows * kWindow, PROT_READ | PROT_WRITE,
+                                               MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0))) {
+    const int pages = memfd_create("window", 0);
+    check(base_ != MAP_FAILED && pages >= 0 && ftruncate(pages, kWindow) == 0, "cannot map the buffer");
+    for (size_t i = 0; i < kWindows; ++i) {
+      if (is_private(i)) continue;
+      void* view = mmap(base_ + i * kWindow, kWindow, PROT_READ | PROT_WRITE,
+                        MAP_SHARED | MAP_FIXED | MAP_POPULATE, pages, 0);
+      check(view != MAP_FAILED, "cannot map a window");
+    }
+    close(pages);
+    base_[kGiant] = kBlank;
+  }
+  ~GiantBuffer() { munmap(base_, kWindows * kWindow); }
+  GiantBuffer(const GiantBuffer&) = delete;
+  GiantBuffer& operator=(const GiantBuffer&) = delete;
+
+  [[nodiscard]] iovec whole() const { return {base_, kGiant}; }
+
+  void fill() const {
+    for (size_t i = 0; i < kWindows; ++i) {
+      if (is_distinct(i)) write_pattern(window(i), i);
+    }
+  }
+
+  void check_filled() const {
+    for (size_t i = 0; i < kWindows; ++i) {
+      const Case name("window %zu", i);
+      if (is_distinct(i)) check_pattern(window(i), i);
+    }
+    check_eq(base_[kGiant], kBlank, "the byte after the message");
+  }
+
+ private:
+  static bool is_private(size_t index) { return index % 256 == 0 || index % 256 == 255; }
+
+  // Window 1 stands for all that share its pages.
+  static bool is_distinct(size_t index) { return index == 1 || is_private(index); }
+
+  [[nodiscard]] std::span<unsigned char> window(size_t index) const {
+    return {base_ + index * kWindow, std::min(kWindow, kGiant - index * kWindow)};
+  }
+
+  unsigned char* base_;
+};
+
+void send_a_giant() {
+  Pair pair;
+  pair.flush();
+  const GiantBuffer source;
+  const GiantBuffer target;
+  source.fill();
+  const iovec from = source.whole();
+  const iovec into = target.whole();
+  const fi_addr_t peer = pair.sender.peer(pair.receiver);
+
+  Operation send;
+  Operation receive;
+  check_ok(try_receive(pair.receiver.ep(), {&into, 1}, {}, &receive.context), "posting the receive");
+  check_ok(try_send(pair.sender.ep(), peer, {&from, 1}, {}, &send.context), "posting the send");
+  check_eq(receive.wait().len, kGiant, "len");
+  send.wait();
+  target.check_filled();
+
+  Operation truncated;
+  check_ok(try_send(pair.sender.ep(), peer, {&from, 1}, {}, &truncated.context), "posting the send");
+  Receive(pair.receiver, 3).expect(kGiant, {.seed = 0});
+  truncated.wait();
+  check(pair.receiver.close().bytes >= kGiant, "the statistics count too few bytes");
+}
+
+constexpr size_t kProcesses = 6;
+constexpr size_t kSpokesPerProcess = 100;
+constexpr size_t kSpokes = kProcesses * kSpokesPerProcess;
+
+void limit_descriptors(rlim_t wanted) {
+  rlimit limit{};
+  check_ok(getrlimit(RLIMIT_NOFILE, &limit), "getrlimit");
+  limit.rlim_cur = std::min(wanted, limit.rlim_max);
+  check_ok(setrlimit(RLIMIT_NOFILE, &limit), "setrlimit");
+}
+
+// Each spoke answers the hub with the number that the hub gave it.
+void run_spokes(const Channel& parent) {
+  limit_descriptors(4096);
+  std::deque<Endpoint> spokes(kSpokesPerProcess);
+  std::deque<Receive> questions;
+  for (Endpoint& spoke : spokes) {
+    questions.emplace_back(spoke, kSmall, Envelope{.ignore = kAnyTag});
+    parent.send_address(spoke);
+  }
+  const Address hub = parent.receive_address();
+  std::deque<Send> answers;
+  for (size_t i = 0; i < spokes.size(); ++i) {
+    const uint64_t number = questions[i].wait().tag;
+    questions[i].expect(kSmall, {.tag = number, .seed = number + 1});
+    answers.emplace_back(spokes[i], spokes[i].peer(hub), 70'000, Envelope{.seed = number + 1});
+  }
+  for (Send& answer : answers) answer.finish();
+  parent.wait();
+}
+
+}  // namespace
+
+Test(scale, a_message_of_4_gib_and_5_bytes_arrives_by_reads) { run_in({kShm, "get"}, send_a_giant); }
+
+Test(scale, a_message_of_4_gib_and_5_bytes_arrives_through_the_pipeline) {
+  run_in({kShm, "pipeline"}, send_a_giant);
+}
+
+Test(scale, a_message_of_4_gib_and_5_bytes_arrives_over_tcp) { run_in({kTcp}, send_a_giant); }
+
+Test(scale, one_endpoint_talks_to_600_others_within_the_usual_descriptor_limit) {
+  on_each_link([] {
+    limit_descriptors(1024);
+    std::deque<Child> children;
+    for (size_t i = 0; i < kProcesses; ++i) children.emplace_back(run_spokes);
+    Endpoint hub;
+    std::deque<Send> questions;
+    std::deque<Receive> answers;
+    for (size_t i = 0; i < kSpokes; ++i) {
+      const fi_addr_t spoke = hub.peer(children[i / kSpokesPerProcess].receive_address());
+      questions.emplace_back(hub, spoke, kSmall, Envelope{.tag = i, .seed = i + 1});
+      answers.emplace_back(hub, 70'000, Envelope{.from = spoke});
+    }
+    for (const Child& child : children) child.send_address(hub);
+    for (size_t i = 0; i < kSpokes; ++i) {
+      const Case name("spoke %zu", i);
+      questions[i].finish();
+      answers[i].expect(70'000, {.seed = i + 1});
+      check_eq(answers[i].source, i, "the source");
+    }
+    for (Child& child : children) {
+      child.notify();
+      child.join();
+    }
+    check_eq(hub.close().peers, kSpokes, "peers");
+  });
+}
