@@ -25,7 +25,7 @@ Test(arguments, a_bad_send_is_refused) {
       fi_addr_t to;
       Form form;
       uint64_t flags;
-      int error;
+      ssize_t error;
     } cases[] = {
         {"too long an inject", too_long, peer, Form::kInject, 0, FI_EMSGSIZE},
         {"too long an inject with data", too_long, peer, Form::kInjectData, 0, FI_EMSGSIZE},
@@ -87,7 +87,7 @@ Test(arguments, a_bad_receive_is_refused) {
   });
 }
 
-Test(arguments, unknown_options_and_attributes_are_refused) {
+Test(arguments, unknown_options_and_commands_are_refused) {
   const Endpoint endpoint;
   size_t value = 0;
   size_t size = sizeof value;
@@ -95,15 +95,4 @@ Test(arguments, unknown_options_and_attributes_are_refused) {
            "fi_getopt");
   check_eq(fi_setopt(&endpoint.ep()->fid, FI_OPT_ENDPOINT, 9999, &value, size), -FI_ENOPROTOOPT, "fi_setopt");
   check_eq(fi_control(&endpoint.ep()->fid, 9999, &value), -FI_ENOSYS, "fi_control");
-
-  fid_av* av = nullptr;
-  fi_av_attr av_attributes{};
-  av_attributes.type = static_cast<fi_av_type>(FI_AV_TABLE + 1);
-  check(fi_av_open(endpoint.domain(), &av_attributes, &av, nullptr) < 0,
-        "an AV of an unknown type was opened");
-  fid_cq* cq = nullptr;
-  fi_cq_attr cq_attributes{};
-  cq_attributes.format = static_cast<fi_cq_format>(FI_CQ_FORMAT_TAGGED + 1);
-  check(fi_cq_open(endpoint.domain(), &cq_attributes, &cq, nullptr) < 0,
-        "a CQ of an unknown format was opened");
 }

@@ -121,18 +121,18 @@ Test(completion, selective_completion_follows_the_argument_of_msg_calls_and_the_
     constexpr struct {
       const char* name;
       uint64_t op_flags;
-      Form form;
       uint64_t flags;
+      Form form;
       bool reported;
     } kCases[] = {
-        {"a short call without the default", 0, Form::kPlain, 0, false},
-        {"a short call with the default", FI_COMPLETION, Form::kPlain, 0, true},
-        {"a vector call without the default", 0, Form::kVector, 0, false},
-        {"a vector call with the default", FI_COMPLETION, Form::kVector, 0, true},
-        {"a data call without the default", 0, Form::kData, 0, false},
-        {"a data call with the default", FI_COMPLETION, Form::kData, 0, true},
-        {"a msg call with the flag", 0, Form::kMessage, FI_COMPLETION, true},
-        {"a msg call without the flag, in spite of the default", FI_COMPLETION, Form::kMessage, 0, false},
+        {"a short call without the default", 0, 0, Form::kPlain, false},
+        {"a short call with the default", FI_COMPLETION, 0, Form::kPlain, true},
+        {"a vector call without the default", 0, 0, Form::kVector, false},
+        {"a vector call with the default", FI_COMPLETION, 0, Form::kVector, true},
+        {"a data call without the default", 0, 0, Form::kData, false},
+        {"a data call with the default", FI_COMPLETION, 0, Form::kData, true},
+        {"a msg call with the flag", 0, FI_COMPLETION, Form::kMessage, true},
+        {"a msg call without the flag, in spite of the default", FI_COMPLETION, 0, Form::kMessage, false},
     };
     for (const auto& test : kCases) {
       for (const Kind& kind : kKinds) {

@@ -61,7 +61,7 @@ class CrossedSide {
   }
 
   void finish() {
-    for (size_t i = 0; i < sends_.size(); ++i) {
+    for (size_t i = 0; i < std::size(kCrossedSizes); ++i) {
       receives_[i].expect(kCrossedSizes[i], crossed_message(i));
       sends_[i].finish();
     }

@@ -61,7 +61,7 @@ bool raise_loopback() {
 }
 
 bool enter_namespaces(int kinds) {
-  if (unshare(kinds) != 0 && !(enter_user_namespace() && unshare(kinds) == 0)) return false;
+  if (unshare(kinds) != 0 && (!enter_user_namespace() || unshare(kinds) != 0)) return false;
   if ((kinds & CLONE_NEWNS) != 0 && mount("none", "/", nullptr, MS_REC | MS_PRIVATE, nullptr) != 0)
     return false;
   return (kinds & CLONE_NEWNET) == 0 || raise_loopback();
