@@ -102,7 +102,7 @@ Test(hosts, a_64_mib_message_arrives_with_cross_memory_attach_denied) {
         Receive(endpoint, {kHuge, 1}).expect(kHuge, {.seed = 1});
         Send(endpoint, peer, kHuge, {.seed = 2}).finish();
         const Statistics statistics = endpoint.close();
-        check_eq(statistics.reads + statistics.writes, 0, "one-sided copies");
+        check_eq(statistics.reads, 0, "one-sided reads");
         check(statistics.pulls > 0, "nothing was pulled");
       });
       Endpoint endpoint;

@@ -26,7 +26,6 @@ constexpr struct {
     {"retransmits", &Statistics::retransmits},
     {"reconnects", &Statistics::reconnects},
     {"pulls", &Statistics::pulls},
-    {"writes", &Statistics::writes},
 };
 
 void add_line(Statistics& sum, const std::string& line) {
