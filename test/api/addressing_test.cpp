@@ -173,7 +173,7 @@ Test(addressing, a_place_that_cannot_be_used_is_refused) {
     fid_ep* second = nullptr;
     StderrCapture capture;
     const int result = fi_endpoint(domain.domain.get(), domain.info.get(), &second, nullptr);
-    capture.finish();
+    check_contains(capture.finish(), kService);
     check_eq(result, -FI_EADDRINUSE, "a second endpoint on the port");
   });
 }

@@ -157,9 +157,11 @@ Test(completion, selective_completion_never_hides_an_error) {
     check_ok(fi_cancel(&pair.receiver.ep()->fid, &cancelled.context), "fi_cancel");
     cancelled.wait(FI_ECANCELED);
 
-    const Send unmatched(pair.sender, pair.receiver, kLarge);
-    pair.flush();
-    pair.receiver.close();
-    unmatched.wait_for_failure();
+    const Variable faults("FI_TETHER_FAULTS", "bulk=1");
+    Endpoint faulty({.bind_flags = FI_SELECTIVE_COMPLETION});
+    const StderrCapture hides_the_warning;
+    const Receive failed(faulty, kLarge);
+    Send(pair.sender, faulty, kLarge).wait(FI_EIO);
+    failed.wait(FI_EIO);
   });
 }

@@ -24,9 +24,14 @@ void fail_on_both_sides(Pair& pair, size_t size, Arrival arrival) {
   }
 }
 
+// Each of these runs loses a message, which must come with a warning that names the limit.
 void with_faults(const char* faults, Body body) {
   for (const Link& link : kLinks) {
-    for (const char* alignment : {"4", "64"}) run_in({link, "get", alignment, faults}, body);
+    for (const char* alignment : {"4", "64"}) {
+      StderrCapture capture;
+      run_in({link, "get", alignment, faults}, body);
+      check_contains(capture.finish(), "FI_TETHER_MAX_RETRANSMITS");
+    }
   }
 }
 

@@ -178,3 +178,23 @@ Test(hosts, closed_endpoints_leave_no_descriptor_open) {
     check_eq(open_descriptors(), before, "open descriptors");
   });
 }
+
+Test(hosts, a_connection_is_made_once_a_shortage_of_descriptors_has_passed) {
+  const Variable timeout("FI_TETHER_TIMEOUT", "5");
+  on_each_link([] {
+    for (int polls = 0; polls < 8; ++polls) {
+      const Case name("the shortage begins after %d polls", polls);
+      Pair pair;
+      const StderrCapture hides_the_warning;
+      Send send(pair.sender, pair.receiver, kSmall);
+      for (int i = 0; i < polls; ++i) {
+        usleep(2000);  // An endpoint looks at its sockets by the clock.
+        (i % 2 == 0 ? pair.sender : pair.receiver).poll();
+      }
+      const size_t usual = limit_descriptors(0);
+      progress_for();
+      limit_descriptors(usual);
+      Receive(pair.receiver, kSmall).expect(send);
+    }
+  });
+}

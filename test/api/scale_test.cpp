@@ -1,6 +1,5 @@
 // Lengths that do not fit in 32 bits, and hundreds of peers.
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include <cstring>
@@ -92,19 +91,12 @@ void send_a_giant() {
   check_ok(try_send(pair.sender.ep(), peer, {&from, 1}, {}, &truncated.context), "posting the send");
   Receive(pair.receiver, 3).expect(kGiant, {.seed = 0});
   truncated.wait();
-  check(pair.receiver.close().bytes >= kGiant, "the statistics count too few bytes");
+  check(pair.receiver.close().bytes >= kGiant, "the count of bytes has wrapped");
 }
 
 constexpr size_t kProcesses = 6;
 constexpr size_t kSpokesPerProcess = 100;
 constexpr size_t kSpokes = kProcesses * kSpokesPerProcess;
-
-void limit_descriptors(rlim_t wanted) {
-  rlimit limit{};
-  check_ok(getrlimit(RLIMIT_NOFILE, &limit), "getrlimit");
-  limit.rlim_cur = std::min(wanted, limit.rlim_max);
-  check_ok(setrlimit(RLIMIT_NOFILE, &limit), "setrlimit");
-}
 
 // Each spoke answers the hub with the number that the hub gave it.
 void run_spokes(const Channel& parent) {

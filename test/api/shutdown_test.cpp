@@ -202,7 +202,9 @@ Test(shutdown, a_send_to_an_address_where_nobody_listens_fails_after_the_timeout
       Pair pair;
       Endpoint gone;
       gone.close();
+      StderrCapture capture;
       Send(pair.sender, gone, kSmall).wait_for_failure();
+      check_contains(capture.finish(), "FI_TETHER_TIMEOUT");
       pair.transfer(kSmall, kSmall);
     });
   });

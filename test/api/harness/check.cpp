@@ -22,6 +22,7 @@ namespace {
 
 thread_local const Case* innermost_case = nullptr;
 pid_t test_thread = 0;
+int open_captures = 0;
 
 std::string describe(int64_t value) {
   std::string text = std::to_string(value);
@@ -107,12 +108,12 @@ Variable::~Variable() { assign(name_, was_set_ ? old_value_.c_str() : nullptr); 
 
 StderrCapture::StderrCapture() : original_(dup(STDERR_FILENO)), file_(memfd_create("stderr", 0)) {
   check(original_ >= 0 && file_ >= 0 && dup2(file_, STDERR_FILENO) >= 0, "cannot redirect stderr");
-  send_sanitizer_reports_to(original_);
+  if (open_captures++ == 0) send_sanitizer_reports_to(original_);
 }
 
 StderrCapture::~StderrCapture() {
   dup2(original_, STDERR_FILENO);
-  send_sanitizer_reports_to(STDERR_FILENO);
+  if (--open_captures == 0) send_sanitizer_reports_to(STDERR_FILENO);
   close(original_);
   close(file_);
 }

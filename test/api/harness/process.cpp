@@ -8,6 +8,7 @@
 #include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -138,6 +139,15 @@ void Child::kill(Where where) {
   check_eq(waitpid(pid_, &status, 0), pid_, "waitpid", where);
   pid_ = 0;
   check(WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL, "the child ended before it was killed", where);
+}
+
+size_t limit_descriptors(size_t wanted) {
+  rlimit limit{};
+  check_ok(getrlimit(RLIMIT_NOFILE, &limit), "getrlimit");
+  const size_t previous = limit.rlim_cur;
+  limit.rlim_cur = std::min<rlim_t>(wanted, limit.rlim_max);
+  check_ok(setrlimit(RLIMIT_NOFILE, &limit), "setrlimit");
+  return previous;
 }
 
 void in_namespaces(int kinds, void (*body)(const Channel& parent)) {

@@ -46,6 +46,9 @@ class Child : public Channel {
   pid_t pid_;
 };
 
+// Sets this process's soft limit on descriptors, as far as the hard limit allows, and returns the old one.
+size_t limit_descriptors(size_t wanted);
+
 // Runs `body` in a child with new namespaces of the given CLONE_NEW* kinds, or skips the test if this user
 // may not make them. A new network namespace has loopback, up, and no other interface.
 void in_namespaces(int kinds, void (*body)(const Channel& parent));
