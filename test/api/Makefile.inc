@@ -14,6 +14,8 @@ test_api_api_tests_SOURCES = \
   test/api/harness/message.hpp \
   test/api/harness/process.cpp \
   test/api/harness/process.hpp \
+  test/api/harness/sanitizers.cpp \
+  test/api/harness/sanitizers.hpp \
   test/api/harness/suite.hpp \
   test/api/addressing_test.cpp \
   test/api/arguments_test.cpp \

@@ -13,9 +13,7 @@
 #include <string_view>
 #include <vector>
 
-#ifdef __SANITIZE_ADDRESS__
-#include <sanitizer/common_interface_defs.h>
-#endif
+#include "sanitizers.hpp"
 
 namespace tether::test {
 namespace {
@@ -35,18 +33,12 @@ void assign(const char* name, const char* value) {
   check_ok(value != nullptr ? setenv(name, value, 1) : unsetenv(name), "changing the environment");
 }
 
-// A crash during a capture would otherwise take the sanitizer's report with it.
-void send_sanitizer_reports_to([[maybe_unused]] intptr_t fd) {
-#ifdef __SANITIZE_ADDRESS__
-  __sanitizer_set_report_fd(reinterpret_cast<void*>(fd));
-#endif
-}
-
 }  // namespace
 
 void fail(const std::string& what, Where where) {
   const std::string report =
       where.file_name() + (":" + std::to_string(where.line())) + ": " + what + Case::describe_all();
+  excuse_leaks();
   if (gettid() == test_thread) cr_assert_fail("%s", report.c_str());
   std::fprintf(stderr, "%s\n", report.c_str());
   _exit(EXIT_FAILURE);
@@ -97,6 +89,11 @@ void set_up() {
   std::signal(SIGPIPE, SIG_DFL);
 }
 
+// Criterion ignores both a worker's exit status and an assertion made here, but a crash fails the run.
+void tear_down() {
+  if (report_leaks()) std::abort();
+}
+
 Variable::Variable(const char* name, const char* value) : name_(name) {
   const char* old_value = std::getenv(name);
   was_set_ = old_value != nullptr;
@@ -108,6 +105,7 @@ Variable::~Variable() { assign(name_, was_set_ ? old_value_.c_str() : nullptr); 
 
 StderrCapture::StderrCapture() : original_(dup(STDERR_FILENO)), file_(memfd_create("stderr", 0)) {
   check(original_ >= 0 && file_ >= 0 && dup2(file_, STDERR_FILENO) >= 0, "cannot redirect stderr");
+  // A crash during a capture would otherwise take the sanitizer's report with it.
   if (open_captures++ == 0) send_sanitizer_reports_to(original_);
 }
 

@@ -58,6 +58,9 @@ class Case {
 // The `.init` of every suite: a known environment that keeps all traffic on loopback.
 void set_up();
 
+// The `.fini` of every suite: under the sanitizers, a leak fails the run.
+void tear_down();
+
 // Sets an environment variable, or unsets it if `value` is null, for as long as it lives.
 class Variable {
  public:

@@ -17,6 +17,8 @@
 #include <csignal>
 #include <cstring>
 
+#include "sanitizers.hpp"
+
 namespace tether::test {
 namespace {
 
@@ -152,6 +154,7 @@ size_t limit_descriptors(size_t wanted) {
 
 void in_namespaces(int kinds, void (*body)(const Channel& parent)) {
   if (const int error = probe_namespaces(kinds); error != 0) {
+    excuse_leaks();
     cr_skip_test("this user may not make namespaces: %s", std::strerror(error));
   }
   Child(body, kinds).join();

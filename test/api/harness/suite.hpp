@@ -7,4 +7,6 @@
 #include "process.hpp"
 
 // Declares a suite whose tests have a time limit and start from a known environment.
-#define API_SUITE(name) TestSuite(name, .init = tether::test::set_up, .timeout = tether::test::kTimeLimit)
+#define API_SUITE(name)                                                          \
+  TestSuite(name, .init = tether::test::set_up, .fini = tether::test::tear_down, \
+            .timeout = tether::test::kTimeLimit)

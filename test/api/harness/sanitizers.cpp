@@ -1,0 +1,51 @@
+// What the tests need from the sanitizers' runtime. In a plain build all of it does nothing.
+#include "sanitizers.hpp"
+
+#ifdef __SANITIZE_ADDRESS__
+
+#include <sanitizer/common_interface_defs.h>
+#include <sanitizer/lsan_interface.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <cstdint>
+
+namespace {
+
+bool leaks_are_excused = false;
+
+}  // namespace
+
+extern "C" [[gnu::visibility("default")]] int __lsan_is_turned_off() { return leaks_are_excused ? 1 : 0; }
+
+// UBSan opens a pipe to probe a vtable, and calls the object invalid if it cannot. Tests run out of
+// descriptors on purpose, so this pipe, which the provider does not use, is exempt from the soft limit.
+extern "C" [[gnu::visibility("default")]] int pipe(int ends[2]) noexcept {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  const rlimit lifted{limit.rlim_max, limit.rlim_max};
+  setrlimit(RLIMIT_NOFILE, &lifted);
+  const int result = pipe2(ends, 0);
+  setrlimit(RLIMIT_NOFILE, &limit);
+  return result;
+}
+
+namespace tether::test {
+
+void send_sanitizer_reports_to(int fd) { __sanitizer_set_report_fd(reinterpret_cast<void*>(intptr_t{fd})); }
+bool report_leaks() { return __lsan_do_recoverable_leak_check() != 0; }
+void excuse_leaks() { leaks_are_excused = true; }
+
+}  // namespace tether::test
+
+#else
+
+namespace tether::test {
+
+void send_sanitizer_reports_to(int /*fd*/) {}
+bool report_leaks() { return false; }
+void excuse_leaks() {}
+
+}  // namespace tether::test
+
+#endif
