@@ -1,1 +1,16 @@
-# The manual.
+# The manual. Each man/NAME.SECTION.md is rendered to roff and installed.
+
+manual_sources = $(wildcard $(srcdir)/man/*.md)
+manual_pages = $(manual_sources:$(srcdir)/%.md=%)
+EXTRA_DIST += $(manual_sources)
+
+if HAVE_MANUAL
+man1_MANS = $(filter %.1,$(manual_pages))
+man7_MANS = $(filter %.7,$(manual_pages))
+CLEANFILES += $(manual_pages)
+
+# Smart punctuation would turn the two hyphens of an option into a dash.
+$(manual_pages): man/%: man/%.md
+	$(AM_V_GEN)$(MKDIR_P) man && lowdown -s -Tman --out-no-smarty -o $@ \
+	  -M title=$(basename $*) -M section=$(subst .,,$(suffix $*)) -M source='$(PACKAGE_STRING)' $<
+endif

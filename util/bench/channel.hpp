@@ -1,0 +1,47 @@
+// Carries small fixed records between our processes, beside the provider that is being measured.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <optional>
+#include <type_traits>
+#include <utility>
+
+namespace tether::bench {
+
+class Channel {
+ public:
+  static std::pair<Channel, Channel> make_pair();
+
+  Channel(Channel&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
+  ~Channel();
+
+  [[nodiscard]] int fd() const { return fd_; }
+
+  // True if `receive` would not block: a record has come, or the other end is closed.
+  [[nodiscard]] bool ready(std::chrono::milliseconds wait = {}) const;
+
+  template <typename Record>
+  void send(const Record& record) const {
+    static_assert(std::is_trivially_copyable_v<Record>);
+    send_bytes(&record, sizeof record);
+  }
+
+  // Returns nothing if the other end is closed.
+  template <typename Record>
+  [[nodiscard]] std::optional<Record> receive() const {
+    Record record{};
+    if (!receive_bytes(&record, sizeof record)) return std::nullopt;
+    return record;
+  }
+
+ private:
+  explicit Channel(int fd) : fd_(fd) {}
+
+  void send_bytes(const void* bytes, std::size_t size) const;
+  bool receive_bytes(void* bytes, std::size_t size) const;
+
+  int fd_;
+};
+
+}  // namespace tether::bench

@@ -1,0 +1,85 @@
+// Reduces the samples of each row to a median, a spread and a ratio, and lays them out in columns.
+#include "util/bench/table.hpp"
+
+#include <rdma/fabric.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdio>
+#include <functional>
+
+namespace tether::bench {
+namespace {
+
+constexpr double kMillion = 1e6;
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
+}
+
+std::vector<double> seconds_of(const Row& row) {
+  std::vector<double> seconds(row.samples.size());
+  std::ranges::transform(row.samples, seconds.begin(),
+                         [](const Sample& sample) { return sample.per_message.count(); });
+  return seconds;
+}
+
+// Each run is compared with its neighbour in time, which cancels slow drift in the machine's speed.
+double paired_ratio(const Row& row, const Row& baseline) {
+  std::vector<double> ratios = seconds_of(row);
+  std::ranges::transform(ratios, seconds_of(baseline), ratios.begin(), std::divides());
+  return median(ratios);
+}
+
+const char* describe(Test test) {
+  if (test == Test::kLatency) return "latency: one way, half of a round trip";
+  if (test == Test::kStream) return "stream: windows of 64 messages";
+  return "match: windows of messages to receives drawn at random";
+}
+
+void print_row(const Row& row, const Row* baseline) {
+  const Case& subject = row.subject;
+  const std::vector<double> seconds = seconds_of(row);
+  const auto [fastest, slowest] = std::ranges::minmax(seconds);
+  const double typical = median(seconds);
+
+  std::printf("%-18s %10s", row.samples.front().provider.data(), format_size(subject.size).c_str());
+  if (subject.test == Test::kMatch) std::printf(" %8zu", subject.posted);
+  std::printf(" %11.4f", typical * kMillion);
+  if (subject.test == Test::kStream) {
+    std::printf(" %12.0f %10.1f", 1 / typical, static_cast<double>(subject.size) / typical / kMillion);
+  }
+  std::printf(" %6.1f%%", 100 * (slowest - fastest) / typical);
+  if (baseline != nullptr) std::printf(" %7.2f", paired_ratio(row, *baseline));
+  std::printf("\n");
+}
+
+}  // namespace
+
+std::string format_size(std::size_t bytes) {
+  constexpr std::array kUnits{" B", " KiB", " MiB", " GiB"};
+  std::size_t unit = 0;
+  for (; bytes != 0 && bytes % 1024 == 0 && unit + 1 < kUnits.size(); ++unit) bytes /= 1024;
+  return std::to_string(bytes) + kUnits[unit];
+}
+
+void print_heading(const Options& options, CpuPair cpus) {
+  std::printf("# %s\n", describe(options.test));
+  std::printf("# libfabric %u.%u, CPUs %u and %u, median of %u x %g s, payload checked\n",
+              FI_MAJOR(fi_version()), FI_MINOR(fi_version()), cpus[0], cpus[1], options.runs,
+              options.time.count());
+  std::printf("%-18s %10s", "provider", "size");
+  if (options.test == Test::kMatch) std::printf(" %8s", "posted");
+  std::printf(" %11s", "us/message");
+  if (options.test == Test::kStream) std::printf(" %12s %10s", "messages/s", "MB/s");
+  std::printf(" %7s", "spread");
+  if (options.providers.size() * options.posted.size() > 1) std::printf(" %7s", "ratio");
+  std::printf("\n");
+}
+
+void print_rows(std::span<const Row> rows) {
+  for (const Row& row : rows) print_row(row, rows.size() > 1 ? &rows.front() : nullptr);
+}
+
+}  // namespace tether::bench
