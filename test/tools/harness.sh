@@ -1,0 +1,99 @@
+# What every shell suite starts with. test/run starts a suite as: NAME.test BUILD_DIRECTORY REPORT_FILE
+#
+# A case is a function. It runs under `set -e` in an empty folder, whose files are shown if it fails.
+# shellcheck shell=bash
+set -uo pipefail
+source_dir=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+# shellcheck source=util/jobs.sh
+. "$source_dir/util/jobs.sh"
+
+build_dir=${1:?start this through test/run}
+report=$2
+plugin=$build_dir/libtether-fi.so
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+export FI_TETHER_STATS=1 LC_ALL=C
+
+# Goes before a program that we did not build. A sanitized plugin needs ASan loaded first, and that
+# program's leaks are not ours.
+foreign=(env)
+if asan=$(ldd "$plugin" | grep -o '/\S*/libasan\S*'); then
+  foreign+=("LD_PRELOAD=$asan" ASAN_OPTIONS=detect_leaks=0)
+fi
+
+readonly skipped_status=77
+
+fail() {
+  echo "$*" >&2
+  exit 1
+}
+
+skip() {
+  echo "$*" >"$scratch/reason"
+  exit "$skipped_status"
+}
+
+# need PROGRAM WHERE_FROM
+need() { command -v "$1" >/dev/null || skip "${1##*/} is missing ($2)"; }
+
+need_bench() {
+  bench=$build_dir/util/tether-bench
+  need "$bench" "building it takes CLI11 and hwloc"
+  (($(nproc) >= 2)) || skip "tether-bench needs two CPUs"
+}
+
+# attempt COMMAND...: leaves the output in the files `out` and `err`, and the exit status in $status.
+attempt() {
+  echo "+ $*"
+  status=0
+  timeout --foreground -k 5 "${patience:-60}" "$@" >out 2>err || status=$?
+  ((status != 124)) || fail "it did not finish in ${patience:-60} s"
+}
+
+succeeds() {
+  attempt "$@"
+  ((status == 0)) || fail "it ended with status $status"
+}
+
+# fails_with STATUS COMMAND...
+fails_with() {
+  attempt "${@:2}"
+  ((status == $1)) || fail "it ended with status $status, not $1"
+}
+
+# shows FILE PATTERN and lacks FILE PATTERN take extended regular expressions.
+shows() { grep -Eq -- "$2" "$1" || fail "$1 lacks: $2"; }
+lacks() { [[ $(grep -Ec -- "$2" "$1") == 0 ]] || fail "$1 should exist and lack: $2"; }
+
+# equal WHAT ACTUAL EXPECTED
+equal() { [[ $2 == "$3" ]] || fail "$1: got '$2', expected '$3'"; }
+
+# proves FILE LINKS [FIELD...]: see `unproven`.
+proves() {
+  local complaint
+  complaint=$(unproven "$@")
+  [[ -z $complaint ]] || fail "$1: $complaint"
+}
+
+# test_case NAME FUNCTION [ARGUMENT...]
+test_case() {
+  local name=$1 folder=$scratch/case result
+  shift
+  mkdir "$folder"
+  # Not in a condition, where `set -e` would have no effect.
+  (
+    set -e
+    cd "$folder"
+    "$@"
+  ) >"$scratch/log" 2>&1
+  case $? in
+    0) result="ok - $name" ;;
+    "$skipped_status") result="ok - $name # SKIP $(<"$scratch/reason")" ;;
+    *) result="not ok - $name" ;;
+  esac
+  echo "$result" | tee -a "$report"
+  if [[ $result == not* ]]; then
+    (cd "$folder" && cat ../log && find . -maxdepth 1 -type f -size +0 -exec tail -vn 30 {} +) | sed 's/^/    /'
+  fi
+  rm -rf "$folder"
+}
