@@ -16,6 +16,7 @@ endif
 if HAVE_BENCH
 bin_PROGRAMS += util/tether-bench
 util_tether_bench_SOURCES = \
+	prov/base/text.cpp \
 	util/bench/channel.cpp util/bench/channel.hpp \
 	util/bench/cpus.cpp util/bench/cpus.hpp \
 	util/bench/endpoint.cpp util/bench/endpoint.hpp \

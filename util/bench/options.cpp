@@ -4,31 +4,32 @@
 #include <CLI/CLI.hpp>
 #include <map>
 
+#include "base/text.hpp"
+
 namespace tether::bench {
 namespace {
 
 constexpr int kUsageError = 2;
-constexpr std::size_t kLargestSize = std::size_t{1} << 40;
 constexpr std::size_t kMostPosted = 10'000'000;
-constexpr double kShortestTime = 0.001;
-constexpr double kLongestTime = 3600;
 
 // Turns 8k, 8 KiB and 8KB alike into 8192.
 std::string to_bytes(const std::string& text) {
-  std::string bytes = text;
-  const bool valid = CLI::AsSizeValue(false)(bytes).empty() &&
-                     CLI::Range(std::size_t{0}, kLargestSize)(bytes).empty() && !text.starts_with('-');
-  if (valid) return bytes;
-  throw CLI::ValidationError("'" + text + "' is not a size up to 1 TiB, such as 8, 4k, 64 KiB or 1M");
+  if (const auto bytes = parse_size(text)) return std::to_string(*bytes);
+  throw CLI::ValidationError("'" + text + "' is not a size, such as 8, 4k, 64 KiB or 1M");
+}
+
+Seconds to_seconds(const std::string& text) {
+  using namespace std::chrono_literals;
+  if (const auto time = parse_duration(text); time && *time >= 1ms && *time <= 1h) return *time;
+  throw CLI::ValidationError("'" + text + "' is not a time from 1 ms to 1 h, such as 0.2 or 50ms");
 }
 
 void add_subjects(CLI::App& app, Options& options) {
   static const std::map<std::string, Test> tests{
       {"latency", Test::kLatency}, {"stream", Test::kStream}, {"match", Test::kMatch}};
-  app.add_option_function<std::string>(
-         "test", [&](const std::string& name) { options.test = tests.at(name); },
-         "latency (the default), stream (message rate and bandwidth) or match")
+  app.add_option("test", "latency (the default), stream (message rate and bandwidth) or match")
       ->check(CLI::IsMember(tests))
+      ->each([&options](const std::string& name) { options.test = tests.at(name); })
       ->option_text(" ");
   app.add_option("-p,--provider", options.providers, "Providers; ratios are to the first (default: tether)")
       ->option_text("NAME,...");
@@ -46,18 +47,17 @@ void add_subjects(CLI::App& app, Options& options) {
 }
 
 void add_seconds(CLI::App& app, const std::string& name, Seconds& value, const std::string& help) {
-  app.add_option_function<double>(
-         name, [&](double seconds) { value = Seconds(seconds); }, help)
-      ->check(CLI::Range(kShortestTime, kLongestTime))
-      ->option_text("SECONDS");
+  app.add_option(name, help)
+      ->each([&value](const std::string& text) { value = to_seconds(text); })
+      ->option_text("TIME");
 }
 
 void add_durations(CLI::App& app, Options& options) {
   app.add_option("-r,--runs", options.runs, "Runs behind each median (default: 5)")
       ->check(CLI::Range(1, 10'000))
       ->option_text("N");
-  add_seconds(app, "-t,--time", options.time, "Length of a run's timed part (default: 0.2)");
-  add_seconds(app, "--timeout", options.timeout, "Give up on a run that is this late (default: 30)");
+  add_seconds(app, "-t,--time", options.time, "Length of a run's timed part (default: 0.2 s)");
+  add_seconds(app, "--timeout", options.timeout, "Give up on a run that is this late (default: 30 s)");
 }
 
 void check_combination(const Options& options) {

@@ -1,6 +1,6 @@
 // Sends large messages from unaligned addresses into receives that are a few bytes too short, and checks
 // the error entry, the bytes that fit, and the guard bytes around them. Both endpoints are in this process.
-#define _POSIX_C_SOURCE 200809L
+#define _POSIX_C_SOURCE 200809L  // NOLINT(bugprone-reserved-identifier): POSIX names it so.
 
 #include <rdma/fabric.h>
 #include <rdma/fi_cm.h>
