@@ -98,25 +98,24 @@ bool Fetcher::post(Descriptor& descriptor) {
     const Posted posted = channel_.link().read(remote, handle);
     if (posted == Posted::kDown) stop();  // fail_all() follows, with the real cause
     if (posted != Posted::kBorrowed) return false;
-    ++channel_.statistics().reads;
   } else {
     channel_.send_control(
         PullFrame{.send = fetch.send, .descriptor = handle, .offset = read.offset, .length = read.length});
     descriptor.pulled_by = this;
     pulls_.push_back(descriptor);
     ++channel_.statistics().pulls;
+    if (read.bounce) ++channel_.statistics().bounce_reads;
     if (is_auto && can_read()) channel_.session().reactor().soon(watch_pulls_);
   }
-  if (read.bounce) ++channel_.statistics().bounce_reads;
   return true;
 }
 
 void Fetcher::on_read(Token token, Status status) {
   Descriptor& descriptor = *channel_.resources().descriptors.find(token);
-  if (status.ok()) {
-    land(descriptor);
-  } else if (can_read()) {
-    fail(descriptor);
+  if (status.ok() || can_read()) {
+    ++channel_.statistics().reads;
+    if (descriptor.read.bounce) ++channel_.statistics().bounce_reads;
+    status.ok() ? land(descriptor) : fail(descriptor);
   } else {
     put_back(descriptor);  // reads are denied from now on, which is no fault of this one
   }

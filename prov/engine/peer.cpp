@@ -12,7 +12,7 @@ Peer::Peer(Switchboard& switchboard, const Address& address, Resources& resource
       channel_(*this, resources, Callback<>::to<&Peer::flush>(this)) {}
 
 void Peer::on_frame(Bytes frame) {
-  note_traffic();
+  note_frame();
   ++channel_.statistics().frames;
   const auto type = frame.empty() ? FrameType{} : static_cast<FrameType>(frame[0]);
   if (is_request(type) ? on_request(frame) : on_control(type, frame)) return;
@@ -88,22 +88,23 @@ void Peer::flush() {
   const bool sent_all = outbox_.flush();
   // A fenced request may be waiting for the very transfer that these pulls belong to.
   offers_.serve_pulls();
-  if (sent_all && winding_down_)
-    leave(bytes_of(AnswerFrame{.type = FrameType::kGoodbye, .accepted = accepted_}));
+  if (sent_all && winding_down_) say_goodbye();
 }
+
+void Peer::say_goodbye() { leave(bytes_of(AnswerFrame{.type = FrameType::kGoodbye, .accepted = accepted_})); }
 
 void Peer::wind_down() {
   if (has_ended() || std::exchange(winding_down_, true)) return;
   fetcher_.stop();
   offers_.withdraw_all();
   outbox_.close();
-  if (link() == nullptr && outbox_.queued() == 0) return cut();
-  flush();
+  link() == nullptr&& outbox_.queued() == 0 ? say_goodbye() : flush();
 }
 
 void Peer::on_connected() {
   channel_.on_connected();
   outbox_.on_connected();
+  owes_ack_ = true;
   flush();
 }
 

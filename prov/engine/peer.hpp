@@ -49,6 +49,7 @@ class Peer final : public Session {
   void on_ended() override;
 
   void flush();
+  void say_goodbye();
   Status end_status() const { return cause().ok() ? Status(FI_ESHUTDOWN) : cause(); }
   void look_up_index(const AddressTable& table);
 

@@ -14,6 +14,8 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Duration kStagger = 250ms;
+// A listener that has our hello is most likely the peer, and busy; each further call costs both a descriptor.
+constexpr Duration kStaggerAfterHello = 2s;
 constexpr Duration kFirstBackoff = 200us;
 constexpr Duration kLongestBackoff = 250ms;
 
@@ -33,7 +35,8 @@ bool Dial::awaits_answer() const { return std::ranges::any_of(attempts_, &Attemp
 void Dial::start_next_candidate() {
   while (next_candidate_ < callee_.ips.size()) {
     const Location location{callee_.ips[next_candidate_++], callee_.port};
-    if (std::ranges::count(attempts_, location, &Attempt::location) > 0) continue;  // since an earlier round
+    const bool is_being_tried = std::ranges::count(attempts_, location, &Attempt::location) > 0;
+    if (is_being_tried) continue;
     if (attempts_.emplace_back(*this, location).try_next_link()) {
       return caller_.reactor.at(now() + kStagger, timer_);
     }
@@ -116,6 +119,7 @@ void Dial::Attempt::on_open() {
       Hello{Verdict::kRequest, dial_.callee_.id, caller.address, caller.purpose, caller.data}.encode());
   if (!status.ok()) return on_broken(status);
   hello_sent_ = true;
+  caller.reactor.at(now() + kStaggerAfterHello, dial_.timer_);
 }
 
 void Dial::Attempt::on_broken(Status status) {

@@ -23,6 +23,7 @@ class Session : public LinkSink, private DialSink {
   enum class State {
     kIdle,
     kDialling,
+    kAnswered,  // we have accepted the peer's call, and await its first frame
     kConnected,
     kDeparted,  // the peer closed its endpoint, or we closed ours
     kDead       // the link ended without a goodbye
@@ -39,7 +40,7 @@ class Session : public LinkSink, private DialSink {
   // Why a dead session ended.
   Status cause() const { return cause_; }
   // Null unless connected.
-  Link* link() const { return link_.get(); }
+  Link* link() const { return established_; }
   Reactor& reactor() const { return reactor_; }
 
   // Does nothing unless idle. The outcome comes in a later poll.
@@ -54,9 +55,14 @@ class Session : public LinkSink, private DialSink {
   void cut(Status cause = {});
 
  protected:
-  // Until this is called, a connection that the peer dialled may be one that it has abandoned.
-  void note_traffic() { abandonable_ = false; }
+  // Before each frame is handled. Until its first one, a caller may have missed our answer and hung up, so
+  // nothing is entrusted to the link.
+  void note_frame() {
+    if (state_ == State::kAnswered) [[unlikely]]
+      establish();
+  }
 
+  // It must send a frame, which the other side may be waiting for.
   virtual void on_connected() = 0;
   // The session is idle again, and a later connect() starts afresh.
   virtual void on_unreachable(Status cause) = 0;
@@ -68,7 +74,8 @@ class Session : public LinkSink, private DialSink {
  private:
   friend class Switchboard;
 
-  Status take_link(Result<std::unique_ptr<Link>> link, bool answered);
+  Status take_link(Result<std::unique_ptr<Link>> link);
+  void establish();
   void connect_to_self();
   void on_connection_answer(const Hello& answer, Carrier& carrier);
   void fail_to_connect(Status cause, const PrivateData& data);
@@ -83,7 +90,8 @@ class Session : public LinkSink, private DialSink {
   std::unique_ptr<Dial> dial_;
   std::unique_ptr<Link> link_;
   ConnectionObserver* observer_ = nullptr;
-  bool abandonable_ = false;
+  Link* established_ = nullptr;
+  bool wanted_ = false;           // connect() has been called, and no failure has been reported since
   std::optional<Status> ending_;  // set once we have asked the link to close
   Status cause_;
   Task connect_to_self_{Callback<>::to<&Session::connect_to_self>(this)};

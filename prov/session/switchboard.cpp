@@ -79,7 +79,7 @@ void Switchboard::answer(const Hello& hello, std::unique_ptr<Carrier>& carrier) 
   if (!carrier->send(Hello{verdict, hello.sender.id, caller_.address}.encode()).ok()) return;
   if (verdict != Verdict::kAccepted) return;
   Session& session = session_for(hello.sender);
-  if (const Status status = session.take_link(carrier->into_link(session), true); !status.ok()) {
+  if (const Status status = session.take_link(carrier->into_link(session)); !status.ok()) {
     log_warning("cannot accept %s: %s", hello.sender.where().c_str(), status.text());
   }
 }
@@ -90,7 +90,7 @@ Verdict Switchboard::judge(const Hello& hello) const {
   const Session* const session = find(hello.sender);
   if (session == nullptr) return may_be_dialling(hello.sender) ? Verdict::kDuplicate : Verdict::kAccepted;
   if (session->has_ended()) return Verdict::kStranger;
-  if (session->state() == Session::State::kConnected) return Verdict::kDuplicate;
+  if (session->state() >= Session::State::kAnswered) return Verdict::kDuplicate;
   // Crossed dials: the call of the lower id wins.
   const bool ours_wins = session->dial_ && session->dial_->awaits_answer() && own < hello.sender.id;
   return ours_wins ? Verdict::kDuplicate : Verdict::kAccepted;

@@ -13,6 +13,9 @@ using namespace std::chrono_literals;
 // Longer than a test waits: a dial that is given this must end for another reason.
 constexpr Duration kLongTimeout = 1h;
 
+// The length of the frame that confirms a link.
+constexpr size_t kGreeting = 3;
+
 class Probe final : public Session {
  public:
   using Session::Session;
@@ -24,11 +27,17 @@ class Probe final : public Session {
   std::optional<Status> unreachable;
 
  private:
-  void on_connected() override { ++connections; }
+  void on_connected() override {
+    ++connections;
+    cr_assert(link()->send(noise(kGreeting), {}) == Posted::kAccepted);
+  }
   void on_unreachable(Status why) override { unreachable = why; }
   void on_merged(Session& /*other*/) override {}
   void on_ended() override {}
-  void on_frame(Bytes /*frame*/) override { ++frames; }
+  void on_frame(Bytes frame) override {
+    note_frame();
+    if (frame.size() != kGreeting) ++frames;
+  }
   std::byte* place(uint64_t /*label*/, size_t /*length*/) override { return nullptr; }
   void on_placed(uint64_t /*label*/, size_t /*length*/) override {}
   void on_returned(Token /*token*/) override {}
