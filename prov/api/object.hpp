@@ -81,7 +81,8 @@ class Object : public Handle {
   ~Object() = default;
 
   static int close(::fid* header) {
-    if (of(header).users_ > 0) return -FI_EBUSY;
+    // Not through of(): under UBSan, GCC 12 finds a null path in that cast and warns of it.
+    if (static_cast<Object*>(reinterpret_cast<Handle*>(header))->users_ > 0) return -FI_EBUSY;
     delete &of(header);
     return 0;
   }

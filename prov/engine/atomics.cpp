@@ -105,7 +105,7 @@ constexpr Datatype row_for(std::index_sequence<operations...> /*all*/) {
   return {sizeof(T), {step_for<T, operations>()...}};
 }
 
-constexpr auto kTable = std::apply(
+constexpr auto kSteps = std::apply(
     [](auto... samples) {
       return std::array{row_for<decltype(samples)>(std::make_index_sequence<kOperationCount>())...};
     },
@@ -142,7 +142,7 @@ void apply_under_lock(MutableBytes target, Step step, const std::byte* operand, 
 
 bool AtomicKind::exists_in(AtomicClass family) const {
   if (datatype >= kDatatypeCount || operation >= kOperationCount ||
-      kTable[datatype].steps[operation] == nullptr)
+      kSteps[datatype].steps[operation] == nullptr)
     return false;
   return compares() ? family == AtomicClass::kCompare
                     : family == AtomicClass::kFetch || (family == AtomicClass::kBase && has_operand());
@@ -150,12 +150,12 @@ bool AtomicKind::exists_in(AtomicClass family) const {
 
 bool AtomicKind::has_operand() const { return operation != FI_ATOMIC_READ; }
 bool AtomicKind::compares() const { return operation >= FI_CSWAP; }
-size_t AtomicKind::element_size() const { return kTable[datatype].size; }
+size_t AtomicKind::element_size() const { return kSteps[datatype].size; }
 
 void AtomicKind::apply(MutableBytes target, const std::byte* operands, const std::byte* comparands,
                        std::byte* old_values) const {
   const size_t size = element_size();
-  const Step step = kTable[datatype].steps[operation];
+  const Step step = kSteps[datatype].steps[operation];
   const bool is_word = size <= sizeof(uint64_t) && address_of(target.data()) % size == 0;
   constexpr std::array kByWidth{apply_to_word<uint8_t>, apply_to_word<uint16_t>, apply_to_word<uint32_t>,
                                 apply_to_word<uint64_t>};

@@ -31,6 +31,9 @@ void Switchboard::file(Session& session, const Address& address) {
   if (address.id != kUnknownId) {
     session.address_.id = address.id;
     by_id_[address.id] = &session;
+    nameless_.erase(&session);
+  } else if (session.address().id == kUnknownId) {
+    nameless_.insert(&session);
   }
   for (const Ip& ip : address.ips) {
     Session*& there = by_location_[{ip, address.port}];
@@ -58,6 +61,7 @@ Session& Switchboard::identify(Session& session, const Address& peer) {
     for (auto& [location, there] : by_location_) {
       if (there == &session) there = &owner;
     }
+    nameless_.erase(&session);
     session.dial_.reset();
     session.state_ = Session::State::kDeparted;
     session.on_merged(owner);
@@ -99,10 +103,8 @@ Verdict Switchboard::judge(const Hello& hello) const {
 // We may be calling this very peer by an IP that it does not advertise. Both answers will name their
 // senders, and the next calls then cross between known ids.
 bool Switchboard::may_be_dialling(const Address& peer) const {
-  return std::ranges::any_of(by_location_, [&](const auto& entry) {
-    const Session& session = *entry.second;
-    return entry.first.port == peer.port && session.address().id == kUnknownId && session.dial_ &&
-           session.dial_->awaits_answer();
+  return std::ranges::any_of(nameless_, [&](const Session* session) {
+    return session->address().port == peer.port && session->dial_ && session->dial_->awaits_answer();
   });
 }
 

@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "session/door.hpp"
@@ -43,6 +44,7 @@ class Switchboard {
   std::vector<std::unique_ptr<Session>> sessions_;
   std::unordered_map<EndpointId, Session*> by_id_;
   std::map<Location, Session*> by_location_;  // the latest there
+  std::unordered_set<Session*> nameless_;     // whose peer's id is not known yet
   Door door_{Purpose::kSession, Door::Handler::to<&Switchboard::answer>(this)};
 };
 

@@ -10,8 +10,8 @@ namespace {
 constexpr std::array kBulkModes{BulkMode::kGet, BulkMode::kPipeline, BulkMode::kAuto};
 
 // An endpoint without its libfabric objects. Its one peer is at index 0.
-struct Node {
-  explicit Node(const Params& params) : engine(*reactor, params, regions) {
+struct EngineNode {
+  explicit EngineNode(const Params& params) : engine(*reactor, params, regions) {
     network =
         must(Network::open(params, Address::at({loopback(), 0}), *reactor, &engine.switchboard().door()));
     engine.switchboard().go_live(network->address(), network->transports(), false);
@@ -68,8 +68,8 @@ struct Pair {
     params.read_align = 64;
     params.faults = faults;
     params.max_retransmits = max_retransmits;
-    sender = std::make_unique<Node>(params);
-    receiver = std::make_unique<Node>(params);
+    sender = std::make_unique<EngineNode>(params);
+    receiver = std::make_unique<EngineNode>(params);
     sender->table.insert(receiver->network->address());
   }
 
@@ -103,8 +103,8 @@ struct Pair {
     cr_assert(same_bytes(target, noise(target.size())));
   }
 
-  std::unique_ptr<Node> sender;
-  std::unique_ptr<Node> receiver;
+  std::unique_ptr<EngineNode> sender;
+  std::unique_ptr<EngineNode> receiver;
 };
 
 }  // namespace
@@ -121,7 +121,7 @@ TEST_ON_EACH_LINK(engine, a_certain_fault_fails_both_sides_and_leaks_nothing) {
       Pair pair(kind, mode, test.faults);
       pair.start(std::array{iovec_of(message)}, target);
       pair.await_both();
-      for (Node* node : {pair.sender.get(), pair.receiver.get()}) {
+      for (EngineNode* node : {pair.sender.get(), pair.receiver.get()}) {
         cr_expect(node->take_outcome() == FI_EIO, "%s, mode %d", test.name, static_cast<int>(mode));
         cr_expect(node->holds_nothing(), "%s, mode %d", test.name, static_cast<int>(mode));
       }
@@ -172,8 +172,8 @@ TEST_ON_EACH_LINK(engine, a_peers_end_in_mid_transfer_fails_the_other_side_and_l
       pair.poll_until([&] { return early == part[5000]; });
       cr_assert(pair.receiver->engine.resources().descriptors.in_use() > 0, "the transfer is over too soon");
 
-      std::unique_ptr<Node>& leaver = test.is_sender ? pair.sender : pair.receiver;
-      Node& survivor = test.is_sender ? *pair.receiver : *pair.sender;
+      std::unique_ptr<EngineNode>& leaver = test.is_sender ? pair.sender : pair.receiver;
+      EngineNode& survivor = test.is_sender ? *pair.receiver : *pair.sender;
       if (test.closes) {
         pair.poll_until([&] { return leaver->engine.wind_down(); });
         cr_expect(leaver->holds_nothing() && leaver->completions.empty(), "%s", test.name);

@@ -3,7 +3,17 @@
 
 #include <random>
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/lsan_interface.h>
+#endif
+
 namespace tether {
+
+void abort_on_leak() {
+#ifdef __SANITIZE_ADDRESS__
+  if (__lsan_do_recoverable_leak_check() != 0) std::abort();
+#endif
+}
 
 Bytes noise(size_t length, size_t skew) {
   constexpr size_t kPage = 4096;

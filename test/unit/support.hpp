@@ -18,7 +18,7 @@
 #include "base/status.hpp"
 
 // A test with a time limit, far above what it takes on a busy machine.
-#define TIMED_TEST(suite, name) Test(suite, name, .timeout = 60)
+#define TIMED_TEST(suite, name) Test(suite, name, .fini = tether::abort_on_leak, .timeout = 60)
 
 // The table of links: one test on each, whose body gets the link as `kind`. A new link adds a line here.
 #define TEST_ON_EACH_LINK(suite, name)                            \
@@ -41,6 +41,9 @@ inline constexpr size_t kLongestNoise = 4 << 20;
 
 // Random bytes that last as long as the process. They start `skew` (modulo 4096) bytes into a page.
 Bytes noise(size_t length, size_t skew = 0);
+
+// Criterion ignores the exit status by which LeakSanitizer would report one.
+void abort_on_leak();
 
 bool same_bytes(Bytes left, Bytes right);
 

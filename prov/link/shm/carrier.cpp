@@ -7,16 +7,16 @@ namespace {
 constexpr size_t kMostFiles = 2;
 
 // A message of one buffer, with room for the descriptors.
-class Envelope {
+class Parcel {
  public:
-  explicit Envelope(Bytes bytes) : buffer_(iovec_of(bytes)) {
+  explicit Parcel(Bytes bytes) : buffer_(iovec_of(bytes)) {
     header_.msg_iov = &buffer_;
     header_.msg_iovlen = 1;
     header_.msg_control = control_.data();
     header_.msg_controllen = control_.size();
   }
-  Envelope(const Envelope&) = delete;
-  Envelope& operator=(const Envelope&) = delete;
+  Parcel(const Parcel&) = delete;
+  Parcel& operator=(const Parcel&) = delete;
 
   msghdr* header() { return &header_; }
 
@@ -60,7 +60,7 @@ ShmCarrier::ShmCarrier(ShmHome& home, Fd socket, pid_t peer_pid, bool dialled)
       peer_{Fd(), peer_pid, nullptr, nullptr, dialled ? 0U : 1U, dialled ? 1U : 0U} {}
 
 Status ShmCarrier::send(const WireHello& hello) {
-  Envelope envelope(bytes_of(hello));
+  Parcel parcel(bytes_of(hello));
   boost::container::static_vector<int, kMostFiles> files;
   if (dialled() || hello.verdict == Verdict::kAccepted) files.push_back(home_.file.get());
   Fd pair_file;
@@ -71,18 +71,18 @@ Status ShmCarrier::send(const WireHello& hello) {
     if (const Status status = map_into(peer_.pair, pair_file); !status.ok()) return status;
     files.push_back(pair_file.get());
   }
-  envelope.enclose({files.data(), files.size()});
-  return sent_whole(sendmsg(fd(), envelope.header(), MSG_NOSIGNAL));
+  parcel.enclose({files.data(), files.size()});
+  return sent_whole(sendmsg(fd(), parcel.header(), MSG_NOSIGNAL));
 }
 
 ssize_t ShmCarrier::receive(MutableBytes room) {
-  Envelope envelope(room);
-  const ssize_t length = recvmsg(fd(), envelope.header(), MSG_CMSG_CLOEXEC);
+  Parcel parcel(room);
+  const ssize_t length = recvmsg(fd(), parcel.header(), MSG_CMSG_CLOEXEC);
   if (length <= 0) return length;
   Status status;
   {
-    const auto files = envelope.take_files();
-    const bool dropped = (envelope.header()->msg_flags & MSG_CTRUNC) != 0;
+    const auto files = parcel.take_files();
+    const bool dropped = (parcel.header()->msg_flags & MSG_CTRUNC) != 0;
     status = dropped ? Status(FI_EMFILE) : map_received({files.data(), files.size()});
   }
   errno = status.error();

@@ -10,13 +10,13 @@
 namespace tether {
 namespace {
 
-constexpr LinkLimits kLimits{.kind = LinkKind::kShm,
-                             .eager_max = 8 << 10,
-                             .largest_bulk = 16 << 10,  // short, so that the reader starts copying early
-                             .read_align = kLine,
-                             .largest_read = 2 << 20,  // a few hundred microseconds without polling
-                             .accepted_is_received = true};
-static_assert(kLimits.eager_max + sizeof(MessageHeader) <= kLongestRecord);
+constexpr LinkLimits kShmLimits{.kind = LinkKind::kShm,
+                                .eager_max = 8 << 10,
+                                .largest_bulk = 16 << 10,  // short, so that the reader starts copying early
+                                .read_align = kLine,
+                                .largest_read = 2 << 20,  // a few hundred microseconds without polling
+                                .accepted_is_received = true};
+static_assert(kShmLimits.eager_max + sizeof(MessageHeader) <= kLongestRecord);
 static_assert(slots_for(kLargestLastFrame) == 1);
 
 // Longer frames go through the pool, so that the ring holds many.
@@ -36,7 +36,7 @@ Result<std::unique_ptr<Link>> ShmLink::open(ShmHome& home, ShmPeer peer, LinkSin
 }
 
 ShmLink::ShmLink(ShmHome& home, ShmPeer peer, uint64_t salt, LinkSink& sink)
-    : Link(kLimits),
+    : Link(kShmLimits),
       home_(home),
       sink_(sink),
       peer_(std::move(peer)),
@@ -166,7 +166,7 @@ Posted ShmLink::read(const RemoteRead& read, Token token) {
 }
 
 void ShmLink::run_reads() {
-  for (size_t copied = 0; open_ && !reads_.empty() && copied < kLimits.largest_read;) {
+  for (size_t copied = 0; open_ && !reads_.empty() && copied < kShmLimits.largest_read;) {
     const RemoteRead& read = reads_.front().read;
     copied += read.target.size();
     const std::optional<Status> status = cma_.in_progress()         ? cma_.finish()

@@ -10,12 +10,12 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr LinkLimits kLimits{.kind = LinkKind::kTcp,
-                             .eager_max = 64 << 10,
-                             .largest_bulk = kLargestTcpBulk,
-                             .read_align = 0,
-                             .largest_read = 0,
-                             .accepted_is_received = false};
+constexpr LinkLimits kTcpLimits{.kind = LinkKind::kTcp,
+                                .eager_max = 64 << 10,
+                                .largest_bulk = kLargestTcpBulk,
+                                .read_align = 0,
+                                .largest_read = 0,
+                                .accepted_is_received = false};
 
 // The kernel's buffer is the real one; this only saves calls while that is full.
 constexpr size_t kLargestBacklog = 64 << 10;
@@ -33,7 +33,7 @@ Result<std::unique_ptr<Link>> TcpLink::open(Reactor& reactor, Fd socket, LinkSin
 }
 
 TcpLink::TcpLink(Reactor& reactor, Fd socket, LinkSink& sink)
-    : Link(kLimits),
+    : Link(kTcpLimits),
       reactor_(reactor),
       sink_(sink),
       watch_(reactor, std::move(socket), Callback<uint32_t>::to<&TcpLink::on_ready>(this)),
