@@ -6,7 +6,25 @@ include test/link/Makefile.inc
 include test/api/Makefile.inc
 endif
 
-EXTRA_DIST += test/run test/tools test/mpi
+# For Debian's Open MPI. The suite builds the same sources for the other libraries.
+if HAVE_MPI
+check_PROGRAMS += test/mpi/mpi-check
+test_mpi_mpi_check_SOURCES = \
+	test/mpi/program/atomics.c \
+	test/mpi/program/collectives.c \
+	test/mpi/program/datatypes.c \
+	test/mpi/program/epochs.c \
+	test/mpi/program/main.c \
+	test/mpi/program/matching.c \
+	test/mpi/program/sends.c \
+	test/mpi/program/support.c test/mpi/program/support.h \
+	test/mpi/program/threads.c \
+	test/mpi/program/truncation.c
+test_mpi_mpi_check_CPPFLAGS = $(MPI_CFLAGS)
+test_mpi_mpi_check_LDADD = $(MPI_LIBS) -lpthread
+endif
+
+EXTRA_DIST += test/run test/tools test/fabtests $(wildcard $(srcdir)/test/mpi/*.*) test/mpi/two-hosts
 
 .PHONY: test-programs
 test-programs: all-am $(check_PROGRAMS)

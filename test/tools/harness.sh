@@ -36,6 +36,12 @@ skip() {
 # need PROGRAM WHERE_FROM
 need() { command -v "$1" >/dev/null || skip "${1##*/} is missing ($2)"; }
 
+# need_prefix VARIABLE WHAT FILE: a skip if the variable is not set, and a failure if it is set wrongly.
+need_prefix() {
+  [[ -n ${!1:-} ]] || skip "$1 does not name the prefix of $2"
+  [[ ${!1} == /* && -e ${!1}/$3 ]] || fail "$1 should be an absolute path with $3 under it"
+}
+
 need_bench() {
   bench=$build_dir/util/tether-bench
   need "$bench" "building it takes CLI11 and hwloc"
