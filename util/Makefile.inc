@@ -2,9 +2,29 @@
 
 EXTRA_DIST += util/check util/demo util/isolate util/jobs.sh util/mpirun-tether util/setup.sh
 
+noinst_LIBRARIES += util/examples/libsetup.a
+util_examples_libsetup_a_SOURCES = util/examples/setup.c util/examples/setup.h
+example_libraries = util/examples/libsetup.a $(FABRIC_LIBS)
+
+noinst_PROGRAMS += util/examples/tagged-exchange
+util_examples_tagged_exchange_SOURCES = util/examples/tagged_exchange.c
+util_examples_tagged_exchange_LDADD = $(example_libraries)
+
+noinst_PROGRAMS += util/examples/rma-counter
+util_examples_rma_counter_SOURCES = util/examples/rma_counter.c
+util_examples_rma_counter_LDADD = $(example_libraries)
+
+noinst_PROGRAMS += util/examples/busy-server
+util_examples_busy_server_SOURCES = util/examples/busy_server.c
+util_examples_busy_server_LDADD = $(example_libraries)
+
+noinst_PROGRAMS += util/examples/retrying-client
+util_examples_retrying_client_SOURCES = util/examples/retrying_client.c
+util_examples_retrying_client_LDADD = $(example_libraries)
+
 noinst_PROGRAMS += util/examples/truncated-rendezvous
 util_examples_truncated_rendezvous_SOURCES = util/examples/truncated_rendezvous.c
-util_examples_truncated_rendezvous_LDADD = $(FABRIC_LIBS)
+util_examples_truncated_rendezvous_LDADD = $(example_libraries)
 
 if HAVE_MPI
 noinst_PROGRAMS += util/examples/mpi-tour
