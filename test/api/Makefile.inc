@@ -2,6 +2,8 @@
 
 check_PROGRAMS += test/api/api-tests
 test_api_api_tests_SOURCES = \
+  test/api/harness/access.cpp \
+  test/api/harness/access.hpp \
   test/api/harness/buffer.cpp \
   test/api/harness/buffer.hpp \
   test/api/harness/check.cpp \
@@ -19,24 +21,34 @@ test_api_api_tests_SOURCES = \
   test/api/harness/suite.hpp \
   test/api/addressing_test.cpp \
   test/api/arguments_test.cpp \
+  test/api/atomic_test.cpp \
+  test/api/atomic_types_test.cpp \
   test/api/av_test.cpp \
   test/api/calls_test.cpp \
   test/api/cancel_test.cpp \
   test/api/completion_test.cpp \
+  test/api/connection_test.cpp \
+  test/api/counter_test.cpp \
   test/api/cq_test.cpp \
   test/api/data_test.cpp \
   test/api/faults_test.cpp \
   test/api/getinfo_test.cpp \
   test/api/hosts_test.cpp \
   test/api/matching_test.cpp \
+  test/api/multi_receive_test.cpp \
   test/api/objects_test.cpp \
   test/api/order_test.cpp \
   test/api/params_test.cpp \
   test/api/probe_test.cpp \
+  test/api/rma_test.cpp \
   test/api/scale_test.cpp \
+  test/api/sharing_test.cpp \
   test/api/shutdown_test.cpp \
   test/api/statistics_test.cpp \
   test/api/threads_test.cpp \
-  test/api/truncation_test.cpp
+  test/api/truncation_test.cpp \
+  test/api/waiting_test.cpp
 test_api_api_tests_CPPFLAGS = $(FABRIC_CFLAGS) $(TEST_CFLAGS)
 test_api_api_tests_LDADD = $(FABRIC_LIBS) $(TEST_LIBS)
+
+include test/threads/Makefile.inc

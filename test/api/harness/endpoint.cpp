@@ -39,7 +39,9 @@ Owned<fi_info> make_hints(const Options& options) {
   hints->caps = options.caps;
   hints->addr_format = options.address_format;
   hints->fabric_attr->prov_name = strdup("tether");
-  hints->ep_attr->type = FI_EP_RDM;
+  hints->ep_attr->type = options.type;
+  hints->domain_attr->mr_mode = options.mr_mode;
+  hints->domain_attr->data_progress = options.progress;
   hints->domain_attr->threading = options.threading;
   hints->tx_attr->op_flags = options.op_flags;
   hints->rx_attr->op_flags = options.op_flags & FI_COMPLETION;
@@ -84,6 +86,23 @@ Owned<fid_cq> Domain::open_cq() const {
   return Owned<fid_cq>(cq);
 }
 
+Owned<fid_cntr> Domain::open_counter() const {
+  fi_cntr_attr attributes{};
+  attributes.wait_obj = options.wait_object;
+  fid_cntr* counter = nullptr;
+  check_ok(fi_cntr_open(domain.get(), &attributes, &counter, nullptr), "fi_cntr_open");
+  return Owned<fid_cntr>(counter);
+}
+
+Owned<fid_eq> Domain::open_eq() const {
+  fi_eq_attr attributes{};
+  attributes.flags = FI_WRITE;
+  attributes.wait_obj = options.wait_object;
+  fid_eq* eq = nullptr;
+  check_ok(fi_eq_open(fabric.get(), &attributes, &eq, nullptr), "fi_eq_open");
+  return Owned<fid_eq>(eq);
+}
+
 Owned<fid_ep> Domain::open_endpoint() const {
   fid_ep* endpoint = nullptr;
   check_ok(fi_endpoint(domain.get(), info.get(), &endpoint, nullptr), "fi_endpoint");
@@ -116,6 +135,11 @@ void Operation::wait_for_failure(Where where) const {
 
 Endpoint::Endpoint(const Options& options)
     : domain_(options), av_(domain_.open_av()), cq_(domain_.open_cq()), ep_(domain_.open_endpoint()) {
+  for (uint64_t kind = 1; kind != 0; kind <<= 1) {
+    if ((options.counters & kind) == 0) continue;
+    counters_.emplace_back(kind, domain_.open_counter());
+    check_ok(fi_ep_bind(ep(), &counter(kind)->fid, kind), "binding a counter");
+  }
   domain_.enable(ep(), av(), cq());
   address_ = name_of(ep());
   resume();
@@ -123,6 +147,13 @@ Endpoint::Endpoint(const Options& options)
 
 Endpoint::~Endpoint() {
   if (ep_) close();
+}
+
+fid_cntr* Endpoint::counter(uint64_t kind) const {
+  for (const auto& [counted, counter] : counters_) {
+    if (counted == kind) return counter.get();
+  }
+  fail("the endpoint has no such counter");
 }
 
 fi_addr_t Endpoint::peer(const Address& address) {
@@ -176,6 +207,22 @@ void Deadline::step() {
     sched_yield();
   } else {
     usleep(20);
+  }
+}
+
+fi_cq_err_entry next_entry(fid_cq* cq, Where where) {
+  fi_cq_err_entry entry{};
+  ssize_t result = 0;
+  progress_until([&] { return (result = fi_cq_read(cq, &entry, 1)) != -FI_EAGAIN; }, "an entry", where);
+  check_eq(result == -FI_EAVAIL ? fi_cq_readerr(cq, &entry, 0) : result, 1, "reading the CQ", where);
+  return entry;
+}
+
+void check_no_entry(fid_cq* cq, Where where) {
+  for (int round = 0; round < 5; ++round) {
+    progress_for(0.0005);
+    fi_cq_err_entry entry{};
+    check_eq(fi_cq_read(cq, &entry, 1), -FI_EAGAIN, "reading a CQ that should be empty", where);
   }
 }
 

@@ -7,6 +7,7 @@
 
 #include <atomic>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "check.hpp"
@@ -37,6 +38,10 @@ struct Options {
   fi_wait_obj wait_object = FI_WAIT_NONE;
   uint64_t bind_flags = 0;
   uint64_t op_flags = 0;
+  uint64_t counters = 0;  // An endpoint gets a counter of its own for each of these kinds of operation.
+  int mr_mode = 0;
+  fi_progress progress = FI_PROGRESS_UNSPEC;
+  fi_ep_type type = FI_EP_RDM;
 };
 
 // Hints that only Tether can match.
@@ -56,6 +61,8 @@ struct Domain {
 
   [[nodiscard]] Owned<fid_av> open_av() const;
   [[nodiscard]] Owned<fid_cq> open_cq() const;
+  [[nodiscard]] Owned<fid_cntr> open_counter() const;
+  [[nodiscard]] Owned<fid_eq> open_eq() const;
   [[nodiscard]] Owned<fid_ep> open_endpoint() const;
 
   // Binds the AV, binds the CQ for both directions, and enables the endpoint.
@@ -103,6 +110,8 @@ class Endpoint {
   [[nodiscard]] fid_cq* cq() const { return cq_.get(); }
   [[nodiscard]] fid_av* av() const { return av_.get(); }
   [[nodiscard]] fid_domain* domain() const { return domain_.domain.get(); }
+  [[nodiscard]] fid_fabric* fabric() const { return domain_.fabric.get(); }
+  [[nodiscard]] fid_cntr* counter(uint64_t kind) const;
   [[nodiscard]] const fi_info& info() const { return *domain_.info; }
   [[nodiscard]] const Address& address() const { return address_; }
 
@@ -129,6 +138,7 @@ class Endpoint {
   Domain domain_;
   Owned<fid_av> av_;
   Owned<fid_cq> cq_;
+  std::vector<std::pair<uint64_t, Owned<fid_cntr>>> counters_;
   Owned<fid_ep> ep_;
   Address address_;
   std::vector<Peer> peers_;
@@ -156,6 +166,19 @@ class Deadline {
 void progress_until(auto&& holds, const char* what, Where where = Where::current()) {
   for (Deadline deadline(what, where); !holds();) deadline.step();
 }
+
+// Makes progress for as long as `call` answers -FI_EAGAIN, and checks that it succeeds in the end.
+void post(auto&& call, Where where = Where::current()) {
+  ssize_t result = 0;
+  progress_until([&] { return (result = call()) != -FI_EAGAIN; }, "room for an operation", where);
+  check_ok(result, "posting an operation", where);
+}
+
+// Waits for the next entry, good or bad, of a queue that progress() does not empty.
+fi_cq_err_entry next_entry(fid_cq* cq, Where where = Where::current());
+
+// Checks that such a queue stays empty for a moment.
+void check_no_entry(fid_cq* cq, Where where = Where::current());
 
 // Gives something that must not happen the chance to. A slow machine can hide a defect from the check that
 // follows, but cannot fail it.

@@ -1,4 +1,4 @@
-// What the tests need from the sanitizers' runtime. In a plain build all of it does nothing.
+// What the tests need from the sanitizers' runtime. In a plain build most of it does nothing.
 #include "sanitizers.hpp"
 
 #ifdef __SANITIZE_ADDRESS__
@@ -18,6 +18,9 @@ bool leaks_are_excused = false;
 
 extern "C" [[gnu::visibility("default")]] int __lsan_is_turned_off() { return leaks_are_excused ? 1 : 0; }
 
+// GCC ships no header that declares this.
+extern "C" size_t __sanitizer_get_current_allocated_bytes();
+
 // UBSan opens a pipe to probe a vtable, and calls the object invalid if it cannot. Tests run out of
 // descriptors on purpose, so this pipe, which the provider does not use, is exempt from the soft limit.
 extern "C" [[gnu::visibility("default")]] int pipe(int ends[2]) noexcept {
@@ -34,16 +37,20 @@ namespace tether::test {
 
 void send_sanitizer_reports_to(int fd) { __sanitizer_set_report_fd(reinterpret_cast<void*>(intptr_t{fd})); }
 bool report_leaks() { return __lsan_do_recoverable_leak_check() != 0; }
+size_t heap_in_use() { return __sanitizer_get_current_allocated_bytes(); }
 void excuse_leaks() { leaks_are_excused = true; }
 
 }  // namespace tether::test
 
 #else
 
+#include <malloc.h>
+
 namespace tether::test {
 
 void send_sanitizer_reports_to(int /*fd*/) {}
 bool report_leaks() { return false; }
+size_t heap_in_use() { return mallinfo2().uordblks + mallinfo2().hblkhd; }
 void excuse_leaks() {}
 
 }  // namespace tether::test

@@ -3,6 +3,7 @@
 
 #include <criterion/criterion.h>
 
+#include "access.hpp"
 #include "message.hpp"
 #include "process.hpp"
 
