@@ -50,6 +50,24 @@ Test(getinfo, without_hints_it_shows_everything_and_accepts_that_back) {
   }
 }
 
+Test(getinfo, it_offers_rdm_and_then_msg_each_with_rma_and_ordered_atomics) {
+  constexpr uint64_t kAtomicOrders =
+      FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW;
+  const auto list = must_match(nullptr);
+  const fi_info* info = list.get();
+  for (const fi_ep_type type : {FI_EP_RDM, FI_EP_MSG}) {
+    if (info == nullptr) fail("an endpoint type is missing");
+    check_eq(info->ep_attr->type, type, "the endpoint type");
+    check_has(info->caps, FI_RMA | FI_ATOMIC | FI_RMA_EVENT | FI_FENCE | FI_MULTI_RECV, "caps");
+    check_eq(info->caps & FI_SOURCE_ERR, 0, "FI_SOURCE_ERR, unasked");
+    check_has(info->tx_attr->msg_order & info->rx_attr->msg_order, kAtomicOrders, "msg_order");
+    check_eq(info->tx_attr->rma_iov_limit, 8, "rma_iov_limit");
+    check_eq(info->domain_attr->mr_iov_limit, 1, "mr_iov_limit");
+    info = info->next;
+  }
+  check(info == nullptr, "there is a third entry");
+}
+
 Test(getinfo, hints_that_cannot_be_met_give_no_data) {
   constexpr size_t kTooMany = ~size_t{0} - 1;
   constexpr struct {
