@@ -221,14 +221,18 @@ Test(waiting, a_sender_asleep_on_a_full_link_is_woken) {
     size_t completed = 0;
     for (fi_cq_tagged_entry entry{}; fi_cq_read(pair.sender.cq(), &entry, 1) == 1;) ++completed;
     check(completed < posted, "the link never filled");
+    // A send may complete while it is still queued, so the sender keeps waiting until it hears back.
+    const Receive answer(pair.sender, 0);
+    const fi_addr_t back = pair.receiver.peer(pair.sender);
     const std::jthread receiver = soon([&] {
       for (size_t i = 0; i < posted; ++i) {
         const Receive receive(pair.receiver, source.size());
         sleep_for_entry(pair.receiver);
         receive.buffer().check_holds(1, source.size());
       }
+      check_ok(try_send(pair.receiver.ep(), back, {}, {.form = Form::kInject}, nullptr), "fi_tinject");
     });
-    for (; completed < posted; ++completed) sleep_for_entry(pair.sender);
+    for (; completed < posted + 1; ++completed) sleep_for_entry(pair.sender);
   });
 }
 
