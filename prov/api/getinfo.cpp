@@ -25,11 +25,11 @@ Result<Ends> named_ends(const InfoQuery& query, const fi_info& hints, AddressFor
   const bool named = query.node != nullptr || query.service != nullptr;
   const bool names_source = (query.flags & FI_SOURCE) != 0;
   Ends ends;
-  if (hints.src_addr != nullptr && !(named && names_source)) {
+  if (hints.src_addr != nullptr && (!named || !names_source)) {
     ends.source = format.decode(hints.src_addr, hints.src_addrlen);
     if (!ends.source) return Status(FI_ENODATA);
   }
-  if (hints.dest_addr != nullptr && !(named && !names_source)) {
+  if (hints.dest_addr != nullptr && (!named || names_source)) {
     ends.destination = format.decode(hints.dest_addr, hints.dest_addrlen);
     if (!ends.destination) return Status(FI_ENODATA);
   }

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-struct fi_provider;
+struct fi_provider;  // NOLINT(readability-identifier-naming): it is libfabric's.
 
 namespace tether {
 

@@ -63,10 +63,9 @@ std::vector<std::string> split(std::string_view text, std::string_view separator
 
 std::optional<uint64_t> parse_count(std::string_view text) {
   text = trim(text);
-  const char* const end = text.data() + text.size();
   uint64_t count = 0;
-  const auto [rest, error] = std::from_chars(text.data(), end, count);
-  if (error != std::errc{} || rest != end) return std::nullopt;
+  const auto [rest, error] = std::from_chars(text.begin(), text.end(), count);
+  if (error != std::errc{} || rest != text.end()) return std::nullopt;
   return count;
 }
 
