@@ -2,7 +2,7 @@
 
 AM_CPPFLAGS = -I$(srcdir)/prov -I$(srcdir) $(FABRIC_CFLAGS) $(VERSION_FLAGS)
 AM_CXXFLAGS = -std=c++20 -pthread -fPIC -fvisibility=hidden $(WARNING_FLAGS) $(SANITIZER_FLAGS)
-AR_FLAGS = cr
+ARFLAGS = cr
 AM_CFLAGS = -std=c11 $(WARNING_FLAGS) $(SANITIZER_FLAGS)
 
 bin_PROGRAMS =

@@ -40,6 +40,8 @@ libtether_a_SOURCES = \
 	prov/link/shm/chunk_pool.hpp \
 	prov/link/shm/cma.cpp \
 	prov/link/shm/cma.hpp \
+	prov/link/shm/frame_copier.cpp \
+	prov/link/shm/frame_copier.hpp \
 	prov/link/shm/layout.hpp \
 	prov/link/shm/link.cpp \
 	prov/link/shm/link.hpp \

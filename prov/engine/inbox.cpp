@@ -5,12 +5,10 @@
 
 namespace tether {
 
-Inbox::Receive::Receive(Inbox& its_inbox, const ReceiveArguments& arguments)
-    : inbox(its_inbox),
-      report(arguments.report),
-      iov(arguments.iov.begin(), arguments.iov.end()),
-      multi_minimum(arguments.multi_minimum) {
+Inbox::Receive::Receive(const ReceiveArguments& arguments) : report(arguments.report) {
   pattern = arguments.pattern;
+  for (const iovec& entry : arguments.iov) iov.push_back(entry);
+  if (arguments.multi_minimum) multi = std::make_unique<Multi>(Multi{*arguments.multi_minimum});
 }
 
 Inbox::Unexpected::Unexpected(const Message& arrived)
@@ -29,11 +27,11 @@ fi_addr_t Inbox::index_of(Peer& peer) const {
 }
 
 void Inbox::post(const ReceiveArguments& arguments) {
-  match_or_queue(receives_.acquire(*this, arguments), queues_[arguments.tagged]);
+  match_or_queue(receives_.acquire(arguments), queues_[arguments.tagged]);
 }
 
 void Inbox::match_or_queue(Receive& receive, Queues& queues) {
-  if (receive.multi_minimum) [[unlikely]] {
+  if (receive.multi) [[unlikely]] {
     if (!fill_multi(receive, queues)) return;
   } else if (auto* const unexpected = static_cast<Unexpected*>(queues.unexpected.find(receive.pattern))) {
     queues.unexpected.remove(*unexpected);
@@ -50,7 +48,7 @@ void Inbox::on_message(const Message& message) {
   Queues& queues = queues_[message.header.has(MessageHeader::kTagged)];
   while (auto* const receive =
              static_cast<Receive*>(queues.posted.find({&message.peer, message.header.tag}))) {
-    if (!receive->multi_minimum) [[likely]] {
+    if (!receive->multi) [[likely]] {
       queues.posted.remove(*receive);
       return deliver(*receive, message);
     }
@@ -73,7 +71,7 @@ inline Completion Inbox::completion_for(const Report& report, const Message& mes
 
 void Inbox::deliver(Receive& receive, const Message& message) {
   Completion completion = completion_for(receive.report, message);
-  const size_t room = total_length(view_of(receive.iov));
+  const size_t room = total_length(receive.buffer());
   if (message.length > room) [[unlikely]] {
     completion.length = room;
     completion.overflow = message.length - room;
@@ -82,11 +80,9 @@ void Inbox::deliver(Receive& receive, const Message& message) {
     completion.error = FI_EADDRNOTAVAIL;
     completion.stranger = &message.peer.address();
   }
-  if (message.header.type == FrameType::kStart) {
-    receive.completion = completion;
-    return fetch(receive, message);
-  }
-  scatter(view_of(receive.iov), 0, message.body);
+  if (message.header.type == FrameType::kStart)
+    return fetch(fetching_.acquire(*this, receive, completion), message);
+  scatter(receive.buffer(), 0, message.body);
   complete(receive, completion);
 }
 
@@ -100,24 +96,25 @@ inline void Inbox::complete(Receive& receive, Completion& completion) {
   receives_.release(receive);
 }
 
-void Inbox::fetch(Receive& receive, const Message& message) {
+void Inbox::fetch(Fetching& fetching, const Message& message) {
   // A frame in shared memory may have changed since it was checked.
   const auto start = Start::decode(message.body);
-  if (!start || start->length != message.length) return receive.on_fetched(Status(EPROTO));
-  message.peer.fetch(*start, view_of(receive.iov), Callback<Status>::to<&Receive::on_fetched>(&receive));
+  if (!start || start->length != message.length) return fetching.finish(Status(EPROTO));
+  message.peer.fetch(*start, fetching.receive.buffer(), Callback<Status>::to<&Fetching::finish>(&fetching));
 }
 
-void Inbox::Receive::on_fetched(Status status) {
+void Inbox::Fetching::finish(Status status) {
   if (!status.ok()) {
-    completion->length = completion->overflow = 0;
-    completion->error = status.error();
-    completion->stranger = nullptr;
+    completion.length = completion.overflow = 0;
+    completion.error = status.error();
+    completion.stranger = nullptr;
   }
-  inbox.complete(*this, *completion);
+  inbox.complete(receive, completion);
+  inbox.fetching_.release(*this);
 }
 
 void Inbox::fail(Receive& receive, Status status) {
-  if (receive.multi_minimum) return retire(receive, status);
+  if (receive.multi) return retire(receive, status);
   Completion completion{.context = receive.report.context,
                         .flags = receive.report.flags,
                         .tag = receive.pattern.wanted.tag,
@@ -150,7 +147,7 @@ Status Inbox::take_claimed(const ReceiveArguments& arguments, bool discard_it) {
                                                   completion_for(arguments.report, unexpected.message));
     discard(unexpected);
   } else {
-    deliver(receives_.acquire(*this, arguments), unexpected.message);
+    deliver(receives_.acquire(arguments), unexpected.message);
     unexpected_.release(unexpected);
   }
   return {};

@@ -50,21 +50,34 @@ class Inbox {
   void redirect(const Peer& from, const Peer& to);
 
  private:
-  struct Receive : PostedEntry {
-    Receive(Inbox& its_inbox, const ReceiveArguments& arguments);
-    void on_fetched(Status status);
-
-    Inbox& inbox;
-    Report report;
-    IovCopy iov;                           // of a multi-receive buffer: what is left of it
-    std::optional<Completion> completion;  // while it is being fetched
-
-    // Each message in a multi-receive buffer has a receive of its own, which is a part of that one.
-    std::optional<size_t> multi_minimum;
+  // Each message in a multi-receive buffer has a receive of its own, which is a part of that one.
+  struct Multi {
+    size_t minimum;
     bool is_used = false;
     uint32_t holds = 1;  // its parts, plus one while it takes messages
-    Status end;          // why it stopped taking them
+    Status end = {};     // why it stopped taking them
+  };
+
+  // Kept small: with thousands posted, matching costs what its cache misses cost.
+  struct Receive : PostedEntry {
+    explicit Receive(const ReceiveArguments& arguments);
+    Iov buffer() const { return {iov.data(), iov.size()}; }
+
+    Report report;
+    boost::container::small_vector<iovec, 1> iov;  // of a multi-receive buffer: what is left of it
+    std::unique_ptr<Multi> multi;
     Receive* whole = nullptr;
+  };
+
+  // A receive that has matched a rendezvous.
+  struct Fetching {
+    Fetching(Inbox& its_inbox, Receive& its_receive, const Completion& its_completion)
+        : inbox(its_inbox), receive(its_receive), completion(its_completion) {}
+    void finish(Status status);
+
+    Inbox& inbox;
+    Receive& receive;
+    Completion completion;
   };
 
   struct Unexpected : UnexpectedEntry {
@@ -81,7 +94,7 @@ class Inbox {
 
   void match_or_queue(Receive& receive, Queues& queues);
   void deliver(Receive& receive, const Message& message);
-  void fetch(Receive& receive, const Message& message);
+  void fetch(Fetching& fetching, const Message& message);
   void complete(Receive& receive, Completion& completion);
   void discard(Unexpected& unexpected);
   Completion completion_for(const Report& report, const Message& message) const;
@@ -103,6 +116,7 @@ class Inbox {
   bool strangers_are_errors_ = false;
   std::array<Queues, 2> queues_;  // untagged, tagged
   Pool<Receive> receives_;
+  Pool<Fetching> fetching_;
   Pool<Unexpected> unexpected_;
   std::unordered_multimap<const void*, Unexpected*> claimed_;
 };

@@ -6,14 +6,14 @@ namespace tether {
 // A message that would be cut short in what is left may fit the next buffer, so it ends this one.
 Inbox::Packing Inbox::pack(Receive& buffer, const Message& message) {
   iovec& room = buffer.iov.front();
-  if (message.length > room.iov_len && buffer.is_used) return {nullptr, true};
+  if (message.length > room.iov_len && buffer.multi->is_used) return {nullptr, true};
   const iovec place{room.iov_base, std::min(message.length, room.iov_len)};
-  Receive& part = receives_.acquire(*this, ReceiveArguments{false, {}, {&place, 1}, buffer.report});
+  Receive& part = receives_.acquire(ReceiveArguments{false, {}, {&place, 1}, buffer.report});
   part.whole = &buffer;
   room = iovec_of(bytes_in(room).subspan(place.iov_len));
-  buffer.is_used = true;
-  ++buffer.holds;
-  return {&part, room.iov_len < *buffer.multi_minimum || room.iov_len == 0};
+  buffer.multi->is_used = true;
+  ++buffer.multi->holds;
+  return {&part, room.iov_len < buffer.multi->minimum || room.iov_len == 0};
 }
 
 // A full buffer is in no queue by now, and may not outlive this. True if the message was taken.
@@ -38,8 +38,8 @@ bool Inbox::fill_multi(Receive& buffer, Queues& queues) {
 
 // The release is reported whatever was asked for, and only once every message has landed.
 void Inbox::retire(Receive& buffer, Status status) {
-  buffer.end = status;
-  if (--buffer.holds > 0) return;
+  buffer.multi->end = status;
+  if (--buffer.multi->holds > 0) return;
   const Report report{buffer.report.context, FI_MULTI_RECV | (status.ok() ? 0 : buffer.report.flags), true};
   resources_.completers.receive.write_uncounted(
       report, {.context = report.context, .flags = report.flags, .error = status.error()});
@@ -47,13 +47,13 @@ void Inbox::retire(Receive& buffer, Status status) {
 }
 
 void Inbox::complete_part(Receive& buffer, Completion& completion) {
-  const bool releases = buffer.holds == 1 && buffer.end.ok();
+  const bool releases = buffer.multi->holds == 1 && buffer.multi->end.ok();
   if (releases) completion.flags |= FI_MULTI_RECV;
   resources_.completers.receive.write(
       {buffer.report.context, buffer.report.flags, buffer.report.on_success || releases}, completion);
   if (releases) return receives_.release(buffer);
   // Otherwise it still takes messages, has other parts, or has an error of its own to report.
-  retire(buffer, buffer.end);
+  retire(buffer, buffer.multi->end);
 }
 
 }  // namespace tether

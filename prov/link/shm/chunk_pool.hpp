@@ -44,8 +44,6 @@ class ChunkPool {
 
   ChunkPool();
 
-  size_t free_chunks() const { return free_.size(); }
-
  private:
   bool is_short() const { return free_.size() < kChunks / 2; }
   bool start_chunk();

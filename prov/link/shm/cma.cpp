@@ -3,6 +3,8 @@
 
 #include <sys/uio.h>
 
+#include "base/clock.hpp"
+
 namespace tether {
 namespace {
 
@@ -59,12 +61,13 @@ std::optional<Status> CmaReader::start(const RemoteRead& read) {
     return copy(read);
 
   // The owner starts later, so ours is the longer part. No page of the source is in both.
-  const size_t own = align_up(read.address + length / 2, kPage) - read.address;
+  const size_t own = align_down(read.address + length / 2, kPage) + kPage - read.address;
   helped_part_ = {read.target.subspan(own), read.address + own, read.key, false};
   ticket_ += kStages;
   help_state_.store(ticket_, std::memory_order_relaxed);  // the record publishes it
-  const HelpRequest request{read.key, helped_part_->address, address_of(helped_part_->target.data()),
-                            length - own, ticket_};
+  const HelpRequest request{
+      read.key, helped_part_->address, address_of(helped_part_->target.data()), length - own,
+      ticket_,  kernel_tick()};
   copy_bytes(requests_.next_record(), bytes_of(request));
   requests_.publish(RecordKind::kHelp, sizeof request);
 

@@ -50,6 +50,7 @@ struct HelpRequest {
   uint64_t target;
   uint64_t length;
   uint64_t ticket;  // Ring::help while the request is open
+  int64_t tick;     // when it was made
 };
 
 // One direction of a pair.

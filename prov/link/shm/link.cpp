@@ -21,6 +21,8 @@ static_assert(slots_for(kLargestLastFrame) == 1);
 
 // Longer frames go through the pool, so that the ring holds many.
 constexpr size_t kLongestInline = 1024 + kLine;
+// Of a pooled frame, so that its header and the start of its payload miss together.
+constexpr size_t kPrefetchedBytes = 1024;
 constexpr int kRecordsPerPoll = 64;
 
 }  // namespace
@@ -81,7 +83,7 @@ Posted ShmLink::send_long(RecordKind kind, Bytes header, Iov payload, size_t len
     const PoolReference reference{static_cast<uint32_t>(*offset + padding), static_cast<uint32_t>(length)};
     std::byte* const frame = &home_.memory->pool[reference.offset];
     copy_bytes(frame, header);
-    gather(frame + header.size(), payload);
+    copier_.copy(frame + header.size(), payload, length - header.size());
     write_inline(kind == RecordKind::kBulk ? RecordKind::kPooledBulk : RecordKind::kPooledFrame,
                  bytes_of(reference), {}, sizeof reference);
     return Posted::kAccepted;
@@ -130,8 +132,8 @@ bool ShmLink::deliver(RecordKind kind, Bytes bytes) {
   if (kind == RecordKind::kBulk) return deliver_bulk(bytes);
   if (kind == RecordKind::kHelp) {
     const auto request = take<HelpRequest>(bytes);
-    // A dead reader's process id may be somebody else's by now.
-    if (request && peer_.pid != 0 && !has_hung_up()) {
+    // A dead reader's process id may be somebody else's by now, though not within one tick.
+    if (request && peer_.pid != 0 && (request->tick == kernel_tick() || !has_hung_up())) {
       exposures_.help(*request, peer_.pair->rings[peer_.ring_in].help, peer_.pid);
     }
     return request.has_value();
@@ -143,6 +145,8 @@ bool ShmLink::deliver(RecordKind kind, Bytes bytes) {
     return false;
   }
   const Bytes frame = pool.subspan(reference->offset, reference->length);
+  for (size_t at = 0; at < std::min(frame.size(), kPrefetchedBytes); at += kLine)
+    __builtin_prefetch(&frame[at]);
   if (kind != RecordKind::kPooledFrame) return kind == RecordKind::kPooledBulk && deliver_bulk(frame);
   sink_.on_frame(frame);
   return true;

@@ -5,6 +5,7 @@
 
 #include "link/shm/chunk_pool.hpp"
 #include "link/shm/cma.hpp"
+#include "link/shm/frame_copier.hpp"
 #include "link/shm/mapping.hpp"
 #include "link/shm/poller.hpp"
 
@@ -76,6 +77,7 @@ class ShmLink final : public Link {
   RingReader reader_;
   RingPoller::Member member_;
   ChunkPool::Holder chunks_;
+  FrameCopier copier_;
   Exposures exposures_;
   CmaReader cma_;
   boost::container::deque<QueuedRead> reads_;
