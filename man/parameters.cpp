@@ -5,7 +5,7 @@
 
 int main() {
   for (const tether::ParamSpec& spec : tether::param_table()) {
-    std::printf("`FI_TETHER_%s`\n: %s\n  Allowed: %s.\n  Default: %s.\n\n", spec.name, spec.meaning, spec.allowed,
-                spec.default_value);
+    std::printf("`FI_TETHER_%s`\n: %s\n  Allowed: %s.\n  Default: %s.\n\n", spec.name, spec.meaning,
+                spec.allowed, spec.default_value);
   }
 }

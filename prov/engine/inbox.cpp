@@ -59,6 +59,13 @@ void Inbox::on_message(const Message& message) {
   queues.unexpected.push(unexpected_.acquire(message));
 }
 
+void Inbox::foresee(std::span<const Envelope> envelopes) {
+  queues_[1].posted.prefetch(envelopes, sizeof(Receive), [](const PostedEntry& entry) {
+    const Iov buffer = static_cast<const Receive&>(entry).buffer();
+    if (!buffer.empty()) __builtin_prefetch(buffer.front().iov_base);
+  });
+}
+
 inline Completion Inbox::completion_for(const Report& report, const Message& message) const {
   const bool has_data = message.header.has(MessageHeader::kHasData);
   return {.context = report.context,

@@ -45,6 +45,9 @@ class Inbox {
   bool cancel(const void* context);
 
   void on_message(const Message& message);
+  // With this many tagged receives posted, it pays to hear of tagged messages early.
+  bool is_crowded() const { return queues_[1].posted.is_crowded(); }
+  void foresee(std::span<const Envelope> envelopes);
   void fail_receives_from(const Peer& peer, Status status);
   // Receives directed at `from`, which has sent nothing, are now directed at `to`.
   void redirect(const Peer& from, const Peer& to);

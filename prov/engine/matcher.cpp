@@ -2,6 +2,7 @@
 #include "engine/matcher.hpp"
 
 #include <algorithm>
+#include <boost/intrusive/parent_from_member.hpp>
 
 #include "base/bytes.hpp"
 
@@ -10,6 +11,7 @@ namespace {
 
 // Up to here, walking a queue is cheaper than hashing.
 constexpr size_t kShortQueue = 8;
+constexpr size_t kCacheLine = 64;
 
 // The first of the members that were pushed after `sequence`.
 template <class Entries>
@@ -43,6 +45,27 @@ PostedEntry* PostedQueue::search(const Envelope& envelope) {
     if (entry != nullptr && (oldest == nullptr || entry->sequence < oldest->sequence)) oldest = entry;
   }
   return oldest;
+}
+
+void PostedQueue::prefetch(std::span<const Envelope> envelopes, size_t entry_size,
+                           void (*last_step)(const PostedEntry&)) {
+  const PatternClass kind = std::ranges::max_element(classes_, {}, &ClassCount::entries)->kind;
+  for (const Envelope& envelope : envelopes) index_.prefetch(kind.hash(envelope));
+  for (const Envelope& envelope : envelopes) {
+    const auto* const link = index_.first(kind.hash(envelope));
+    if (link == nullptr) continue;
+    const auto* const entry = reinterpret_cast<const std::byte*>(
+        boost::intrusive::get_parent_from_member(link, &PostedEntry::link));
+    for (size_t at = 0; at < entry_size; at += kCacheLine) __builtin_prefetch(entry + at);
+  }
+  for (const Envelope& envelope : envelopes) {
+    const auto* const link = index_.first(kind.hash(envelope));
+    if (link == nullptr) continue;
+    const auto place = entries_.iterator_to(*link->item);
+    __builtin_prefetch(std::prev(place).pointed_node());
+    __builtin_prefetch(std::next(place).pointed_node());
+    last_step(*link->item);
+  }
 }
 
 void PostedQueue::update_index() {

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <array>
+#include <span>
 
 #include "engine/hash_chains.hpp"
 
@@ -66,6 +67,13 @@ class PostedQueue {
     entry.hook.unlink();
     --size_;
   }
+
+  // Whether the receives have outgrown the cache.
+  bool is_crowded() const { return size_ > 2048 && !classes_.empty(); }
+  // Fetches what taking these would touch, a step at a time for all of them, so that their misses overlap.
+  // Each entry starts an object of `entry_size` bytes, and `last_step` fetches what that points to.
+  void prefetch(std::span<const Envelope> envelopes, size_t entry_size,
+                void (*last_step)(const PostedEntry&));
 
   // Oldest first. Patterns must not be changed through it.
   Entries& entries() { return entries_; }

@@ -21,6 +21,17 @@ void Peer::on_frame(Bytes frame) {
   cut(Status(EPROTO));
 }
 
+void Peer::foresee(std::span<const Bytes> frames) {
+  if (!inbox_.is_crowded()) return;
+  boost::container::static_vector<Envelope, kMostForeseen> envelopes;
+  for (Bytes frame : frames) {
+    const auto header = take<MessageHeader>(frame);
+    if (header && is_request(header->type) && header->has(MessageHeader::kTagged))
+      envelopes.push_back({this, header->tag});
+  }
+  inbox_.foresee({envelopes.data(), envelopes.size()});
+}
+
 inline bool Peer::on_request(Bytes frame) {
   const auto header = take<MessageHeader>(frame);
   if (!header) return false;

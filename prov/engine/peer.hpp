@@ -34,6 +34,7 @@ class Peer final : public Session {
 
  private:
   void on_frame(Bytes frame) override;
+  void foresee(std::span<const Bytes> frames) override;
   bool on_request(Bytes frame);
   bool on_message(const MessageHeader& header, Bytes body);
   bool on_control(FrameType type, Bytes frame);

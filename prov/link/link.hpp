@@ -20,6 +20,8 @@ inline constexpr size_t kLargestFrame = (64 << 10) + 1024;
 // The frame that close() takes.
 inline constexpr size_t kLargestLastFrame = 48;
 
+inline constexpr size_t kMostForeseen = 16;
+
 struct LinkLimits {
   LinkKind kind;
   size_t eager_max;           // up to here, copying through the link beats a rendezvous
@@ -49,6 +51,8 @@ class LinkSink {
  public:
   // `frame` is valid until this returns, and the peer may still be able to change it.
   virtual void on_frame(Bytes frame) = 0;
+  // Optional, and only a hint: these frames are next. It lets the sink overlap their cache misses.
+  virtual void foresee(std::span<const Bytes> /*frames*/) {}
   // Where the next `length` bytes of a bulk frame go; null drops them. Some or all of them are written
   // at once, and on_placed() says how many.
   virtual std::byte* place(uint64_t label, size_t length) = 0;

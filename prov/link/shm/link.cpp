@@ -23,7 +23,7 @@ static_assert(slots_for(kLargestLastFrame) == 1);
 constexpr size_t kLongestInline = 1024 + kLine;
 // Of a pooled frame, so that its header and the start of its payload miss together.
 constexpr size_t kPrefetchedBytes = 1024;
-constexpr int kRecordsPerPoll = 64;
+constexpr uint32_t kRecordsPerPoll = 64;
 
 }  // namespace
 
@@ -115,7 +115,8 @@ void ShmLink::wake_peer() {
 }
 
 void ShmLink::drain() {
-  for (int i = 0; i < kRecordsPerPoll && open_ && reader_.ready(); ++i) {
+  for (uint32_t i = 0; i < kRecordsPerPoll && open_ && reader_.ready(); ++i) {
+    if (i % kMostForeseen == 1) look_ahead();  // never for a lone frame
     const auto record = reader_.front();
     if (record && record->kind == RecordKind::kFrame) [[likely]] {
       sink_.on_frame(record->bytes);
@@ -126,6 +127,17 @@ void ShmLink::drain() {
     reader_.pop(*record);
     reader_.publish();  // the writer may be waiting for the chunk
   }
+}
+
+void ShmLink::look_ahead() {
+  boost::container::static_vector<Bytes, kMostForeseen> frames;
+  for (RingReader scout = reader_; frames.size() < kMostForeseen && scout.ready();) {
+    const auto record = scout.front();
+    if (!record || record->kind != RecordKind::kFrame) break;
+    frames.push_back(record->bytes);
+    scout.skip(*record);
+  }
+  sink_.foresee({frames.data(), frames.size()});
 }
 
 bool ShmLink::deliver(RecordKind kind, Bytes bytes) {

@@ -59,6 +59,7 @@ class ShmLink final : public Link {
   void wake_peer();
 
   void drain();
+  void look_ahead();
   bool deliver(RecordKind kind, Bytes bytes);
   bool deliver_bulk(Bytes bytes);
   void run_reads();

@@ -95,8 +95,11 @@ class RingReader {
     return Record{static_cast<RecordKind>(shape >> 24), {record_at(slot()), length}};
   }
 
+  // For a copy that looks ahead: the writer is not told.
+  void skip(const Record& record) { position_ += slots_for(record.bytes.size()); }
+
   void pop(const Record& record) {
-    position_ += slots_for(record.bytes.size());
+    skip(record);
     if (position_ - published_ >= kBatch) publish();
   }
 
