@@ -53,16 +53,19 @@ int Counter::change(Field field, uint64_t value, bool adds) {
   Tally::Counts counts = tally_.counts();
   counts.*field = value + (adds ? counts.*field : 0);
   tally_.set(counts);
+  if (field == kErrors) seen_.errors = counts.errors;
   return 0;
 }
 
 int Counter::wait(uint64_t threshold, int timeout_ms) {
   Domain::Lock lock = domain_->lock();
   const Tally::Counts& counts = tally_.counts();
-  const uint64_t errors = counts.errors;
+  // An operation can fail within the call that posts it.
+  const uint64_t errors = seen_.errors;
   const bool done = domain_->wait(lock, waiter_, tally_, timeout_ms,
                                   [&] { return counts.successes >= threshold || counts.errors != errors; });
   seen_.successes = counts.successes;
+  if (counts.successes < threshold) seen_.errors = counts.errors;
   return !done ? -FI_ETIMEDOUT : counts.successes >= threshold ? 0 : -FI_EAVAIL;
 }
 

@@ -103,13 +103,14 @@ void Domain::unfollow(Waiter& waiter) {
   std::erase(followers_, &waiter);
 }
 
-void Domain::rest(Lock& lock, const Waiter* armed, const Patience& patience) {
-  const Unlocked unlocked(lock);
-  if (armed != nullptr) {
+void Domain::rest(Lock& lock, Waiter* armed, const Patience& patience) {
+  if (armed != nullptr) armed->begin_sleep();
+  if (const Unlocked unlocked(lock); armed != nullptr) {
     armed->descriptor().sleep_until(patience.deadline());
   } else if (!patience.is_spinning()) {
     std::this_thread::yield();
   }
+  if (armed != nullptr) armed->end_sleep();
 }
 
 void Domain::make_progress() {

@@ -75,7 +75,7 @@ class Domain final : public Object<Domain, fid_domain> {
   }
 
  private:
-  static void rest(Lock& lock, const Waiter* armed, const Patience& patience);
+  static void rest(Lock& lock, Waiter* armed, const Patience& patience);
   void make_progress();
 
   Use<Fabric> fabric_;

@@ -269,6 +269,7 @@ Endpoint::~Endpoint() {
   guarded([&] {
     Domain::Lock lock = domain_->lock();
     closing_ = true;
+    if (request_) request_->reject({});  // unless it was accepted
     // A forked child has no claim on the connections, and says nothing to the peers.
     if (enabled_ && process_ == getpid()) wind_down(lock);
     return 0;

@@ -31,7 +31,7 @@ fi_ops_fabric fabric_ops{
     .wait_open = unsupported,
     .trywait =
         [](fid_fabric* /*fabric*/, fid** objects, int count) {
-          int result = 0;
+          int result = objects == nullptr && count > 0 ? -FI_EINVAL : 0;
           for (int i = 0; i < count && result == 0; ++i) result = try_wait(objects[i]);
           return result;
         },

@@ -102,6 +102,13 @@ PassiveEndpoint::PassiveEndpoint(Fabric& fabric, Info info, AddressFormat format
 
 PassiveEndpoint::~PassiveEndpoint() {
   if (eq_) eq_->detach(*reactor_, fid);
+  guarded([&] {
+    // A request that has an endpoint by now may still be accepted.
+    for (const std::shared_ptr<ConnectionRequest>& request : requests_) {
+      if (request.use_count() == 1 && request->reject({})) fabric_->keep(request);
+    }
+    return 0;
+  });
 }
 
 Status PassiveEndpoint::bind_to(const Address& wanted) {

@@ -17,11 +17,12 @@ enum class Form {
   kInject  // never a completion, unless it fails
 };
 
-// Nothing for a vector that is missing, or too long in entries or in bytes.
+// Nothing for a vector that is missing or lacks a buffer, or is too long in entries or in bytes.
 inline std::optional<size_t> checked_length(const iovec* iov, size_t count) {
   if (count > kIovLimit || (iov == nullptr && count > 0)) return std::nullopt;
   size_t length = 0;
   for (const iovec& entry : Iov(iov, count)) {
+    if (entry.iov_base == nullptr && entry.iov_len > 0) return std::nullopt;
     if (__builtin_add_overflow(length, entry.iov_len, &length)) return std::nullopt;
   }
   return length;

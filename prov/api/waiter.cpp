@@ -77,7 +77,7 @@ void Waiter::detach(Reactor& reactor) {
 }
 
 bool Waiter::arm() {
-  if (!descriptor_.is_open()) return false;
+  if (!descriptor_.is_open() || rousing_) return false;
   descriptor_.clear();
   if (armed_) return true;
   const auto busy = std::ranges::find_if_not(reactors_, &Reactor::add_sleeper);
@@ -96,6 +96,7 @@ void Waiter::disarm() {
 
 void Waiter::wake() {
   if (armed_) descriptor_.signal();
+  rousing_ = sleeping_ > 0;
   disarm();
 }
 

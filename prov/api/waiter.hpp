@@ -60,11 +60,18 @@ class Waiter {
   }
   void disarm();
   void wake();
+  // Around a thread's sleep. Once woken, the descriptor stays readable until every such thread is back.
+  void begin_sleep() { ++sleeping_; }
+  void end_sleep() {
+    if (--sleeping_ == 0) rousing_ = false;
+  }
 
  private:
   WaitDescriptor descriptor_;
   std::vector<Reactor*> reactors_;
   bool armed_ = false;
+  uint32_t sleeping_ = 0;
+  bool rousing_ = false;
 };
 
 // The pace of a blocking call: it spins for a moment, since sleeping and waking cost several microseconds.

@@ -25,6 +25,15 @@ Peer* Engine::meet(fi_addr_t index) {
   const Address* const address = table_->at(index);
   if (address == nullptr) return nullptr;
   if (index >= peers_.size()) peers_.resize(index + 1);
+  if (peers_[index] != nullptr) {
+    Peer& ended = peers_[index]->real();
+    // A bare host and port names whoever is there now, once a successor has called.
+    auto* const successor = ended.has_ended() && address->id == kUnknownId
+                                ? static_cast<Peer*>(switchboard_.find(*address))
+                                : nullptr;
+    if (successor != nullptr) inbox_.redirect(ended, *successor);
+    return peers_[index] = successor != nullptr ? successor : &ended;
+  }
   peers_[index] = &static_cast<Peer&>(switchboard_.session_for(*address));
   // Only the peer can say whether a bare host and port is somebody whom we know by another address.
   if (peers_[index]->address().id == kUnknownId) peers_[index]->connect();

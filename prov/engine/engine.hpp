@@ -21,8 +21,9 @@ class Engine {
   // Null if the table has nothing at `index`.
   Peer* peer_at(fi_addr_t index) {
     if (only_peer_ != nullptr) return only_peer_;
-    if (index < peers_.size() && peers_[index] != nullptr) [[likely]]
-      return &peers_[index]->real();
+    Peer* const known = index < peers_.size() ? peers_[index] : nullptr;
+    if (known != nullptr && !known->has_ended()) [[likely]]
+      return known;
     return meet(index);
   }
 

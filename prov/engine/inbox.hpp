@@ -49,7 +49,7 @@ class Inbox {
   bool is_crowded() const { return queues_[1].posted.is_crowded(); }
   void foresee(std::span<const Envelope> envelopes);
   void fail_receives_from(const Peer& peer, Status status);
-  // Receives directed at `from`, which has sent nothing, are now directed at `to`.
+  // Receives directed at `from` are now directed at `to`.
   void redirect(const Peer& from, const Peer& to);
 
  private:

@@ -76,7 +76,7 @@ void Outbox::on_connected() {
 bool Outbox::flush() {
   while (!queued_.empty()) {
     Send& send = queued_.front();
-    // When closing there is nobody left to wait for the earlier ones.
+    // After close(), the earlier ones are all frames, which the stream keeps in order.
     if ((send.fence && in_flight_ > 0 && !closing_) || !transmit(send)) return false;
   }
   direct_below_ = closing_ ? 0 : channel_.eager_max() + 1;
@@ -188,12 +188,16 @@ void Outbox::close() {
   const size_t eager_max = channel_.session().link() != nullptr
                                ? channel_.eager_max()
                                : channel_.resources().params.eager_max.value_or(kLargestEager);
+  // What is in flight and awaits no answer is a rendezvous, which closing cuts short.
+  bool has_gap = in_flight_ > awaiting_count_;
+  bool is_fenced_off = false;
   for (auto next = queued_.begin(); next != queued_.end();) {
     Send& send = *next++;
-    if (send.report.on_success || expects_data(send) ||
-        (may_be_rendezvous(send.header.type) && send.length > eager_max)) {
-      finish(send, Status(FI_ECANCELED));
-    }
+    is_fenced_off = is_fenced_off || (send.fence && has_gap);
+    const bool is_rendezvous = may_be_rendezvous(send.header.type) && send.length > eager_max;
+    if (!is_fenced_off && !send.report.on_success && !expects_data(send) && !is_rendezvous) continue;
+    has_gap = true;
+    finish(send, Status(FI_ECANCELED));
   }
 }
 

@@ -102,7 +102,10 @@ class Reactor {
   }
 
   // While there is memory to poll and the sockets are quiet, most polls make no system call.
-  void set_polled(Polled* polled) { polled_ = polled; }
+  void set_polled(Polled* polled) {
+    polled_ = polled;
+    stir();
+  }
   // Says that a socket is in use, so that an answer is likely.
   void warm_up() { warm_passes_ = kWarmPasses; }
   // Says that `watch` had input. One that has it all is read directly, which saves an epoll_wait.

@@ -81,12 +81,14 @@ void Dial::drop(Attempt& attempt) {
 }
 
 void Dial::give_up() {
+  // A refusal says more than another candidate's lack of a route.
+  const Status cause = was_refused_ ? Status(FI_ECONNREFUSED) : cause_;
   if (refusal_ != nullptr) {
     log_warning("cannot reach %s: %s", callee_.where().c_str(), refusal_);
   } else if (!is_single()) {
-    log_warning("cannot reach %s within FI_TETHER_TIMEOUT: %s", callee_.where().c_str(), cause_.text());
+    log_warning("cannot reach %s within FI_TETHER_TIMEOUT: %s", callee_.where().c_str(), cause.text());
   }
-  sink_.on_gave_up(cause_);
+  sink_.on_gave_up(cause);
 }
 
 bool Dial::Attempt::try_next_link() {
@@ -124,6 +126,7 @@ void Dial::Attempt::on_open() {
 
 void Dial::Attempt::on_broken(Status status) {
   dial_.cause_ = status;
+  if (status.error() == FI_ECONNREFUSED) dial_.was_refused_ = true;
   move_on();
 }
 

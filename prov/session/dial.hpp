@@ -81,6 +81,7 @@ class Dial {
   Duration backoff_;
   bool last_round_ = false;
   Status cause_{FI_EHOSTUNREACH};
+  bool was_refused_ = false;
   const char* refusal_ = nullptr;  // why the peer will never accept, if it said so
   Task timer_{Callback<>::to<&Dial::on_timer>(this)};
 };

@@ -22,6 +22,7 @@ class Switchboard {
   void go_live(const Address& own, const Transports& transports, bool admits_anyone);
   const Caller& caller() const { return caller_; }
 
+  Session* find(const Address& address) const;
   // Makes one if there is none.
   Session& session_for(const Address& address);
   // A session's peer has said who it is. Gives that peer's one session, into which `session` may merge.
@@ -33,7 +34,6 @@ class Switchboard {
   void set_request_data(const PrivateData& data);
 
  private:
-  Session* find(const Address& address) const;
   void file(Session& session, const Address& address);
   void answer(const Hello& hello, std::unique_ptr<Carrier>& carrier);
   Verdict judge(const Hello& hello) const;

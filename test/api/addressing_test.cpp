@@ -177,3 +177,19 @@ Test(addressing, a_place_that_cannot_be_used_is_refused) {
     check_eq(result, -FI_EADDRINUSE, "a second endpoint on the port");
   });
 }
+
+Test(addressing, a_host_and_port_pass_to_the_endpoint_that_follows_there) {
+  in_namespaces(CLONE_NEWNET, [](const Channel&) {
+    on_each_link([] {
+      Endpoint client({.node = "127.0.0.1", .service = kService});
+      const fi_addr_t entry = client.peer(destination_of(client.info()));
+      for (int life = 0; life < 3; ++life) {
+        Endpoint server({.node = "127.0.0.1", .service = kService, .getinfo_flags = FI_SOURCE});
+        flush(server, client);
+        converse(client, entry, server);
+        server.close();
+        progress_for();
+      }
+    });
+  });
+}

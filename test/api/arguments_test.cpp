@@ -96,3 +96,14 @@ Test(arguments, unknown_options_and_commands_are_refused) {
   check_eq(fi_setopt(&endpoint.ep()->fid, FI_OPT_ENDPOINT, 9999, &value, size), -FI_ENOPROTOOPT, "fi_setopt");
   check_eq(fi_control(&endpoint.ep()->fid, 9999, &value), -FI_ENOSYS, "fi_control");
 }
+
+Test(arguments, a_length_without_a_buffer_is_refused) {
+  on_each_link([] {
+    Pair pair;
+    const iovec missing{nullptr, 8};
+    check_eq(try_send(pair.sender.ep(), pair.sender.peer(pair.receiver), {&missing, 1}, {}, nullptr),
+             -FI_EINVAL, "a send");
+    check_eq(try_receive(pair.receiver.ep(), {&missing, 1}, {}, nullptr), -FI_EINVAL, "a receive");
+    pair.transfer(kSmall, kSmall);
+  });
+}

@@ -296,3 +296,23 @@ Test(connection, a_thousand_rejections_leave_nothing_behind) {
     establish(client, server, address);
   });
 }
+
+Test(connection, a_request_that_is_dropped_unanswered_is_refused) {
+  on_each_link([] {
+    Side server;
+    Side client;
+    const Address address = server.listen();
+    client.connect(address);
+    server.open(server.expect(client, FI_CONNREQ).info.get());
+    server.close();
+    client.expect(server, 0, FI_ECONNREFUSED);
+
+    client.connect(address);
+    const Event orphan = server.expect(client, FI_CONNREQ);
+    server.listener.reset();
+    client.expect(server, 0, FI_ECONNREFUSED);
+    check_eq(fi_accept(server.open(orphan.info.get()), nullptr, 0), -FI_EOPBADSTATE, "a late fi_accept");
+    server.close();
+    establish(client, server, server.listen());
+  });
+}

@@ -1,6 +1,8 @@
 // What counters count, and the calls that change and await them.
 #include <rdma/fi_atomic.h>
 
+#include <thread>
+
 #include "harness/suite.hpp"
 
 using namespace tether::test;
@@ -161,4 +163,31 @@ Test(counter, the_application_sets_adds_and_waits) {
     for (const int timeout : {0, 5})
       check_eq(fi_cntr_wait(counter, 43, timeout), -FI_ETIMEDOUT, "waiting for more");
   }
+}
+
+Test(counter, a_wait_reports_an_error_that_came_before_it) {
+  on_each_link([] {
+    Pair pair(kCounted);
+    const Receive receive(pair.receiver, 0);
+    const Send send(pair.sender, pair.receiver, kSmall, {.form = Form::kInject});
+    receive.wait(FI_ETRUNC);
+    fid_cntr* const received = pair.receiver.counter(FI_RECV);
+    check_eq(fi_cntr_wait(received, 1, 0), -FI_EAVAIL, "the first wait");
+    check_eq(fi_cntr_wait(received, 1, 0), -FI_ETIMEDOUT, "the second wait");
+  });
+}
+
+Test(counter, a_thread_wakes_although_another_waits_on_for_more) {
+  const Domain domain({.threading = FI_THREAD_SAFE, .wait_object = FI_WAIT_UNSPEC});
+  const Owned<fid_cntr> counter = domain.open_counter();
+  constexpr uint64_t kRounds = 300;
+  std::thread patient([&] { fi_cntr_wait(counter.get(), kRounds, -1); });
+  for (uint64_t round = 1; round <= kRounds; ++round) {
+    // A lost wake-up leaves this thread asleep until the test's time limit.
+    std::thread prompt([&] { fi_cntr_wait(counter.get(), round, -1); });
+    std::this_thread::sleep_for(std::chrono::microseconds(300));
+    check_ok(fi_cntr_add(counter.get(), 1), "fi_cntr_add");
+    prompt.join();
+  }
+  patient.join();
 }

@@ -230,3 +230,22 @@ Test(rma, a_region_that_closes_in_mid_transfer_is_left_alone) {
     }
   });
 }
+
+Test(rma, closing_does_not_let_a_fenced_write_past_unfinished_bulk) {
+  on_each_link([] {
+    Pair pair({.caps = kAccessCaps, .bind_flags = FI_SELECTIVE_COMPLETION});
+    const Region data(pair.receiver, kMiB, kRemoteAccess, 1);
+    const Region flag(pair.receiver, kSmall, kRemoteAccess, 2);
+    Access(pair.sender, pair.receiver, kSmall, {flag.all()},
+           {.kind = FI_WRITE, .flags = FI_COMPLETION, .seed = 1})
+        .finish();
+    pair.receiver.pause();
+    const Access bulk(pair.sender, pair.receiver, kMiB, {data.all()}, {.kind = FI_WRITE, .seed = 2});
+    const Access ready(pair.sender, pair.receiver, kSmall, {flag.all()},
+                       {.kind = FI_WRITE, .flags = FI_FENCE, .seed = 3});
+    pair.sender.close();
+    pair.receiver.resume();
+    progress_for();
+    flag.buffer.check_holds(1, kSmall);
+  });
+}

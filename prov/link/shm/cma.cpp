@@ -52,7 +52,8 @@ void Exposures::help(const HelpRequest& request, std::atomic<uint64_t>& state, p
 }
 
 bool CmaReader::is_denial(Status status) {
-  return status.error() == EPERM || status.error() == EACCES || status.error() == ENOSYS;
+  return status.error() == EPERM || status.error() == EACCES || status.error() == ENOSYS ||
+         status.error() == ESRCH;
 }
 
 std::optional<Status> CmaReader::start(const RemoteRead& read) {

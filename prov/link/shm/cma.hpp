@@ -49,7 +49,8 @@ class CmaReader {
   std::optional<Status> finish();
   bool in_progress() const { return helped_part_.has_value(); }
 
-  // The kernel's answer when it forbids CMA, or has none.
+  // The kernel's answer when it forbids CMA or has none, or when the process is gone: then the
+  // hang-up tells the real cause.
   static bool is_denial(Status status);
 
  private:
