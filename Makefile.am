@@ -1,9 +1,9 @@
 # One non-recursive build; each folder lists its own targets in a Makefile.inc.
 
 AM_CPPFLAGS = -I$(srcdir)/prov -I$(srcdir) $(FABRIC_CFLAGS) $(VERSION_FLAGS)
-AM_CXXFLAGS = -std=c++20 -pthread -fPIC -fvisibility=hidden $(WARNING_FLAGS) $(SANITIZER_FLAGS)
+AM_CXXFLAGS = -std=c++20 -pthread -fPIC -fvisibility=hidden $(WARNING_FLAGS)
 ARFLAGS = cr
-AM_CFLAGS = -std=c11 $(WARNING_FLAGS) $(SANITIZER_FLAGS)
+AM_CFLAGS = -std=c11 $(WARNING_FLAGS)
 
 bin_PROGRAMS =
 noinst_PROGRAMS =

@@ -16,16 +16,10 @@ PKG_PROG_PKG_CONFIG
 
 AC_ARG_ENABLE([werror],
   [AS_HELP_STRING([--enable-werror], [treat compiler warnings as errors])])
-AC_ARG_ENABLE([sanitizers],
-  [AS_HELP_STRING([--enable-sanitizers], [build everything with ASan and UBSan])])
 
 WARNING_FLAGS="-Wall -Wextra -Wshadow -Wconversion"
 AS_IF([test "$enable_werror" = yes], [WARNING_FLAGS="$WARNING_FLAGS -Werror"])
-AS_IF([test "$enable_sanitizers" = yes],
-  [SANITIZER_FLAGS="-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer"])
 AC_SUBST([WARNING_FLAGS])
-AC_SUBST([SANITIZER_FLAGS])
-AM_CONDITIONAL([SANITIZED], [test "$enable_sanitizers" = yes])
 
 dnl The plugin needs these two.
 PKG_CHECK_MODULES([FABRIC], [libfabric >= 1.17])

@@ -79,9 +79,9 @@ constexpr struct {
      }},
 };
 
-constexpr size_t kProcesses = 4;
+constexpr size_t kAdders = 4;
 constexpr size_t kAdditions = 100'000;
-constexpr size_t kWindow = 250;
+constexpr size_t kAddsInFlight = 250;
 
 uint64_t* fetched_values = nullptr;  // This process's part of a mapping that the parent reads.
 
@@ -89,9 +89,9 @@ void add_to_the_word(const Channel& parent) {
   Endpoint adder(kAtomics);
   const fi_addr_t to = adder.peer(parent.receive_address());
   const uint64_t one = 1;
-  for (size_t done = 0; done < kAdditions; done += kWindow) {
-    Operation operations[kWindow];
-    for (size_t i = 0; i < kWindow; ++i) {
+  for (size_t done = 0; done < kAdditions; done += kAddsInFlight) {
+    Operation operations[kAddsInFlight];
+    for (size_t i = 0; i < kAddsInFlight; ++i) {
       post([&] {
         return fi_fetch_atomic(adder.ep(), &one, 1, nullptr, &fetched_values[done + i], nullptr, to, 0, kKey,
                                FI_UINT64, FI_SUM, &operations[i]);
@@ -199,13 +199,13 @@ Test(atomic, atomics_apply_in_the_order_of_posting) {
 }
 
 Test(atomic, four_processes_on_two_links_fetch_each_value_once) {
-  constexpr size_t kTotal = kProcesses * kAdditions;
+  constexpr size_t kTotal = kAdders * kAdditions;
   constexpr size_t kBytes = kTotal * sizeof(uint64_t);
   void* const mapping = mmap(nullptr, kBytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   check(mapping != MAP_FAILED, "mmap failed");
   auto* const all = static_cast<uint64_t*>(mapping);
   std::deque<Child> children;
-  for (size_t i = 0; i < kProcesses; ++i) {
+  for (size_t i = 0; i < kAdders; ++i) {
     const Variable links("FI_TETHER_LINKS", kLinks[i % std::size(kLinks)].name);
     fetched_values = all + i * kAdditions;
     children.emplace_back(add_to_the_word);

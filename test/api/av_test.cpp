@@ -10,7 +10,7 @@ API_SUITE(av);
 
 namespace {
 
-constexpr fi_av_type kTypes[] = {FI_AV_TABLE, FI_AV_MAP};
+constexpr fi_av_type kAvTypes[] = {FI_AV_TABLE, FI_AV_MAP};
 
 fi_addr_t insert(fid_av* av, const Address& address, Where where = Where::current()) {
   fi_addr_t entry = FI_ADDR_NOTAVAIL;
@@ -36,7 +36,7 @@ std::vector<unsigned char> packed(const std::vector<Address>& addresses) {
 
 Test(av, many_addresses_go_in_at_once_and_can_be_looked_up_and_reached) {
   on_each_link([] {
-    for (const fi_av_type type : kTypes) {
+    for (const fi_av_type type : kAvTypes) {
       for (const uint32_t format : {FI_FORMAT_UNSPEC, FI_SOCKADDR_IN}) {
         const Case name("AV type %d, address format %u", type, format);
         const Options options{.address_format = format, .av_type = type};
@@ -74,7 +74,7 @@ Test(av, a_table_hands_out_the_lowest_free_index) {
 
 Test(av, a_removed_entry_is_invalid_and_its_peer_can_come_back_under_another) {
   on_each_link([] {
-    for (const fi_av_type type : kTypes) {
+    for (const fi_av_type type : kAvTypes) {
       const Case name("AV type %d", type);
       Pair pair({.av_type = type});
       Endpoint successor;

@@ -44,6 +44,9 @@ class ChunkPool {
 
   ChunkPool();
 
+  // Behind the last allocation.
+  size_t left_in_chunk() const { return kChunkBytes - filled_; }
+
  private:
   bool is_short() const { return free_.size() < kChunks / 2; }
   bool start_chunk();

@@ -47,10 +47,18 @@ void FrameCopier::copy(std::byte* target, Iov source, size_t length) {
   slow_probes_ = slow ? std::min(slow_probes_ + 1, kSlowProbesWhenFar) : 0;
 }
 
+// By real stores: a prefetch for writing gained next to nothing on an EPYC, and these halved the latency.
+void FrameCopier::claim(MutableBytes unused) const {
+  const bool probe_is_next = (copies_ + 1) % kCopiesPerProbe == 0;
+  if (probe_is_next || slow_probes_ == kSlowProbesWhenFar) return;
+  for (size_t at = 0; at < unused.size(); at += kLine) *static_cast<volatile std::byte*>(&unused[at]) = {};
+}
+
 }  // namespace tether
 
 #else
 
 void tether::FrameCopier::copy(std::byte* target, Iov source, size_t /*length*/) { gather(target, source); }
+void tether::FrameCopier::claim(MutableBytes /*unused*/) const {}
 
 #endif

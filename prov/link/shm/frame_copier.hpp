@@ -11,6 +11,8 @@ namespace tether {
 class FrameCopier {
  public:
   void copy(std::byte* target, Iov source, size_t length);
+  // Takes the lines of `unused` from the reader ahead of the next copy, while the reader is busy anyway.
+  void claim(MutableBytes unused) const;
 
  private:
   uint32_t copies_ = 0;

@@ -79,13 +79,17 @@ Posted ShmLink::send_long(RecordKind kind, Bytes header, Iov payload, size_t len
   if (!open_ || !writer_.has_room(sizeof(PoolReference))) return refuse();
   // The payload starts on a line, which makes both of its copies faster.
   const size_t padding = align_up(header.size(), kLine) - header.size();
-  if (const auto offset = chunks_.allocate(align_up(padding + length, kLine))) {
+  const size_t span = align_up(padding + length, kLine);
+  if (const auto offset = chunks_.allocate(span)) {
     const PoolReference reference{static_cast<uint32_t>(*offset + padding), static_cast<uint32_t>(length)};
     std::byte* const frame = &home_.memory->pool[reference.offset];
     copy_bytes(frame, header);
     copier_.copy(frame + header.size(), payload, length - header.size());
     write_inline(kind == RecordKind::kBulk ? RecordKind::kPooledBulk : RecordKind::kPooledFrame,
                  bytes_of(reference), {}, sizeof reference);
+    // The next frame tends to be as long. After bulk it comes at once, so nothing would be gained.
+    const size_t likely = kind == RecordKind::kFrame ? std::min(span, home_.pool.left_in_chunk()) : 0;
+    copier_.claim(std::span(home_.memory->pool).subspan(*offset + span, likely));
     return Posted::kAccepted;
   }
   // A reader that holds none of the pool must not have to wait for those that do.
