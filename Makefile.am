@@ -1,6 +1,6 @@
 # One non-recursive build; each folder lists its own targets in a Makefile.inc.
 
-AM_CPPFLAGS = -I$(srcdir)/prov -I$(srcdir) $(FABRIC_CFLAGS) $(VERSION_FLAGS)
+AM_CPPFLAGS = -I$(srcdir)/prov -I$(srcdir)/include -I$(srcdir) $(FABRIC_CFLAGS) $(VERSION_FLAGS)
 AM_CXXFLAGS = -std=c++20 -pthread -fPIC -fvisibility=hidden $(WARNING_FLAGS)
 ARFLAGS = cr
 AM_CFLAGS = -std=c11 $(WARNING_FLAGS)
@@ -12,6 +12,9 @@ noinst_LIBRARIES =
 check_LIBRARIES =
 CLEANFILES =
 EXTRA_DIST = autogen.sh README.md
+
+rdmaincludedir = $(includedir)/rdma
+rdmainclude_HEADERS = include/rdma/fi_ext_tether.h
 
 include prov/Makefile.inc
 include util/Makefile.inc

@@ -20,7 +20,8 @@ constexpr size_t kUsualQueue = 1024;
 constexpr size_t kLongestQueue = 1 << 24;
 constexpr size_t kMostObjects = 1 << 16;
 
-constexpr uint32_t kProtocol = 1U << 31 | 0x7e7;  // the top bit marks a provider's own
+static_assert(sizeof(NativeAddress) == FI_TETHER_ADDR_SIZE);
+
 constexpr uint64_t kAnyTagFormat = 0xaaaaaaaaaaaaaaaa;
 constexpr int kProgressControlUnified = 3;  // since libfabric 2.0; a stricter kind of manual
 
@@ -103,7 +104,7 @@ const char* unmet_hint(const fi_info& hints, fi_ep_type type, const Params& para
       {"size", std::max(tx.size, rx.size) <= kLongestQueue},
       {"iov_limit", std::max({tx.iov_limit, rx.iov_limit, tx.rma_iov_limit}) <= kIovLimit},
       {"mr_iov_limit", domain.mr_iov_limit <= 1},
-      {"protocol", asked_or(endpoint.protocol, kProtocol) == kProtocol &&
+      {"protocol", asked_or(endpoint.protocol, FI_PROTO_TETHER) == FI_PROTO_TETHER &&
                        endpoint.protocol_version <= WireHello::kVersion},
       {"max_msg_size", endpoint.max_msg_size <= kLargestMessage},
       {"max_order_*_size", std::max({endpoint.max_order_raw_size, endpoint.max_order_war_size,
@@ -153,7 +154,7 @@ Info describe_offer(const fi_info& hints, fi_ep_type type, const Params& params)
 
   fi_ep_attr& endpoint = *info->ep_attr;
   endpoint.type = type;
-  endpoint.protocol = kProtocol;
+  endpoint.protocol = FI_PROTO_TETHER;
   endpoint.protocol_version = WireHello::kVersion;
   endpoint.max_msg_size = kLargestMessage;
   endpoint.max_order_raw_size = endpoint.max_order_war_size = endpoint.max_order_waw_size = kLargestAtomic;
