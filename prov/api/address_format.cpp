@@ -73,7 +73,8 @@ int AddressFormat::give(const Address& address, void* buffer, size_t* length) co
   if (length == nullptr) return -FI_EINVAL;
   const Encoded bytes = encode(address);
   const size_t room = buffer != nullptr ? *length : 0;
-  copy_bytes(static_cast<std::byte*>(buffer), {bytes.data(), std::min(room, bytes.size())});
+  if (buffer != nullptr)
+    copy_bytes(static_cast<std::byte*>(buffer), {bytes.data(), std::min(room, bytes.size())});
   *length = bytes.size();
   return room >= bytes.size() ? 0 : -FI_ETOOSMALL;
 }

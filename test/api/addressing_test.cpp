@@ -35,7 +35,8 @@ std::string text_of(const Endpoint& endpoint) {
 
 Address destination_of(const fi_info& info) {
   Address address{.size = info.dest_addrlen};
-  check(info.dest_addr != nullptr && address.size <= sizeof address.bytes, "fi_getinfo gave no destination");
+  if (info.dest_addr == nullptr || address.size > sizeof address.bytes)
+    fail("fi_getinfo gave no destination");
   std::memcpy(address.bytes, info.dest_addr, address.size);
   return address;
 }

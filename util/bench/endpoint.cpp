@@ -42,6 +42,7 @@ const fi_info* choose(const fi_info* entries, const std::string& provider) {
     if (first == nullptr) first = entry;
   }
   if (first != nullptr) return first;
+  if (entries == nullptr) throw std::runtime_error("libfabric offers nothing for '" + provider + "'");
   throw std::runtime_error("libfabric offers only '" + std::string(entries->fabric_attr->prov_name) +
                            "' for '" + provider + "'; give that name to measure it");
 }

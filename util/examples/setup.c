@@ -32,7 +32,7 @@ int parse_count(const char* text) {
 struct fi_info* find_tether(enum fi_ep_type type, uint64_t caps, const char* node, const char* service,
                             uint64_t flags) {
   struct fi_info* hints = fi_allocinfo();
-  require(hints != NULL, "out of memory");
+  if (hints == NULL) abort();
   hints->caps = caps;
   hints->ep_attr->type = type;
   if (node != NULL) hints->addr_format = FI_SOCKADDR_IN;

@@ -54,7 +54,7 @@ Status StreamReader::receive(int socket, bool& drained) {
   drained = length < total_length(parts);
   buffered_ += length - placed;
   bulk_left_ -= placed;
-  if (placed > 0) sink_->on_placed(bulk_label_, placed);
+  if (sink_ != nullptr && placed > 0) sink_->on_placed(bulk_label_, placed);
   return {};
 }
 
