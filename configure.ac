@@ -26,6 +26,14 @@ PKG_CHECK_MODULES([FABRIC], [libfabric >= 1.17])
 AC_CHECK_HEADER([boost/intrusive/list.hpp], [],
   [AC_MSG_ERROR([Boost's headers are missing (Debian: libboost-dev)])])
 
+dnl Without one of these, the plugin refuses the feature by name.
+PKG_CHECK_MODULES([ISAL], [libisal],
+  [AC_DEFINE([HAVE_ISAL]) have_integrity=yes], [have_integrity="no (needs ISA-L)"])
+PKG_CHECK_MODULES([SODIUM], [libsodium],
+  [AC_DEFINE([HAVE_SODIUM]) have_keys=yes], [have_keys="no (needs libsodium)"])
+CPPFLAGS="$CPPFLAGS $ISAL_CFLAGS $SODIUM_CFLAGS"
+AC_SUBST([PROVIDER_LIBS], ["$FABRIC_LIBS $ISAL_LIBS $SODIUM_LIBS"])
+
 dnl Everything else only adds a tool, the manual or tests.
 PKG_CHECK_MODULES([BENCH], [CLI11 hwloc], [have_bench=yes], [have_bench="no (needs CLI11 and hwloc)"])
 AM_CONDITIONAL([HAVE_BENCH], [test "$have_bench" = yes])
@@ -47,6 +55,8 @@ AC_MSG_NOTICE([
 
   Tether $PACKAGE_VERSION
     links:         shm tcp
+    integrity:     $have_integrity
+    keys:          $have_keys
     tether-bench:  $have_bench
     manual:        $have_manual
     tests:         $have_tests

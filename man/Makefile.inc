@@ -7,7 +7,7 @@ EXTRA_DIST += $(manual_sources)
 # Prints the part of fi_tether.7.md that comes from the table of parameters. A test keeps the two in step.
 check_PROGRAMS += man/parameters
 man_parameters_SOURCES = man/parameters.cpp
-man_parameters_LDADD = libtether.a $(FABRIC_LIBS)
+man_parameters_LDADD = libtether.a $(PROVIDER_LIBS)
 
 if HAVE_MANUAL
 man1_MANS = $(filter %.1,$(manual_pages))

@@ -4,7 +4,10 @@ noinst_LIBRARIES += libtether.a
 libtether_a_SOURCES = \
 	prov/base/bytes.hpp \
 	prov/base/callback.hpp \
+	prov/base/clock.cpp \
 	prov/base/clock.hpp \
+	prov/base/crc.cpp \
+	prov/base/crc.hpp \
 	prov/base/fd.cpp \
 	prov/base/fd.hpp \
 	prov/base/interfaces.cpp \
@@ -12,6 +15,8 @@ libtether_a_SOURCES = \
 	prov/base/iov.hpp \
 	prov/base/ip.cpp \
 	prov/base/ip.hpp \
+	prov/base/key.cpp \
+	prov/base/key.hpp \
 	prov/base/link_kind.hpp \
 	prov/base/list.hpp \
 	prov/base/log.cpp \
@@ -29,8 +34,10 @@ libtether_a_SOURCES = \
 	prov/wire/frame.hpp \
 	prov/wire/hello.cpp \
 	prov/wire/hello.hpp \
+	prov/wire/session_header.hpp \
 	prov/wire/start.cpp \
 	prov/wire/start.hpp \
+	prov/link/layer.hpp \
 	prov/link/link.hpp \
 	prov/link/reactor.cpp \
 	prov/link/reactor.hpp \
@@ -61,15 +68,26 @@ libtether_a_SOURCES = \
 	prov/link/tcp/stream.hpp \
 	prov/link/tcp/transport.cpp \
 	prov/link/tcp/transport.hpp \
+	prov/link/tcp/watchdog.cpp \
+	prov/link/tcp/watchdog.hpp \
 	prov/link/tcp/writer.cpp \
 	prov/link/tcp/writer.hpp \
 	prov/link/transport.hpp \
+	prov/session/attempt.cpp \
+	prov/session/attempt.hpp \
+	prov/session/checked_link.hpp \
+	prov/session/connection.cpp \
 	prov/session/dial.cpp \
 	prov/session/dial.hpp \
 	prov/session/door.cpp \
 	prov/session/door.hpp \
+	prov/session/frame_queue.hpp \
 	prov/session/network.cpp \
 	prov/session/network.hpp \
+	prov/session/obituary.hpp \
+	prov/session/resumable_link.cpp \
+	prov/session/resumable_link.hpp \
+	prov/session/resumption.cpp \
 	prov/session/session.cpp \
 	prov/session/session.hpp \
 	prov/session/switchboard.cpp \
@@ -88,6 +106,8 @@ libtether_a_SOURCES = \
 	prov/engine/faults.hpp \
 	prov/engine/fetcher.cpp \
 	prov/engine/fetcher.hpp \
+	prov/engine/flow.cpp \
+	prov/engine/flow.hpp \
 	prov/engine/hash_chains.hpp \
 	prov/engine/inbox.cpp \
 	prov/engine/inbox.hpp \
@@ -100,6 +120,7 @@ libtether_a_SOURCES = \
 	prov/engine/outbox.hpp \
 	prov/engine/peer.cpp \
 	prov/engine/peer.hpp \
+	prov/engine/peer_events.hpp \
 	prov/engine/read_plan.cpp \
 	prov/engine/read_plan.hpp \
 	prov/engine/region_table.cpp \
@@ -132,6 +153,8 @@ libtether_fi_so_SOURCES = \
 	prov/api/endpoint.hpp \
 	prov/api/eq.cpp \
 	prov/api/eq.hpp \
+	prov/api/error_text.hpp \
+	prov/api/extension.cpp \
 	prov/api/fabric.cpp \
 	prov/api/fabric.hpp \
 	prov/api/getinfo.cpp \
@@ -153,7 +176,7 @@ libtether_fi_so_SOURCES = \
 	prov/api/transmit.hpp \
 	prov/api/waiter.cpp \
 	prov/api/waiter.hpp
-libtether_fi_so_LDADD = libtether.a $(FABRIC_LIBS)
+libtether_fi_so_LDADD = libtether.a $(PROVIDER_LIBS)
 # libfabric unloads plugins at exit, and the fork handlers must outlive that.
 libtether_fi_so_LDFLAGS = -shared -Wl,--version-script=$(srcdir)/prov/plugin.map -Wl,-z,nodelete
 EXTRA_libtether_fi_so_DEPENDENCIES = prov/plugin.map

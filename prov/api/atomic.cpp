@@ -95,12 +95,12 @@ ssize_t apply(fid_ep* endpoint, AtomicClass family, Form form, const fi_msg_atom
   if (message == nullptr) return -FI_EINVAL;
   if ((flags & FI_TAGGED) != 0) return -FI_EBADFLAGS;
   AtomicRequest request(family, *message, comparands, results);
-  const Call call{FI_ATOMIC | (family == AtomicClass::kBase ? FI_WRITE : FI_READ),
-                  form,
-                  flags,
-                  message->addr,
-                  message->data,
-                  message->context};
+  const TransmitCall call{FI_ATOMIC | (family == AtomicClass::kBase ? FI_WRITE : FI_READ),
+                          form,
+                          flags,
+                          message->addr,
+                          message->data,
+                          message->context};
   return transmit(endpoint, call, [&](SendArguments& arguments) {
     return request.describe(arguments, Endpoint::of(endpoint).inject_size());
   });

@@ -29,13 +29,23 @@ int Endpoint::accept(const void* data, size_t length) {
   const auto private_data = private_data_from(data, length);
   if (!private_data) return -FI_EINVAL;
   if (const int error = begin_connecting(true)) return error;
-  const std::unique_ptr<Carrier> call = request_->take_call();
+  std::optional<Call> call = request_->take_call();
   if (!call) return -FI_EOPBADSTATE;
-  const Status status = only_peer_->accept(*call, request_->caller(), *private_data, *this);
+  const Status status = accept_call(*call, *private_data);
   if (status.ok()) transmit_.caps = caps_ & kTransmitCaps;
   // A caller that has left meanwhile is an event, as it would be a moment later.
-  if (!status.ok()) on_refused(Status(FI_ECONNABORTED), {});
+  if (!status.ok()) on_refused(status.is_exhaustion() ? status : Status(FI_ECONNABORTED), {});
   return 0;
+}
+
+// The passive endpoint may close, so a connection over a network has a listener of its own.
+Status Endpoint::accept_call(Call& call, const PrivateData& data) {
+  const std::optional<Ip> ip = call.carrier->local_ip();
+  auto resume_port = ip ? network_->listen_for_resume(*ip, engine_->switchboard().door()) : uint16_t{0};
+  if (resume_port.ok()) return only_peer_->accept(call, *resume_port, data, *this);
+  if (resume_port.status().is_exhaustion())
+    std::ignore = call.answer(Hello::for_exhaustion(resume_port.status()));
+  return resume_port.status();
 }
 
 int Endpoint::shut_down(uint64_t flags) {

@@ -1,6 +1,8 @@
 // The completion queue. Reading it is what drives its endpoints.
 #include "api/cq.hpp"
 
+#include "api/error_text.hpp"
+
 namespace tether {
 namespace {
 
@@ -9,6 +11,18 @@ static_assert(offsetof(Completion, source) == sizeof(fi_cq_tagged_entry) &&
 
 // A program that always finds its own send completions must still receive.
 constexpr uint32_t kMostReadsWithoutPoll = 16;
+// But not while it has this much to catch up on, or a peer's remote CQ data could outrun it.
+constexpr size_t kLongBacklog = 4096;
+
+// Every other error entry has a line of text as its data.
+bool has_text(int error) {
+  return error != FI_ETRUNC && error != FI_ECANCELED && error != FI_ENOMSG && error != FI_EADDRNOTAVAIL;
+}
+
+const char* describe_error(fid_cq* /*cq*/, int error, const void* data, char* buffer, size_t length) {
+  return give_text(data != nullptr && has_text(error) ? static_cast<const char*>(data) : cause_of(error),
+                   buffer, length);
+}
 
 // The condition is only a hint, and one entry is always worth returning.
 ssize_t read_blocking_from(fid_cq* cq, void* entries, size_t count, fi_addr_t* sources,
@@ -48,7 +62,8 @@ Cq::Cq(Domain& domain, size_t entry_size, void* context)
 
 inline ssize_t Cq::read(void* entries, size_t count, fi_addr_t* sources) {
   const Domain::Lock lock = domain_->lock();
-  if (queue_.empty() || count == 0 || ++reads_ % kMostReadsWithoutPoll == 0) domain_->poll(waiter_);
+  if (queue_.empty() || count == 0 || (++reads_ % kMostReadsWithoutPoll == 0 && queue_.size() < kLongBacklog))
+    domain_->poll(waiter_);
   return take(entries, count, sources);
 }
 
@@ -86,11 +101,26 @@ ssize_t Cq::read_error(fi_cq_err_entry* entry, uint64_t /*flags*/) {
   std::memcpy(entry, &completion, sizeof(fi_cq_tagged_entry));
   entry->olen = completion.overflow;
   entry->err = entry->prov_errno = completion.error;
-  error_data_.clear();
-  if (completion.stranger != nullptr) error_data_ = domain_->address_format().encode(*completion.stranger);
-  give_error_data(*entry, {error_data_.data(), error_data_.size()});
+  give_details(completion, *entry);
   queue_.pop();
   return 1;
+}
+
+void Cq::give_details(const Completion& completion, fi_cq_err_entry& entry) {
+  // An entry that is used again still points to our buffer, with the length of the last error's data.
+  if (entry.err_data == error_data_.data()) entry.err_data = nullptr;
+  const MutableBytes data = std::as_writable_bytes(std::span(error_data_));
+  if (completion.error == FI_EADDRNOTAVAIL && completion.peer != nullptr) {
+    const AddressFormat::Encoded address = domain_->address_format().encode(*completion.peer);
+    copy_bytes(data.data(), {address.data(), address.size()});
+    return give_error_data(entry, data.first(address.size()));
+  }
+  if (!has_text(completion.error)) return give_error_data(entry, {});
+  const size_t room = entry.err_data != nullptr && entry.err_data_size > 0 ? entry.err_data_size : SIZE_MAX;
+  const std::string peer = completion.peer != nullptr ? "peer " + completion.peer->where() + ": " : "";
+  std::snprintf(error_data_.data(), std::min(room, data.size()), "%s%s", peer.c_str(),
+                cause_of(completion.error));
+  give_error_data(entry, data.first(std::strlen(error_data_.data()) + 1));
 }
 
 // Its purpose is to be called beside a blocked thread, so it must not rely on a lock that may not exist.

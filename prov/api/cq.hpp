@@ -2,6 +2,7 @@
 #pragma once
 
 #include "api/domain.hpp"
+#include "wire/hello.hpp"
 
 namespace tether {
 
@@ -23,12 +24,13 @@ class Cq final : public Object<Cq, fid_cq> {
 
  private:
   ssize_t take(void* entries, size_t count, fi_addr_t* sources);
+  void give_details(const Completion& completion, fi_cq_err_entry& entry);
 
   Use<Domain> domain_;
   size_t entry_size_;
   CompletionQueue queue_;
   Waiter waiter_;
-  AddressFormat::Encoded error_data_;  // of the error that was read last
+  std::array<char, kLargestPrivateData> error_data_{};  // of the error that was read last
   uint32_t reads_ = 0;
   std::atomic<bool> signalled_ =
       false;  // sequentially consistent: set before the descriptor is, read after it is cleared

@@ -10,6 +10,7 @@
 #include "api/endpoint.hpp"
 #include "api/mr.hpp"
 #include "api/operations.hpp"
+#include "api/provider.hpp"
 #include "base/thread.hpp"
 
 namespace tether {
@@ -52,6 +53,9 @@ Result<std::unique_ptr<Domain>> Domain::open(Fabric& fabric, const fi_info* info
   const auto format = info != nullptr ? AddressFormat::from(info->addr_format) : std::nullopt;
   if (!format || info->domain_attr == nullptr) return Status(FI_EINVAL);
   auto domain = std::make_unique<Domain>(fabric, *info, *format, context);
+  auto key = key_in(info->domain_attr, {});
+  if (!key.ok()) return key.status();
+  domain->key_ = *key;
   if (has_automatic_progress(*info)) {
     if (const Status status = domain->endpoints_.open(FI_WAIT_FD); !status.ok()) return status;
     domain->progress_thread_ = start_thread(Callback<>::to<&Domain::make_progress>(domain.get()));

@@ -43,6 +43,7 @@ class Domain final : public Object<Domain, fid_domain> {
 
   AddressFormat address_format() const { return format_; }
   fi_av_type av_type() const { return av_type_; }
+  const Key& key() const { return key_; }
   RegionTable& regions() { return regions_; }
   // Every enabled endpoint.
   Waiter& endpoints() { return endpoints_; }
@@ -81,6 +82,7 @@ class Domain final : public Object<Domain, fid_domain> {
   Use<Fabric> fabric_;
   AddressFormat format_;
   fi_av_type av_type_;
+  Key key_;
   bool needs_lock_;
   std::mutex mutex_;
   RegionTable regions_;

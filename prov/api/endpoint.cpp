@@ -70,10 +70,11 @@ Result<std::unique_ptr<Endpoint>> Endpoint::open(Domain& domain, const fi_info* 
   const fi_ep_type type = info->ep_attr->type;
   if ((type != FI_EP_RDM && type != FI_EP_MSG) || (info->caps & ~caps_of(type)) != 0)
     return Status(FI_EINVAL);
-  auto params = current_params();
+  auto params = params_for(*info, domain.key());
   if (!params.ok()) return params.status();
   PassiveEndpoint* const namesake = PassiveEndpoint::checked(info->handle);
   ConnectionRequest* const request = type == FI_EP_MSG ? ConnectionRequest::checked(info->handle) : nullptr;
+  if (request != nullptr) params->key = request->key();
   auto source = request != nullptr    ? request->listener()
                 : namesake != nullptr ? namesake->address()
                                       : source_in(*info, domain.address_format(), *params);
@@ -282,12 +283,10 @@ Endpoint::~Endpoint() {
 
 void Endpoint::wind_down(Domain::Lock& lock) {
   const Time start = now();
-  const Time deadline = start + engine_->resources().params.timeout;
   engine_->wind_down();
   // Those who are calling just now get a goodbye, and need not dial until their time runs out.
   for (int step = 0; step < 2; ++step) reactor_->poll_everything();  // their connections, then their hellos
   while (!engine_->wind_down()) {
-    if (now() >= deadline) engine_->abandon();
     reactor_->poll_everything();
     // A peer that has to take our last messages may be another endpoint of this thread.
     domain_->endpoints().poll();

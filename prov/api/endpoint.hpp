@@ -36,11 +36,15 @@ class Endpoint final : public Object<Endpoint, fid_ep>, private ConnectionObserv
   size_t multi_receive_minimum() const { return multi_receive_minimum_; }
   // Null on FI_EP_RDM.
   Peer* only_peer() const { return only_peer_; }
+  // Null until an FI_EP_RDM endpoint is enabled.
+  const AddressTable* addresses() const { return enabled_ && av_ ? &av_->table() : nullptr; }
   // Why a side cannot do something.
   int refusal(uint64_t needed) const;
 
   int bind(::fid* other, uint64_t flags);
   int control(int command, void* argument);
+  // In extension.cpp.
+  int open_ops(const char* name, uint64_t flags, void** table);
   int get_option(int level, int name, void* value, size_t* length);
   int set_option(int level, int name, const void* value, size_t length);
   int get_name(void* address, size_t* length);
@@ -66,6 +70,7 @@ class Endpoint final : public Object<Endpoint, fid_ep>, private ConnectionObserv
   void wind_down(Domain::Lock& lock);
 
   int begin_connecting(bool as_acceptor);
+  Status accept_call(Call& call, const PrivateData& data);
   void on_established(const PrivateData& data) override;
   void on_refused(Status cause, const PrivateData& data) override;
   void on_shut_down() override;

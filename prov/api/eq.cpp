@@ -3,6 +3,8 @@
 
 #include <thread>
 
+#include "api/error_text.hpp"
+
 namespace tether {
 namespace {
 
@@ -11,7 +13,9 @@ fi_ops_eq eq_ops{.size = sizeof(fi_ops_eq),
                  .readerr = entry_point<&Eq::read_error>,
                  .write = entry_point<&Eq::write>,
                  .sread = entry_point<&Eq::read_blocking>,
-                 .strerror = describe_error};
+                 .strerror = [](fid_eq*, int error, const void*, char* buffer, size_t length) {
+                   return give_text(cause_of(error), buffer, length);
+                 }};
 
 }  // namespace
 

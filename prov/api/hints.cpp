@@ -64,6 +64,14 @@ int mr_mode_for(int asked) {
   return (asked & ~(kHonoured | FI_MR_ALLOCATED)) == 0 ? asked & kHonoured : 0;
 }
 
+// A program may give only the size here, and the key itself when it opens the object.
+template <class Attributes>
+void copy_key(Attributes& attributes, const Attributes& asked) {
+  attributes.auth_key_size = asked.auth_key_size;
+  if (asked.auth_key != nullptr && asked.auth_key_size != 0)
+    attributes.auth_key = static_cast<uint8_t*>(allocated_copy(asked.auth_key, asked.auth_key_size));
+}
+
 void describe_domain(fi_domain_attr& domain, const fi_domain_attr& asked) {
   domain.domain = asked.domain;
   domain.name = our_name();
@@ -84,6 +92,7 @@ void describe_domain(fi_domain_attr& domain, const fi_domain_attr& asked) {
   domain.max_err_data = kLargestPrivateData;
   domain.caps = kDomainCaps;
   domain.tclass = asked.tclass;
+  copy_key(domain, asked);
 }
 
 }  // namespace
@@ -112,7 +121,7 @@ const char* unmet_hint(const fi_info& hints, fi_ep_type type, const Params& para
       {"contexts of an endpoint",
        std::max({endpoint.tx_ctx_cnt, endpoint.rx_ctx_cnt, domain.max_ep_tx_ctx, domain.max_ep_rx_ctx}) <= 1},
       {"shared contexts", domain.max_ep_stx_ctx == 0 && domain.max_ep_srx_ctx == 0},
-      {"auth_key", endpoint.auth_key_size == 0 && domain.auth_key_size == 0},
+      {"auth_key_size", std::max(endpoint.auth_key_size, domain.auth_key_size) <= kLongestKey},
       {"domain_attr->name", is_ours(domain.name)},
       {"fabric_attr->name", is_ours(fabric.name)},
       {"threading", number_in(domain.threading) <= FI_THREAD_ENDPOINT},
@@ -160,6 +169,7 @@ Info describe_offer(const fi_info& hints, fi_ep_type type, const Params& params)
   endpoint.max_order_raw_size = endpoint.max_order_war_size = endpoint.max_order_waw_size = kLargestAtomic;
   endpoint.mem_tag_format = asked_or(asked.endpoint.mem_tag_format, kAnyTagFormat);
   endpoint.tx_ctx_cnt = endpoint.rx_ctx_cnt = 1;
+  copy_key(endpoint, asked.endpoint);
 
   describe_domain(*info->domain_attr, asked.domain);
   // prov_name stays null: libfabric fills it in, and would report ours as a layer over itself.

@@ -13,7 +13,7 @@ constexpr uint64_t kProbeFlags = FI_PEEK | FI_CLAIM | FI_DISCARD;
 // `kind` is FI_MSG or FI_TAGGED.
 template <uint64_t kind, Form form>
 [[gnu::always_inline]] inline ssize_t send(fid_ep* endpoint, const fi_msg_tagged& message, uint64_t flags) {
-  const Call call{kind | FI_SEND, form, flags, message.addr, message.data, message.context};
+  const TransmitCall call{kind | FI_SEND, form, flags, message.addr, message.data, message.context};
   return transmit(endpoint, call, [&](SendArguments& arguments) {
     const auto length = checked_length(message.msg_iov, message.iov_count);
     if (!length) return -FI_EINVAL;
@@ -62,8 +62,12 @@ template <uint64_t kind, Form form>
     // A claimed message is found by its context alone.
     if (side.can(FI_DIRECTED_RECV) && message.addr != FI_ADDR_UNSPEC &&
         (flags & (FI_PEEK | FI_CLAIM)) != FI_CLAIM) {
-      arguments.pattern.wanted.source = endpoint.engine().peer_at(message.addr);
-      if (arguments.pattern.wanted.source == nullptr) return -FI_EINVAL;
+      Peer* const source = endpoint.engine().peer_at(message.addr);
+      if (source == nullptr) return -FI_EINVAL;
+      // Only a link, or a dial that fails, can tell that nothing will come.
+      if (source->state() == Session::State::kIdle && (flags & kProbeFlags) == 0) [[unlikely]]
+        source->connect();
+      arguments.pattern.wanted.source = source;
     }
     if ((flags & kProbeFlags) != 0) return probe(endpoint.engine().inbox(), arguments, flags);
     endpoint.engine().inbox().post(arguments);

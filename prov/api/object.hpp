@@ -26,7 +26,9 @@ auto guarded(Body body) noexcept -> decltype(body()) {
   try {
     return body();
   } catch (const std::exception& exception) {
-    log_warning("out of memory or of another resource: %s", exception.what());
+    log_warning(
+        "out of memory or of another resource (%s); check `ulimit -v` and the memory limit of the job",
+        exception.what());
     return -FI_ENOMEM;
   }
 }
@@ -71,6 +73,7 @@ class Object : public Handle {
   // What `Self` may hide with its own.
   int bind(::fid* /*other*/, uint64_t /*flags*/) { return -FI_ENOSYS; }
   int control(int /*command*/, void* /*argument*/) { return -FI_ENOSYS; }
+  int open_ops(const char* /*name*/, uint64_t /*flags*/, void** /*table*/) { return -FI_ENOSYS; }
 
  private:
   friend Self;
@@ -94,7 +97,10 @@ class Object : public Handle {
                  uint64_t flags) { return guarded([&] { return of(self).bind(other, flags); }); },
       .control = [](::fid* self, int command,
                     void* argument) { return guarded([&] { return of(self).control(command, argument); }); },
-      .ops_open = unsupported,
+      .ops_open =
+          [](::fid* self, const char* name, uint64_t flags, void** table, void* /*context*/) {
+            return guarded([&] { return of(self).open_ops(name, flags, table); });
+          },
       .tostr = unsupported,
       .ops_set = unsupported};
 
@@ -146,10 +152,8 @@ void give_error_data(Entry& entry, MutableBytes data) {
   entry.err_data_size = data.size();
 }
 
-// The strerror of both kinds of queue. Our provider's numbers are libfabric's.
-template <class Queue>
-const char* describe_error(Queue* /*queue*/, int error, const void* /*data*/, char* buffer, size_t length) {
-  const char* const text = fi_strerror(error);
+// The end of a queue's strerror.
+inline const char* give_text(const char* text, char* buffer, size_t length) {
   if (buffer == nullptr || length == 0) return text;
   std::snprintf(buffer, length, "%s", text);
   return buffer;

@@ -48,24 +48,24 @@ ConnectionRequest* ConnectionRequest::checked(::fid* handle) {
   return handle != nullptr && handle->ops == &request_ops ? static_cast<ConnectionRequest*>(handle) : nullptr;
 }
 
-ConnectionRequest::ConnectionRequest(std::unique_ptr<Carrier> call, Address caller, Address listener)
+ConnectionRequest::ConnectionRequest(Call call, Address listener)
     : ::fid{FI_CLASS_CONNREQ, nullptr, &request_ops},
+      key_(call.key),
       call_(std::move(call)),
-      caller_(std::move(caller)),
       listener_(std::move(listener)) {}
 
-std::unique_ptr<Carrier> ConnectionRequest::take_call() {
+std::optional<Call> ConnectionRequest::take_call() {
   // Once it counts as answered, another thread may drop the passive endpoint's share.
   const auto alive = weak_from_this().lock();
-  return answered_.exchange(true) ? nullptr : std::move(call_);
+  if (answered_.exchange(true)) return std::nullopt;
+  return std::move(call_);
 }
 
 bool ConnectionRequest::reject(const PrivateData& data) {
-  const WireHello answer =
-      Hello{Verdict::kRejected, caller_.id, listener_, Purpose::kConnection, data}.encode();
-  const std::unique_ptr<Carrier> call = take_call();
-  if (call) std::ignore = call->send(answer);  // a caller that has gone needs no answer
-  return call != nullptr;
+  const Hello rejection{.verdict = Verdict::kRejected, .sender = listener_, .data = data};
+  const std::optional<Call> call = take_call();
+  if (call) std::ignore = call->answer(rejection);  // a caller that has gone needs no answer
+  return call.has_value();
 }
 
 std::optional<PrivateData> private_data_from(const void* data, size_t length) {
@@ -78,7 +78,7 @@ Result<std::unique_ptr<PassiveEndpoint>> PassiveEndpoint::open(Fabric& fabric, c
                                                                void* context) {
   const auto format = info != nullptr ? AddressFormat::from(info->addr_format) : std::nullopt;
   if (!format || info->ep_attr == nullptr || info->ep_attr->type != FI_EP_MSG) return Status(FI_EINVAL);
-  auto params = current_params();
+  auto params = params_for(*info, {});
   auto source = params.ok() ? source_in(*info, *format, *params) : params.status();
   auto reactor = source.ok() ? Reactor::open() : source.status();
   if (!reactor.ok()) return reactor.status();
@@ -155,15 +155,14 @@ int PassiveEndpoint::listen() {
   return status.code();
 }
 
-void PassiveEndpoint::on_request(const Hello& hello, std::unique_ptr<Carrier>& call) {
+void PassiveEndpoint::on_request(Call& call) {
+  const Hello hello = call.request;
   std::erase_if(requests_, std::mem_fn(&ConnectionRequest::is_answered));
   Info info = copy_of(info_.get());
   format_.store(network_->address(), info->src_addr, info->src_addrlen);
   format_.store(hello.sender, info->dest_addr, info->dest_addrlen);
-  info->handle = requests_
-                     .emplace_back(std::make_shared<ConnectionRequest>(std::move(call), hello.sender,
-                                                                       network_->address()))
-                     .get();
+  info->handle =
+      requests_.emplace_back(std::make_shared<ConnectionRequest>(std::move(call), network_->address())).get();
   eq_->post(FI_CONNREQ, fid, std::move(info), hello.data);
 }
 

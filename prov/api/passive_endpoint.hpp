@@ -16,19 +16,19 @@ class ConnectionRequest final : public ::fid, public std::enable_shared_from_thi
   // Null for any other handle.
   static ConnectionRequest* checked(::fid* handle);
 
-  ConnectionRequest(std::unique_ptr<Carrier> call, Address caller, Address listener);
+  ConnectionRequest(Call call, Address listener);
   ~ConnectionRequest() { reject({}); }
 
-  const Address& caller() const { return caller_; }
+  const Key& key() const { return key_; }
   const Address& listener() const { return listener_; }
   bool is_answered() const { return answered_; }
-  // Null if it has been answered.
-  std::unique_ptr<Carrier> take_call();
+  // Nothing if it has been answered.
+  std::optional<Call> take_call();
   bool reject(const PrivateData& data);
 
  private:
-  std::unique_ptr<Carrier> call_;
-  Address caller_;
+  Key key_;
+  Call call_;
   Address listener_;
   std::atomic<bool> answered_ = false;  // sequentially consistent: whoever sets it gets `call_`
 };
@@ -54,7 +54,7 @@ class PassiveEndpoint final : public Object<PassiveEndpoint, fid_pep> {
 
  private:
   Status bind_to(const Address& wanted);
-  void on_request(const Hello& hello, std::unique_ptr<Carrier>& call);
+  void on_request(Call& call);
 
   Use<Fabric> fabric_;
   Use<Eq> eq_;
@@ -66,7 +66,8 @@ class PassiveEndpoint final : public Object<PassiveEndpoint, fid_pep> {
   // Each needs those before it.
   std::unique_ptr<Reactor> reactor_;
   std::unique_ptr<Network> network_;
-  Door door_{Purpose::kConnection, Door::Handler::to<&PassiveEndpoint::on_request>(this)};
+  Door door_{*reactor_, params_, Purpose::kConnection,
+             Callback<Call&>::to<&PassiveEndpoint::on_request>(this)};
   std::vector<std::shared_ptr<ConnectionRequest>> requests_;
 };
 

@@ -27,11 +27,21 @@ fi_provider provider{
 }  // namespace
 
 Result<Params> current_params() {
-  return parse_params([](const char* name) {
+  return parse_params([](const ParamSpec& spec) {
+    if (spec.is_secret) return std::getenv((std::string("FI_TETHER_") + spec.name).c_str());
     char* value = nullptr;
-    fi_param_get_str(&provider, name, &value);
+    fi_param_get_str(&provider, spec.name, &value);
     return value;
   });
+}
+
+Result<Params> params_for(const fi_info& info, const Key& domain_key) {
+  auto params = current_params();
+  auto key = params.ok() ? key_in(info.domain_attr, domain_key ? domain_key : params->key) : params.status();
+  if (key.ok()) key = key_in(info.ep_attr, *key);
+  if (!key.ok()) return key.status();
+  params->key = *key;
+  return params;
 }
 
 }  // namespace tether
@@ -43,6 +53,7 @@ extern "C" [[gnu::visibility("default")]] fi_provider* fi_prov_ini() {
   provider.fi_version = fi_version();
   tether::log_as(&provider);
   for (const tether::ParamSpec& spec : tether::param_table()) {
+    if (spec.is_secret) continue;
     fi_param_define(&provider, spec.name, FI_PARAM_STRING, "%s Allowed: %s. (default: %s)", spec.meaning,
                     spec.allowed, spec.default_value);
   }

@@ -1,6 +1,7 @@
 // The provider as libfabric knows it.
 #pragma once
 
+#include <rdma/fabric.h>
 #include <rdma/fi_ext_tether.h>
 
 #include "base/params.hpp"
@@ -11,5 +12,16 @@ inline constexpr const char* kProviderName = FI_TETHER_PROV_NAME;
 
 // The FI_TETHER_* variables as they are now.
 Result<Params> current_params();
+
+// The auth_key in a domain's or an endpoint's attributes, if they have one.
+template <class Attributes>
+Result<Key> key_in(const Attributes* attributes, const Key& otherwise) {
+  if (attributes == nullptr || attributes->auth_key_size == 0) return otherwise;
+  const size_t length = attributes->auth_key != nullptr ? attributes->auth_key_size : 0;
+  return Key::from({reinterpret_cast<const std::byte*>(attributes->auth_key), length});
+}
+
+// For an endpoint that is opened with `info`. A key from the program comes before FI_TETHER_AUTH_KEY.
+Result<Params> params_for(const fi_info& info, const Key& domain_key);
 
 }  // namespace tether

@@ -9,7 +9,7 @@ namespace {
 ssize_t access(fid_ep* endpoint, uint64_t direction, Form form, const fi_msg_rma& message, uint64_t flags) {
   RemoteRanges ranges;
   if (direction == FI_READ) flags &= ~FI_REMOTE_CQ_DATA;
-  const Call call{FI_RMA | direction, form, flags, message.addr, message.data, message.context};
+  const TransmitCall call{FI_RMA | direction, form, flags, message.addr, message.data, message.context};
   return transmit(endpoint, call, [&](SendArguments& arguments) {
     const auto length = checked_length(message.msg_iov, message.iov_count);
     if (!length || message.rma_iov == nullptr || message.rma_iov_count > kIovLimit) return -FI_EINVAL;

@@ -28,7 +28,7 @@ inline std::optional<size_t> checked_length(const iovec* iov, size_t count) {
   return length;
 }
 
-struct Call {
+struct TransmitCall {
   uint64_t kind;  // the flags of its completion, which are the capabilities that it needs
   Form form;
   uint64_t flags;
@@ -40,7 +40,7 @@ struct Call {
 // `describe` gets the arguments with all that `call` says filled in, adds the rest, and gives 0 or an error.
 // This is inlined into each call, where most of what it tests is constant.
 template <class Describe>
-[[gnu::always_inline]] inline ssize_t transmit(fid_ep* handle, const Call& call, Describe describe) {
+[[gnu::always_inline]] inline ssize_t transmit(fid_ep* handle, const TransmitCall& call, Describe describe) {
   Endpoint& endpoint = Endpoint::of(handle);
   const Domain::Lock lock = endpoint.domain().lock();
   const Endpoint::Side& side = endpoint.transmit();

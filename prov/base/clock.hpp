@@ -13,7 +13,8 @@ using Time = std::chrono::time_point<std::chrono::steady_clock, Duration>;
 inline constexpr Time kAtOnce{Duration(1)};
 inline constexpr Time kNever = Time::max();
 
-inline Time now() { return std::chrono::steady_clock::now(); }
+// In a file of its own, so that the simulator can link its clock instead.
+Time now();
 
 // Changes at every kernel tick (1 to 10 ms), and costs a fifth of now(): cheap enough for every poll.
 inline int64_t kernel_tick() {

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <boost/container/static_vector.hpp>
+#include <vector>
 
 #include "base/bytes.hpp"
 
@@ -43,6 +44,17 @@ inline void gather(std::byte* target, Iov source) {
     copy_bytes(target, bytes_in(entry));
     target += entry.iov_len;
   }
+}
+
+// A copy of `headers` and then `payload`, in one piece.
+inline std::vector<std::byte> flatten(std::initializer_list<Bytes> headers, Iov payload) {
+  size_t length = total_length(payload);
+  for (const Bytes header : headers) length += header.size();
+  std::vector<std::byte> flat;
+  flat.reserve(length);
+  for (const Bytes header : headers) flat.insert(flat.end(), header.begin(), header.end());
+  for (const iovec& entry : payload) flat.insert(flat.end(), bytes_in(entry).begin(), bytes_in(entry).end());
+  return flat;
 }
 
 // Writes as much of `source` as fits, starting `offset` bytes into `target`.

@@ -73,11 +73,14 @@ SocketAddress::SocketAddress(const Location& location) : length_(sizeof storage_
   length_ = sizeof v4;
 }
 
-std::optional<Location> local_end_of(int socket) {
+static std::optional<Location> end_of(int socket, decltype(getsockname) get_name) {
   sockaddr_in6 address{};
   socklen_t length = sizeof address;
-  if (getsockname(socket, reinterpret_cast<sockaddr*>(&address), &length) != 0) return std::nullopt;
+  if (get_name(socket, reinterpret_cast<sockaddr*>(&address), &length) != 0) return std::nullopt;
   return Location::from_sockaddr(&address, length);
 }
+
+std::optional<Location> local_end_of(int socket) { return end_of(socket, getsockname); }
+std::optional<Location> remote_end_of(int socket) { return end_of(socket, getpeername); }
 
 }  // namespace tether

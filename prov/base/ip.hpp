@@ -63,5 +63,7 @@ class SocketAddress {
 
 // The address that `socket` is bound to.
 std::optional<Location> local_end_of(int socket);
+// The address that it is connected to.
+std::optional<Location> remote_end_of(int socket);
 
 }  // namespace tether

@@ -4,6 +4,7 @@
 #include <rdma/providers/fi_log.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstdarg>
@@ -28,10 +29,19 @@ void to_libfabric(fi_log_level level, const Line& line) {
   fi_log(log_provider, level, FI_LOG_EP_CTRL, "tether", 0, "%s\n", line.data());
 }
 
-bool repeats_last_warning(const Line& line) {
-  static std::atomic<size_t> last;  // relaxed: it orders nothing, and a lost race only repeats a line
+// A dial that keeps failing says the same two or three things in turn.
+bool repeats_a_recent_warning(const Line& line) {
+  // Relaxed: they order nothing, and a lost race only repeats a line.
+  static std::array<std::atomic<size_t>, 4> recent;
+  static std::atomic<size_t> count;
   const size_t hash = std::hash<std::string_view>{}(line.data());
-  return last.exchange(hash, std::memory_order_relaxed) == hash;
+  const auto is_same = [&](const std::atomic<size_t>& other) {
+    return other.load(std::memory_order_relaxed) == hash;
+  };
+  if (std::ranges::any_of(recent, is_same)) return true;
+  recent[count.fetch_add(1, std::memory_order_relaxed) % recent.size()].store(hash,
+                                                                              std::memory_order_relaxed);
+  return false;
 }
 
 }  // namespace
@@ -44,7 +54,7 @@ void log_warning(const char* format, ...) {
   va_start(arguments, format);
   std::vsnprintf(line.data(), line.size(), format, arguments);
   va_end(arguments);
-  if (repeats_last_warning(line)) return;
+  if (repeats_a_recent_warning(line)) return;
   if (std::getenv("FI_LOG_LEVEL") == nullptr) {
     dprintf(STDERR_FILENO, "tether: %s\n", line.data());
   } else if (enabled(FI_LOG_WARN)) {
@@ -60,6 +70,14 @@ void log_info(const char* format, ...) {
   std::vsnprintf(line.data(), line.size(), format, arguments);
   va_end(arguments);
   to_libfabric(FI_LOG_INFO, line);
+}
+
+bool warn_if_exhausted(Status status, const char* act) {
+  if (!status.is_exhaustion()) return false;
+  log_warning("cannot %s: %s; check %s", act, status.text(),
+              status.is_out_of_descriptors() ? "`ulimit -n`, since each peer takes a descriptor"
+                                             : "`ulimit -v` and the memory limit of the job");
+  return true;
 }
 
 void write_to_stderr(std::string_view text) { std::ignore = write(STDERR_FILENO, text.data(), text.size()); }

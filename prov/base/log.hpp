@@ -4,6 +4,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/status.hpp"
+
 struct fi_provider;  // NOLINT(readability-identifier-naming): it is libfabric's.
 
 namespace tether {
@@ -11,10 +13,14 @@ namespace tether {
 void log_as(const fi_provider* provider);
 
 // For what a user must see: a bad setting, a limit, lost data. libfabric prints nothing while
-// FI_LOG_LEVEL is unset, so these then go to stderr. An immediate repeat is dropped.
+// FI_LOG_LEVEL is unset, so these then go to stderr. A repeat of one of the last few is dropped.
 [[gnu::format(printf, 1, 2), gnu::cold]] void log_warning(const char* format, ...);
 
 [[gnu::format(printf, 1, 2), gnu::cold]] void log_info(const char* format, ...);
+
+// If `status` says that descriptors or memory have run out, warns that we cannot `act`, names the limit, and
+// gives true.
+bool warn_if_exhausted(Status status, const char* act);
 
 // One write, so that lines from the ranks of a job do not interleave.
 void write_to_stderr(std::string_view text);

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "base/crc.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
 
@@ -59,6 +60,34 @@ bool parse_timeout(std::string_view value, Params& params) {
   return store(parse_duration(value), params.timeout) && params.timeout >= 1ms && params.timeout <= 24h;
 }
 
+bool parse_unexpected_bytes(std::string_view value, Params& params) {
+  return store(parse_size(value), params.unexpected_bytes) && params.unexpected_bytes >= 1 &&
+         params.unexpected_bytes <= size_t{1} << 40;
+}
+
+bool parse_unexpected_messages(std::string_view value, Params& params) {
+  return store(parse_count(value), params.unexpected_messages) && params.unexpected_messages >= 1 &&
+         params.unexpected_messages <= 1'000'000'000;
+}
+
+bool parse_replay_bytes(std::string_view value, Params& params) {
+  return store(parse_size(value), params.replay_bytes) && params.replay_bytes >= 1 &&
+         params.replay_bytes <= 1 << 30;
+}
+
+bool parse_integrity(std::string_view value, Params& params) {
+  if (!store(parse_switch(value), params.integrity)) return false;
+  if (!params.integrity || has_crc32c()) return true;
+  log_warning("FI_TETHER_INTEGRITY needs ISA-L, and this build lacks it");
+  return false;
+}
+
+bool parse_key(std::string_view value, Params& params) {
+  auto key = Key::from(std::as_bytes(std::span(trim(value))));
+  if (key.ok()) params.key = *key;
+  return key.ok();
+}
+
 bool parse_fault(const std::string& name, const std::string& value, FaultChances& faults) {
   if (name == "bulk") return store(parse_chance(value), faults.bulk);
   if (name == "bounce") return store(parse_chance(value), faults.bounce);
@@ -92,8 +121,22 @@ constexpr auto kTable = std::to_array<ParamSpec>({
     {"BULK", "How a receiver fetches the body of a rendezvous on one host.", "auto, get or pipeline", "auto",
      parse_bulk},
     {"TIMEOUT",
-     "How long to dial a peer that refuses, and how long closing waits for completed sends to be safe.",
+     "How long a peer may be out of reach, and how long closing waits for completed sends to be safe.",
      "a time from 1 ms to 24 h, such as 30, 0.5 or 500ms", "30 s", parse_timeout},
+    {"UNEXPECTED_BYTES",
+     "The bytes of unexpected messages that an endpoint buffers. Past them, senders send headers only.",
+     "a size from 1 to 1 TiB", "32 MiB", parse_unexpected_bytes},
+    {"UNEXPECTED_MESSAGES", "The unexpected messages that an endpoint takes. Past them, senders wait.",
+     "a whole number from 1 to 1000000000", "65536", parse_unexpected_messages},
+    {"REPLAY_BYTES",
+     "The unacknowledged frames that are kept for each peer on a network, which is at least one frame.",
+     "a size from 1 to 1 GiB", "4 MiB", parse_replay_bytes},
+    {"INTEGRITY",
+     "Checks all data with CRC32C, and sends again what is damaged. It holds if either side sets it.",
+     "0 or 1", "0", parse_integrity},
+    {"AUTH_KEY",
+     "The secret that peers must share, unless the program gives an auth_key. Letter case matters.",
+     "1 to 1024 bytes", "none", parse_key, true},
     {"FAULTS",
      "Injects faults into this receiver's rendezvous: the chance that a bulk read fails, that a bounce read "
      "fails, and that a post after a request's first is refused.",
@@ -106,15 +149,24 @@ constexpr auto kTable = std::to_array<ParamSpec>({
 
 std::span<const ParamSpec> param_table() { return kTable; }
 
-Result<Params> parse_params(const std::function<const char*(const char*)>& value_of) {
+Result<Params> parse_params(const std::function<const char*(const ParamSpec&)>& value_of) {
   Params params;
   for (const ParamSpec& spec : kTable) {
-    const char* const value = value_of(spec.name);
+    const char* const value = value_of(spec);
     if (value == nullptr || trim(value).empty() || spec.parse(value, params)) continue;
-    log_warning("FI_TETHER_%s=%s is not valid; allowed: %s", spec.name, quoted(value).c_str(), spec.allowed);
+    if (!spec.is_secret)
+      log_warning("FI_TETHER_%s=%s is not valid; allowed: %s", spec.name, quoted(value).c_str(),
+                  spec.allowed);
     return Status(FI_EINVAL);
   }
   return params;
+}
+
+Result<FaultChances> parse_fault_chances(const char* value) {
+  auto params =
+      parse_params([&](const ParamSpec& spec) { return spec.parse == parse_faults ? value : nullptr; });
+  if (!params.ok()) return params.status();
+  return params->faults;
 }
 
 }  // namespace tether

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/clock.hpp"
+#include "base/key.hpp"
 #include "base/link_kind.hpp"
 #include "base/status.hpp"
 
@@ -16,6 +17,9 @@ namespace tether {
 
 inline constexpr size_t kLargestEager = 64 << 10;
 inline constexpr size_t kLargestReadAlign = 4096;
+
+// Requests to one peer that are queued or await an answer. With injects of 4 KiB, that is 4 MiB.
+inline constexpr size_t kMostPending = 1024;
 
 enum class BulkMode { kAuto, kGet, kPipeline };
 
@@ -34,8 +38,17 @@ struct Params {
   uint64_t max_retransmits = 5;
   BulkMode bulk = BulkMode::kAuto;
   Duration timeout = std::chrono::seconds(30);
+  size_t unexpected_bytes = 32 << 20;
+  size_t unexpected_messages = 65536;
+  size_t replay_bytes = 4 << 20;
+  bool integrity = false;
+  Key key;
   FaultChances faults;
   bool stats = false;
+
+  // For each peer. No variable sets these; tests lower them.
+  size_t most_pending = kMostPending;
+  uint32_t descriptors = 32;
 };
 
 struct ParamSpec {
@@ -44,12 +57,17 @@ struct ParamSpec {
   const char* allowed;
   const char* default_value;
   bool (*parse)(std::string_view value, Params& params);
+  // libfabric logs and lists the value of every variable that it knows, so it must not hear of this one.
+  bool is_secret = false;
 };
 
 std::span<const ParamSpec> param_table();
 
-// `value_of` gives a variable's text by its name in the table, or null. A blank value counts as unset.
+// `value_of` gives a variable's text, or null. A blank value counts as unset.
 // A bad one gives a warning that names the variable, the value and what is allowed, and FI_EINVAL.
-Result<Params> parse_params(const std::function<const char*(const char*)>& value_of);
+Result<Params> parse_params(const std::function<const char*(const ParamSpec&)>& value_of);
+
+// The same for FI_TETHER_FAULTS alone.
+Result<FaultChances> parse_fault_chances(const char* value);
 
 }  // namespace tether

@@ -1,18 +1,18 @@
-// Unguessable numbers, for ids and salts.
+// Unguessable numbers, for ids, salts and challenges.
 #pragma once
 
 #include <unistd.h>
 
-#include <cstdint>
-
+#include "base/bytes.hpp"
 #include "base/status.hpp"
 
 namespace tether {
 
-inline Result<uint64_t> random_word() {
-  uint64_t word = 0;
-  if (getentropy(&word, sizeof word) != 0) return Status::from_errno();
-  return word;
+template <FixedLayout T>
+Result<T> random_value() {
+  T value{};
+  if (getentropy(&value, sizeof value) != 0) return Status::from_errno();
+  return value;
 }
 
 }  // namespace tether

@@ -22,6 +22,10 @@ class [[nodiscard]] Status {
   constexpr int code() const { return -error_; }
   const char* text() const { return fi_strerror(error_); }
 
+  constexpr bool is_out_of_descriptors() const { return error_ == EMFILE || error_ == ENFILE; }
+  constexpr bool is_out_of_memory() const { return error_ == ENOMEM || error_ == ENOBUFS; }
+  constexpr bool is_exhaustion() const { return is_out_of_descriptors() || is_out_of_memory(); }
+
  private:
   int error_ = 0;
 };

@@ -73,7 +73,8 @@ std::optional<uint64_t> parse_size(std::string_view text) {
   const auto bytes = parse_quantity(text, {{{"", "b", "byte", "bytes"}, 1},
                                            {{"k", "kb", "ki", "kib"}, 1 << 10},
                                            {{"m", "mb", "mi", "mib"}, 1 << 20},
-                                           {{"g", "gb", "gi", "gib"}, 1 << 30}});
+                                           {{"g", "gb", "gi", "gib"}, 1 << 30},
+                                           {{"t", "tb", "ti", "tib"}, 0x1p40}});
   if (!bytes || *bytes != std::floor(*bytes)) return std::nullopt;
   return static_cast<uint64_t>(*bytes);
 }

@@ -3,23 +3,26 @@
 
 namespace tether {
 
-void Channel::on_connected() {
-  statistics_ = &resources_.statistics[link().limits().kind];
-  ++statistics_->peers;
-  eager_max_ = resources_.params.eager_max.value_or(link().limits().eager_max);
+void Channel::on_link() {
+  const LinkLimits& limits = link().limits();
+  statistics_ = &resources_.statistics[limits.kind];
+  if (!std::exchange(has_used_[limits.kind], true)) ++statistics_->peers;
+  kind_ = limits.kind;
+  link_eager_max_ = limits.eager_max;
+}
+
+void Channel::on_interrupted() {
+  for (FrameQueue old = std::exchange(backlog_, {}); !old.empty(); old.pop_front()) {
+    if (is_replayed(type_of(old[0]))) backlog_.push_back(old[0]);
+  }
 }
 
 void Channel::keep(Bytes header, Iov payload) {
-  std::vector<std::byte> frame(header.size() + total_length(payload));
-  copy_bytes(frame.data(), header);
-  gather(frame.data() + header.size(), payload);
-  backlog_.push_back(std::move(frame));
+  if (!session_.has_ended()) backlog_.push_back(flatten({header}, payload));
 }
 
 bool Channel::flush_control() {
-  auto frame = backlog_.begin();
-  while (frame != backlog_.end() && send(*frame, {}) == Posted::kAccepted) ++frame;
-  backlog_.erase(backlog_.begin(), frame);
+  while (!backlog_.empty() && send(backlog_[0], {}) == Posted::kAccepted) backlog_.pop_front();
   return backlog_.empty();
 }
 

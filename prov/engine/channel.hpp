@@ -1,8 +1,6 @@
 // A session as the protocol's parts use it: counted frames, and control frames that are never refused.
 #pragma once
 
-#include <vector>
-
 #include "engine/resources.hpp"
 #include "session/session.hpp"
 
@@ -17,12 +15,20 @@ class Channel {
   Session& session() const { return session_; }
   Resources& resources() const { return resources_; }
   void flush_soon() { session_.reactor().soon(flush_); }
+  bool has_link() const { return session_.link() != nullptr; }
+  // Of the latest link. Before the first, the most that any link allows.
+  size_t eager_max() const { return resources_.params.eager_max.value_or(link_eager_max_); }
+  std::optional<LinkKind> kind() const { return kind_; }
 
-  // The rest is for a session that has connected.
-  void on_connected();
-  Link& link() const { return *session_.link(); }
+  // For each new link.
+  void on_link();
+  // Drops the control frames that were meant for the lost link alone.
+  void on_interrupted();
+  void on_ended() { backlog_ = {}; }
+
+  // The rest is for a session that has had a link.
   Statistics& statistics() const { return *statistics_; }
-  size_t eager_max() const { return eager_max_; }
+  Link& link() const { return *session_.link(); }
 
   Posted send(Bytes header, Iov payload) {
     const Posted posted = link().send(header, payload);
@@ -30,23 +36,30 @@ class Channel {
     return posted;
   }
 
-  // If the link is full, a copy waits ahead of all requests.
+  // If the link is full or lost, a copy waits ahead of all requests.
   template <FixedLayout Frame>
   void send_control(const Frame& frame, Iov payload = {}) {
-    if (!backlog_.empty() || send(bytes_of(frame), payload) != Posted::kAccepted)
+    if (has_backlog() || !has_link() || send(bytes_of(frame), payload) != Posted::kAccepted)
       keep(bytes_of(frame), payload);
   }
+  bool has_backlog() const { return !backlog_.empty(); }
+  // More waits than the requests of an honest peer can have caused.
+  bool is_swamped() const { return backlog_.cost() > kLargestControlBacklog; }
   // True when none waits any longer.
   bool flush_control();
 
  private:
+  static constexpr size_t kLargestControlBacklog = 64 << 20;
+
   void keep(Bytes header, Iov payload);
 
   Session& session_;
   Resources& resources_;
   Statistics* statistics_ = nullptr;
-  size_t eager_max_ = 0;
-  std::vector<std::vector<std::byte>> backlog_;
+  std::optional<LinkKind> kind_;
+  PerLinkKind<bool> has_used_;
+  size_t link_eager_max_ = kLargestEager;
+  FrameQueue backlog_;
   Task flush_;
 };
 

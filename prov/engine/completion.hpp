@@ -23,8 +23,8 @@ struct Completion {
   uint64_t tag = 0;
   fi_addr_t source = FI_ADDR_NOTAVAIL;
   size_t overflow = 0;
-  int error = 0;                      // 0 in a success
-  const Address* stranger = nullptr;  // the sender, when the error is that it is not in the address vector
+  int error = 0;                  // 0 in a success
+  const Address* peer = nullptr;  // whom the error is about
 };
 
 // Something that a thread can sleep on.
@@ -47,11 +47,12 @@ class Waitable {
 class CompletionQueue : public Waitable {
  public:
   bool empty() const { return head_ == tail_; }
+  size_t size() const { return tail_ - head_; }
   const Completion& front() const { return entries_[head_ & (capacity_ - 1)]; }
 
   void pop() {
-    if (front().stranger != nullptr) [[unlikely]]
-      strangers_.pop_front();
+    if (front().peer != nullptr) [[unlikely]]
+      peers_.pop_front();
     ++head_;
   }
 
@@ -61,8 +62,8 @@ class CompletionQueue : public Waitable {
     Completion& entry = entries_[tail_ & (capacity_ - 1)];
     entry = completion;
     // The entry may outlive the endpoint.
-    if (completion.stranger != nullptr) [[unlikely]]
-      entry.stranger = &strangers_.emplace_back(*completion.stranger);
+    if (completion.peer != nullptr) [[unlikely]]
+      entry.peer = &peers_.emplace_back(*completion.peer);
     ++tail_;
     changed();
   }
@@ -80,7 +81,7 @@ class CompletionQueue : public Waitable {
   size_t capacity_ = 0;
   size_t head_ = 0;
   size_t tail_ = 0;
-  std::list<Address> strangers_;
+  std::list<Address> peers_;
 };
 
 class Tally : public Waitable {
@@ -123,9 +124,13 @@ struct Completer {
     if (tally != nullptr) tally->count(completion.error == 0);
   }
 
-  // For an outcome that carries no message.
-  void write(const Report& report, Status status = {}) const {
-    write(report, {.context = report.context, .flags = report.flags, .error = status.error()});
+  // For outcomes that carry no message.
+  void write_success(const Report& report) const {
+    write(report, {.context = report.context, .flags = report.flags});
+  }
+  void write_failure(const Report& report, Status failure, const Address& peer) const {
+    write(report,
+          {.context = report.context, .flags = report.flags, .error = failure.error(), .peer = &peer});
   }
 
   // For news that is not the end of a transfer.
@@ -134,8 +139,8 @@ struct Completer {
   }
 
   // For a failure that is no news to an application that did not ask for a completion.
-  void write_if_wanted(const Report& report, Status failure) const {
-    Completer{report.on_success ? queue : nullptr, tally}.write(report, failure);
+  void write_if_wanted(const Report& report, Status failure, const Address& peer) const {
+    Completer{report.on_success ? queue : nullptr, tally}.write_failure(report, failure, peer);
   }
 };
 

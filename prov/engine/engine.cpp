@@ -4,12 +4,40 @@
 #include "base/log.hpp"
 
 namespace tether {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr size_t kFewestSweptSessions = 32;
+// For a new link that would carry nothing but the goodbye.
+constexpr Duration kGoodbyePatience = 1s;
+
+}  // namespace
 
 Engine::Engine(Reactor& reactor, const Params& params, RegionTable& regions)
     : resources_(params, regions),
-      switchboard_(reactor, params.timeout, [this](Switchboard& switchboard, const Address& address) {
-        return std::make_unique<Peer>(switchboard, address, resources_, inbox_);
-      }) {}
+      switchboard_(
+          reactor, resources_.params, resources_.budget.opening_credit(),
+          [this](Switchboard& /*switchboard*/, const Address& address) { return make_peer(address); }),
+      sweep_at_(kFewestSweptSessions) {}
+
+std::unique_ptr<Session> Engine::make_peer(const Address& address) {
+  if (switchboard_.sessions().size() >= sweep_at_) switchboard_.caller().reactor.soon(sweep_);
+  return std::make_unique<Peer>(switchboard_, address, resources_, inbox_);
+}
+
+// A sweep comes only when the sessions have doubled, so each new one pays a constant share of it.
+void Engine::sweep() {
+  std::unordered_set<const Session*> needed{only_peer_};
+  inbox_.collect_sources(needed);
+  for (Peer*& peer : peers_) {
+    if (peer != nullptr) needed.insert(peer = &peer->real());
+  }
+  switchboard_.sweep([&](const Session& session) {
+    return needed.contains(&session) || static_cast<const Peer&>(session).grant().holds_any();
+  });
+  sweep_at_ = 2 * switchboard_.sessions().size() + kFewestSweptSessions;
+}
 
 void Engine::use_addresses(AddressTable& table) {
   table_ = &table;
@@ -40,6 +68,13 @@ Peer* Engine::meet(fi_addr_t index) {
   return peers_[index];
 }
 
+Peer* Engine::known_peer_at(fi_addr_t index) {
+  if (only_peer_ != nullptr || (index < peers_.size() && peers_[index] != nullptr)) return peer_at(index);
+  const Address* const address = table_->at(index);
+  if (address == nullptr) return nullptr;
+  return address->id != kUnknownId ? peer_at(index) : static_cast<Peer*>(switchboard_.find(*address));
+}
+
 // Operations in progress go on.
 void Engine::forget(fi_addr_t index) {
   if (index < peers_.size()) peers_[index] = nullptr;
@@ -53,23 +88,29 @@ bool Engine::cancel(const void* context) {
 
 bool Engine::wind_down() {
   resources_.completers = {};
+  if (!closing_since_) closing_since_ = now();
+  const Duration waited = now() - *closing_since_;
   bool done = true;
   for_each_peer([&](Peer& peer) {
     peer.wind_down();
-    done = done && (peer.has_ended() || peer.state() == Session::State::kIdle);
+    if (peer.has_ended() || peer.state() == Session::State::kIdle) return;
+    done = false;
+    give_up_if_late(peer, waited);
   });
   return done;
 }
 
-void Engine::abandon() {
-  for_each_peer([](Peer& peer) {
-    if (peer.has_ended() || peer.state() == Session::State::kIdle) return;
-    log_warning(
-        "closing gave up on %s after FI_TETHER_TIMEOUT: %zu queued messages are lost, and any that its link "
-        "held",
-        peer.address().where().c_str(), peer.outbox().queued());
-    peer.cut();
-  });
+void Engine::give_up_if_late(Peer& peer, Duration waited) const {
+  const Duration timeout = resources_.params.timeout;
+  if (peer.state() == Session::State::kResuming && waited >= std::min(kGoodbyePatience, timeout) &&
+      !peer.is_owed_anything())
+    return peer.cut();
+  if (waited < timeout) return;
+  log_warning(
+      "closing gave up on %s after FI_TETHER_TIMEOUT: %zu queued messages are lost, and any that its link "
+      "held",
+      peer.address().where().c_str(), peer.outbox().owed());
+  peer.cut();
 }
 
 }  // namespace tether

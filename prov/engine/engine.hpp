@@ -27,18 +27,23 @@ class Engine {
     return meet(index);
   }
 
+  // The same, but null also for a peer that has no session. It dials nobody.
+  Peer* known_peer_at(fi_addr_t index);
+
   // Cancels one receive that has not matched, or one send that has not begun.
   bool cancel(const void* context);
 
   // Call it between polls until it says true: then all that the application takes for sent is safe with
   // the peers, and nothing touches the application's memory. No completion is written from the first call on.
+  // After FI_TETHER_TIMEOUT it gives up, and warns of what is lost.
   bool wind_down();
-  // Makes wind_down() end soon, and warns of what is lost.
-  void abandon();
 
  private:
   Peer* meet(fi_addr_t index);
   void forget(fi_addr_t index);
+  std::unique_ptr<Session> make_peer(const Address& address);
+  void sweep();
+  void give_up_if_late(Peer& peer, Duration waited) const;
 
   template <class Visit>
   void for_each_peer(Visit visit) {
@@ -52,6 +57,9 @@ class Engine {
   AddressTable::Observer observer_{Callback<fi_addr_t>::to<&Engine::forget>(this), {}};
   Peer* only_peer_ = nullptr;
   std::vector<Peer*> peers_;  // by index in the table; null until first used
+  size_t sweep_at_ = 0;       // sessions
+  Task sweep_{Callback<>::to<&Engine::sweep>(this)};
+  std::optional<Time> closing_since_;
 };
 
 }  // namespace tether

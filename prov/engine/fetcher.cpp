@@ -2,9 +2,11 @@
 //
 // A fetch goes in rounds. A round posts pieces until one fails; once every descriptor of the round is
 // back, the next round posts what is still missing. A piece is a one-sided read where the link has them,
-// and otherwise a PULL frame, which the sender answers with DATA frames.
+// and otherwise a PULL frame, which the sender answers with DATA frames. With FI_TETHER_INTEGRITY, a piece
+// that has landed keeps its descriptor until the sender has confirmed its CRC.
 #include "engine/fetcher.hpp"
 
+#include "base/crc.hpp"
 #include "base/log.hpp"
 
 namespace tether {
@@ -12,8 +14,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// For each peer, so that none can keep the others waiting.
-constexpr uint32_t kDescriptors = 32;
 // What one failed pull wastes at most.
 constexpr uint64_t kLargestPull = 4 << 20;
 // A sender that is polling answers a pull far sooner.
@@ -44,17 +44,30 @@ void Fetcher::abort(Handle send, Refusal refusal) {
   fetch.round_failed = true;
   fetch.waiting_hook.unlink();
   ++fetch.outstanding;
-  for (auto next = pulls_.begin(); next != pulls_.end();) {
-    if (Descriptor& pull = *next++; &pull.fetch == &fetch) release(pull);
+  for (auto* descriptors : {&pulls_, &checks_}) {
+    for (auto next = descriptors->begin(); next != descriptors->end();) {
+      if (Descriptor& descriptor = *next++; &descriptor.fetch == &fetch) release(descriptor);
+    }
   }
   settle(fetch);
   pump();
 }
 
+// Keys are good only on the link that gave them.
+bool Fetcher::can_read(const Fetch& fetch) const {
+  return channel_.has_link() && channel_.link().limits().read_align != 0 &&
+         fetch.epoch == channel_.session().epoch();
+}
+
+uint64_t Fetcher::largest_piece(BulkWay way) const {
+  const uint64_t most = way == BulkWay::kRead ? channel_.link().limits().largest_read : kLargestPull;
+  return channel_.session().checks_integrity() ? std::min(most, kLargestCheck) : most;
+}
+
 void Fetcher::choose_way(Fetch& fetch) {
   const BulkMode mode = channel_.resources().params.bulk;
   fetch.way = mode == BulkMode::kPipeline ? BulkWay::kPull : BulkWay::kRead;
-  if (mode != BulkMode::kAuto || !can_read() || fetch.length == 0) return;
+  if (mode != BulkMode::kAuto || !can_read(fetch) || fetch.length == 0) return;
   if (!choice_) choice_ = std::make_unique<BulkChoice>();
   const BulkChoice::Pick pick = choice_->pick(fetch.length, fetches_.empty());
   fetch.way = pick.way;
@@ -62,16 +75,17 @@ void Fetcher::choose_way(Fetch& fetch) {
 }
 
 void Fetcher::pump() {
-  while (!stopped_ && !waiting_.empty() && descriptors_ < kDescriptors) post_some(waiting_.front());
+  const uint32_t most = channel_.resources().params.descriptors;
+  while (!stopped_ && !suspended_ && !waiting_.empty() && descriptors_ < most) post_some(waiting_.front());
 }
 
 void Fetcher::post_some(Fetch& fetch) {
   Resources& resources = channel_.resources();
   // The extra count keeps the round open, however soon its first pieces come back.
   ++fetch.outstanding;
-  while (!fetch.unposted.empty() && !fetch.round_failed && descriptors_ < kDescriptors) {
-    if (!can_read()) fetch.way = BulkWay::kPull;
-    const uint64_t most = fetch.way == BulkWay::kRead ? channel_.link().limits().largest_read : kLargestPull;
+  while (!fetch.unposted.empty() && !fetch.round_failed && descriptors_ < resources.params.descriptors) {
+    if (!can_read(fetch)) fetch.way = BulkWay::kPull;
+    const uint64_t most = largest_piece(fetch.way);
     Descriptor& descriptor = resources.descriptors.acquire(fetch, fetch.unposted.back().take_front(most));
     if (fetch.unposted.back().length == 0) fetch.unposted.pop_back();
     ++descriptors_;
@@ -96,7 +110,7 @@ bool Fetcher::post(Descriptor& descriptor) {
     const RemoteRead remote{
         {descriptor.landing, read.length}, read.address, fetch.source[read.segment].key, is_auto};
     const Posted posted = channel_.link().read(remote, handle);
-    if (posted == Posted::kDown) stop();  // fail_all() follows, with the real cause
+    if (posted == Posted::kDown) suspended_ = true;  // suspend() or fail_all() follows
     if (posted != Posted::kBorrowed) return false;
   } else {
     channel_.send_control(
@@ -105,19 +119,20 @@ bool Fetcher::post(Descriptor& descriptor) {
     pulls_.push_back(descriptor);
     ++channel_.statistics().pulls;
     if (read.bounce) ++channel_.statistics().bounce_reads;
-    if (is_auto && can_read()) channel_.session().reactor().soon(watch_pulls_);
+    if (is_auto && can_read(fetch)) channel_.session().reactor().soon(watch_pulls_);
   }
   return true;
 }
 
 void Fetcher::on_read(Token token, Status status) {
   Descriptor& descriptor = *channel_.resources().descriptors.find(token);
-  if (status.ok() || can_read()) {
+  if (status.error() == FI_ECONNABORTED) suspended_ = true;
+  if (status.ok() || (!suspended_ && can_read(descriptor.fetch))) {
     ++channel_.statistics().reads;
     if (descriptor.read.bounce) ++channel_.statistics().bounce_reads;
     status.ok() ? land(descriptor) : fail(descriptor);
   } else {
-    put_back(descriptor);  // reads are denied from now on, which is no fault of this one
+    put_back(descriptor);  // the link is ending, or denies reads from now on, which is no fault of this one
   }
   pump();
 }
@@ -146,15 +161,45 @@ void Fetcher::on_placed(Handle descriptor, size_t length) {
 
 // A sender that is not polling serves no pull, so what it leaves undone is read instead.
 void Fetcher::watch_pulls() {
-  if (pulls_.empty() || stopped_ || !can_read()) return pulls_quiet_since_.reset();
+  const auto is_readable = [this](const Descriptor& pull) { return can_read(pull.fetch); };
+  if (stopped_ || std::ranges::none_of(pulls_, is_readable)) return pulls_quiet_since_.reset();
   if (!pulls_quiet_since_) pulls_quiet_since_ = now();
   if (now() - *pulls_quiet_since_ < kPatience) return channel_.session().reactor().soon(watch_pulls_);
   pulls_quiet_since_.reset();
-  while (!pulls_.empty()) {
-    Descriptor& pull = pulls_.back();
+  // Newest first, since each goes to the front.
+  for (auto behind = pulls_.end(); behind != pulls_.begin();) {
+    Descriptor& pull = *std::prev(behind);
+    if (!is_readable(pull)) {
+      --behind;
+      continue;
+    }
     pull.fetch.way = BulkWay::kRead;
+    take_back(pull);
+  }
+  pump();
+}
+
+// What has landed stays, unless it would go unchecked.
+void Fetcher::take_back(Descriptor& pull) {
+  if (!channel_.session().checks_integrity())
     pull.read.take_front(align_down(pull.landed, kLargestReadAlign));
-    put_back(pull);
+  put_back(pull);
+}
+
+void Fetcher::suspend() {
+  suspended_ = true;
+  while (!pulls_.empty()) take_back(pulls_.back());
+  while (!checks_.empty()) put_back(checks_.back());
+}
+
+// Every descriptor is back, so each fetch starts a new round.
+void Fetcher::resume() {
+  suspended_ = false;
+  waiting_.clear();
+  for (Fetch& fetch : fetches_) {
+    fetch.round_failed = false;
+    fetch.trial.reset();
+    waiting_.push_back(fetch);
   }
   pump();
 }
@@ -165,6 +210,33 @@ void Fetcher::land(Descriptor& descriptor) {
     std::memset(descriptor.landing, 0xfa, read.length);  // as a real failure may
     return fail(descriptor);
   }
+  if (!channel_.session().checks_integrity()) return deliver(descriptor);
+  descriptor.hook.unlink();
+  descriptor.pulled_by = nullptr;
+  descriptor.checked_by = this;
+  checks_.push_back(descriptor);
+  if (stopped_ || descriptor.fetch.aborted != Refusal::kNone) return put_back(descriptor);
+  channel_.send_control(PullFrame{.type = FrameType::kCheck,
+                                  .send = descriptor.fetch.send,
+                                  .descriptor = Pool<Descriptor>::handle_of(descriptor),
+                                  .offset = read.offset,
+                                  .length = read.length});
+}
+
+void Fetcher::on_checksum(const ChecksumFrame& checksum) {
+  Descriptor* const descriptor = channel_.resources().descriptors.find(checksum.descriptor);
+  if (descriptor == nullptr || descriptor->checked_by != this) return;  // it was aborted
+  if (crc32c({descriptor->landing, descriptor->read.length}) == checksum.crc) {
+    deliver(*descriptor);
+  } else {
+    ++channel_.statistics().mismatches;
+    fail(*descriptor);
+  }
+  pump();
+}
+
+void Fetcher::deliver(Descriptor& descriptor) {
+  const Read& read = descriptor.read;
   if (read.bounce) scatter(descriptor.fetch.target, read.offset, {descriptor.landing, read.length});
   descriptor.fetch.round_progressed = true;
   release(descriptor);
@@ -197,7 +269,8 @@ void Fetcher::settle(Fetch& fetch) {
   if (fetch.aborted != Refusal::kNone) return finish(fetch, fetch.aborted);
   if (stopped_) return;
   if (fetch.unposted.empty()) return finish(fetch, Refusal::kNone);
-  if (!std::exchange(fetch.round_failed, false)) return;  // it is waiting for descriptors
+  if (suspended_ || !std::exchange(fetch.round_failed, false))
+    return;  // it waits for a link, or for descriptors
 
   if (std::exchange(fetch.round_progressed, false)) fetch.barren_retransmits = 0;
   if (fetch.barren_retransmits++ == channel_.resources().params.max_retransmits) {
@@ -210,8 +283,7 @@ void Fetcher::settle(Fetch& fetch) {
 }
 
 void Fetcher::finish(Fetch& fetch, Refusal refusal) {
-  if (channel_.session().link() != nullptr)
-    channel_.send_control(FinFrame{.refusal = refusal, .send = fetch.send});
+  channel_.send_control(FinFrame{.refusal = refusal, .send = fetch.send});
   if (fetch.trial && refusal == Refusal::kNone)
     choice_->record_trial(fetch.length, fetch.trial->way, now() - fetch.trial->start);
   end(fetch, status_of(refusal));
@@ -227,6 +299,7 @@ void Fetcher::fail_all(Status status) {
   stopped_ = true;
   watch_pulls_.cancel();
   while (!pulls_.empty()) release(pulls_.front());
+  while (!checks_.empty()) release(checks_.front());
   while (!fetches_.empty()) end(fetches_.front(), status);
 }
 

@@ -18,7 +18,11 @@ class Fetcher {
   void on_read(Token token, Status status);
   std::byte* place(Handle descriptor, size_t length);
   void on_placed(Handle descriptor, size_t length);
+  void on_checksum(const ChecksumFrame& checksum);
 
+  // The link is lost: what it left undone is asked for on the next one.
+  void suspend();
+  void resume();
   // Nothing more is posted or completed until fail_all().
   void stop() { stopped_ = true; }
   // Once the link is gone.
@@ -30,6 +34,8 @@ class Fetcher {
   void post_some(Fetch& fetch);
   bool post(Descriptor& descriptor);
   void land(Descriptor& descriptor);
+  void deliver(Descriptor& descriptor);
+  void take_back(Descriptor& pull);
   void fail(Descriptor& descriptor);
   void put_back(Descriptor& descriptor);
   void release(Descriptor& descriptor);
@@ -37,14 +43,17 @@ class Fetcher {
   void finish(Fetch& fetch, Refusal refusal);
   void end(Fetch& fetch, Status status);
   void watch_pulls();
-  bool can_read() const { return channel_.link().limits().read_align != 0; }
+  bool can_read(const Fetch& fetch) const;
+  uint64_t largest_piece(BulkWay way) const;
   Descriptor* find_pull(Handle handle) const;
 
   Channel& channel_;
   List<Fetch, &Fetch::hook> fetches_;
   List<Fetch, &Fetch::waiting_hook> waiting_;  // with reads to post, oldest first
   List<Descriptor, &Descriptor::hook> pulls_;
+  List<Descriptor, &Descriptor::hook> checks_;  // that have landed, and await their checksums
   uint32_t descriptors_ = 0;
+  bool suspended_ = false;
   bool stopped_ = false;
 
   std::unique_ptr<BulkChoice> choice_;

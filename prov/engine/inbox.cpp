@@ -11,6 +11,10 @@ Inbox::Receive::Receive(const ReceiveArguments& arguments) : report(arguments.re
   if (arguments.multi_minimum) multi = std::make_unique<Multi>(Multi{*arguments.multi_minimum});
 }
 
+const Address* Inbox::Receive::source() const {
+  return pattern.wanted.source != nullptr ? &pattern.wanted.source->address() : nullptr;
+}
+
 Inbox::Unexpected::Unexpected(const Message& arrived)
     : body(arrived.body.begin(), arrived.body.end()),
       message{arrived.peer, arrived.header, {body.data(), body.size()}, arrived.length} {
@@ -36,7 +40,7 @@ void Inbox::match_or_queue(Receive& receive, Queues& queues) {
   } else if (auto* const unexpected = static_cast<Unexpected*>(queues.unexpected.find(receive.pattern))) {
     queues.unexpected.remove(*unexpected);
     deliver(receive, unexpected->message);
-    return unexpected_.release(*unexpected);
+    return release(*unexpected);
   }
   const Peer* const source = receive.pattern.wanted.source;
   if (source != nullptr && source->state() == Session::State::kDead) [[unlikely]]
@@ -57,6 +61,12 @@ void Inbox::on_message(const Message& message) {
     if (finish_packing(*receive, packing, message)) return;
   }
   queues.unexpected.push(unexpected_.acquire(message));
+  message.peer.grant().hold(message.cost());
+}
+
+void Inbox::release(Unexpected& unexpected) {
+  unexpected.message.peer.grant().release(unexpected.message.cost());
+  unexpected_.release(unexpected);
 }
 
 void Inbox::foresee(std::span<const Envelope> envelopes) {
@@ -85,10 +95,10 @@ void Inbox::deliver(Receive& receive, const Message& message) {
     completion.error = FI_ETRUNC;
   } else if (strangers_are_errors_ && completion.source == FI_ADDR_NOTAVAIL) [[unlikely]] {
     completion.error = FI_EADDRNOTAVAIL;
-    completion.stranger = &message.peer.address();
+    completion.peer = &message.peer.address();
   }
   if (message.header.type == FrameType::kStart)
-    return fetch(fetching_.acquire(*this, receive, completion), message);
+    return fetch(fetching_.acquire(*this, receive, message.peer, completion), message);
   scatter(receive.buffer(), 0, message.body);
   complete(receive, completion);
 }
@@ -114,7 +124,7 @@ void Inbox::Fetching::finish(Status status) {
   if (!status.ok()) {
     completion.length = completion.overflow = 0;
     completion.error = status.error();
-    completion.stranger = nullptr;
+    completion.peer = &peer.address();
   }
   inbox.complete(receive, completion);
   inbox.fetching_.release(*this);
@@ -125,7 +135,8 @@ void Inbox::fail(Receive& receive, Status status) {
   Completion completion{.context = receive.report.context,
                         .flags = receive.report.flags,
                         .tag = receive.pattern.wanted.tag,
-                        .error = status.error()};
+                        .error = status.error(),
+                        .peer = receive.source()};
   complete(receive, completion);
 }
 
@@ -155,7 +166,7 @@ Status Inbox::take_claimed(const ReceiveArguments& arguments, bool discard_it) {
     discard(unexpected);
   } else {
     deliver(receives_.acquire(arguments), unexpected.message);
-    unexpected_.release(unexpected);
+    release(unexpected);
   }
   return {};
 }
@@ -165,7 +176,7 @@ void Inbox::discard(Unexpected& unexpected) {
   if (message.header.type == FrameType::kStart) {
     if (const auto start = Start::decode(message.body)) message.peer.decline(*start);
   }
-  unexpected_.release(unexpected);
+  release(unexpected);
 }
 
 bool Inbox::cancel(const void* context) {
@@ -190,6 +201,11 @@ void Inbox::fail_receives_from(const Peer& peer, Status status) {
       fail(receive, status);
     }
   }
+}
+
+void Inbox::collect_sources(std::unordered_set<const Session*>& sources) {
+  // Not only those in the queues: a multi-receive buffer leaves its queue before it is reported.
+  receives_.for_each([&](const Receive& receive) { sources.insert(receive.pattern.wanted.source); });
 }
 
 // Posting them all again keeps their order, and lets them meet what `to` has sent already.

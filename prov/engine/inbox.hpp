@@ -2,12 +2,15 @@
 #pragma once
 
 #include <unordered_map>
+#include <unordered_set>
 
 #include "engine/address_table.hpp"
 #include "engine/matcher.hpp"
 #include "engine/resources.hpp"
 
 namespace tether {
+
+class Session;
 
 struct ReceiveArguments {
   bool tagged;
@@ -24,6 +27,8 @@ struct Message {
   MessageHeader header;
   Bytes body;  // what follows the header
   size_t length;
+
+  Amount cost() const { return Amount::of(header.type, body.size()); }
 };
 
 class Inbox {
@@ -51,6 +56,11 @@ class Inbox {
   void fail_receives_from(const Peer& peer, Status status);
   // Receives directed at `from` are now directed at `to`.
   void redirect(const Peer& from, const Peer& to);
+  // Adds the peers that posted receives are directed at.
+  void collect_sources(std::unordered_set<const Session*>& sources);
+
+  // Of receives and unexpected messages.
+  size_t in_use() const { return receives_.in_use() + fetching_.in_use() + unexpected_.in_use(); }
 
  private:
   // Each message in a multi-receive buffer has a receive of its own, which is a part of that one.
@@ -65,6 +75,8 @@ class Inbox {
   struct Receive : PostedEntry {
     explicit Receive(const ReceiveArguments& arguments);
     Iov buffer() const { return {iov.data(), iov.size()}; }
+    // Null unless it is directed.
+    const Address* source() const;
 
     Report report;
     boost::container::small_vector<iovec, 1> iov;  // of a multi-receive buffer: what is left of it
@@ -74,12 +86,13 @@ class Inbox {
 
   // A receive that has matched a rendezvous.
   struct Fetching {
-    Fetching(Inbox& its_inbox, Receive& its_receive, const Completion& its_completion)
-        : inbox(its_inbox), receive(its_receive), completion(its_completion) {}
+    Fetching(Inbox& its_inbox, Receive& its_receive, Peer& its_peer, const Completion& its_completion)
+        : inbox(its_inbox), receive(its_receive), peer(its_peer), completion(its_completion) {}
     void finish(Status status);
 
     Inbox& inbox;
     Receive& receive;
+    Peer& peer;
     Completion completion;
   };
 
@@ -100,6 +113,7 @@ class Inbox {
   void fetch(Fetching& fetching, const Message& message);
   void complete(Receive& receive, Completion& completion);
   void discard(Unexpected& unexpected);
+  void release(Unexpected& unexpected);
   Completion completion_for(const Report& report, const Message& message) const;
   void fail(Receive& receive, Status status);
 

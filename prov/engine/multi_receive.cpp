@@ -29,7 +29,7 @@ bool Inbox::fill_multi(Receive& buffer, Queues& queues) {
     const Packing packing = pack(buffer, unexpected->message);
     if (finish_packing(buffer, packing, unexpected->message)) {
       queues.unexpected.remove(*unexpected);
-      unexpected_.release(*unexpected);
+      release(*unexpected);
     }
     if (packing.is_full) return false;
   }
@@ -41,8 +41,10 @@ void Inbox::retire(Receive& buffer, Status status) {
   buffer.multi->end = status;
   if (--buffer.multi->holds > 0) return;
   const Report report{buffer.report.context, FI_MULTI_RECV | (status.ok() ? 0 : buffer.report.flags), true};
-  resources_.completers.receive.write_uncounted(
-      report, {.context = report.context, .flags = report.flags, .error = status.error()});
+  resources_.completers.receive.write_uncounted(report, {.context = report.context,
+                                                         .flags = report.flags,
+                                                         .error = status.error(),
+                                                         .peer = status.ok() ? nullptr : buffer.source()});
   receives_.release(buffer);
 }
 

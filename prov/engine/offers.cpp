@@ -1,6 +1,8 @@
 // The sender's side of rendezvous with one peer: offers a buffer, serves pulls, and ends on FIN.
 #include "engine/offers.hpp"
 
+#include "base/crc.hpp"
+
 namespace tether {
 namespace {
 
@@ -18,37 +20,36 @@ uint32_t Offers::alignment() const {
   return static_cast<uint32_t>(params.read_align.value_or(own != 0 ? own : fallback));
 }
 
-Handle Offers::open(Iov source, Callback<Status> on_finished) {
-  Offer& offer = channel_.resources().offers.acquire();
+StartBody Offers::expose(Offer& offer, Iov source) {
   offer.iov.assign(source.begin(), source.end());
   offer.length = total_length(source);
-  offer.on_finished = on_finished;
   offer.offered_by = this;
+  offer.epoch = channel_.session().epoch();
   offered_.push_back(offer);
-  Link& link = channel_.link();
   for (const iovec& entry : source) {
-    // A peer on another host has no business knowing where our memory lies.
+    const RemoteKey key = channel_.link().expose(bytes_in(entry));
+    // A peer that cannot read our memory has no business knowing where it lies.
     const uint64_t address = address_of(entry.iov_base);
-    offer.segments.push_back({link.limits().accepted_is_received ? address : address % alignment(),
-                              entry.iov_len, link.expose(bytes_in(entry))});
+    offer.segments.push_back({key != RemoteKey{} ? address : address % alignment(), entry.iov_len, key});
   }
-  return Pool<Offer>::handle_of(offer);
+  return {Pool<Offer>::handle_of(offer), alignment(), offer.epoch, offer.segments, view_of(offer.iov)};
 }
 
-StartBody Offers::start_body(Handle offer) const {
-  return {offer, alignment(), find(offer)->segments, view_of(find(offer)->iov)};
+void Offers::Discard::operator()(Offer* offer) const {
+  offers->revoke(*offer, Refusal::kNoSuchKey);
+  offers->channel_.resources().offers.release(*offer);
 }
 
-void Offers::discard(Handle offer) {
-  revoke(*find(offer));
-  channel_.resources().offers.release(*find(offer));
+void Offers::withdraw(Handle handle) {
+  Offer& offer = *find(handle);
+  revoke(offer, Refusal::kNoSuchKey);
+  if (offer.borrowed > 0) channel_.link().recall();
+  announce_withdrawal(offer);
 }
 
-void Offers::withdraw(Handle offer) {
-  revoke(*find(offer));
-  if (find(offer)->borrowed > 0) channel_.link().recall();
-  channel_.send_control(
-      FinFrame{.type = FrameType::kWithdrawal, .refusal = Refusal::kNoSuchKey, .send = offer});
+void Offers::announce_withdrawal(const Offer& offer) {
+  channel_.send_control(FinFrame{
+      .type = FrameType::kWithdrawal, .refusal = offer.withdrawn, .send = Pool<Offer>::handle_of(offer)});
 }
 
 Offer* Offers::find(Handle handle) const {
@@ -60,10 +61,29 @@ bool Offers::on_pull(const PullFrame& pull) {
   const Offer* const offer = find(pull.send);
   if (offer == nullptr || pull.length == 0 || pulls_.size() == kMostPulls) return false;
   if (pull.offset > offer->length || pull.length > offer->length - pull.offset) return false;
-  if (!offer->withdrawn) pulls_.push_back(pull);
-  // It is served after the frames behind it, one of which may be the FIN that makes it needless.
-  channel_.flush_soon();
+  const bool is_check = pull.type == FrameType::kCheck;
+  if (is_check && (pull.length > kLargestCheck || !channel_.session().checks_integrity())) return false;
+  if (offer->withdrawn != Refusal::kNone) {
+    announce_withdrawal(*offer);  // the first may have come before the message was matched
+  } else if (is_check) {
+    answer_check(*offer, pull);
+  } else {
+    pulls_.push_back(pull);
+    // It is served after the frames behind it, one of which may be the FIN that makes it needless.
+    channel_.flush_soon();
+  }
   return true;
+}
+
+void Offers::answer_check(const Offer& offer, const PullFrame& check) {
+  uint32_t crc = 0;
+  for (size_t done = 0; done < check.length;) {
+    const Bytes rest = contiguous_at(view_of(offer.iov), check.offset + done);
+    const Bytes piece = rest.first(std::min(rest.size(), check.length - done));
+    crc = crc32c(piece, crc);
+    done += piece.size();
+  }
+  channel_.send_control(ChecksumFrame{.crc = crc, .descriptor = check.descriptor});
 }
 
 void Offers::serve_pulls() {
@@ -84,37 +104,51 @@ void Offers::serve_pulls() {
 }
 
 void Offers::on_fin(const FinFrame& fin) {
-  Offer* const offer = find(fin.send);
-  if (offer == nullptr) return;
-  revoke(*offer);
-  offer->outcome = status_of(fin.refusal);
-  if (offer->borrowed == 0) finish(*offer, *offer->outcome);
+  if (Offer* const offer = find(fin.send)) settle(*offer, status_of(fin.refusal));
+}
+
+void Offers::settle(Offer& offer, Status outcome) {
+  revoke(offer, Refusal::kNoSuchKey);
+  if (!offer.outcome) offer.outcome = outcome;
+  if (offer.borrowed == 0) finish(offer);
 }
 
 void Offers::on_returned(Token token) {
   Offer& offer = *find(token);
-  if (--offer.borrowed == 0 && offer.outcome) finish(offer, *offer.outcome);
+  if (--offer.borrowed == 0 && offer.outcome) finish(offer);
 }
 
-void Offers::revoke(Offer& offer) {
-  if (std::exchange(offer.withdrawn, true)) return;
-  for (const Segment& segment : offer.segments) channel_.link().revoke(segment.key);
+void Offers::revoke(Offer& offer, Refusal why) {
+  if (offer.withdrawn != Refusal::kNone) return;
+  offer.withdrawn = why;
+  // An earlier link took its keys with it.
+  if (channel_.has_link() && offer.epoch == channel_.session().epoch()) {
+    for (const Segment& segment : offer.segments) channel_.link().revoke(segment.key);
+  }
   std::erase_if(pulls_, [&](const PullFrame& pull) { return pull.send == Pool<Offer>::handle_of(offer); });
 }
 
-void Offers::finish(Offer& offer, Status status) {
+void Offers::finish(Offer& offer) {
   const Callback<Status> on_finished = offer.on_finished;
+  const Status outcome = *offer.outcome;
   channel_.resources().offers.release(offer);
-  on_finished(status);
+  on_finished(outcome);
 }
 
-void Offers::withdraw_all() {
-  for (Offer& offer : offered_) revoke(offer);
+void Offers::withdraw_for_close() {
+  for (Offer& offer : offered_) {
+    if (!offer.outlasts_close) revoke(offer, Refusal::kClosing);
+  }
+}
+
+void Offers::announce_withdrawals() {
+  for (const Offer& offer : offered_) {
+    if (offer.withdrawn == Refusal::kClosing) announce_withdrawal(offer);
+  }
 }
 
 void Offers::fail_all(Status status) {
-  pulls_.clear();
-  while (!offered_.empty()) finish(offered_.front(), status);
+  for (auto next = offered_.begin(); next != offered_.end();) settle(*next++, status);
 }
 
 }  // namespace tether

@@ -9,32 +9,51 @@ class Offers {
  public:
   explicit Offers(Channel& channel) : channel_(channel) {}
 
-  // Opens `source` to the peer. `on_finished` says when the peer, or its link, is done with it.
-  Handle open(Iov source, Callback<Status> on_finished);
-  // It refers to the offer.
-  StartBody start_body(Handle offer) const;
-  // Undoes open(), when the start frame was not sent.
-  void discard(Handle offer);
+  // Opens `source` to the peer, if `send_start` takes the body of the start frame and gives true.
+  // `on_finished` then says when the peer, or its link, is done with it.
+  template <class SendStart>
+  std::optional<Handle> open(Iov source, Callback<Status> on_finished, bool outlasts_close,
+                             SendStart send_start) {
+    std::unique_ptr<Offer, Discard> offer(&channel_.resources().offers.acquire(), Discard{this});
+    offer->on_finished = on_finished;
+    offer->outlasts_close = outlasts_close;
+    if (!send_start(expose(*offer, source).iov())) return std::nullopt;
+    return Pool<Offer>::handle_of(*offer.release());
+  }
   // The memory is not touched again, and the peer's fetch fails.
   void withdraw(Handle offer);
 
-  // False for a frame that no honest peer sends.
+  // A pull or a check. False for a frame that no honest peer sends.
   bool on_pull(const PullFrame& pull);
   void on_fin(const FinFrame& fin);
   void on_returned(Token token);
 
   bool has_pulls() const { return !pulls_.empty(); }
   void serve_pulls();
+  // The peer asks again on the next link.
+  void on_interrupted() { pulls_.clear(); }
+
   // For a closing endpoint, whose goodbye tells the peer.
-  void withdraw_all();
-  // Once the link is gone.
+  void withdraw_for_close();
+  // For when the goodbye has to wait.
+  void announce_withdrawals();
+  // The peer wants none of them any longer, or the link is gone.
   void fail_all(Status status);
 
  private:
+  struct Discard {
+    void operator()(Offer* offer) const;
+    Offers* offers;
+  };
+
   uint32_t alignment() const;
+  StartBody expose(Offer& offer, Iov source);
   Offer* find(Handle handle) const;
-  void revoke(Offer& offer);
-  void finish(Offer& offer, Status status);
+  void announce_withdrawal(const Offer& offer);
+  void answer_check(const Offer& offer, const PullFrame& check);
+  void revoke(Offer& offer, Refusal why);
+  void settle(Offer& offer, Status outcome);
+  void finish(Offer& offer);
 
   Channel& channel_;
   List<Offer, &Offer::hook> offered_;

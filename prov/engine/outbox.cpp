@@ -4,6 +4,8 @@
 // for many of them at once; a refusal, or data, comes as a reply ahead of it.
 #include "engine/outbox.hpp"
 
+#include "base/log.hpp"
+
 namespace tether {
 namespace {
 
@@ -19,7 +21,9 @@ bool expects_data(const Send& send) {
   return send.header.type == FrameType::kRead || send.header.has(MessageHeader::kFetches);
 }
 
-bool may_be_rendezvous(FrameType type) { return type == FrameType::kEager || type == FrameType::kWrite; }
+bool holds_offered_copy(const Send& send) {
+  return send.copy && (send.stage == Send::kOffered || send.stage == Send::kParked);
+}
 
 }  // namespace
 
@@ -32,11 +36,13 @@ Send::Send(Outbox& its_outbox, const SendArguments& arguments)
       results(arguments.results.begin(), arguments.results.end()),
       report(arguments.report),
       level(arguments.level),
+      inject(arguments.inject),
       fence(arguments.fence) {
   header.range_count = static_cast<uint8_t>(ranges.size());
 }
 
-void Send::copy_payload() {
+void Send::copy_if_injected() {
+  if (!inject || copy) return;
   copy = std::make_unique_for_overwrite<std::byte[]>(length);
   gather(copy.get(), view_of(iov));
   iov.assign(1, {copy.get(), length});
@@ -46,17 +52,23 @@ void Send::finish(Status status) { outbox->finish(*this, status); }
 
 Status Outbox::enqueue(const SendArguments& arguments) {
   Session& session = channel_.session();
-  if (session.has_ended()) return refuse_for_ended_peer(arguments);
+  if (session.has_ended() || is_peer_closing_) return refuse_for_ended_peer(arguments);
   if (closing_) return Status(FI_ESHUTDOWN);
-  if (queued_count_ + awaiting_count_ >= kMostPending) return Status(FI_EAGAIN);
+  if (!has_room_for(arguments)) return Status(FI_EAGAIN);
   session.connect();
-  Send& send = channel_.resources().sends.acquire(*this, arguments);
-  const bool offers_buffer = arguments.level == CompletionLevel::kMatch;
-  if (arguments.inject && offers_buffer) send.copy_payload();
+  Pool<Send>& sends = channel_.resources().sends;
+  Send& send = sends.acquire(*this, arguments);
+  const Handle handle = Pool<Send>::handle_of(send);
+  const auto is_unsent = [&] { return sends.find(handle) != nullptr && send.sequence == 0; };
   queued_.push_back(send);
   direct_below_ = 0;
-  const bool sent = ++queued_count_ == 1 && session.link() != nullptr && flush();
-  if (arguments.inject && !offers_buffer && !sent) send.copy_payload();
+  try {
+    if (++counts_[Send::kQueued] == 1 && channel_.has_link() && !channel_.has_backlog()) flush();
+    if (is_unsent()) send.copy_if_injected();
+  } catch (const std::bad_alloc&) {
+    if (is_unsent()) release(send);
+    throw;
+  }
   return {};
 }
 
@@ -68,57 +80,118 @@ Status Outbox::refuse_for_ended_peer(const SendArguments& arguments) {
   return {};
 }
 
-void Outbox::on_connected() {
+bool Outbox::has_room_for(const SendArguments& arguments) const {
+  const size_t most = channel_.resources().params.most_pending;
+  const size_t pending = counts_[Send::kQueued] + counts_[Send::kAwaiting] + counts_[Send::kAccessing];
+  if (!is_message(arguments.header.type)) return pending < most;
+  // An inject that had to wait for credit would not leave unless the application called again.
+  if (arguments.inject && channel_.has_link() && (!held_.empty() || way_of(arguments) == Way::kWait))
+    return false;
+  return pending + counts_[Send::kHeld] < most;
+}
+
+template <class Request>
+bool Outbox::is_long(const Request& request) const {
+  const bool has_rendezvous =
+      request.header.type == FrameType::kEager || request.header.type == FrameType::kWrite;
+  return has_rendezvous &&
+         (request.length > channel_.eager_max() || request.level == CompletionLevel::kMatch);
+}
+
+template <class Request>
+Outbox::Way Outbox::way_of(const Request& request) const {
+  if (!is_message(request.header.type)) return is_long(request) ? Way::kRendezvous : Way::kFrame;
+  if (allowance_.left.messages <= 0) return Way::kWait;
+  if (!is_long(request)) {
+    if (allowance_.left.bytes > 0 || request.length <= Amount::kFreeLength) return Way::kFrame;
+    if (!allowance_.headers_only) return Way::kWait;
+  }
+  Resources& resources = channel_.resources();
+  if (!request.inject || offered_copies_ < resources.params.unexpected_bytes) return Way::kRendezvous;
+  if (!std::exchange(resources.has_warned_of_copies, true)) {
+    log_warning(
+        "injects to %s wait until it receives earlier ones, whose copies fill FI_TETHER_UNEXPECTED_BYTES",
+        channel_.session().address().where().c_str());
+  }
+  return Way::kWait;
+}
+
+void Outbox::on_connected(OpeningCredit credit) { allowance_.left = {credit.messages, credit.bytes}; }
+
+void Outbox::on_link() {
   level_on_acceptance_ =
       channel_.link().limits().accepted_is_received ? CompletionLevel::kTransmit : CompletionLevel::kInject;
 }
 
-bool Outbox::flush() {
+bool Outbox::on_credit(const CreditFrame& credit) {
+  if (!held_.empty()) channel_.flush_soon();
+  return allowance_.add(credit);
+}
+
+void Outbox::flush() {
+  const bool is_clear = flush_queue() && held_.empty() && !closing_ && !is_peer_closing_;
+  direct_below_ = is_clear ? channel_.eager_max() + 1 : 0;
+}
+
+// True if all that is left waits for credit.
+bool Outbox::flush_queue() {
+  while (!held_.empty()) {
+    const Way way = way_of(held_.front());
+    if (way == Way::kWait) break;
+    if (!transmit(held_.front(), way)) return false;
+  }
   while (!queued_.empty()) {
     Send& send = queued_.front();
-    // After close(), the earlier ones are all frames, which the stream keeps in order.
-    if ((send.fence && in_flight_ > 0 && !closing_) || !transmit(send)) return false;
+    // After close(), the earlier ones are all frames, which the stream keeps in order, or are parked.
+    if (send.fence && (!held_.empty() || (closing_ ? counts_[Send::kParked] : in_flight()) > 0)) return false;
+    const Way way = is_message(send.header.type) && !held_.empty() ? Way::kWait : way_of(send);
+    if (way == Way::kWait) {
+      move(send, Send::kHeld);
+    } else if (!transmit(send, way)) {
+      return false;
+    }
   }
-  direct_below_ = closing_ ? 0 : channel_.eager_max() + 1;
   return true;
 }
 
-bool Outbox::transmit(Send& send) {
+bool Outbox::transmit(Send& send, Way way) {
+  return way == Way::kFrame ? transmit_frame(send) : transmit_start(send);
+}
+
+bool Outbox::transmit_frame(Send& send) {
   MessageHeader header = send.header;
-  const bool is_rendezvous = may_be_rendezvous(header.type) &&
-                             (send.length > channel_.eager_max() || send.level == CompletionLevel::kMatch);
-  const bool awaits_answer = !is_rendezvous && send.level > level_on_acceptance_;
+  const bool awaits_answer = send.level > level_on_acceptance_;
   if (awaits_answer && !expects_data(send)) header.flags |= MessageHeader::kWantsAck;
-  if (is_rendezvous) {
-    if (!transmit_start(send, header)) return false;
-  } else {
-    const FrameParts parts = with_ranges(send.ranges, view_of(send.iov));
-    if (channel_.send(bytes_of(header), {parts.data(), parts.size()}) != Posted::kAccepted) return false;
-  }
-  ++(is_rendezvous ? channel_.statistics().rendezvous : channel_.statistics().eager);
+  const FrameParts parts = with_ranges(send.ranges, view_of(send.iov));
+  if (channel_.send(bytes_of(header), {parts.data(), parts.size()}) != Posted::kAccepted) return false;
+  if (is_message(header.type)) allowance_.left -= Amount::of_eager(send.length);
+  ++channel_.statistics().eager;
   channel_.statistics().bytes += send.length;
-
-  queued_.pop_front();
-  --queued_count_;
-  ++in_flight_;
   send.sequence = ++sent_;
-  if (awaits_answer) {
-    awaiting_.push_back(send);
-    ++awaiting_count_;
-  } else if (!is_rendezvous) {
-    finish(send, {});
-  }
+  awaits_answer ? move(send, Send::kAwaiting) : finish(send, {});
   return true;
 }
 
-bool Outbox::transmit_start(Send& send, MessageHeader header) {
-  header.type = header.type == FrameType::kEager ? FrameType::kStart : FrameType::kWriteStart;
-  const Handle offer = offers_.open(view_of(send.iov), Callback<Status>::to<&Send::finish>(&send));
-  const StartBody body = offers_.start_body(offer);
-  const FrameParts parts = with_ranges(send.ranges, body.iov());
-  if (channel_.send(bytes_of(header), {parts.data(), parts.size()}) == Posted::kAccepted) return true;
-  offers_.discard(offer);
-  return false;
+bool Outbox::transmit_start(Send& send) {
+  MessageHeader header = send.header;
+  header.type = is_message(header.type) ? FrameType::kStart : FrameType::kWriteStart;
+  const bool is_parked = is_message(header.type) && !send.report.on_success &&
+                         send.length <= channel_.eager_max() && send.level != CompletionLevel::kMatch;
+  send.copy_if_injected();
+  const auto send_start = [&](Iov body) {
+    const FrameParts parts = with_ranges(send.ranges, body);
+    if (channel_.send(bytes_of(header), {parts.data(), parts.size()}) != Posted::kAccepted) return false;
+    if (is_message(header.type)) allowance_.left -= Amount::of_start(total_length(body));
+    return true;
+  };
+  if (!offers_.open(view_of(send.iov), Callback<Status>::to<&Send::finish>(&send), is_parked, send_start))
+    return false;
+  ++channel_.statistics().rendezvous;
+  channel_.statistics().bytes += send.length;
+  send.sequence = ++sent_;
+  move(send, is_parked ? Send::kParked : is_message(header.type) ? Send::kOffered : Send::kAccessing);
+  if (holds_offered_copy(send)) offered_copies_ += send.length;
+  return true;
 }
 
 bool Outbox::on_answer(const AnswerFrame& answer, Bytes body) {
@@ -128,7 +201,7 @@ bool Outbox::on_answer(const AnswerFrame& answer, Bytes body) {
     if (is_reply && awaiting_.front().sequence == answer.accepted)
       return on_reply(awaiting_.front(), answer, body);
     if (expects_data(awaiting_.front())) return false;
-    finish(take_awaiting(), {});
+    finish(awaiting_.front(), {});
   }
   return !is_reply;
 }
@@ -140,7 +213,8 @@ bool Outbox::on_reply(Send& send, const AnswerFrame& answer, Bytes body) {
     if (!start || start->length != total_length(results)) return false;
     channel_.statistics().bytes += start->length;
     ++channel_.statistics().rendezvous;
-    fetcher_.fetch(*start, results, Callback<Status>::to<&Send::finish>(&take_awaiting()));
+    move(send, Send::kAccessing);
+    fetcher_.fetch(*start, results, Callback<Status>::to<&Send::finish>(&send));
     return true;
   }
   if (answer.refusal == Refusal::kNone) {
@@ -148,70 +222,88 @@ bool Outbox::on_reply(Send& send, const AnswerFrame& answer, Bytes body) {
     channel_.statistics().bytes += body.size();
     scatter(results, 0, body);
   }
-  finish(take_awaiting(), status_of(answer.refusal));
+  finish(send, status_of(answer.refusal));
   return true;
 }
 
-Send& Outbox::take_awaiting() {
-  Send& send = awaiting_.front();
-  awaiting_.pop_front();
-  --awaiting_count_;
-  return send;
+void Outbox::move(Send& send, Send::Stage stage) {
+  --counts_[std::exchange(send.stage, stage)];
+  ++counts_[stage];
+  send.hook.unlink();
+  if (stage == Send::kHeld) held_.push_back(send);
+  if (stage == Send::kAwaiting) awaiting_.push_back(send);
 }
 
 void Outbox::finish(Send& send, Status status) {
   complete(send.report, status);
-  --(send.sequence != 0 ? in_flight_ : queued_count_);
+  const bool frees_copy = holds_offered_copy(send);
+  if (frees_copy) offered_copies_ -= send.length;
+  release(send);
+  const bool lifts_fence = !queued_.empty() && queued_.front().fence && in_flight() == 0;
+  if (lifts_fence || closing_ || (frees_copy && !held_.empty())) channel_.flush_soon();
+}
+
+void Outbox::release(Send& send) {
+  --counts_[send.stage];
   channel_.resources().sends.release(send);
-  if (!queued_.empty() && queued_.front().fence && in_flight_ == 0) channel_.flush_soon();
 }
 
 // A peer that closed its endpoint is no failure, and MPI libraries take most error entries for fatal.
 void Outbox::complete(const Report& report, Status status) const {
   const Completer& completer = channel_.resources().completers.of(report.flags);
-  if (status.error() == FI_ESHUTDOWN) [[unlikely]]
-    return completer.write_if_wanted(report, status);
-  completer.write(report, status);
+  if (status.ok()) return completer.write_success(report);
+  const Address& peer = channel_.session().address();
+  status.error() == FI_ESHUTDOWN ? completer.write_if_wanted(report, status, peer)
+                                 : completer.write_failure(report, status, peer);
 }
 
 bool Outbox::cancel(const void* context) {
-  const auto send = std::ranges::find_if(queued_, [&](const Send& s) { return s.report.context == context; });
-  if (send == queued_.end()) return false;
-  finish(*send, Status(FI_ECANCELED));
-  channel_.flush_soon();
-  return true;
+  for (Sends* sends : {&held_, &queued_}) {
+    const auto send =
+        std::ranges::find_if(*sends, [&](const Send& s) { return s.report.context == context; });
+    if (send == sends->end()) continue;
+    finish(*send, Status(FI_ECANCELED));
+    channel_.flush_soon();
+    return true;
+  }
+  return false;
 }
 
 void Outbox::close() {
   closing_ = true;
   direct_below_ = 0;
-  const size_t eager_max = channel_.session().link() != nullptr
-                               ? channel_.eager_max()
-                               : channel_.resources().params.eager_max.value_or(kLargestEager);
-  // What is in flight and awaits no answer is a rendezvous, which closing cuts short.
-  bool has_gap = in_flight_ > awaiting_count_;
+  // Closing cuts transfers short, and what is fenced behind one must not happen.
+  bool has_gap = unfinished_transfers() > 0;
   bool is_fenced_off = false;
-  for (auto next = queued_.begin(); next != queued_.end();) {
-    Send& send = *next++;
-    is_fenced_off = is_fenced_off || (send.fence && has_gap);
-    const bool is_rendezvous = may_be_rendezvous(send.header.type) && send.length > eager_max;
-    if (!is_fenced_off && !send.report.on_success && !expects_data(send) && !is_rendezvous) continue;
-    has_gap = true;
-    finish(send, Status(FI_ECANCELED));
+  for (Sends* sends : {&held_, &queued_}) {
+    for (auto next = sends->begin(); next != sends->end();) {
+      Send& send = *next++;
+      is_fenced_off = is_fenced_off || (send.fence && has_gap && send.stage == Send::kQueued);
+      if (!is_fenced_off && !send.report.on_success && !expects_data(send) && !is_long(send)) continue;
+      has_gap = true;
+      finish(send, Status(FI_ECANCELED));
+    }
   }
+}
+
+void Outbox::on_peer_closing() {
+  is_peer_closing_ = true;
+  fail_all(Status(FI_ESHUTDOWN));
 }
 
 void Outbox::fail_all(Status status) {
   direct_below_ = 0;
-  while (!awaiting_.empty()) finish(take_awaiting(), status);
-  while (!queued_.empty()) finish(queued_.front(), status);
+  for (Sends* sends : {&awaiting_, &held_, &queued_}) {
+    while (!sends->empty()) finish(sends->front(), status);
+  }
 }
 
 void Outbox::adopt(Outbox& other) {
   for (Send& send : other.queued_) send.outbox = this;
   queued_.splice(queued_.end(), other.queued_);
-  queued_count_ += std::exchange(other.queued_count_, 0);
+  counts_[Send::kQueued] += std::exchange(other.counts_[Send::kQueued], 0);
   direct_below_ = 0;
+  if (is_peer_closing_) fail_all(Status(FI_ESHUTDOWN));
   channel_.flush_soon();
 }
 

@@ -6,25 +6,23 @@
 
 namespace tether {
 
-// Requests to one peer that are queued or await an answer. With injects of 4 KiB, that is 4 MiB.
-inline constexpr size_t kMostPending = 1024;
-
 class Outbox {
  public:
   Outbox(Channel& channel, Offers& offers, Fetcher& fetcher)
       : channel_(channel), offers_(offers), fetcher_(fetcher) {}
 
-  // FI_EAGAIN has no side effect.
+  // A message. FI_EAGAIN has no side effect.
   Status send(const SendArguments& arguments) {
     // Closed (no length is below 0) while there is no link, or anything is queued.
-    if (arguments.length < direct_below_ && arguments.level <= level_on_acceptance_ && !arguments.fence)
-        [[likely]] {
+    if (arguments.length < direct_below_ && arguments.level <= level_on_acceptance_ && !arguments.fence &&
+        allowance_.left.messages > 0 && allowance_.left.bytes > 0) [[likely]] {
       const Posted posted = channel_.send(bytes_of(arguments.header), arguments.iov);
       if (posted == Posted::kAccepted) [[likely]] {
         ++sent_;
+        allowance_.left -= Amount::of_eager(arguments.length);
         ++channel_.statistics().eager;
         channel_.statistics().bytes += arguments.length;
-        channel_.resources().completers.send.write(arguments.report);
+        channel_.resources().completers.send.write_success(arguments.report);
         return {};
       }
       // The caller's retry costs less than a copy; but a stream of bulk would keep it out for long.
@@ -38,42 +36,64 @@ class Outbox {
   // Only a request that the link has not seen can be cancelled.
   bool cancel(const void* context);
 
-  void on_connected();
-  // True when nothing is queued any longer.
-  bool flush();
-  // False for an answer that no honest peer sends.
+  void on_connected(OpeningCredit credit);
+  void on_link();
+  void on_interrupted() { direct_below_ = 0; }
+  void flush();
+  // False for frames that no honest peer sends.
   bool on_answer(const AnswerFrame& answer, Bytes body);
-  size_t queued() const { return queued_count_; }
+  bool on_credit(const CreditFrame& credit);
 
+  // The requests that only this side has.
+  size_t owed() const { return counts_[Send::kQueued] + counts_[Send::kHeld] + counts_[Send::kParked]; }
   // For a closing endpoint: takes no more, and keeps only what the application may take for done.
   void close();
+  // For a closing peer: takes no more, and fails what is not a rendezvous.
+  void on_peer_closing();
   void fail_all(Status status);
   // Takes over the queue of a session that never connected.
   void adopt(Outbox& other);
 
  private:
   friend struct Send;
+  using Sends = List<Send, &Send::hook>;
+  enum class Way { kWait, kFrame, kRendezvous };
 
   Status refuse_for_ended_peer(const SendArguments& arguments);
-  bool transmit(Send& send);
-  bool transmit_start(Send& send, MessageHeader header);
+  bool has_room_for(const SendArguments& arguments) const;
+  template <class Request>
+  bool is_long(const Request& request) const;
+  template <class Request>
+  Way way_of(const Request& request) const;
+  bool flush_queue();
+  bool transmit(Send& send, Way way);
+  bool transmit_frame(Send& send);
+  bool transmit_start(Send& send);
   bool on_reply(Send& send, const AnswerFrame& answer, Bytes body);
-  Send& take_awaiting();
+  void move(Send& send, Send::Stage stage);
   void finish(Send& send, Status status);
+  void release(Send& send);
   void complete(const Report& report, Status status) const;
+
+  size_t unfinished_transfers() const { return counts_[Send::kAccessing] + counts_[Send::kOffered]; }
+  size_t in_flight() const {
+    return counts_[Send::kAwaiting] + unfinished_transfers() + counts_[Send::kParked];
+  }
 
   Channel& channel_;
   Offers& offers_;
   Fetcher& fetcher_;
   size_t direct_below_ = 0;
   CompletionLevel level_on_acceptance_ = CompletionLevel::kInject;
+  Allowance allowance_;
   uint64_t sent_ = 0;
-  List<Send, &Send::hook> queued_;
-  List<Send, &Send::hook> awaiting_;  // an answer
-  size_t queued_count_ = 0;
-  size_t awaiting_count_ = 0;
-  size_t in_flight_ = 0;  // sent, and not complete
+  Sends queued_;
+  Sends held_;  // older than all that are queued
+  Sends awaiting_;
+  std::array<uint32_t, Send::kStages> counts_{};
+  size_t offered_copies_ = 0;  // bytes
   bool closing_ = false;
+  bool is_peer_closing_ = false;
 };
 
 }  // namespace tether

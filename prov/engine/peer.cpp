@@ -9,16 +9,24 @@ namespace tether {
 Peer::Peer(Switchboard& switchboard, const Address& address, Resources& resources, Inbox& inbox)
     : Session(switchboard, address),
       inbox_(inbox),
-      channel_(*this, resources, Callback<>::to<&Peer::flush>(this)) {}
+      channel_(*this, resources, Callback<>::to<&Peer::flush>(this)),
+      grant_(resources.budget, Callback<>::to<&Channel::flush_soon>(&channel_)) {}
 
 void Peer::on_frame(Bytes frame) {
-  note_frame();
-  ++channel_.statistics().frames;
-  const auto type = frame.empty() ? FrameType{} : static_cast<FrameType>(frame[0]);
-  if (is_request(type) ? on_request(frame) : on_control(type, frame)) return;
-  log_warning("%s sent a malformed frame of type %d, and is cut off", address().where().c_str(),
-              static_cast<int>(type));
-  cut(Status(EPROTO));
+  contain([&] {
+    note_frame();
+    ++channel_.statistics().frames;
+    const FrameType type = type_of(frame);
+    if (is_request(type) ? on_request(frame) : on_control(type, frame)) return;
+    log_warning("%s sent a frame of type %d that is malformed or past a limit, and is cut off",
+                address().where().c_str(), static_cast<int>(type));
+    cut(Status(EPROTO));
+  });
+}
+
+void Peer::run_out_of_memory() {
+  cut(Status(FI_ENOMEM));
+  warn_if_exhausted(Status(FI_ENOMEM), "serve a peer, which is cut off");
 }
 
 void Peer::foresee(std::span<const Bytes> frames) {
@@ -36,9 +44,9 @@ inline bool Peer::on_request(Bytes frame) {
   const auto header = take<MessageHeader>(frame);
   if (!header) return false;
   if (winding_down_) return true;
-  const bool is_message = header->type == FrameType::kEager || header->type == FrameType::kStart;
-  if (!(is_message ? on_message(*header, frame)
-                   : target_.on_request(*header, frame, accepted_ + 1, inbox_.index_of(*this)))) {
+  if (!(is_message(header->type) ? on_message(*header, frame)
+                                 : !channel_.is_swamped() && target_.on_request(*header, frame, accepted_ + 1,
+                                                                                inbox_.index_of(*this)))) {
     return false;
   }
   ++accepted_;
@@ -61,85 +69,171 @@ inline bool Peer::on_message(const MessageHeader& header, Bytes body) {
   } else {
     ++statistics.eager;
   }
+  const Message message{*this, header, body, length};
+  if (!grant_.charge(message.cost())) return false;
   statistics.bytes += length;
-  inbox_.on_message({*this, header, body, length});
+  inbox_.on_message(message);
   return true;
 }
 
 bool Peer::on_control(FrameType type, Bytes frame) {
-  if (type == FrameType::kPull) {
-    const auto pull = take<PullFrame>(frame);
-    return pull && offers_.on_pull(*pull);
+  switch (type) {
+    case FrameType::kPull:
+    case FrameType::kCheck: {
+      const auto pull = take<PullFrame>(frame);
+      return pull && !channel_.is_swamped() && offers_.on_pull(*pull);
+    }
+    case FrameType::kChecksum: {
+      const auto checksum = take<ChecksumFrame>(frame);
+      if (checksum) fetcher_.on_checksum(*checksum);
+      return checksum.has_value();
+    }
+    case FrameType::kFin:
+    case FrameType::kWithdrawal: {
+      const auto fin = take<FinFrame>(frame);
+      if (!fin || (type == FrameType::kWithdrawal && fin->refusal == Refusal::kNone)) return false;
+      type == FrameType::kFin ? offers_.on_fin(*fin) : fetcher_.abort(fin->send, fin->refusal);
+      return true;
+    }
+    case FrameType::kCredit: {
+      const auto credit = take<CreditFrame>(frame);
+      return credit && outbox_.on_credit(*credit);
+    }
+    default:
+      return on_answer_frame(frame);
   }
-  if (type == FrameType::kFin || type == FrameType::kWithdrawal) {
-    const auto fin = take<FinFrame>(frame);
-    if (fin) type == FrameType::kFin ? offers_.on_fin(*fin) : fetcher_.abort(fin->send, Refusal::kNoSuchKey);
-    return fin.has_value();
-  }
+}
+
+bool Peer::on_answer_frame(Bytes frame) {
   const auto answer = take<AnswerFrame>(frame);
-  if (type < FrameType::kAck || type > FrameType::kGoodbye || !answer || !outbox_.on_answer(*answer, frame))
+  if (!answer || answer->type < FrameType::kAck || answer->type > FrameType::kGoodbye ||
+      !outbox_.on_answer(*answer, frame))
     return false;
-  if (type == FrameType::kGoodbye) cut();
+  if (answer->type == FrameType::kGoodbye) cut();
+  if (answer->type == FrameType::kClosing) {
+    offers_.fail_all(Status(FI_ESHUTDOWN));
+    outbox_.on_peer_closing();
+  }
   return true;
 }
 
 void Peer::fetch(const Start& start, Iov target, Callback<Status> on_finished) {
-  if (link() == nullptr) return on_finished(end_status());
+  if (has_ended() || winding_down_) return on_finished(end_status());
   fetcher_.fetch(start, target, on_finished);
 }
 
-void Peer::decline(const Start& start) {
-  if (link() != nullptr) channel_.send_control(FinFrame{.send = start.send});
-}
+void Peer::decline(const Start& start) { channel_.send_control(FinFrame{.send = start.send}); }
 
-void Peer::flush() {
-  if (link() == nullptr || !channel_.flush_control()) return;
+void Peer::send_what_waits() {
+  if (!channel_.has_link() || !channel_.flush_control()) return;
   if (std::exchange(owes_ack_, false))
     channel_.send_control(AnswerFrame{.type = FrameType::kAck, .accepted = accepted_});
-  const bool sent_all = outbox_.flush();
+  if (grant_.is_due() && !winding_down_) renew_credit();
+  outbox_.flush();
   // A fenced request may be waiting for the very transfer that these pulls belong to.
   offers_.serve_pulls();
-  if (sent_all && winding_down_) say_goodbye();
+  if (winding_down_) take_leave();
 }
 
-void Peer::say_goodbye() { leave(bytes_of(AnswerFrame{.type = FrameType::kGoodbye, .accepted = accepted_})); }
+void Peer::renew_credit() {
+  grant_.renew(
+      [this](const CreditFrame& credit) { return channel_.send(bytes_of(credit), {}) == Posted::kAccepted; });
+  if (grant_.is_due() || !grant_.is_out_of_messages() ||
+      std::exchange(channel_.resources().has_warned_of_budget, true))
+    return;
+  log_warning(
+      "%s must wait until its earlier messages are received: FI_TETHER_UNEXPECTED_MESSAGES (%zu) is reached",
+      address().where().c_str(), channel_.resources().params.unexpected_messages);
+}
 
 void Peer::wind_down() {
   if (has_ended() || std::exchange(winding_down_, true)) return;
   fetcher_.stop();
-  offers_.withdraw_all();
+  offers_.withdraw_for_close();
   outbox_.close();
-  link() == nullptr&& outbox_.queued() == 0 ? say_goodbye() : flush();
+  state() < State::kConnected&& outbox_.owed() == 0 ? take_leave() : flush();
 }
 
-void Peer::on_connected() {
-  channel_.on_connected();
-  outbox_.on_connected();
+// A peer that waits for our credit or our FINs may be what we are waiting for, so it is told to stop.
+void Peer::take_leave() {
+  if (outbox_.owed() == 0)
+    return leave(bytes_of(AnswerFrame{.type = FrameType::kGoodbye, .accepted = accepted_}));
+  if (std::exchange(has_said_closing_, true)) return;
+  channel_.send_control(AnswerFrame{.type = FrameType::kClosing, .accepted = accepted_});
+  offers_.announce_withdrawals();
+}
+
+void Peer::on_connected(OpeningCredit credit) {
+  channel_.on_link();
+  outbox_.on_connected(credit);
+  outbox_.on_link();
+  grant_.open();
   owes_ack_ = true;
   flush();
+}
+
+void Peer::on_interrupted(Status cause) {
+  if (cause.error() == FI_ECRC) ++channel_.statistics().mismatches;
+  outbox_.on_interrupted();
+  offers_.on_interrupted();
+  contain([&] {
+    fetcher_.suspend();
+    channel_.on_interrupted();
+    record(PeerEvent::Type::kLinkLost, cause);
+  });
+}
+
+void Peer::on_resumed(size_t replayed_frames) {
+  channel_.on_link();
+  outbox_.on_link();
+  ++reconnects_;
+  ++channel_.statistics().reconnects;
+  channel_.statistics().replayed += replayed_frames;
+  contain([&] {
+    record(PeerEvent::Type::kResumed, {});
+    fetcher_.resume();
+    send_what_waits();
+  });
+}
+
+void Peer::on_unreachable(Status cause) {
+  outbox_.fail_all(cause);
+  inbox_.fail_receives_from(*this, cause);
 }
 
 void Peer::on_merged(Session& other) {
   Peer& real = static_cast<Peer&>(other);
   merged_into_ = &real;
-  real.aliases_.push_back(this);
+  real.aliases_.push_back(address());
   real.index_version_ = 0;
   real.outbox_.adopt(outbox_);
   inbox_.redirect(*this, real);
-  if (real.has_ended()) real.on_ended();
+  if (real.has_ended()) real.outbox_.fail_all(real.end_status());
 }
 
 // Receives that are directed at a peer which said goodbye stay posted.
 void Peer::on_ended() {
+  if (cause().error() == FI_ECRC) ++channel_.statistics().mismatches;
+  grant_.close();
+  channel_.on_ended();
   fetcher_.fail_all(end_status());
   offers_.fail_all(end_status());
   outbox_.fail_all(end_status());
   if (state() == State::kDead) inbox_.fail_receives_from(*this, cause());
+  record(state() == State::kDead ? PeerEvent::Type::kDead : PeerEvent::Type::kClosed, cause());
+}
+
+void Peer::record(PeerEvent::Type type, Status cause) {
+  PeerEvents& events = channel_.resources().events;
+  if (!events.is_enabled()) return;
+  PeerEvent event{type, channel_.kind(), cause, aliases_};
+  event.names.insert(event.names.begin(), address());
+  events.push(std::move(event));
 }
 
 void Peer::look_up_index(const AddressTable& table) {
   index_ = table.find(address());
-  for (const Peer* alias : aliases_) index_ = std::min(index_, table.find(alias->address()));
+  for (const Address& alias : aliases_) index_ = std::min(index_, table.find(alias));
   index_version_ = table.version();
 }
 

@@ -16,6 +16,9 @@ class Peer final : public Session {
   // Itself, unless it has turned out to be another name for that one.
   Peer& real() { return merged_into_ != nullptr ? *merged_into_ : *this; }
   Outbox& outbox() { return outbox_; }
+  Grant& grant() { return grant_; }
+  const Grant& grant() const { return grant_; }
+  uint32_t reconnects() const { return reconnects_; }
 
   // As Fetcher::fetch(), even if the peer has gone since it sent `start`.
   void fetch(const Start& start, Iov target, Callback<Status> on_finished);
@@ -31,6 +34,8 @@ class Peer final : public Session {
 
   // For a closing endpoint: sends what the application takes for sent, then says goodbye.
   void wind_down();
+  // Whether ending the session now would lose any of that.
+  bool is_owed_anything() const { return outbox_.owed() > 0 || owes_replay(); }
 
  private:
   void on_frame(Bytes frame) override;
@@ -38,19 +43,42 @@ class Peer final : public Session {
   bool on_request(Bytes frame);
   bool on_message(const MessageHeader& header, Bytes body);
   bool on_control(FrameType type, Bytes frame);
+  bool on_answer_frame(Bytes frame);
   std::byte* place(uint64_t label, size_t length) override { return fetcher_.place(label, length); }
-  void on_placed(uint64_t label, size_t length) override { fetcher_.on_placed(label, length); }
+  void on_placed(uint64_t label, size_t length) override {
+    contain([&] { fetcher_.on_placed(label, length); });
+  }
   void on_returned(Token token) override { offers_.on_returned(token); }
-  void on_read(Token token, Status status) override { fetcher_.on_read(token, status); }
+  void on_read(Token token, Status status) override {
+    contain([&] { fetcher_.on_read(token, status); });
+  }
   void on_writable() override { flush(); }
 
-  void on_connected() override;
-  void on_unreachable(Status cause) override { outbox_.fail_all(cause); }
+  void on_connected(OpeningCredit credit) override;
+  void on_interrupted(Status cause) override;
+  void on_resumed(size_t replayed_frames) override;
+  void on_unreachable(Status cause) override;
   void on_merged(Session& other) override;
   void on_ended() override;
 
-  void flush();
-  void say_goodbye();
+  // Work that has run out of memory is half done, so the session cannot go on; the others can.
+  template <class Work>
+  void contain(Work work) {
+    try {
+      work();
+    } catch (const std::bad_alloc&) {
+      run_out_of_memory();
+    }
+  }
+  void run_out_of_memory();
+
+  void flush() {
+    contain([this] { send_what_waits(); });
+  }
+  void send_what_waits();
+  void renew_credit();
+  void take_leave();
+  void record(PeerEvent::Type type, Status cause);
   Status end_status() const { return cause().ok() ? Status(FI_ESHUTDOWN) : cause(); }
   void look_up_index(const AddressTable& table);
 
@@ -60,12 +88,15 @@ class Peer final : public Session {
   Fetcher fetcher_{channel_};
   Outbox outbox_{channel_, offers_, fetcher_};
   Target target_{channel_, offers_, fetcher_};
+  Grant grant_;
   uint64_t accepted_ = 0;  // requests
+  uint32_t reconnects_ = 0;
   bool owes_ack_ = false;
   bool winding_down_ = false;
+  bool has_said_closing_ = false;
 
   Peer* merged_into_ = nullptr;
-  std::vector<const Peer*> aliases_;  // that were merged into this one
+  std::vector<Address> aliases_;  // of the sessions that were merged into this one
   fi_addr_t index_ = FI_ADDR_NOTAVAIL;
   uint64_t index_version_ = 0;
 };

@@ -22,6 +22,8 @@ constexpr Status status_of(Refusal refusal) {
       return Status(FI_EKEYREJECTED);
     case Refusal::kNoAccess:
       return Status(FI_EACCES);
+    case Refusal::kClosing:
+      return Status(FI_ESHUTDOWN);
     default:
       return Status(FI_EIO);
   }
@@ -52,19 +54,26 @@ struct Offer {
 
   const Offers* offered_by = nullptr;
   Segments segments;
+  uint32_t epoch = 0;     // of the link that gave their keys
   uint32_t borrowed = 0;  // bulk frames that the link still holds
-  bool withdrawn = false;
+  bool outlasts_close = false;
+  Refusal withdrawn = Refusal::kNone;
   std::optional<Status> outcome;
 };
 
 // The receiver's side of one rendezvous.
 struct Fetch {
   Fetch(const Start& start, Iov its_target, Callback<Status> its_on_finished)
-      : on_finished(its_on_finished), send(start.send), source(start.segments), target(its_target) {}
+      : on_finished(its_on_finished),
+        send(start.send),
+        source(start.segments),
+        epoch(start.epoch),
+        target(its_target) {}
 
   Callback<Status> on_finished;
   Handle send;
   Segments source;
+  uint32_t epoch;
   Iov target;  // the client's
   ListHook hook;
   ListHook waiting_hook;
@@ -98,7 +107,9 @@ struct Descriptor {
   Read read;
   BounceBuffer* bounce = nullptr;
   std::byte* landing = nullptr;
-  const Fetcher* pulled_by = nullptr;  // so that no other peer can answer it
+  // What it awaits from the peer, if anything. No other peer can answer it.
+  const Fetcher* pulled_by = nullptr;
+  const Fetcher* checked_by = nullptr;
   uint64_t landed = 0;
   ListHook hook;
 };

@@ -2,6 +2,8 @@
 #pragma once
 
 #include "engine/faults.hpp"
+#include "engine/flow.hpp"
+#include "engine/peer_events.hpp"
 #include "engine/region_table.hpp"
 #include "engine/request.hpp"
 #include "engine/statistics.hpp"
@@ -13,9 +15,19 @@ class Target;
 
 // A request that could not end within its call.
 struct Send {
+  enum Stage {
+    kQueued,
+    kHeld,       // a message without credit, which other requests may pass
+    kAwaiting,   // an answer
+    kAccessing,  // a bulk read or write
+    kOffered,    // a rendezvous
+    kParked,     // a message that the application takes for sent, and of which the peer has only the header
+    kStages
+  };
+
   Send(Outbox& its_outbox, const SendArguments& arguments);
-  // For an injected buffer that is still needed when the call returns.
-  void copy_payload();
+  // For when the payload is still needed after the call has returned.
+  void copy_if_injected();
   void finish(Status status);
 
   Outbox* outbox;
@@ -26,10 +38,12 @@ struct Send {
   IovCopy results;
   Report report;
   CompletionLevel level;
+  bool inject;
   bool fence;
   std::unique_ptr<std::byte[]> copy;
-  ListHook hook;          // in its outbox's queue, or among those that await an answer
-  uint64_t sequence = 0;  // among the requests to its peer; 0 while it is queued
+  Stage stage = kQueued;
+  ListHook hook;          // in its outbox's list for that stage
+  uint64_t sequence = 0;  // among the requests to its peer, once it is sent
 };
 
 // A peer's bulk read or write of our regions.
@@ -48,12 +62,16 @@ struct BulkAccess final : RegionUser {
 
 struct Resources {
   Resources(const Params& its_params, RegionTable& its_regions)
-      : params(its_params), regions(its_regions), faults(its_params.faults) {}
+      : params(its_params), regions(its_regions), faults(its_params.faults), budget(its_params) {}
 
   const Params params;
   RegionTable& regions;
   Faults faults;
+  Budget budget;
+  bool has_warned_of_budget = false;
+  bool has_warned_of_copies = false;
   Completers completers;
+  PeerEvents events;
   PerLinkKind<Statistics> statistics;
   Pool<Send> sends;
   Pool<Offer> offers;

@@ -6,7 +6,7 @@
 namespace tether {
 namespace {
 
-// Scripts read these lines: a new field goes at the end.
+// Scripts read these lines, and struct fi_tether_stats has the same order: a new field goes at the end.
 constexpr auto kFields = std::to_array<std::pair<const char*, uint64_t Statistics::*>>({
     {"peers", &Statistics::peers},
     {"frames", &Statistics::frames},
@@ -18,9 +18,18 @@ constexpr auto kFields = std::to_array<std::pair<const char*, uint64_t Statistic
     {"retransmits", &Statistics::retransmits},
     {"reconnects", &Statistics::reconnects},
     {"pulls", &Statistics::pulls},
+    {"replayed", &Statistics::replayed},
+    {"mismatches", &Statistics::mismatches},
 });
 
 }  // namespace
+
+std::vector<uint64_t> values_of(const Statistics& statistics) {
+  std::vector<uint64_t> values;
+  values.reserve(kFields.size());
+  for (const auto& [name, field] : kFields) values.push_back(statistics.*field);
+  return values;
+}
 
 std::string describe(const PerLinkKind<Statistics>& statistics) {
   std::string text;

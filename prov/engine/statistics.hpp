@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "base/link_kind.hpp"
 
@@ -20,8 +21,14 @@ struct Statistics {
   uint64_t pulls = 0;         // ranges asked for in frames
   uint64_t bounce_reads = 0;  // of either kind
   uint64_t retransmits = 0;   // rounds of posting failed pieces again
-  uint64_t reconnects = 0;
+  // Of links that broke.
+  uint64_t reconnects = 0;  // counted on the new one
+  uint64_t replayed = 0;    // frames
+  uint64_t mismatches = 0;  // damaged frames and pieces
 };
+
+// In the order of a line.
+std::vector<uint64_t> values_of(const Statistics& statistics);
 
 // One line for each link that carried data.
 std::string describe(const PerLinkKind<Statistics>& statistics);

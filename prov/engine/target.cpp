@@ -11,7 +11,7 @@ namespace tether {
 bool Target::on_request(const MessageHeader& header, Bytes body, uint64_t sequence, fi_addr_t source) {
   source_ = source;
   Access access{header, sequence, {}, 0, {}};
-  if (header.range_count > kIovLimit) return false;
+  if (header.range_count > kIovLimit || bulk_accesses_ >= kMostPending) return false;
   for (size_t i = 0; i < header.range_count; ++i) {
     const auto range = take<RemoteRange>(body);
     if (!range || range->length > kLargestMessage - access.length) return false;
@@ -68,17 +68,21 @@ bool Target::write_bulk(Access& access, Bytes body) {
 bool Target::read(Access& access, Bytes body) {
   if (!body.empty()) return false;
   if (!admit(access, FI_REMOTE_READ)) return true;
-  if (access.length <= channel_.eager_max()) {
+  // A reply that has to wait is a copy, so only short ones do.
+  if (access.length <= std::min(channel_.eager_max(), channel_.has_backlog() ? kLargestAtomic : SIZE_MAX)) {
     channel_.send_control(AnswerFrame{.type = FrameType::kReply, .accepted = access.sequence},
                           view_of(access.memory));
     report(access.header, access.ranges, view_of(access.memory));
     return true;
   }
   BulkAccess& bulk = begin_bulk(access);
-  bulk.transfer = offers_.open(view_of(bulk.memory), Callback<Status>::to<&BulkAccess::finish>(&bulk));
+  const auto send_start = [&](Iov start) {
+    channel_.send_control(AnswerFrame{.type = FrameType::kReplyStart, .accepted = access.sequence}, start);
+    return true;
+  };
+  bulk.transfer = *offers_.open(view_of(bulk.memory), Callback<Status>::to<&BulkAccess::finish>(&bulk), false,
+                                send_start);
   ++channel_.statistics().rendezvous;
-  channel_.send_control(AnswerFrame{.type = FrameType::kReplyStart, .accepted = access.sequence},
-                        offers_.start_body(bulk.transfer).iov());
   return true;
 }
 
@@ -119,6 +123,7 @@ BulkAccess& Target::begin_bulk(const Access& access) {
   BulkAccess& bulk =
       channel_.resources().accesses.acquire(*this, access.header, access.ranges, access.memory);
   channel_.resources().regions.add(bulk);
+  ++bulk_accesses_;
   return bulk;
 }
 
@@ -149,6 +154,7 @@ void BulkAccess::evict() {
 
 void BulkAccess::finish(Status status) {
   if (status.ok()) target.report(header, ranges(), view_of(memory));
+  --target.bulk_accesses_;
   target.channel_.resources().accesses.release(*this);
 }
 

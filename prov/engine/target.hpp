@@ -38,6 +38,7 @@ class Target {
   Offers& offers_;
   Fetcher& fetcher_;
   fi_addr_t source_ = FI_ADDR_NOTAVAIL;
+  size_t bulk_accesses_ = 0;
 };
 
 }  // namespace tether

@@ -58,10 +58,12 @@ class LinkSink {
   virtual std::byte* place(uint64_t label, size_t length) = 0;
   virtual void on_placed(uint64_t label, size_t length) = 0;
   virtual void on_returned(Token borrowed) = 0;
+  // FI_ECONNABORTED: the link is ending.
   virtual void on_read(Token token, Status status) = 0;
   virtual void on_writable() = 0;
   // The last upcall, after every token. The sink may destroy the link in it.
-  // `status` is ok only when close() got every frame safely to the peer.
+  // `status` is ok only when close() got every frame safely to the peer, and FI_ECANCELED when it gave up
+  // on the last one alone. FI_ECRC: the bytes were damaged.
   virtual void on_closed(Status status) = 0;
 
  protected:
@@ -91,13 +93,14 @@ class Link {
   [[nodiscard]] virtual Posted read(const RemoteRead& /*read*/, Token /*token*/) { return Posted::kBusy; }
 
   // Sends `last_frame`, however full the link is, and closes once the peer's ring or kernel has every
-  // frame. It delivers no more frames.
+  // frame. Until then it may go on delivering.
   virtual void close(Bytes last_frame) = 0;
   // Closes without waiting for the peer to take anything.
   virtual void abort() = 0;
 
  protected:
   explicit Link(const LinkLimits& limits) : limits_(limits) {}
+  void set_limits(const LinkLimits& limits) { limits_ = limits; }
   void lose_reads() { limits_.read_align = 0; }
 
  private:

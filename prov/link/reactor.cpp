@@ -99,15 +99,17 @@ void Reactor::forget(Watch& watch) {
 void Reactor::at(Time due, Task& task) {
   task.cancel();
   task.due_ = due;
-  const auto earlier = std::find_if(timers_.rbegin(), timers_.rend(), [&](Task& t) { return t.due_ <= due; });
-  timers_.insert(earlier.base(), task);
+  timers_.insert(task);
   if (between_polls_with_sleepers_) set_alarm(due);
 }
 
 void Reactor::wake_timers() {
   const Time time = now();
-  while (!timers_.empty() && timers_.front().due_ <= time)
-    ready_.splice(ready_.end(), timers_, timers_.begin());
+  while (!timers_.empty() && timers_.begin()->due_ <= time) {
+    Task& task = *timers_.begin();
+    task.cancel();
+    ready_.push_back(task);
+  }
 }
 
 void Reactor::run_tasks() {
@@ -115,7 +117,7 @@ void Reactor::run_tasks() {
   running_.splice(running_.end(), ready_);
   while (!running_.empty()) {
     Task& task = running_.front();
-    task.cancel();
+    running_.pop_front();
     task.work_();
   }
 }
@@ -143,7 +145,7 @@ Time Reactor::prepare_to_sleep() {
   sockets_overdue_ = true;
   if (!ready_.empty()) return kAtOnce;
   return std::min(polled_ != nullptr ? polled_->prepare_to_sleep() : kNever,
-                  timers_.empty() ? kNever : timers_.front().due_);
+                  timers_.empty() ? kNever : timers_.begin()->due_);
 }
 
 // An alarm that is set too early only costs a poll, so it is never moved back.

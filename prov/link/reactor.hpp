@@ -4,6 +4,7 @@
 #include <sys/epoll.h>
 
 #include <array>
+#include <boost/intrusive/set.hpp>
 #include <memory>
 #include <span>
 
@@ -22,13 +23,23 @@ class Task {
  public:
   explicit Task(Callback<> work) : work_(work) {}
 
-  bool pending() const { return hook_.is_linked(); }
-  void cancel() { hook_.unlink(); }
+  bool pending() const { return hook_.is_linked() || timer_hook_.is_linked(); }
+  void cancel() {
+    hook_.unlink();
+    timer_hook_.unlink();
+  }
+
+  friend bool operator<(const Task& left, const Task& right) { return left.due_ < right.due_; }
 
  private:
   friend class Reactor;
 
+  using TimerHook =
+      boost::intrusive::set_member_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>,
+                                        boost::intrusive::optimize_size<true>>;
+
   ListHook hook_;
+  TimerHook timer_hook_;
   Callback<> work_;
   Time due_;
 };
@@ -114,6 +125,10 @@ class Reactor {
  private:
   friend class Watch;
   using Tasks = List<Task, &Task::hook_>;
+  using Timers =
+      boost::intrusive::multiset<Task,
+                                 boost::intrusive::member_hook<Task, Task::TimerHook, &Task::timer_hook_>,
+                                 boost::intrusive::constant_time_size<false>>;
 
   static constexpr uint32_t kWarmPasses = 4096;
   static constexpr int kBatch = 64;
@@ -131,7 +146,7 @@ class Reactor {
   Polled* polled_ = nullptr;
   Tasks ready_;
   Tasks running_;
-  Tasks timers_;  // earliest first
+  Timers timers_;
   int64_t tick_ = 0;
   bool sockets_overdue_ = false;
   uint32_t passes_ = 0;

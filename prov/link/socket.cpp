@@ -1,6 +1,8 @@
 // What the transports that start from a stream socket share: listening, and carrying the hellos.
 #include "link/socket.hpp"
 
+#include <sys/eventfd.h>
+
 #include "base/log.hpp"
 
 namespace tether {
@@ -8,13 +10,9 @@ namespace {
 
 using namespace std::chrono_literals;
 
-bool warn_if_exhausted(Status status) {
-  const int error = status.error();
-  if (error != EMFILE && error != ENFILE && error != ENOBUFS && error != ENOMEM) return false;
-  log_warning("cannot open a socket: %s; each peer takes one descriptor, so check `ulimit -n`",
-              status.text());
-  return true;
-}
+// A quarter of what a door holds, so that a caller is heard before a flood can push it out.
+constexpr int kCallsPerPoll = 32;
+constexpr Duration kListenerPause = 100ms;
 
 }  // namespace
 
@@ -22,41 +20,61 @@ Result<Fd> open_stream_socket(int family) {
   Fd opened(socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
   if (opened.valid()) return opened;
   const Status status = Status::from_errno();
-  warn_if_exhausted(status);
+  warn_if_exhausted(status, "open a socket");
   return status;
 }
 
-Result<std::unique_ptr<Listener>> Listener::open(Reactor& reactor, Fd socket, Handler handler) {
+void turn_away(const Fd& socket, Status cause) {
+  if (!cause.is_exhaustion()) return;
+  const WireHello answer = Hello::for_exhaustion(cause).encode();
+  send(socket.get(), &answer, sizeof answer, MSG_NOSIGNAL);
+}
+
+void SpareDescriptor::acquire() {
+  if (!descriptor_.valid()) descriptor_ = Fd(eventfd(0, EFD_CLOEXEC));
+}
+
+Result<std::unique_ptr<Listener>> Listener::open(Reactor& reactor, Fd socket, SpareDescriptor& spare,
+                                                 Handler handler) {
   if (listen(socket.get(), SOMAXCONN) != 0) return Status::from_errno();
-  auto listener = std::make_unique<Listener>(reactor, std::move(socket), std::move(handler));
+  auto listener = std::make_unique<Listener>(reactor, std::move(socket), spare, std::move(handler));
   if (const Status status = listener->watch_.want(EPOLLIN); !status.ok()) return status;
   return listener;
 }
 
-Listener::Listener(Reactor& reactor, Fd socket, Handler handler)
+Listener::Listener(Reactor& reactor, Fd socket, SpareDescriptor& spare, Handler handler)
     : reactor_(reactor),
       watch_(reactor, std::move(socket), Callback<uint32_t>::to<&Listener::on_ready>(this)),
+      spare_(spare),
       handler_(std::move(handler)) {}
 
+Fd Listener::accept() { return Fd(accept4(watch_.fd(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC)); }
+
 void Listener::on_ready(uint32_t /*events*/) {
-  constexpr int kCallsPerPoll = 64;
   for (int i = 0; i < kCallsPerPoll; ++i) {
-    Fd accepted(accept4(watch_.fd(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
-    if (accepted.valid()) {
-      handler_(std::move(accepted));
-      continue;
+    Fd accepted = accept();
+    if (!accepted.valid()) {
+      // The kernel looks for a descriptor before it looks for a caller, so only the first try is sure of one.
+      if (i == 0) refuse_a_call(Status::from_errno());
+      return;
     }
-    if (warn_if_exhausted(Status::from_errno())) {
-      // The caller waits in the backlog, and would keep this socket ready.
-      watch_.stop();
-      reactor_.at(now() + 100ms, resume_);
-    }
-    return;
+    handler_(std::move(accepted));
   }
 }
 
+// Left in the backlog, the caller would take us for busy and wait for ever.
+void Listener::refuse_a_call(Status cause) {
+  if (!warn_if_exhausted(cause, "take a call")) return;
+  if (cause.is_out_of_descriptors() && spare_.release()) {
+    turn_away(accept(), cause);
+    return spare_.acquire();
+  }
+  watch_.stop();
+  reactor_.at(now() + kListenerPause, resume_);
+}
+
 void Listener::resume() {
-  if (!watch_.want(EPOLLIN).ok()) reactor_.at(now() + 100ms, resume_);
+  if (!watch_.want(EPOLLIN).ok()) reactor_.at(now() + kListenerPause, resume_);
 }
 
 SocketCarrier::SocketCarrier(Reactor& reactor, Fd socket, bool dialled)
@@ -67,12 +85,14 @@ SocketCarrier::SocketCarrier(Reactor& reactor, Fd socket, bool dialled)
 
 Status SocketCarrier::attach(CarrierSink& sink) {
   sink_ = &sink;
+  hello_ = {};
+  received_ = 0;
   reactor_.warm_up();
   return watch_.want(connecting_ ? EPOLLOUT : EPOLLIN);
 }
 
 Status SocketCarrier::sent_whole(ssize_t sent) {
-  if (sent < 0) return Status::from_errno();
+  if (sent < 0) return errno == EPIPE || errno == ECONNRESET ? Status() : Status::from_errno();
   return sent == sizeof(WireHello) ? Status() : Status(FI_EIO);
 }
 

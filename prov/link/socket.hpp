@@ -11,20 +11,37 @@ namespace tether {
 // A non-blocking stream socket. Warns, naming the limit, when descriptors have run out.
 Result<Fd> open_stream_socket(int family);
 
+// Tells a caller that we have run out of descriptors or memory, if `cause` says so.
+void turn_away(const Fd& socket, Status cause);
+
+// A descriptor that is held back, so that a process which has run out can still take a call to say so.
+class SpareDescriptor {
+ public:
+  void acquire();
+  bool release() { return std::exchange(descriptor_, {}).valid(); }
+
+ private:
+  Fd descriptor_;
+};
+
 class Listener {
  public:
   using Handler = std::function<void(Fd)>;
 
   // `socket` is bound.
-  static Result<std::unique_ptr<Listener>> open(Reactor& reactor, Fd socket, Handler handler);
-  Listener(Reactor& reactor, Fd socket, Handler handler);
+  static Result<std::unique_ptr<Listener>> open(Reactor& reactor, Fd socket, SpareDescriptor& spare,
+                                                Handler handler);
+  Listener(Reactor& reactor, Fd socket, SpareDescriptor& spare, Handler handler);
 
  private:
   void on_ready(uint32_t events);
+  Fd accept();
+  void refuse_a_call(Status cause);
   void resume();
 
   Reactor& reactor_;
   Watch watch_;
+  SpareDescriptor& spare_;
   Handler handler_;
   Task resume_{Callback<>::to<&Listener::resume>(this)};
 };
@@ -39,7 +56,8 @@ class SocketCarrier : public Carrier {
 
   bool dialled() const { return dialled_; }
   int fd() const { return watch_.fd(); }
-  // The outcome of sending a hello, which a new socket takes whole.
+  // The outcome of sending a hello, which a new socket takes whole. A hang-up is left for the reader to
+  // find, since a verdict may precede it.
   static Status sent_whole(ssize_t sent);
 
  private:

@@ -26,7 +26,11 @@ class Carrier {
   virtual ~Carrier() = default;
 
   virtual LinkKind kind() const = 0;
-  // Upcalls start with this.
+  // The IP addresses of its two ends, if it has any.
+  virtual std::optional<Ip> local_ip() const { return std::nullopt; }
+  virtual std::optional<Ip> remote_ip() const { return std::nullopt; }
+
+  // Upcalls start with this, and stop after one hello. A keyed handshake attaches again for the next.
   virtual Status attach(CarrierSink& sink) = 0;
   virtual Status send(const WireHello& hello) = 0;
   // Once a hello has gone each way and the answer was kAccepted. It leaves the carrier empty.

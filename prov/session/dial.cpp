@@ -18,61 +18,113 @@ constexpr Duration kStagger = 250ms;
 constexpr Duration kStaggerAfterHello = 2s;
 constexpr Duration kFirstBackoff = 200us;
 constexpr Duration kLongestBackoff = 250ms;
+// A shortage of descriptors or memory that lasts this long is a limit, which the user must hear of.
+constexpr Duration kExhaustionPatience = 1s;
+
+// Of two failures, the one that says more is reported.
+int telling_of(Status cause) {
+  if (cause.error() == FI_EPERM) return 3;
+  if (cause.is_exhaustion()) return 2;
+  return cause.error() == FI_ECONNREFUSED ? 1 : 0;
+}
 
 }  // namespace
 
-Dial::Dial(const Caller& caller, const Address& callee, DialSink& sink)
-    : caller_(caller),
-      callee_(callee),
-      sink_(sink),
-      deadline_(now() + caller.timeout),
-      backoff_(kFirstBackoff) {
-  start_next_candidate();
+Dial::Dial(const Caller& caller, const Address& callee, Errand errand, DialSink& sink)
+    : caller_(caller), callee_(callee), errand_(std::move(errand)), sink_(sink), backoff_(kFirstBackoff) {
+  errand_.delay > 0s ? wake_at(now() + errand_.delay) : start_next_candidate();
 }
 
 bool Dial::awaits_answer() const { return std::ranges::any_of(attempts_, &Attempt::awaits_answer); }
+
+void Dial::start_round() {
+  // One more round follows the deadline, since this process may have slept through all of the time.
+  last_round_ = now() >= errand_.deadline;
+  next_candidate_ = 0;
+  start_next_candidate();
+}
 
 void Dial::start_next_candidate() {
   while (next_candidate_ < callee_.ips.size()) {
     const Location location{callee_.ips[next_candidate_++], callee_.port};
     const bool is_being_tried = std::ranges::count(attempts_, location, &Attempt::location) > 0;
     if (is_being_tried) continue;
-    if (attempts_.emplace_back(*this, location).try_next_link()) {
-      return caller_.reactor.at(now() + kStagger, timer_);
-    }
+    if (attempts_.emplace_back(caller_, location, *this).try_next_link()) return wake_at(now() + kStagger);
+    note_failure(attempts_.back());
     attempts_.pop_back();
   }
-  if (attempts_.empty()) return end_round();
-  caller_.reactor.at(now() + kStagger, timer_);
+  attempts_.empty() ? end_round() : wake_at(now() + kStagger);
 }
 
 void Dial::end_round() {
-  caller_.reactor.at(last_round_ || is_hopeless() ? now() : std::min(now() + backoff_, deadline_), timer_);
+  wake_at(last_round_ || is_hopeless() ? now() : std::min(now() + backoff_, errand_.deadline));
   backoff_ = std::min(backoff_ * 2, kLongestBackoff);
 }
+
+void Dial::wake_at(Time time) { caller_.reactor.at(is_peer_dead_ ? now() : time, timer_); }
 
 bool Dial::is_hopeless() const {
   return attempts_.empty() && (refusal_ != nullptr || (is_single() && cause_.error() != FI_EAGAIN));
 }
 
 void Dial::on_timer() {
+  if (is_peer_dead_) return give_up();
   if (is_single() && awaits_answer()) return;
   if (next_candidate_ < callee_.ips.size()) return start_next_candidate();
-  // A peer that holds our hello is only busy, and time spent waiting for it does not count.
   if (awaits_answer()) {
-    deadline_ = now() + caller_.timeout;
-    last_round_ = false;
+    extend_deadline();
   } else if (last_round_ || is_hopeless()) {
     return give_up();
   }
   start_round();
 }
 
-void Dial::start_round() {
-  // One more round follows the deadline, since this process may have slept through all of the time.
-  last_round_ = now() >= deadline_;
-  next_candidate_ = 0;
-  start_next_candidate();
+// A peer that holds our hello is only busy, and time spent waiting for it does not count.
+void Dial::extend_deadline() {
+  errand_.deadline = now() + caller_.params.timeout;
+  last_round_ = false;
+}
+
+Hello Dial::make_request(Attempt& attempt) {
+  if (is_single()) attempts_.remove_if([&](const Attempt& other) { return &other != &attempt; });
+  wake_at(now() + kStaggerAfterHello);
+  hello_time_ = now();
+  errand_.request.callee = callee_.id;
+  return errand_.request;
+}
+
+void Dial::on_answer(Attempt& attempt, const Hello& answer, std::unique_ptr<Carrier> carrier) {
+  const Ip ip = attempt.location().ip;
+  // The peer has had a link that we never got, and takes only a later one.
+  if (answer.terms.epoch >= errand_.request.terms.epoch) errand_.request.terms.epoch = answer.terms.epoch + 1;
+  if (errand_.obituary) errand_.obituary->note(ip, false);
+  // The peer is there, so its other candidates need not be tried in this round.
+  next_candidate_ = callee_.ips.size();
+  cause_ = Status(FI_EALREADY);
+  refusal_ = nullptr;
+  // It was busy for as long as it took to answer, even if this process slept through that.
+  errand_.deadline += now() - hello_time_;
+  last_round_ = last_round_ && now() >= errand_.deadline;
+  drop(attempt);
+  sink_.on_answer(answer, *carrier, ip);
+}
+
+void Dial::on_failed(Attempt& attempt) {
+  note_failure(attempt);
+  drop(attempt);
+}
+
+void Dial::note_failure(const Attempt& attempt) {
+  const Status cause = attempt.cause();
+  if (is_single() || telling_of(cause) >= telling_of(cause_)) cause_ = cause;
+  if (cause.error() == FI_EAGAIN) extend_deadline();
+  if (errand_.obituary) {
+    is_peer_dead_ =
+        is_peer_dead_ || errand_.obituary->note(attempt.location().ip, cause.error() == FI_ECONNREFUSED);
+    return;
+  }
+  if (attempt.refusal() != nullptr) refusal_ = attempt.refusal();
+  if (cause.is_exhaustion()) errand_.deadline = std::min(errand_.deadline, now() + kExhaustionPatience);
 }
 
 void Dial::drop(Attempt& attempt) {
@@ -81,78 +133,15 @@ void Dial::drop(Attempt& attempt) {
 }
 
 void Dial::give_up() {
-  // A refusal says more than another candidate's lack of a route.
-  const Status cause = was_refused_ ? Status(FI_ECONNREFUSED) : cause_;
+  if (errand_.obituary) return sink_.on_gave_up(Status(is_peer_dead_ ? FI_ECONNRESET : FI_ETIMEDOUT));
+  const std::string where = callee_.where();
   if (refusal_ != nullptr) {
-    log_warning("cannot reach %s: %s", callee_.where().c_str(), refusal_);
-  } else if (!is_single()) {
-    log_warning("cannot reach %s within FI_TETHER_TIMEOUT: %s", callee_.where().c_str(), cause.text());
+    log_warning("cannot reach %s: %s", where.c_str(), refusal_);
+  } else if (!warn_if_exhausted(cause_, ("reach " + where + ", because of a limit here or there").c_str()) &&
+             !is_single()) {
+    log_warning("cannot reach %s within FI_TETHER_TIMEOUT: %s", where.c_str(), cause_.text());
   }
-  sink_.on_gave_up(cause);
-}
-
-bool Dial::Attempt::try_next_link() {
-  carrier_.reset();
-  hello_sent_ = false;
-  while (next_link_ < kLinkKinds.size()) {
-    Transport* const transport = dial_.caller_.transports[kLinkKinds[next_link_++]];
-    if (transport == nullptr) continue;
-    auto carrier = transport->dial(location_);
-    dial_.cause_ = carrier.ok() ? (*carrier)->attach(*this) : carrier.status();
-    if (dial_.cause_.ok()) {
-      dial_.cause_ = Status(FI_ETIMEDOUT);
-      carrier_ = std::move(*carrier);
-      return true;
-    }
-    // A crowd at the door of a better link is no reason to settle for a worse one.
-    if (dial_.cause_.error() == FI_EAGAIN) break;
-  }
-  return false;
-}
-
-void Dial::Attempt::move_on() {
-  if (!try_next_link()) dial_.drop(*this);
-}
-
-void Dial::Attempt::on_open() {
-  const Caller& caller = dial_.caller_;
-  if (dial_.is_single()) dial_.attempts_.remove_if([this](const Attempt& other) { return &other != this; });
-  const Status status = carrier_->send(
-      Hello{Verdict::kRequest, dial_.callee_.id, caller.address, caller.purpose, caller.data}.encode());
-  if (!status.ok()) return on_broken(status);
-  hello_sent_ = true;
-  caller.reactor.at(now() + kStaggerAfterHello, dial_.timer_);
-}
-
-void Dial::Attempt::on_broken(Status status) {
-  dial_.cause_ = status;
-  if (status.error() == FI_ECONNREFUSED) dial_.was_refused_ = true;
-  move_on();
-}
-
-void Dial::Attempt::on_hello(const WireHello& wire) {
-  const auto answer = Hello::decode(wire);
-  if (!answer || answer->verdict == Verdict::kRequest) return on_broken(Status(EPROTO));
-  const EndpointId wanted = dial_.callee_.id;
-  if (answer->verdict == Verdict::kLinkBarred) {
-    dial_.refusal_ = "FI_TETHER_LINKS there and here leaves no link that joins the two";
-  } else if (answer->verdict == Verdict::kIncompatible) {
-    dial_.refusal_ = "it runs a release of Tether with a different wire format";
-  }
-  // A connection is answered by a new endpoint, after the listener has checked the id.
-  if (!answer->names_sender() ||
-      (!dial_.is_single() && wanted != kUnknownId && wanted != answer->sender.id)) {
-    return on_broken(Status(FI_ECONNREFUSED));
-  }
-
-  // The peer is there, so its other candidates need not be tried in this round.
-  Dial& dial = dial_;
-  std::unique_ptr<Carrier> carrier = std::move(carrier_);
-  dial.next_candidate_ = dial.callee_.ips.size();
-  dial.cause_ = Status(FI_EALREADY);
-  dial.refusal_ = nullptr;
-  dial.drop(*this);
-  dial.sink_.on_answer(*answer, std::move(carrier));
+  sink_.on_gave_up(cause_);
 }
 
 }  // namespace tether

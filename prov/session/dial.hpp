@@ -3,86 +3,69 @@
 
 #include <list>
 
-#include "link/reactor.hpp"
-#include "link/transport.hpp"
+#include "session/attempt.hpp"
+#include "session/obituary.hpp"
 
 namespace tether {
 
-// What every dial of one endpoint needs.
-struct Caller {
-  Reactor& reactor;
-  Transports transports;
-  Address address;
-  Duration timeout;
+// What one dial is for.
+struct Errand {
   // A connection is dialled once, on one carrier at a time, since each hello that arrives is a request.
-  Purpose purpose = Purpose::kSession;
-  PrivateData data = {};
+  Hello request;
+  Time deadline;
+  std::optional<Obituary> obituary = {};  // for a peer that we have reached before
+  Duration delay = {};
 };
 
 // Each upcall may destroy the dial.
 class DialSink {
  public:
-  // The peer said who it is. With kAccepted the carrier is the link; with kDuplicate the dial goes on;
-  // with kRejected it must end.
-  virtual void on_answer(const Hello& answer, std::unique_ptr<Carrier> carrier) = 0;
+  // The peer at `ip` said who it is. With kAccepted the carrier is the link; with kDuplicate the dial goes
+  // on; with any other verdict it must end.
+  virtual void on_answer(const Hello& answer, Carrier& carrier, Ip ip) = 0;
   virtual void on_gave_up(Status cause) = 0;
 
  protected:
   ~DialSink() = default;
 };
 
-class Dial {
+class Dial final : public AttemptSink {
  public:
   // It makes no upcall before the next poll. `callee` must outlive it, and may gain an id meanwhile.
-  Dial(const Caller& caller, const Address& callee, DialSink& sink);
+  Dial(const Caller& caller, const Address& callee, Errand errand, DialSink& sink);
 
   // Whether the peer may have our hello, and may accept it at any moment.
   bool awaits_answer() const;
 
  private:
-  // One candidate IP, on one link after another.
-  class Attempt final : public CarrierSink {
-   public:
-    Attempt(Dial& dial, const Location& location) : dial_(dial), location_(location) {}
-
-    // False when no link is left.
-    bool try_next_link();
-    bool awaits_answer() const { return hello_sent_; }
-    const Location& location() const { return location_; }
-
-   private:
-    void on_open() override;
-    void on_hello(const WireHello& wire) override;
-    void on_broken(Status status) override;
-    void move_on();
-
-    Dial& dial_;
-    Location location_;
-    size_t next_link_ = 0;
-    std::unique_ptr<Carrier> carrier_;
-    bool hello_sent_ = false;
-  };
+  Hello make_request(Attempt& attempt) override;
+  void on_answer(Attempt& attempt, const Hello& answer, std::unique_ptr<Carrier> carrier) override;
+  void on_failed(Attempt& attempt) override;
 
   void start_round();
   void start_next_candidate();
-  void on_timer();
+  void note_failure(const Attempt& attempt);
   void drop(Attempt& attempt);
   void end_round();
+  void wake_at(Time time);
+  void on_timer();
+  void extend_deadline();
   void give_up();
   bool is_hopeless() const;
-  bool is_single() const { return caller_.purpose == Purpose::kConnection; }
+  bool is_single() const { return errand_.request.purpose == Purpose::kConnection; }
 
   const Caller& caller_;
   const Address& callee_;
+  Errand errand_;
   DialSink& sink_;
   std::list<Attempt> attempts_;
   size_t next_candidate_ = 0;
-  Time deadline_;
   Duration backoff_;
+  Time hello_time_;  // of the latest
   bool last_round_ = false;
-  Status cause_{FI_EHOSTUNREACH};
-  bool was_refused_ = false;
-  const char* refusal_ = nullptr;  // why the peer will never accept, if it said so
+  bool is_peer_dead_ = false;
+  Status cause_{FI_ETIMEDOUT};
+  const char* refusal_ = nullptr;
   Task timer_{Callback<>::to<&Dial::on_timer>(this)};
 };
 

@@ -3,7 +3,31 @@
 
 #include <tuple>
 
+#include "base/crc.hpp"
+#include "base/log.hpp"
+#include "base/random.hpp"
+
 namespace tether {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr size_t kMostReportedRefusals = 64;
+
+}  // namespace
+
+Status Call::answer(Hello reply) const {
+  reply.purpose = request.purpose;
+  reply.callee = request.sender.id;
+  return carrier->send(reply.encode(key, request.nonce));
+}
+
+Door::Door(Reactor& reactor, const Params& params, Purpose purpose, Callback<Call&> on_admitted)
+    : reactor_(reactor),
+      patience_(std::clamp<Duration>(params.timeout, 1s, 5s)),
+      key_(params.key),
+      purpose_(purpose),
+      on_admitted_(on_admitted) {}
 
 void Door::open(EndpointId own, const Transports& transports, bool admits_anyone) {
   own_ = own;
@@ -12,26 +36,73 @@ void Door::open(EndpointId own, const Transports& transports, bool admits_anyone
 }
 
 void Door::on_call(std::unique_ptr<Carrier> carrier) {
-  const auto call = calls_.emplace(calls_.end(), *this, std::move(carrier));
-  call->place = call;
-  if (!call->carrier->attach(*call).ok()) calls_.erase(call);
+  make_room_in(silent_);
+  const auto visitor = silent_.emplace(silent_.end(), *this, std::move(carrier));
+  visitor->place = visitor;
+  reactor_.at(now() + patience_, visitor->deadline);
+  if (const Status status = visitor->carrier->attach(*visitor); !status.ok()) visitor->on_broken(status);
 }
 
-void Door::on_hello(Call& call, const WireHello& wire) {
-  std::unique_ptr<Carrier> carrier = std::move(call.carrier);
-  calls_.erase(call.place);
+void Door::make_room_in(Line& line) {
+  if (line.size() == kMostVisitors) line.front().run_out_of_time();
+}
+
+void Door::Visitor::on_broken(Status status) {
+  status.is_exhaustion() ? door.dismiss(*this, Hello::for_exhaustion(status)) : door.remove(*this);
+}
+
+void Door::dismiss(Visitor& visitor, const Hello& answer) {
+  std::ignore = visitor.carrier->send(answer.encode());  // it is hung up on either way
+  remove(visitor);
+}
+
+void Door::on_hello(Visitor& visitor, const WireHello& wire) {
   const auto hello = Hello::decode(wire);
-  if (!hello) return;
-  const Verdict verdict = screen(*hello, carrier->kind());
-  if (verdict == Verdict::kAccepted) return on_admitted_(*hello, carrier);
-  std::ignore = carrier->send(Hello{verdict, kUnknownId, {}}.encode());  // it is hung up on either way
+  if (!hello) return remove(visitor);
+  const Verdict verdict = screen(visitor, *hello, wire);
+  if (verdict == Verdict::kChallenge) return challenge(visitor);
+  if (verdict != Verdict::kAccepted) {
+    report_refusal(*hello, verdict);
+    return dismiss(visitor, {.verdict = verdict});
+  }
+  Call call{*hello, std::move(visitor.carrier), key_};
+  remove(visitor);
+  on_admitted_(call);
 }
 
-Verdict Door::screen(const Hello& hello, LinkKind kind) const {
+Verdict Door::screen(const Visitor& visitor, const Hello& hello, const WireHello& wire) const {
   if (hello.verdict != Verdict::kRequest) return Verdict::kIncompatible;
   const bool knows_us = hello.callee == own_ || (hello.callee == kUnknownId && admits_anyone_);
   if (!knows_us || hello.purpose != purpose_) return Verdict::kStranger;
-  return transports_[kind] != nullptr ? Verdict::kAccepted : Verdict::kLinkBarred;
+  if (hello.terms.has(Terms::kKeyed) != static_cast<bool>(key_)) return Verdict::kWrongKey;
+  // The caller proves first, so that a stranger gets nothing to try guesses against.
+  if (key_ && !visitor.challenge) return Verdict::kChallenge;
+  if (key_ && !wire.is_proven(key_, *visitor.challenge)) return Verdict::kWrongKey;
+  if (hello.terms.has(Terms::kIntegrity) && !has_crc32c()) return Verdict::kIncompatible;
+  return transports_[visitor.carrier->kind()] != nullptr ? Verdict::kAccepted : Verdict::kLinkBarred;
+}
+
+void Door::challenge(Visitor& visitor) {
+  auto nonce = random_value<Nonce>();
+  if (!nonce.ok()) return remove(visitor);
+  make_room_in(challenged_);
+  challenged_.splice(challenged_.end(), silent_, visitor.place);
+  visitor.challenge = *nonce;
+  Status status = visitor.carrier->send(Hello{.verdict = Verdict::kChallenge, .nonce = *nonce}.encode());
+  if (status.ok()) status = visitor.carrier->attach(visitor);
+  if (!status.ok()) visitor.on_broken(status);
+}
+
+// A caller repeats its dial, and gets one line for all of them.
+void Door::report_refusal(const Hello& hello, Verdict verdict) {
+  if (verdict != Verdict::kStranger && verdict != Verdict::kWrongKey) return;
+  if (reported_.size() == kMostReportedRefusals || std::ranges::count(reported_, hello.sender.id) > 0) return;
+  reported_.push_back(hello.sender.id);
+  log_warning("refused a caller that says it is %s: %s", hello.sender.where().c_str(),
+              verdict == Verdict::kWrongKey ? "wrong key (auth_key or FI_TETHER_AUTH_KEY)"
+              : hello.purpose != purpose_
+                  ? "it wants the other type of endpoint"
+                  : "wrong endpoint id; it may have the address of an earlier process");
 }
 
 }  // namespace tether

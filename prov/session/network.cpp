@@ -1,6 +1,8 @@
 // An endpoint's presence on the host: its transports, and the addresses they listen on.
 #include "session/network.hpp"
 
+#include <tuple>
+
 #include "base/interfaces.hpp"
 #include "base/log.hpp"
 #include "base/random.hpp"
@@ -26,7 +28,7 @@ Result<std::unique_ptr<Network>> Network::open(const Params& params, const Addre
   if (!sources.ok()) return sources.status();
 
   for (int attempt = 1;; ++attempt) {
-    auto network = std::make_unique<Network>(reactor, *sources);
+    auto network = std::make_unique<Network>(reactor, *sources, params.timeout);
     if (params.links[LinkKind::kShm]) network->transports_[LinkKind::kShm] = &network->shm_;
     if (params.links[LinkKind::kTcp]) network->transports_[LinkKind::kTcp] = &network->tcp_;
     const Status status =
@@ -34,13 +36,15 @@ Result<std::unique_ptr<Network>> Network::open(const Params& params, const Addre
                         : network->take_name(params, {wanted.ips.begin(), wanted.ips.end()}, wanted.port);
     if (status.ok()) return network;
     if (status.error() != FI_EADDRINUSE || wanted.port != 0 || attempt == kPortAttempts) {
-      log_warning("cannot listen at %s: %s", wanted.where().c_str(), status.text());
+      if (!status.is_exhaustion())
+        log_warning("cannot listen at %s: %s", wanted.where().c_str(), status.text());
       return status;
     }
   }
 }
 
 Status Network::listen(const Params& params, const Address& wanted, CallSink& sink) {
+  spare_.acquire();
   uint16_t port = wanted.port;
   std::vector<Ip> advertised;
   Status skipped;
@@ -62,13 +66,21 @@ Status Network::listen(const Params& params, const Address& wanted, CallSink& si
   return advertised.empty() ? skipped : take_name(params, advertised, port);
 }
 
+Result<uint16_t> Network::listen_for_resume(const Ip& in_use, CallSink& sink) {
+  auto port = tcp_.listen({in_use, 0}, sink);
+  for (const Ip& ip : address_.ips) {
+    if (port.ok() && ip != in_use) std::ignore = tcp_.listen({ip, *port}, sink);
+  }
+  return port;
+}
+
 Status Network::take_name(const Params& params, std::vector<Ip> ips, uint16_t port) {
   if (ips.front().is_any()) {
     auto usable = usable_ips(params.interfaces, ips.size() == 1 ? ips.front().family() : AF_UNSPEC);
     if (!usable.ok()) return usable.status();
     ips = *usable;
   }
-  auto id = random_word();
+  auto id = random_value<EndpointId>();
   if (!id.ok()) return id.status();
   address_ = Address::with_ips(ips, port);
   address_.id = std::max(*id, kUnknownId + 1);

@@ -16,7 +16,12 @@ class Network {
   // Without a `sink` it only dials, and `wanted` is merely its name.
   static Result<std::unique_ptr<Network>> open(const Params& params, const Address& wanted, Reactor& reactor,
                                                CallSink* sink);
-  Network(Reactor& reactor, std::vector<Ip> sources) : shm_(reactor), tcp_(reactor, std::move(sources)) {}
+  Network(Reactor& reactor, std::vector<Ip> sources, Duration timeout)
+      : shm_(reactor, spare_), tcp_(reactor, spare_, std::move(sources), timeout) {}
+
+  // For an accepted connection, whose other end dials again after a break: listens on TCP at `in_use`, and
+  // at as many of our advertised IPs as have the same port free. Gives that port.
+  Result<uint16_t> listen_for_resume(const Ip& in_use, CallSink& sink);
 
   // What peers dial: it has a new id, and no wildcard.
   const Address& address() const { return address_; }
@@ -26,6 +31,7 @@ class Network {
   Status listen(const Params& params, const Address& wanted, CallSink& sink);
   Status take_name(const Params& params, std::vector<Ip> ips, uint16_t port);
 
+  SpareDescriptor spare_;
   ShmTransport shm_;
   TcpTransport tcp_;
   Transports transports_;

@@ -1,98 +1,82 @@
-// The connection to one other endpoint, from the first dial to its end.
+// How a session comes by a link, and how it ends.
 #include "session/session.hpp"
 
+#include <tuple>
+
 #include "base/log.hpp"
+#include "session/checked_link.hpp"
 #include "session/switchboard.hpp"
 
 namespace tether {
+namespace {
+
+// With back-off, this many calls take the peer about two seconds.
+constexpr uint32_t kCallsBeforeYielding = 16;
+
+}  // namespace
 
 Session::Session(Switchboard& switchboard, Address address)
-    : switchboard_(switchboard), reactor_(switchboard.caller().reactor), address_(std::move(address)) {}
+    : switchboard_(switchboard), caller_(switchboard.caller()), address_(std::move(address)) {}
+
+Terms Session::terms(uint32_t epoch) const {
+  return {.features = (caller_.params.integrity ? Terms::kIntegrity : 0) |
+                      (caller_.params.key ? Terms::kKeyed : 0) |
+                      (resumable_ != nullptr ? Terms::kResumable : 0),
+          .epoch = epoch,
+          .accepted = resumable_ != nullptr ? resumable_->accepted() : 0,
+          .credit = caller_.credit};
+}
+
+// The count in it stays true, since a dial lasts only while there is no link.
+Hello Session::request(Purpose purpose) const {
+  return {.purpose = purpose, .sender = caller_.address, .terms = terms(epoch_ + 1)};
+}
 
 void Session::connect() {
   wanted_ = true;
   if (state_ != State::kIdle) return;
-  if (observer_ == nullptr && address_.id == switchboard_.caller().address.id) {
-    reactor_.soon(connect_to_self_);
+  if (is_with_self()) {
+    reactor().soon(connect_to_self_);
   } else {
-    dial_ = std::make_unique<Dial>(switchboard_.caller(), address_, static_cast<DialSink&>(*this));
+    dial_ = std::make_unique<Dial>(caller_, address_,
+                                   Errand{request(Purpose::kSession), now() + caller_.params.timeout},
+                                   static_cast<DialSink&>(*this));
   }
   state_ = State::kDialling;
 }
 
-void Session::connect_once(const Address& listener, const PrivateData& data, ConnectionObserver& observer) {
-  address_ = listener;
-  observer_ = &observer;
-  switchboard_.set_request_data(data);
-  connect();
-}
-
-Status Session::accept(Carrier& call, const Address& caller, const PrivateData& data,
-                       ConnectionObserver& observer) {
-  const Caller& own = switchboard_.caller();
-  Transport* const transport = own.transports[call.kind()];
-  auto carrier = transport != nullptr ? transport->adopt(call) : Status(FI_EOPNOTSUPP);
-  if (!carrier.ok()) return carrier.status();
-  Status status = (*carrier)->send(
-      Hello{Verdict::kAccepted, caller.id, own.address, Purpose::kConnection, data}.encode());
-  address_ = caller;
-  if (status.ok()) status = take_link((*carrier)->into_link(*this));
-  if (!status.ok()) return status;
-  establish();
-  observer_ = &observer;
-  observer.on_established({});
-  return {};
-}
-
-void Session::on_connection_answer(const Hello& answer, Carrier& carrier) {
-  if (answer.verdict != Verdict::kAccepted) return fail_to_connect(Status(FI_ECONNREFUSED), answer.data);
-  const Status status = take_link(carrier.into_link(*this));
-  if (!status.ok()) return fail_to_connect(status, {});
-  establish();
-  observer_->on_established(answer.data);
-}
-
-// Posted receives stay, as they do after a goodbye: the event says all there is to say.
-void Session::fail_to_connect(Status cause, const PrivateData& data) {
-  ConnectionObserver& observer = *std::exchange(observer_, nullptr);
-  cut();
-  observer.on_refused(cause, data);
-}
-
 void Session::connect_to_self() {
   Status status;
-  for (Transport* transport : switchboard_.caller().transports.values) {
+  for (const LinkKind kind : kLinkKinds) {
+    Transport* const transport = caller_.transports[kind];
     if (transport == nullptr) continue;
-    status = take_link(transport->loop(*this));
-    if (status.ok()) return establish();
+    status = take_link(kind, terms(epoch_ + 1), [&](LinkSink& sink) { return transport->loop(sink); });
+    if (status.ok()) return begin_using_link();
   }
   on_gave_up(status);
 }
 
-Status Session::take_link(Result<std::unique_ptr<Link>> link) {
-  if (!link.ok()) return link.status();
-  dial_.reset();
-  link_ = std::move(*link);
-  state_ = State::kAnswered;
-  return {};
-}
-
-void Session::establish() {
-  state_ = State::kConnected;
-  established_ = link_.get();
-  log_info("%s is reached over %s", address_.where().c_str(), name_of(link_->limits().kind));
-  on_connected();
-}
-
-void Session::on_answer(const Hello& answer, std::unique_ptr<Carrier> carrier) {
-  if (observer_ != nullptr) return on_connection_answer(answer, *carrier);
-  Session& owner = switchboard_.identify(*this, answer.sender);
-  if (answer.verdict != Verdict::kAccepted || owner.state_ >= State::kConnected || owner.ending_) return;
+void Session::on_answer(const Hello& answer, Carrier& carrier, Ip ip) {
+  const bool is_resuming = state_ == State::kResuming;
+  if (observer_ != nullptr && !is_resuming) return on_connection_answer(answer, carrier, ip);
+  Session& owner = is_resuming ? *this : switchboard_.identify(*this, answer.sender);
+  // What our hello said is true of another session only if that has had no link either.
+  if (&owner != this && (owner.epoch_ != 0 || owner.has_ended())) return;
+  if (answer.verdict == Verdict::kDuplicate) return;
+  // A peer ends a session that never began only by closing.
+  if (answer.verdict != Verdict::kAccepted) return owner.cut(is_resuming ? Status(FI_ECONNRESET) : Status());
+  if (answer.terms.epoch <= owner.epoch_) return;
+  if (resumable_ != nullptr ? !resumable_->can_resume_from(answer.terms.accepted)
+                            : answer.terms.accepted != 0)
+    return owner.cut(Status(FI_ECONNRESET));
   // If this fails, the dial goes on, and the peer takes the hang-up for a call that never was.
-  if (owner.take_link(carrier->into_link(owner)).ok()) owner.establish();
+  if (!owner.take_link(carrier, answer.terms).ok()) return;
+  owner.note_way_back(answer.sender, ip, true);
+  owner.begin_using_link();
 }
 
 void Session::on_gave_up(Status cause) {
+  if (state_ == State::kResuming) return cut(cause);
   if (observer_ != nullptr) return fail_to_connect(cause, {});
   dial_.reset();
   state_ = State::kIdle;
@@ -100,34 +84,134 @@ void Session::on_gave_up(Status cause) {
   on_unreachable(cause);
 }
 
+Verdict Session::judge(const Hello& request) {
+  if (has_ended() || ending_) return Verdict::kEnded;
+  if (resumable_ == nullptr && request.terms.accepted != 0) return Verdict::kEnded;  // we have forgotten it
+  // A caller that does not know our id may not know that it has a link with us either.
+  const bool is_stale = request.terms.epoch <= epoch_ || (request.callee == kUnknownId && epoch_ != 0) ||
+                        (resumable_ != nullptr && !resumable_->can_resume_from(request.terms.accepted));
+  if (is_stale || next_call_ || (link_ && resumable_ == nullptr)) return Verdict::kDuplicate;
+  // Crossed dials: the call of the lower id wins, unless it keeps getting nowhere.
+  const bool ours_wins = dial_ && dial_->awaits_answer() && caller_.address.id < request.sender.id &&
+                         ++calls_crossed_ % kCallsBeforeYielding != 0;
+  return ours_wins ? Verdict::kDuplicate : Verdict::kAccepted;
+}
+
+// The count in the answer must be final, so a link that the peer has given up on ends first.
+void Session::take_call(Call& call) {
+  if (!has_link()) {
+    answer(call);
+    return;
+  }
+  next_call_ = std::make_unique<Call>(std::move(call));
+  link_->abort();
+}
+
+bool Session::answer(const Call& call) {
+  const Hello& request = call.request;
+  // The old link may have brought an ack that shows this hello to be an old one.
+  if (resumable_ != nullptr && !resumable_->can_resume_from(request.terms.accepted)) return false;
+  const std::optional<Ip> ip = call.carrier->remote_ip();
+  Status status = call.answer(
+      {.verdict = Verdict::kAccepted, .sender = caller_.address, .terms = terms(request.terms.epoch)});
+  if (status.ok()) status = take_link(*call.carrier, request.terms);
+  if (!status.ok()) {
+    log_info("cannot accept %s: %s", request.sender.where().c_str(), status.text());
+    return false;
+  }
+  note_way_back(request.sender, ip, false);
+  if (state_ == State::kResuming) {
+    begin_using_link();
+  } else {
+    state_ = State::kAnswered;
+  }
+  return true;
+}
+
+Status Session::take_link(Carrier& carrier, const Terms& theirs) {
+  return take_link(carrier.kind(), theirs, [&](LinkSink& sink) { return carrier.into_link(sink); });
+}
+
+// Frames pass from us through the log, if there is one, and the check, if there is one, to the link.
+Status Session::take_link(LinkKind kind, const Terms& theirs, const OpenLink& open) {
+  std::unique_ptr<ResumableLink> new_log;
+  if (resumable_ == nullptr && (kind != LinkKind::kShm || theirs.has(Terms::kResumable)))
+    new_log = std::make_unique<ResumableLink>(reactor(), *this, caller_.params.replay_bytes);
+  ResumableLink* const log = new_log ? new_log.get() : resumable_;
+  LinkSink& sink = log != nullptr ? static_cast<LinkSink&>(*log) : *this;
+  const bool checks = caller_.params.integrity || theirs.has(Terms::kIntegrity);
+  auto check = checks ? std::make_unique<CheckedLink>(sink) : nullptr;
+
+  auto link = open(check ? *check : sink);
+  if (!link.ok()) return link.status();
+  if (check) {
+    check->lay_over(std::move(*link));
+    *link = std::move(check);
+  }
+  if (log != nullptr) log->resume(std::move(*link), theirs.accepted);
+  if (resumable_ == nullptr) link_ = new_log ? std::move(new_log) : std::move(*link);
+  resumable_ = log;
+  epoch_ = theirs.epoch;
+  checks_integrity_ = checks;
+  their_credit_ = theirs.credit;
+  calls_crossed_ = 0;
+  dial_.reset();
+  return {};
+}
+
+void Session::begin_using_link() {
+  if (state_ != State::kResuming) return establish();
+  state_ = State::kConnected;
+  established_ = link_.get();
+  outage_over_.cancel();
+  if (resumable_->unacknowledged() == 0) outage_.reset();
+  log_info("%s is reached again over %s", address_.where().c_str(), name_of(link_->limits().kind));
+  on_resumed(resumable_->unacknowledged());
+}
+
+void Session::establish() {
+  state_ = State::kConnected;
+  established_ = link_.get();
+  log_info("%s is reached over %s", address_.where().c_str(), name_of(link_->limits().kind));
+  on_connected(their_credit_);
+}
+
 void Session::leave(Bytes goodbye) {
-  if (!link_) return cut();
-  if (ending_) return;
-  ending_ = Status();
-  link_->close(goodbye);
+  if (!has_link()) return cut();
+  if (!ending_ && !std::exchange(is_leaving_, true)) link_->close(goodbye);
 }
 
 void Session::cut(Status cause) {
   if (has_ended()) return;
   if (!ending_) ending_ = cause;
-  if (link_) return link_->abort();
-  dial_.reset();
-  connect_to_self_.cancel();
-  on_closed(cause);
+  has_link() ? link_->abort() : end(*ending_);
 }
 
 void Session::on_closed(Status status) {
-  if (state_ == State::kAnswered && !ending_) {
-    link_.reset();
-    state_ = State::kIdle;
-    if (wanted_) connect();
-    return;
-  }
-  cause_ = ending_.value_or(status);
   established_ = nullptr;
-  state_ = cause_.ok() ? State::kDeparted : State::kDead;
+  if (ending_) return end(*ending_);
+  if (is_leaving_ &&
+      (status.ok() || status.error() == FI_ECANCELED || state_ == State::kAnswered || resumable_ == nullptr))
+    return end({});
+  if (state_ != State::kAnswered)
+    return resumable_ != nullptr && status.error() != EPROTO ? interrupt(status) : end(status);
   link_.reset();
-  if (!cause_.ok()) log_info("%s is lost: %s", address_.where().c_str(), cause_.text());
+  resumable_ = nullptr;
+  state_ = State::kIdle;
+  const std::unique_ptr<Call> call = std::move(next_call_);
+  if (!(call && answer(*call)) && wanted_) connect();
+}
+
+void Session::end(Status cause) {
+  cause_ = cause;
+  state_ = cause.ok() ? State::kDeparted : State::kDead;
+  link_.reset();
+  resumable_ = nullptr;
+  dial_.reset();
+  next_call_.reset();
+  connect_to_self_.cancel();
+  outage_over_.cancel();
+  if (!cause.ok()) log_info("%s is lost: %s", address_.where().c_str(), cause.text());
   on_ended();
   if (observer_ != nullptr) observer_->on_shut_down();
 }

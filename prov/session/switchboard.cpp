@@ -2,13 +2,21 @@
 #include "session/switchboard.hpp"
 
 #include <algorithm>
-
-#include "base/log.hpp"
+#include <tuple>
 
 namespace tether {
+namespace {
 
-Switchboard::Switchboard(Reactor& reactor, Duration timeout, MakeSession make_session)
-    : caller_{reactor, {}, {}, timeout}, make_session_(std::move(make_session)) {}
+// An end that is forgotten only makes a send to that peer fail later, at the timeout.
+constexpr size_t kMostRememberedEnds = 8192;
+
+}  // namespace
+
+Switchboard::Switchboard(Reactor& reactor, const Params& params, OpeningCredit credit,
+                         MakeSession make_session)
+    : caller_{reactor, params, credit},
+      make_session_(std::move(make_session)),
+      door_(reactor, params, Purpose::kSession, Callback<Call&>::to<&Switchboard::answer>(this)) {}
 
 void Switchboard::go_live(const Address& own, const Transports& transports, bool admits_anyone) {
   door_.open(own.id, transports, admits_anyone);
@@ -38,7 +46,8 @@ void Switchboard::file(Session& session, const Address& address) {
   for (const Ip& ip : address.ips) {
     Session*& there = by_location_[{ip, address.port}];
     // A session without an id has no other name to be found by.
-    if (there == nullptr || there->has_ended() || there->address().id != kUnknownId) there = &session;
+    if (there == nullptr || there->has_ended() || (there->address().id != kUnknownId && !session.has_ended()))
+      there = &session;
   }
 }
 
@@ -47,15 +56,21 @@ Session& Switchboard::session_for(const Address& address) {
   const bool is_own = address.id == kUnknownId && address.port == own.port &&
                       std::ranges::find_first_of(address.ips, own.ips) != address.ips.end();
   const Address& peer = is_own ? own : address;
-  Session* session = find(peer);
-  if (session == nullptr) session = sessions_.emplace_back(make_session_(*this, peer)).get();
+  const auto end = ends_.find(peer.id);
+  Session* session = end == ends_.end() || by_id_.contains(peer.id) ? find(peer) : nullptr;
+  if (session == nullptr) {
+    session = sessions_.emplace_back(make_session_(*this, peer)).get();
+    if (end != ends_.end()) {
+      session->cause_ = end->second;
+      session->state_ = end->second.ok() ? Session::State::kDeparted : Session::State::kDead;
+    }
+  }
   file(*session, peer);
   return *session;
 }
 
 Session& Switchboard::identify(Session& session, const Address& peer) {
-  const auto known = by_id_.find(peer.id);
-  Session& owner = known != by_id_.end() ? *known->second : session;
+  Session& owner = by_id_.contains(peer.id) || ends_.contains(peer.id) ? session_for(peer) : session;
   file(owner, peer);
   if (&owner != &session) {
     for (auto& [location, there] : by_location_) {
@@ -73,31 +88,49 @@ Session& Switchboard::identify(Session& session, const Address& peer) {
   return owner;
 }
 
-void Switchboard::set_request_data(const PrivateData& data) {
-  caller_.purpose = Purpose::kConnection;
-  caller_.data = data;
+void Switchboard::reserve_for(Session& session) {
+  file(session, session.address());
+  is_reserved_ = true;
 }
 
-void Switchboard::answer(const Hello& hello, std::unique_ptr<Carrier>& carrier) {
-  const Verdict verdict = judge(hello);
-  if (!carrier->send(Hello{verdict, hello.sender.id, caller_.address}.encode()).ok()) return;
-  if (verdict != Verdict::kAccepted) return;
-  Session& session = session_for(hello.sender);
-  if (const Status status = session.take_link(carrier->into_link(session)); !status.ok()) {
-    log_warning("cannot accept %s: %s", hello.sender.where().c_str(), status.text());
+void Switchboard::sweep(const std::function<bool(const Session&)>& is_needed) {
+  const auto is_swept = [&](const Session& session) {
+    return (session.has_ended() || session.state() == Session::State::kIdle) && !is_needed(session);
+  };
+  for (const auto& session : sessions_) {
+    if (session->has_ended() && is_swept(*session)) remember_end(*session);
   }
+  std::erase_if(by_id_, [&](const auto& entry) { return is_swept(*entry.second); });
+  std::erase_if(by_location_, [&](const auto& entry) { return is_swept(*entry.second); });
+  std::erase_if(nameless_, [&](const Session* session) { return is_swept(*session); });
+  std::erase_if(sessions_, [&](const auto& session) { return is_swept(*session); });
 }
 
-Verdict Switchboard::judge(const Hello& hello) const {
-  const EndpointId own = caller_.address.id;
-  if (hello.sender.id == own) return Verdict::kDuplicate;
-  const Session* const session = find(hello.sender);
-  if (session == nullptr) return may_be_dialling(hello.sender) ? Verdict::kDuplicate : Verdict::kAccepted;
-  if (session->has_ended()) return Verdict::kStranger;
-  if (session->state() >= Session::State::kAnswered) return Verdict::kDuplicate;
-  // Crossed dials: the call of the lower id wins.
-  const bool ours_wins = session->dial_ && session->dial_->awaits_answer() && own < hello.sender.id;
-  return ours_wins ? Verdict::kDuplicate : Verdict::kAccepted;
+void Switchboard::remember_end(const Session& session) {
+  const EndpointId id = session.address().id;
+  if (id == kUnknownId || !ends_.emplace(id, session.cause()).second) return;
+  ends_in_order_.push_back(id);
+  if (ends_in_order_.size() <= kMostRememberedEnds) return;
+  ends_.erase(ends_in_order_.front());
+  ends_in_order_.pop_front();
+}
+
+void Switchboard::answer(Call& call) {
+  Session* const session = find(call.request.sender);
+  const Verdict verdict = judge(call.request, session);
+  if (verdict == Verdict::kAccepted) return session_for(call.request.sender).take_call(call);
+  // It is hung up on either way.
+  std::ignore = call.answer({.verdict = verdict,
+                             .sender = caller_.address,
+                             .terms = {.epoch = session != nullptr ? session->epoch() : 0}});
+}
+
+Verdict Switchboard::judge(const Hello& request, Session* session) const {
+  if (request.sender.id == caller_.address.id) return Verdict::kDuplicate;
+  if (ends_.contains(request.sender.id)) return Verdict::kEnded;
+  if (session != nullptr) return session->judge(request);
+  if (is_reserved_ || request.terms.accepted != 0) return Verdict::kEnded;
+  return may_be_dialling(request.sender) ? Verdict::kDuplicate : Verdict::kAccepted;
 }
 
 // We may be calling this very peer by an IP that it does not advertise. Both answers will name their

@@ -7,7 +7,6 @@
 #include <unordered_set>
 #include <vector>
 
-#include "session/door.hpp"
 #include "session/session.hpp"
 
 namespace tether {
@@ -16,36 +15,43 @@ class Switchboard {
  public:
   using MakeSession = std::function<std::unique_ptr<Session>(Switchboard&, const Address&)>;
 
-  Switchboard(Reactor& reactor, Duration timeout, MakeSession make_session);
+  // `params` must outlive it.
+  Switchboard(Reactor& reactor, const Params& params, OpeningCredit credit, MakeSession make_session);
 
   // Before the first poll. See Door::open().
   void go_live(const Address& own, const Transports& transports, bool admits_anyone);
   const Caller& caller() const { return caller_; }
+  Door& door() { return door_; }
 
   Session* find(const Address& address) const;
   // Makes one if there is none.
   Session& session_for(const Address& address);
   // A session's peer has said who it is. Gives that peer's one session, into which `session` may merge.
   Session& identify(Session& session, const Address& peer);
-  const std::vector<std::unique_ptr<Session>>& sessions() const { return sessions_; }
+  // For an endpoint whose one session is an accepted connection: no other peer gets in.
+  void reserve_for(Session& session);
 
-  Door& door() { return door_; }
-  // For an endpoint whose one session is a connection.
-  void set_request_data(const PrivateData& data);
+  const std::vector<std::unique_ptr<Session>>& sessions() const { return sessions_; }
+  // Destroys the sessions that are idle or have ended, unless `is_needed`. The latest ends are remembered.
+  void sweep(const std::function<bool(const Session&)>& is_needed);
 
  private:
   void file(Session& session, const Address& address);
-  void answer(const Hello& hello, std::unique_ptr<Carrier>& carrier);
-  Verdict judge(const Hello& hello) const;
+  void remember_end(const Session& session);
+  void answer(Call& call);
+  Verdict judge(const Hello& request, Session* session) const;
   bool may_be_dialling(const Address& peer) const;
 
   Caller caller_;
   MakeSession make_session_;
   std::vector<std::unique_ptr<Session>> sessions_;
   std::unordered_map<EndpointId, Session*> by_id_;
-  std::map<Location, Session*> by_location_;  // the latest there
-  std::unordered_set<Session*> nameless_;     // whose peer's id is not known yet
-  Door door_{Purpose::kSession, Door::Handler::to<&Switchboard::answer>(this)};
+  std::map<Location, Session*> by_location_;     // the latest there
+  std::unordered_set<Session*> nameless_;        // whose peer's id is not known yet
+  std::unordered_map<EndpointId, Status> ends_;  // of sessions that were swept
+  boost::container::deque<EndpointId> ends_in_order_;
+  bool is_reserved_ = false;
+  Door door_;
 };
 
 }  // namespace tether

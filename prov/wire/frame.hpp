@@ -18,20 +18,33 @@ enum class FrameType : uint8_t {
   kRead,        // remote ranges
   kAtomic,      // remote ranges, the operands, and the values to compare with
 
-  kPull = 16,
-  kFin,
+  kFin = 16,
   kWithdrawal,
+  kCredit,
   // Answers: an AnswerFrame, which also acknowledges every earlier request.
   kAck,
   kReply,       // the bytes that were read or fetched, unless the request is refused
   kReplyStart,  // a start body for them
-  kGoodbye      // the last frame of an endpoint that closes
+  kClosing,     // no later request will be accepted; messages may still follow
+  kGoodbye,     // the last frame of an endpoint that closes
+
+  // These mean something only on the link that carries them, and are never replayed.
+  kPull = 32,
+  kCheck,
+  kChecksum
 };
 
 constexpr bool is_request(FrameType type) { return type >= FrameType::kEager && type <= FrameType::kAtomic; }
 
+constexpr bool is_message(FrameType type) { return type == FrameType::kEager || type == FrameType::kStart; }
+constexpr bool is_replayed(FrameType type) { return type < FrameType::kGoodbye; }
+
+inline FrameType type_of(Bytes frame) {
+  return frame.empty() ? FrameType{} : static_cast<FrameType>(frame[0]);
+}
+
 // Why a request failed at its target.
-enum class Refusal : uint8_t { kNone, kReadsFailed, kNoSuchKey, kNoAccess };
+enum class Refusal : uint8_t { kNone, kReadsFailed, kNoSuchKey, kNoAccess, kClosing };
 
 struct MessageHeader {
   static constexpr uint8_t kTagged = 1;
@@ -60,8 +73,9 @@ struct RemoteRange {
 
 using RemoteRanges = boost::container::static_vector<RemoteRange, kIovLimit>;
 
-// Asks the sender of a rendezvous for a range of its message. It comes in DATA frames, which are a
+// kPull: asks the sender of a rendezvous for a range of its message. It comes in DATA frames, which are a
 // link's bulk frames with `descriptor` as their label.
+// kCheck: asks for the CRC32C of a range, of at most kLargestCheck bytes.
 struct PullFrame {
   FrameType type = FrameType::kPull;
   std::array<uint8_t, 7> reserved{};
@@ -69,6 +83,24 @@ struct PullFrame {
   Handle descriptor;
   uint64_t offset;  // in the message
   uint64_t length;
+};
+
+inline constexpr uint64_t kLargestCheck = 64 << 10;
+
+struct ChecksumFrame {
+  FrameType type = FrameType::kChecksum;
+  std::array<uint8_t, 3> reserved{};
+  uint32_t crc;
+  Handle descriptor;
+};
+
+// Adds to what its receiver may send.
+struct CreditFrame {
+  FrameType type = FrameType::kCredit;
+  uint8_t headers_only = 0;  // not 0: once the bytes are spent, do not wait for more
+  std::array<uint8_t, 6> reserved{};
+  uint64_t messages;
+  uint64_t bytes;
 };
 
 // kFin: the receiver of a rendezvous has finished with the sender's buffer.
@@ -88,6 +120,7 @@ struct AnswerFrame {
 };
 
 static_assert(sizeof(MessageHeader) == 24 && sizeof(RemoteRange) == 24 && sizeof(PullFrame) == 40 &&
-              sizeof(FinFrame) == 16 && sizeof(AnswerFrame) == 16);
+              sizeof(ChecksumFrame) == 16 && sizeof(CreditFrame) == 24 && sizeof(FinFrame) == 16 &&
+              sizeof(AnswerFrame) == 16);
 
 }  // namespace tether

@@ -1,41 +1,69 @@
 // The hello: the first bytes in each direction of every connection.
 #include "wire/hello.hpp"
 
+#include <boost/crc.hpp>
+
 namespace tether {
-namespace {
 
-constexpr uint32_t kFirstEpoch = 1;
+// Every build must check this, since a wrong count would lose frames; so it cannot rest on ISA-L.
+uint32_t WireHello::expected_checksum() const {
+  WireHello covered = *this;
+  covered.checksum = 0;
+  return static_cast<uint32_t>(
+      boost::crc<32, 0x1edc6f41, 0xffffffff, 0xffffffff, true, true>(&covered, sizeof covered));
+}
 
-}  // namespace
+bool WireHello::is_proven(const Key& key, const Nonce& challenge) const {
+  WireHello covered = *this;
+  covered.checksum = 0;
+  covered.proof = {};
+  return key.is_proof(proof, challenge, bytes_of(covered));
+}
 
 std::optional<Hello> Hello::decode(const WireHello& wire) {
   if (wire.magic != WireHello::kMagic) return std::nullopt;
-  if (wire.version != WireHello::kVersion) return Hello{Verdict::kIncompatible, kUnknownId, {}};
-  if (wire.verdict > Verdict::kIncompatible || wire.epoch != kFirstEpoch) return std::nullopt;
+  WireHello as_ours = wire;
+  as_ours.version = WireHello::kVersion;
+  const bool sum_fits = as_ours.expected_checksum() == wire.checksum;
+  if (wire.version != WireHello::kVersion) {
+    if (sum_fits) return std::nullopt;  // one of ours, damaged in that very field
+    return Hello{.verdict = Verdict::kIncompatible};
+  }
+  if (!sum_fits || wire.verdict > Verdict::kOutOfMemory) return std::nullopt;
   if (wire.purpose > Purpose::kConnection || wire.data_length > wire.data.size()) return std::nullopt;
 
-  Hello hello{
-      wire.verdict, wire.callee, {}, wire.purpose, {wire.data.begin(), wire.data.begin() + wire.data_length}};
+  Hello hello{.verdict = wire.verdict,
+              .purpose = wire.purpose,
+              .callee = wire.callee,
+              .terms = wire.terms,
+              .resume_port = wire.resume_port,
+              .nonce = wire.nonce,
+              .data = {wire.data.begin(), wire.data.begin() + wire.data_length}};
   if (!hello.names_sender()) return hello;
   const auto sender = Address::decode(wire.sender);
   if (!sender || sender->id == kUnknownId) return std::nullopt;
+  if (wire.verdict <= Verdict::kAccepted && wire.terms.epoch == 0) return std::nullopt;
   hello.sender = *sender;
   return hello;
 }
 
-WireHello Hello::encode() const {
-  WireHello wire{WireHello::kMagic,
-                 WireHello::kVersion,
-                 verdict,
-                 purpose,
-                 0,
-                 kFirstEpoch,
-                 0,
-                 callee,
-                 names_sender() ? sender.encode() : NativeAddress{},
-                 data.size(),
-                 {}};
+WireHello Hello::encode(const Key& key, const Nonce& challenge) const {
+  WireHello wire{.magic = WireHello::kMagic,
+                 .version = WireHello::kVersion,
+                 .verdict = verdict,
+                 .purpose = purpose,
+                 .terms = terms,
+                 .callee = callee,
+                 .sender = names_sender() ? sender.encode() : NativeAddress{},
+                 .resume_port = resume_port,
+                 .data_length = static_cast<uint16_t>(data.size()),
+                 .checksum = 0,
+                 .nonce = nonce,
+                 .proof = {},
+                 .data = {}};
   copy_bytes(wire.data.data(), {data.data(), data.size()});
+  if (key) wire.proof = key.prove(challenge, bytes_of(wire));
+  wire.checksum = wire.expected_checksum();
   return wire;
 }
 

@@ -3,56 +3,99 @@
 
 #include <boost/container/static_vector.hpp>
 
+#include "base/key.hpp"
 #include "wire/address.hpp"
 
 namespace tether {
 
 enum class Verdict : uint8_t {
-  kRequest,      // the dialler's hello; every other verdict answers one
-  kAccepted,     // this connection is now the link
-  kDuplicate,    // another connection between the two endpoints is the link, or is about to be
-  kRejected,     // the application that listens here says no
-  kStranger,     // this is not the endpoint that you want, or you are not admitted
-  kLinkBarred,   // FI_TETHER_LINKS bars this link here
-  kIncompatible  // a different wire version
+  // These name their sender.
+  kRequest,    // the dialler's hello; every other verdict answers one
+  kAccepted,   // this connection is now the link
+  kDuplicate,  // another connection between the two endpoints is the link, or is about to be
+  kRejected,   // the application that listens here says no
+  kEnded,      // the session between the two is over for good
+  // These go to callers that are not admitted, and say nothing of the endpoint.
+  kStranger,      // this is not the endpoint that you want
+  kLinkBarred,    // FI_TETHER_LINKS bars this link here
+  kIncompatible,  // a different wire version, or a feature that this build lacks
+  kChallenge,     // send the request again, with a proof of the key for this nonce
+  kWrongKey,
+  kTryAgain,  // your hello has not been read, and others need the room
+  kOutOfDescriptors,
+  kOutOfMemory
 };
 
-// What a call is for: FI_EP_RDM's one link to a peer, or an FI_EP_MSG connection.
+// What a call is for: a session, new or resumed, or the request for an FI_EP_MSG connection.
 enum class Purpose : uint8_t { kSession, kConnection };
 
 inline constexpr size_t kLargestPrivateData = 256;
 using PrivateData = boost::container::static_vector<std::byte, kLargestPrivateData>;
 
+// What the other side may send before it gets a credit frame.
+struct OpeningCredit {
+  uint32_t messages = 0;
+  uint32_t bytes = 0;
+};
+
+// What one side brings to a link.
+struct Terms {
+  // A feature holds if either side names it. Unknown ones are ignored.
+  static constexpr uint32_t kIntegrity = 1;
+  static constexpr uint32_t kResumable = 2;  // said only of shared memory, since every other link is
+  static constexpr uint32_t kKeyed = 4;      // both must name this one, or neither
+
+  uint32_t features = 0;
+  uint32_t epoch = 0;     // numbers a session's links from 1. With kDuplicate: that of the latest one.
+  uint64_t accepted = 0;  // logged frames, over all earlier links
+  OpeningCredit credit = {};
+
+  bool has(uint32_t feature) const { return (features & feature) != 0; }
+};
+
 struct WireHello {
   static constexpr std::array<char, 4> kMagic{'T', 'E', 'T', 'H'};
-  static constexpr uint16_t kVersion = 1;
+  static constexpr uint16_t kVersion = 2;
 
   std::array<char, 4> magic;  // these two fields stay where they are in every version
   uint16_t version;
   Verdict verdict;
   Purpose purpose;
-  uint32_t features;  // none is defined; unknown ones are ignored
-  uint32_t epoch;     // of the connection between these two endpoints; the first is 1
-  uint64_t accepted;  // frames accepted in earlier epochs
+  Terms terms;
   EndpointId callee;  // whom the sender takes the other side to be, if it knows
   NativeAddress sender;
-  uint64_t data_length;
+  uint16_t resume_port;
+  uint16_t data_length;
+  uint32_t checksum;  // CRC32C of the hello, with this field as zero
+  Nonce nonce;
+  Proof proof;                                      // of the hello, with this field and `checksum` as zero
   std::array<std::byte, kLargestPrivateData> data;  // the application's
+
+  uint32_t expected_checksum() const;
+  bool is_proven(const Key& key, const Nonce& challenge) const;
 };
-static_assert(sizeof(WireHello) == 360 && FixedLayout<WireHello>);
+static_assert(sizeof(WireHello) == 416 && FixedLayout<WireHello>);
 
 struct Hello {
   Verdict verdict = Verdict::kRequest;
-  EndpointId callee = kUnknownId;
-  Address sender;  // empty in an answer to a caller that is not admitted
   Purpose purpose = Purpose::kSession;
+  EndpointId callee = kUnknownId;
+  Address sender = {};
+  Terms terms = {};
+  uint16_t resume_port = 0;  // where an accepted connection is dialled after a break
+  Nonce nonce = {};          // the other side's challenge
   PrivateData data = {};
 
-  // Another version's hello comes back as kIncompatible, and anything else that is malformed as nothing.
-  static std::optional<Hello> decode(const WireHello& wire);
-  WireHello encode() const;
+  static Hello for_exhaustion(Status cause) {
+    return {.verdict = cause.is_out_of_descriptors() ? Verdict::kOutOfDescriptors : Verdict::kOutOfMemory};
+  }
 
-  bool names_sender() const { return verdict <= Verdict::kRejected; }
+  // Another version's hello comes back as kIncompatible; one that is malformed or damaged, as nothing.
+  static std::optional<Hello> decode(const WireHello& wire);
+  // With a key, it carries the proof for `challenge`.
+  WireHello encode(const Key& key = {}, const Nonce& challenge = {}) const;
+
+  bool names_sender() const { return verdict <= Verdict::kEnded; }
 };
 
 }  // namespace tether

@@ -15,6 +15,7 @@ std::optional<Start> Start::decode(Bytes body) {
   Start start;
   start.send = header->send;
   start.alignment = header->alignment;
+  start.epoch = header->epoch;
   uint64_t edge_bytes = 0;
   for (uint32_t i = 0; i < header->segment_count; ++i) {
     const auto segment = take<Segment>(body);
@@ -29,8 +30,8 @@ std::optional<Start> Start::decode(Bytes body) {
   return start;
 }
 
-StartBody::StartBody(Handle send, uint32_t alignment, const Segments& segments, Iov source)
-    : header_{send, alignment, static_cast<uint32_t>(segments.size())} {
+StartBody::StartBody(Handle send, uint32_t alignment, uint32_t epoch, const Segments& segments, Iov source)
+    : header_{send, static_cast<uint16_t>(alignment), static_cast<uint16_t>(segments.size()), epoch} {
   iov_.push_back(iovec_of(bytes_of(header_)));
   iov_.push_back(iovec_of(std::as_bytes(std::span(segments.data(), segments.size()))));
   for (size_t i = 0; i < segments.size(); ++i) {

@@ -16,6 +16,8 @@ inline constexpr size_t kFrameIovLimit = 3 + 2 * kIovLimit;
 // What a link needs, beside an address, to read a peer's memory. Only that link looks inside.
 struct RemoteKey {
   std::array<uint64_t, 2> words{};
+
+  friend bool operator==(const RemoteKey&, const RemoteKey&) = default;
 };
 
 // One contiguous part of the message, in the sender's memory.
@@ -40,8 +42,9 @@ constexpr SegmentParts parts_of(const Segment& segment, uint64_t alignment) {
 
 struct StartHeader {
   Handle send;
-  uint32_t alignment;
-  uint32_t segment_count;
+  uint16_t alignment;
+  uint16_t segment_count;
+  uint32_t epoch;  // of the link that the keys are good on
 };
 static_assert(sizeof(StartHeader) == 16 && sizeof(Segment) == 32);
 
@@ -50,6 +53,7 @@ using Segments = boost::container::static_vector<Segment, kIovLimit>;
 struct Start {
   Handle send = 0;
   uint32_t alignment = 1;
+  uint32_t epoch = 0;
   Segments segments;
   uint64_t length = 0;  // of all the segments
   Bytes edges;          // the heads and tails, inside the frame that was decoded
@@ -62,7 +66,7 @@ struct Start {
 class StartBody {
  public:
   // `segments` describes `source`, entry for entry. Both must outlive this object.
-  StartBody(Handle send, uint32_t alignment, const Segments& segments, Iov source);
+  StartBody(Handle send, uint32_t alignment, uint32_t epoch, const Segments& segments, Iov source);
   StartBody(const StartBody&) = delete;
   StartBody& operator=(const StartBody&) = delete;
 

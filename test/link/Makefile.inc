@@ -12,4 +12,4 @@ test_link_link_tests_SOURCES = \
 	test/link/shm_records_test.cpp \
 	test/link/sleep_test.cpp
 test_link_link_tests_CPPFLAGS = $(AM_CPPFLAGS) $(TEST_CFLAGS)
-test_link_link_tests_LDADD = test/unit/libsupport.a libtether.a $(FABRIC_LIBS) $(TEST_LIBS)
+test_link_link_tests_LDADD = test/unit/libsupport.a libtether.a $(PROVIDER_LIBS) $(TEST_LIBS)

@@ -14,4 +14,4 @@ test_unit_unit_tests_SOURCES = \
 	test/unit/tables_test.cpp \
 	test/unit/wire_test.cpp
 test_unit_unit_tests_CPPFLAGS = $(AM_CPPFLAGS) $(TEST_CFLAGS)
-test_unit_unit_tests_LDADD = test/unit/libsupport.a libtether.a $(FABRIC_LIBS) $(TEST_LIBS)
+test_unit_unit_tests_LDADD = test/unit/libsupport.a libtether.a $(PROVIDER_LIBS) $(TEST_LIBS)

@@ -26,7 +26,7 @@ void check(std::optional<T> (*parse)(std::string_view), std::initializer_list<Sp
 }
 
 Result<Params> parse_one(std::string_view name, const char* value) {
-  return parse_params([&](const char* asked) { return name == asked ? value : nullptr; });
+  return parse_params([&](const ParamSpec& spec) { return name == spec.name ? value : nullptr; });
 }
 
 std::string stderr_of(const std::function<void()>& action) {

@@ -30,7 +30,7 @@ class Transfer {
   }
 
   const char* run() {
-    const StartBody body(1, alignment_, segments_, view_of(source_));
+    const StartBody body(1, alignment_, 1, segments_, view_of(source_));
     Buffer frame(total_length(body.iov()));
     gather(frame.data(), body.iov());
     const auto start = Start::decode(frame);

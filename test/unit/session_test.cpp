@@ -27,10 +27,12 @@ class Probe final : public Session {
   std::optional<Status> unreachable;
 
  private:
-  void on_connected() override {
+  void on_connected(OpeningCredit /*credit*/) override {
     ++connections;
     cr_assert(link()->send(noise(kGreeting), {}) == Posted::kAccepted);
   }
+  void on_interrupted(Status /*cause*/) override {}
+  void on_resumed(size_t /*replayed_frames*/) override {}
   void on_unreachable(Status why) override { unreachable = why; }
   void on_merged(Session& /*other*/) override {}
   void on_ended() override {}
@@ -51,9 +53,15 @@ struct Settings {
   bool admits_anyone = false;
 };
 
+Params with_timeout(Params params, Duration timeout) {
+  params.timeout = timeout;
+  return params;
+}
+
 struct Node {
-  explicit Node(const Params& params, const Settings& settings = {})
-      : board(*reactor, settings.timeout,
+  explicit Node(Params its_params, const Settings& settings = {})
+      : params(with_timeout(std::move(its_params), settings.timeout)),
+        board(*reactor, params, {},
               [](Switchboard& owner, const Address& peer) { return std::make_unique<Probe>(owner, peer); }) {
     network = must(Network::open(params, Address::at(settings.location), *reactor, &board.door()));
     board.go_live(address(), network->transports(), settings.admits_anyone);
@@ -67,6 +75,7 @@ struct Node {
     return probe;
   }
 
+  Params params;
   std::unique_ptr<Reactor> reactor = must(Reactor::open());
   std::unique_ptr<Network> network;
   Switchboard board;

@@ -18,17 +18,17 @@ bool same(const Address& left, const Address& right) {
 }
 
 WireHello encoded_hello(Verdict verdict) {
-  return Hello{.verdict = verdict, .callee = 42, .sender = sample_address()}.encode();
+  return Hello{.verdict = verdict, .callee = 42, .sender = sample_address(), .terms = {.epoch = 1}}.encode();
 }
 
 // A start frame's body before it is flattened: 3 bytes of head, two words, and 5 bytes of tail.
 struct StartParts {
-  StartHeader header{.send = 7, .alignment = 64, .segment_count = 1};
+  StartHeader header{.send = 7, .alignment = 64, .segment_count = 1, .epoch = 1};
   std::vector<Segment> segments{Segment{0x1000 - 3, 3 + 128 + 5, {{1, 2}}}};
   size_t edge_bytes = 8;
 
   void set(size_t count, const Segment& segment) {
-    header.segment_count = static_cast<uint32_t>(count);
+    header.segment_count = static_cast<uint16_t>(count);
     segments.assign(count, segment);
     edge_bytes = 0;
   }
@@ -121,13 +121,14 @@ TIMED_TEST(hello, a_malformed_one_is_refused) {
   } cases[] = {
       {"another protocol", [](WireHello& wire) { wire.magic = {'G', 'E', 'T', ' '}; }},
       {"an unknown verdict", [](WireHello& wire) { wire.verdict = Verdict{200}; }},
-      {"epoch 0", [](WireHello& wire) { wire.epoch = 0; }},
+      {"epoch 0", [](WireHello& wire) { wire.terms.epoch = 0; }},
       {"a sender without an id", [](WireHello& wire) { wire.sender.id = kUnknownId; }},
       {"a sender with too many IPs", [](WireHello& wire) { wire.sender.counts = 0xff; }},
   };
   for (const auto& test : cases) {
     WireHello wire = encoded_hello(Verdict::kRequest);
     test.spoil(wire);
+    wire.checksum = wire.expected_checksum();
     cr_expect(!Hello::decode(wire), "%s", test.name);
   }
 }

@@ -1,6 +1,8 @@
 // Carries the hellos over a Unix socket, with the descriptors of the shared memory attached.
 #include "link/shm/carrier.hpp"
 
+#include "base/log.hpp"
+
 namespace tether {
 namespace {
 
@@ -62,13 +64,16 @@ ShmCarrier::ShmCarrier(ShmHome& home, Fd socket, pid_t peer_pid, bool dialled)
 Status ShmCarrier::send(const WireHello& hello) {
   Parcel parcel(bytes_of(hello));
   boost::container::static_vector<int, kMostFiles> files;
-  if (dialled() || hello.verdict == Verdict::kAccepted) files.push_back(home_.file.get());
+  const bool is_first_request = dialled() && !peer_.pair;
+  if (is_first_request || hello.verdict == Verdict::kAccepted) files.push_back(home_.file.get());
   Fd pair_file;
-  if (dialled()) {
+  if (is_first_request) {
     auto file = create_shared_memory("tether-pair", sizeof(PairMemory));
-    if (!file.ok()) return file.status();
-    pair_file = std::move(*file);
-    if (const Status status = map_into(peer_.pair, pair_file); !status.ok()) return status;
+    if (file.ok()) pair_file = std::move(*file);
+    if (const Status status = file.ok() ? map_into(peer_.pair, pair_file) : file.status(); !status.ok()) {
+      warn_if_exhausted(status, "make shared memory");
+      return status;
+    }
     files.push_back(pair_file.get());
   }
   parcel.enclose({files.data(), files.size()});
@@ -85,6 +90,7 @@ ssize_t ShmCarrier::receive(MutableBytes room) {
     const bool dropped = (parcel.header()->msg_flags & MSG_CTRUNC) != 0;
     status = dropped ? Status(FI_EMFILE) : map_received({files.data(), files.size()});
   }
+  warn_if_exhausted(status, "map the shared memory of a peer");
   errno = status.error();
   return status.ok() ? length : -1;
 }

@@ -28,7 +28,7 @@ constexpr uint32_t kRecordsPerPoll = 64;
 }  // namespace
 
 Result<std::unique_ptr<Link>> ShmLink::open(ShmHome& home, ShmPeer peer, LinkSink& sink) {
-  auto salt = random_word();
+  auto salt = random_value<uint64_t>();
   if (!salt.ok()) return salt.status();
   const bool has_socket = peer.socket.valid();
   auto link = std::make_unique<ShmLink>(home, std::move(peer), *salt, sink);
@@ -249,7 +249,7 @@ void ShmLink::report_end() {
   // The peer may be writing into a user's buffer, and only its death can stop that.
   if (cma_.in_progress() && !cma_.finish() && !has_hung_up()) return home_.reactor.soon(report_end_);
   watch_.release();
-  while (!reads_.empty()) complete_read(Status(FI_ECANCELED));
+  while (!reads_.empty()) complete_read(Status(FI_ECONNABORTED));
   sink_.on_closed(end_status_);
 }
 

@@ -4,6 +4,8 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include <fstream>
+
 #include "base/interfaces.hpp"
 #include "base/log.hpp"
 #include "link/shm/carrier.hpp"
@@ -33,9 +35,22 @@ Status connect_to(const Fd& socket, const Location& location) {
   return connect(socket.get(), name.get(), name.length()) == 0 ? Status() : Status::from_errno();
 }
 
+// In a user namespace, every user that it does not map appears as this one.
+constexpr uid_t kOverflowUser = 65534;
+
+bool is_own_user(uid_t user) {
+  if (user != geteuid()) return false;
+  if (user != kOverflowUser) return true;
+  uint64_t inside = 0;
+  uint64_t outside = 0;
+  uint64_t mapped = 0;
+  std::ifstream("/proc/self/uid_map") >> inside >> outside >> mapped;
+  return mapped == UINT32_MAX;
+}
+
 }  // namespace
 
-ShmTransport::ShmTransport(Reactor& reactor) : reactor_(reactor) {}
+ShmTransport::ShmTransport(Reactor& reactor, SpareDescriptor& spare) : reactor_(reactor), spare_(spare) {}
 ShmTransport::~ShmTransport() = default;
 
 Status ShmTransport::listen(const Location& location, CallSink& sink) {
@@ -43,9 +58,9 @@ Status ShmTransport::listen(const Location& location, CallSink& sink) {
   if (!socket.ok()) return socket.status();
   const AbstractName name(location);
   if (bind(socket->get(), name.get(), name.length()) != 0) return Status::from_errno();
-  auto listener = Listener::open(reactor_, std::move(*socket), [this, &sink](Fd accepted) {
-    if (auto carrier = carrier_for(std::move(accepted), false); carrier.ok())
-      sink.on_call(std::move(*carrier));
+  auto listener = Listener::open(reactor_, std::move(*socket), spare_, [this, &sink](Fd accepted) {
+    auto carrier = carrier_for(accepted, false);
+    carrier.ok() ? sink.on_call(std::move(*carrier)) : turn_away(accepted, carrier.status());
   });
   if (listener.ok()) listeners_.push_back(std::move(*listener));
   return listener.status();
@@ -59,14 +74,14 @@ Result<std::unique_ptr<Carrier>> ShmTransport::dial(const Location& location) {
     status = connect_to(*socket, {Ip::any(location.ip.family()), location.port});
   }
   if (!status.ok()) return status;
-  return carrier_for(std::move(*socket), true);
+  return carrier_for(*socket, true);
 }
 
-Result<std::unique_ptr<Carrier>> ShmTransport::carrier_for(Fd socket, bool dialled) {
+Result<std::unique_ptr<Carrier>> ShmTransport::carrier_for(Fd& socket, bool dialled) {
   ucred peer{};
   socklen_t length = sizeof peer;
   if (getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &length) != 0) return Status::from_errno();
-  if (peer.uid != geteuid()) {
+  if (!is_own_user(peer.uid)) {
     log_info("no shared memory with process %d, which belongs to user %u", peer.pid, peer.uid);
     return Status(FI_EACCES);
   }
@@ -98,7 +113,8 @@ Result<ShmHome*> ShmTransport::home() {
   auto file = create_shared_memory("tether-home", sizeof(HomeMemory));
   auto memory = file.ok() ? map_as<HomeMemory>(*file) : file.status();
   if (!memory.ok()) {
-    log_warning("cannot make shared memory: %s; check `ulimit -n` and `ulimit -v`", memory.status().text());
+    if (!warn_if_exhausted(memory.status(), "make shared memory"))
+      log_warning("cannot make shared memory: %s", memory.status().text());
     return memory.status();
   }
   home_ = std::make_unique<ShmHome>(reactor_, std::move(*file), std::move(*memory));

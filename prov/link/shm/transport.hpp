@@ -11,7 +11,7 @@ struct ShmHome;
 
 class ShmTransport final : public Transport {
  public:
-  explicit ShmTransport(Reactor& reactor);
+  ShmTransport(Reactor& reactor, SpareDescriptor& spare);
   ~ShmTransport() override;
 
   Status listen(const Location& location, CallSink& sink);
@@ -23,9 +23,11 @@ class ShmTransport final : public Transport {
  private:
   // Made for the first peer on this host.
   Result<ShmHome*> home();
-  Result<std::unique_ptr<Carrier>> carrier_for(Fd socket, bool dialled);
+  // It takes `socket` unless it fails.
+  Result<std::unique_ptr<Carrier>> carrier_for(Fd& socket, bool dialled);
 
   Reactor& reactor_;
+  SpareDescriptor& spare_;
   std::unique_ptr<ShmHome> home_;
   std::vector<std::unique_ptr<Listener>> listeners_;
 };

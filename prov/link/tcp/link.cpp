@@ -24,21 +24,24 @@ constexpr Duration kLastFrameGrace = 1s;
 
 }  // namespace
 
-Result<std::unique_ptr<Link>> TcpLink::open(Reactor& reactor, Fd socket, LinkSink& sink) {
+Result<std::unique_ptr<Link>> TcpLink::open(Reactor& reactor, Fd socket, const Watchdog& watchdog,
+                                            LinkSink& sink) {
   const int on = 1;
   if (setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) != 0) return Status::from_errno();
-  auto link = std::make_unique<TcpLink>(reactor, std::move(socket), sink);
+  if (const Status status = Watchdog::guard_link(socket.get()); !status.ok()) return status;
+  auto link = std::make_unique<TcpLink>(reactor, std::move(socket), watchdog, sink);
   if (const Status status = link->watch_.want(EPOLLIN); !status.ok()) return status;
   return {std::move(link)};
 }
 
-TcpLink::TcpLink(Reactor& reactor, Fd socket, LinkSink& sink)
+TcpLink::TcpLink(Reactor& reactor, Fd socket, const Watchdog& watchdog, LinkSink& sink)
     : Link(kTcpLimits),
       reactor_(reactor),
       sink_(sink),
       watch_(reactor, std::move(socket), Callback<uint32_t>::to<&TcpLink::on_ready>(this)),
       reader_(sink),
-      writer_(watch_.fd()) {}
+      writer_(watch_.fd()),
+      watchdog_(watchdog) {}
 
 Posted TcpLink::send(Bytes header, Iov payload) {
   // Once anything is refused, so is everything, or small frames could keep a bulk frame out for ever.
@@ -62,6 +65,7 @@ Posted TcpLink::refuse() {
 
 bool TcpLink::after_write(Status status) {
   reactor_.warm_up();
+  if (!watch_peer_.pending()) reactor_.at(now() + watchdog_.period(), watch_peer_);
   if (status.ok()) status = watch_.want(writer_.idle() ? EPOLLIN : EPOLLIN | EPOLLOUT);
   if (status.ok()) return true;
   // The reader finds the end of the stream after the frames that have arrived, and ends the link.
@@ -97,11 +101,17 @@ void TcpLink::return_token() {
   if (const auto token = std::exchange(borrowed_, std::nullopt)) sink_.on_returned(*token);
 }
 
+void TcpLink::watch_peer() {
+  if (state_ == State::kEnded) return;
+  if (watchdog_.has_gone_silent(watch_.fd())) return end(Status(FI_ETIMEDOUT));
+  if (writer_.acknowledged() != writer_.end()) reactor_.at(now() + watchdog_.period(), watch_peer_);
+}
+
+// Input is still read: the peer's own last frame may be in it, and closing a socket with unread bytes drops
+// what is not yet sent.
 void TcpLink::close(Bytes last_frame) {
-  if (state_ != State::kOpen) return abort();
+  if (state_ != State::kOpen) return;  // it is ending already
   state_ = State::kClosing;
-  // Input is still read: closing a socket with unread bytes resets it, and drops what is not yet sent.
-  reader_.stop_delivering();
   must_arrive_ = writer_.end_of_last_frame();
   after_write(writer_.write(last_frame, {}));
   reactor_.soon(linger_);
@@ -112,7 +122,7 @@ void TcpLink::linger() {
   const uint64_t acknowledged = writer_.acknowledged();
   if (acknowledged == writer_.end_of_last_frame()) return end({});
   if (!safe_since_ && acknowledged >= must_arrive_) safe_since_ = now();
-  if (safe_since_ && now() - *safe_since_ > kLastFrameGrace) return end(Status(FI_ETIMEDOUT));
+  if (safe_since_ && now() - *safe_since_ > kLastFrameGrace) return end(Status(FI_ECANCELED));
   reactor_.at(now() + 100us, linger_);
 }
 

@@ -3,14 +3,16 @@
 
 #include "link/reactor.hpp"
 #include "link/tcp/reader.hpp"
+#include "link/tcp/watchdog.hpp"
 #include "link/tcp/writer.hpp"
 
 namespace tether {
 
 class TcpLink final : public Link {
  public:
-  static Result<std::unique_ptr<Link>> open(Reactor& reactor, Fd socket, LinkSink& sink);
-  TcpLink(Reactor& reactor, Fd socket, LinkSink& sink);
+  static Result<std::unique_ptr<Link>> open(Reactor& reactor, Fd socket, const Watchdog& watchdog,
+                                            LinkSink& sink);
+  TcpLink(Reactor& reactor, Fd socket, const Watchdog& watchdog, LinkSink& sink);
 
   Posted send(Bytes header, Iov payload) override;
   Posted send_ref(uint64_t label, Bytes payload, Token token) override;
@@ -31,6 +33,7 @@ class TcpLink final : public Link {
   void on_ready(uint32_t events);
   void on_room();
   void return_token();
+  void watch_peer();
   void linger();
   void end(Status status);
   void report_end();
@@ -40,12 +43,14 @@ class TcpLink final : public Link {
   Watch watch_;
   StreamReader reader_;
   StreamWriter writer_;
+  Watchdog watchdog_;
   State state_ = State::kOpen;
   bool owes_writable_ = false;
   std::optional<Token> borrowed_;
   uint64_t must_arrive_ = 0;        // while closing: the stream up to the last frame
   std::optional<Time> safe_since_;  // when that was acknowledged
   Status end_status_;
+  Task watch_peer_{Callback<>::to<&TcpLink::watch_peer>(this)};
   Task linger_{Callback<>::to<&TcpLink::linger>(this)};
   Task report_end_{Callback<>::to<&TcpLink::report_end>(this)};
 };

@@ -16,8 +16,10 @@ constexpr int kReadsPerPoll = 8;
 
 }  // namespace
 
+StreamReader::StreamReader(LinkSink& sink)
+    : sink_(&sink), buffer_(std::make_unique_for_overwrite<std::byte[]>(kBufferBytes)) {}
+
 Status StreamReader::read(int socket) {
-  if (!buffer_) buffer_ = std::make_unique_for_overwrite<std::byte[]>(kBufferBytes);
   bool drained = false;
   for (int i = 0; i < kReadsPerPoll && !drained; ++i) {
     Status status = receive(socket, drained);
@@ -31,8 +33,8 @@ Status StreamReader::read(int socket) {
 size_t StreamReader::read_ahead() const {
   Bytes partial(buffer_.get(), buffered_);
   const auto prefix = take<StreamPrefix>(partial);
-  const bool in_frame = prefix && (*prefix & kBulkBit) == 0 && *prefix > partial.size();
-  return std::min(kReadAhead + (in_frame ? *prefix - partial.size() : 0), kBufferBytes - buffered_);
+  const bool in_frame = prefix && !prefix->is_bulk() && prefix->length() > partial.size();
+  return std::min(kReadAhead + (in_frame ? prefix->length() - partial.size() : 0), kBufferBytes - buffered_);
 }
 
 Status StreamReader::receive(int socket, bool& drained) {
@@ -70,12 +72,13 @@ Status StreamReader::parse() {
     Bytes rest = input;
     const auto prefix = take<StreamPrefix>(rest);
     if (!prefix) break;
-    const bool bulk = (*prefix & kBulkBit) != 0;
-    const size_t length = *prefix & ~kBulkBit;
+    const bool bulk = prefix->is_bulk();
+    const size_t length = prefix->length();
+    const auto label = bulk ? take<uint64_t>(rest) : 0;
+    if (!label) break;
+    if (!prefix->is_intact(*label)) return Status(FI_ECRC);
     if (length == 0 || length > (bulk ? kLargestTcpBulk : kLargestFrame)) return Status(EPROTO);
     if (bulk) {
-      const auto label = take<uint64_t>(rest);
-      if (!label) break;
       bulk_label_ = *label;
       bulk_left_ = length;
       input = rest;

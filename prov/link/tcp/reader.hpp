@@ -9,7 +9,7 @@ namespace tether {
 
 class StreamReader {
  public:
-  explicit StreamReader(LinkSink& sink) : sink_(&sink) {}
+  explicit StreamReader(LinkSink& sink);
 
   // Reads a bounded amount. Ok if there was input, FI_EAGAIN if not; any other error is final.
   Status read(int socket);

@@ -1,4 +1,4 @@
-// How frames lie in a TCP stream: a 32-bit length, a label if it is a bulk frame, then the bytes.
+// How frames lie in a TCP stream: a prefix, a label if it is a bulk frame, then the bytes.
 #pragma once
 
 #include <cstddef>
@@ -6,9 +6,24 @@
 
 namespace tether {
 
-using StreamPrefix = uint32_t;
+struct StreamPrefix {
+  static constexpr uint32_t kBulk = 1U << 31;
 
-inline constexpr StreamPrefix kBulkBit = 1U << 31;
+  // A frame that is not bulk has label 0.
+  static constexpr StreamPrefix of(uint32_t shape, uint64_t label) {
+    constexpr uint64_t kStir = 0x9e3779b97f4a7c15;  // 2^64 over the golden ratio
+    return {shape, static_cast<uint32_t>((label * kStir + shape) * kStir >> 32)};
+  }
+
+  bool is_bulk() const { return (shape & kBulk) != 0; }
+  size_t length() const { return shape & ~kBulk; }
+  bool is_intact(uint64_t label) const { return check == of(shape, label).check; }
+
+  uint32_t shape;
+  // After a damaged length or label, the reader could wait for ever for bytes that no CRC above would see.
+  uint32_t check;
+};
+
 inline constexpr size_t kBulkPrefixBytes = sizeof(StreamPrefix) + sizeof(uint64_t);
 // Other frames wait behind a bulk frame, for about a millisecond at 10 Gbit/s.
 inline constexpr size_t kLargestTcpBulk = 1 << 20;

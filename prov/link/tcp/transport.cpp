@@ -7,25 +7,32 @@
 namespace tether {
 namespace {
 
+std::optional<Ip> ip_of(const std::optional<Location>& end) {
+  return end ? std::optional(end->ip) : std::nullopt;
+}
+
 class TcpCarrier final : public SocketCarrier {
  public:
-  TcpCarrier(Reactor& reactor, Fd socket, bool dialled)
-      : SocketCarrier(reactor, std::move(socket), dialled), reactor_(reactor) {}
+  TcpCarrier(Reactor& reactor, Fd socket, const Watchdog& watchdog, bool dialled)
+      : SocketCarrier(reactor, std::move(socket), dialled), reactor_(reactor), watchdog_(watchdog) {}
 
   LinkKind kind() const override { return LinkKind::kTcp; }
+  std::optional<Ip> local_ip() const override { return ip_of(local_end_of(fd())); }
+  std::optional<Ip> remote_ip() const override { return ip_of(remote_end_of(fd())); }
 
   Status send(const WireHello& hello) override {
     return sent_whole(::send(fd(), &hello, sizeof hello, MSG_NOSIGNAL));
   }
 
   Result<std::unique_ptr<Link>> into_link(LinkSink& sink) override {
-    return TcpLink::open(reactor_, release_socket(), sink);
+    return TcpLink::open(reactor_, release_socket(), watchdog_, sink);
   }
 
  private:
   ssize_t receive(MutableBytes room) override { return recv(fd(), room.data(), room.size(), 0); }
 
   Reactor& reactor_;
+  Watchdog watchdog_;
 };
 
 // Gives the address that the socket got.
@@ -45,8 +52,19 @@ Status start_connecting(const Fd& socket, const Location& location) {
 
 }  // namespace
 
+Result<Fd> TcpTransport::open_socket(int family) const {
+  auto socket = open_stream_socket(family);
+  if (const Status status = socket.ok() ? watchdog_.guard_handshake(socket->get()) : Status(); !status.ok())
+    return status;
+  return socket;
+}
+
+std::unique_ptr<Carrier> TcpTransport::carrier_for(Fd socket, bool dialled) const {
+  return std::make_unique<TcpCarrier>(reactor_, std::move(socket), watchdog_, dialled);
+}
+
 Result<uint16_t> TcpTransport::listen(const Location& location, CallSink& sink) {
-  auto socket = open_stream_socket(location.ip.family());
+  auto socket = open_socket(location.ip.family());
   if (!socket.ok()) return socket.status();
   const int on = 1;
   // A restarted server gets its port back at once.
@@ -55,8 +73,8 @@ Result<uint16_t> TcpTransport::listen(const Location& location, CallSink& sink) 
   auto bound = bind_to(*socket, location);
   if (!bound.ok()) return bound.status();
 
-  auto listener = Listener::open(reactor_, std::move(*socket), [this, &sink](Fd accepted) {
-    sink.on_call(std::make_unique<TcpCarrier>(reactor_, std::move(accepted), false));
+  auto listener = Listener::open(reactor_, std::move(*socket), spare_, [this, &sink](Fd accepted) {
+    sink.on_call(carrier_for(std::move(accepted), false));
   });
   if (!listener.ok()) return listener.status();
   if (listeners_.empty()) own_ip_ = location.ip;
@@ -70,24 +88,24 @@ Result<std::unique_ptr<Carrier>> TcpTransport::dial(const Location& location) {
     if (!source.ok()) return source.status();
     if (std::ranges::count(sources_, *source) == 0) return Status(FI_ENETUNREACH);
   }
-  auto socket = open_stream_socket(location.ip.family());
+  auto socket = open_socket(location.ip.family());
   if (!socket.ok()) return socket.status();
   if (const Status status = start_connecting(*socket, location); !status.ok()) return status;
-  return {std::make_unique<TcpCarrier>(reactor_, std::move(*socket), true)};
+  return carrier_for(std::move(*socket), true);
 }
 
 Result<std::unique_ptr<Carrier>> TcpTransport::adopt(Carrier& call) {
-  return {std::make_unique<TcpCarrier>(reactor_, static_cast<TcpCarrier&>(call).release_socket(), false)};
+  return carrier_for(static_cast<TcpCarrier&>(call).release_socket(), false);
 }
 
 // A socket that dials its own address is connected to itself, by TCP's simultaneous open.
 Result<std::unique_ptr<Link>> TcpTransport::loop(LinkSink& sink) {
-  auto socket = open_stream_socket(own_ip_.family());
+  auto socket = open_socket(own_ip_.family());
   if (!socket.ok()) return socket.status();
   auto bound = bind_to(*socket, {own_ip_, 0});
   if (!bound.ok()) return bound.status();
   if (const Status status = start_connecting(*socket, *bound); !status.ok()) return status;
-  return TcpLink::open(reactor_, std::move(*socket), sink);
+  return TcpLink::open(reactor_, std::move(*socket), watchdog_, sink);
 }
 
 }  // namespace tether

@@ -4,13 +4,15 @@
 #include <vector>
 
 #include "link/socket.hpp"
+#include "link/tcp/watchdog.hpp"
 
 namespace tether {
 
 class TcpTransport final : public Transport {
  public:
   // Unless `sources` is empty, only routes that leave from one of them are dialled.
-  TcpTransport(Reactor& reactor, std::vector<Ip> sources) : reactor_(reactor), sources_(std::move(sources)) {}
+  TcpTransport(Reactor& reactor, SpareDescriptor& spare, std::vector<Ip> sources, Duration timeout)
+      : reactor_(reactor), spare_(spare), sources_(std::move(sources)), watchdog_(timeout) {}
 
   // Port 0 takes any. It gives the port.
   Result<uint16_t> listen(const Location& location, CallSink& sink);
@@ -20,8 +22,13 @@ class TcpTransport final : public Transport {
   Result<std::unique_ptr<Link>> loop(LinkSink& sink) override;
 
  private:
+  Result<Fd> open_socket(int family) const;
+  std::unique_ptr<Carrier> carrier_for(Fd socket, bool dialled) const;
+
   Reactor& reactor_;
+  SpareDescriptor& spare_;
   std::vector<Ip> sources_;
+  Watchdog watchdog_;
   std::vector<std::unique_ptr<Listener>> listeners_;
   Ip own_ip_;
 };

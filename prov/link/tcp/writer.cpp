@@ -21,8 +21,8 @@ void skip(Bytes& bytes, size_t& count) {
 }  // namespace
 
 Status StreamWriter::write(Bytes header, Iov payload) {
-  const auto prefix = static_cast<StreamPrefix>(header.size() + total_length(payload));
-  const size_t length = sizeof prefix + prefix;
+  const auto prefix = StreamPrefix::of(static_cast<uint32_t>(header.size() + total_length(payload)), 0);
+  const size_t length = sizeof prefix + prefix.length();
   boost::container::static_vector<iovec, 2 + kFrameIovLimit> parts{iovec_of(bytes_of(prefix)),
                                                                    iovec_of(header)};
   parts.insert(parts.end(), payload.begin(), payload.end());
@@ -49,7 +49,7 @@ Status StreamWriter::write(Bytes header, Iov payload) {
 }
 
 Status StreamWriter::write_bulk(uint64_t label, Bytes payload) {
-  const StreamPrefix prefix = static_cast<StreamPrefix>(payload.size()) | kBulkBit;
+  const auto prefix = StreamPrefix::of(static_cast<uint32_t>(payload.size()) | StreamPrefix::kBulk, label);
   gather(bulk_prefix_.data(), std::array{iovec_of(bytes_of(prefix)), iovec_of(bytes_of(label))});
   bulk_prefix_left_ = bulk_prefix_;
   borrowed_ = payload;

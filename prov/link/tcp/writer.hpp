@@ -24,6 +24,7 @@ class StreamWriter {
   size_t backlog() const { return backlog_.size() - backlog_sent_; }
 
   // Positions in the stream.
+  uint64_t end() const { return taken_; }
   uint64_t end_of_last_frame() const { return end_of_last_frame_; }  // that was not bulk
   uint64_t acknowledged() const;                                     // by the peer's kernel
 

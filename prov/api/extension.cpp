@@ -1,0 +1,115 @@
+// The operations of <rdma/fi_ext_tether.h>.
+#include <rdma/fi_ext_tether.h>
+
+#include "api/endpoint.hpp"
+
+namespace tether {
+namespace {
+
+constexpr PerLinkKind<fi_tether_link> kPublicLinks{
+    {FI_TETHER_LINK_SHM, FI_TETHER_LINK_VERBS, FI_TETHER_LINK_TCP}};
+
+// In the order of Session::State and of PeerEvent::Type.
+constexpr std::array kPublicStates{
+    FI_TETHER_PEER_IDLE,     FI_TETHER_PEER_CONNECTING, FI_TETHER_PEER_CONNECTING, FI_TETHER_PEER_CONNECTED,
+    FI_TETHER_PEER_RESUMING, FI_TETHER_PEER_CLOSED,     FI_TETHER_PEER_DEAD};
+constexpr std::array kPublicEvents{FI_TETHER_EVENT_LINK_LOST, FI_TETHER_EVENT_RESUMED,
+                                   FI_TETHER_EVENT_PEER_DEAD, FI_TETHER_EVENT_PEER_CLOSED};
+
+static_assert(sizeof(fi_tether_stats) == sizeof(Statistics));
+
+// Fits the slot that has `operation`'s arguments after the endpoint.
+template <auto operation, class... Args>
+int locked_entry(fid_ep* handle, Args... arguments) {
+  Endpoint* const endpoint = handle != nullptr ? Endpoint::checked(&handle->fid) : nullptr;
+  if (endpoint == nullptr) return -FI_EINVAL;
+  const Domain::Lock lock = endpoint->domain().lock();
+  return guarded([&] { return operation(*endpoint, arguments...); });
+}
+
+// Null for a peer that has no session.
+Result<Peer*> peer_of(Endpoint& endpoint, fi_addr_t index) {
+  if (endpoint.only_peer() != nullptr) return endpoint.only_peer();
+  if (endpoint.addresses() == nullptr) return Status(FI_EOPBADSTATE);
+  if (endpoint.addresses()->at(index) == nullptr) return Status(FI_EINVAL);
+  return endpoint.engine().known_peer_at(index);
+}
+
+int get_stats(Endpoint& endpoint, fi_tether_link link, fi_tether_stats* stats, size_t size) {
+  const int wanted = number_in(link);
+  if (stats == nullptr || wanted < FI_TETHER_LINK_NONE || wanted > FI_TETHER_LINK_TCP) return -FI_EINVAL;
+  std::vector<uint64_t> sum = values_of({});
+  for (const LinkKind kind : kLinkKinds) {
+    if (wanted != FI_TETHER_LINK_NONE && wanted != kPublicLinks[kind]) continue;
+    std::ranges::transform(sum, values_of(endpoint.engine().resources().statistics[kind]), sum.begin(),
+                           std::plus());
+  }
+  std::memset(stats, 0, size);  // a later release's header has more fields
+  std::memcpy(stats, sum.data(), std::min(size, sizeof *stats));
+  return 0;
+}
+
+int get_peer(Endpoint& endpoint, fi_addr_t index, fi_tether_peer* result) {
+  auto found = result != nullptr ? peer_of(endpoint, index) : Status(FI_EINVAL);
+  if (!found.ok()) return found.status().code();
+  *result = {};
+  if (const Peer* const peer = *found) {
+    *result = {
+        .state = kPublicStates[static_cast<size_t>(peer->state())],
+        .link = peer->link() != nullptr ? kPublicLinks[peer->link()->limits().kind] : FI_TETHER_LINK_NONE,
+        .error = peer->cause().error(),
+        .reconnects = peer->reconnects()};
+  }
+  return 0;
+}
+
+int read_event(Endpoint& endpoint, fi_tether_event* result) {
+  if (result == nullptr) return -FI_EINVAL;
+  const std::optional<PeerEvent> event = endpoint.engine().resources().events.take();
+  if (!event) return -FI_EAGAIN;
+  *result = {.type = kPublicEvents[static_cast<size_t>(event->type)],
+             .link = event->link ? kPublicLinks[*event->link] : FI_TETHER_LINK_NONE,
+             .error = event->cause.error(),
+             .missed = event->missed,
+             .addr = FI_ADDR_NOTAVAIL,
+             .name = {}};
+  for (const Address& name : event->names) {
+    if (endpoint.addresses() != nullptr)
+      result->addr = std::min(result->addr, endpoint.addresses()->find(name));
+  }
+  give_text(event->names.front().where().c_str(), result->name, sizeof result->name);
+  return 0;
+}
+
+int cut_link(Endpoint& endpoint, fi_addr_t index) {
+  auto peer = peer_of(endpoint, index);
+  if (!peer.ok()) return peer.status().code();
+  return *peer != nullptr ? (*peer)->break_link().code() : -FI_ENOTCONN;
+}
+
+int set_faults(Endpoint& endpoint, const char* text) {
+  auto chances = parse_fault_chances(text);
+  if (chances.ok()) endpoint.engine().resources().faults = Faults(*chances);
+  return chances.status().code();
+}
+
+fi_tether_ops extension_ops{.size = sizeof(fi_tether_ops),
+                            .get_stats = locked_entry<get_stats>,
+                            .get_peer = locked_entry<get_peer>,
+                            .read_event = locked_entry<read_event>,
+                            .cut_link = locked_entry<cut_link>,
+                            .set_faults = locked_entry<set_faults>};
+
+}  // namespace
+
+int Endpoint::open_ops(const char* name, uint64_t flags, void** table) {
+  if (name == nullptr || table == nullptr) return -FI_EINVAL;
+  if (std::strcmp(name, FI_TETHER_OPS_1) != 0) return -FI_ENOSYS;
+  if (flags != 0) return -FI_EBADFLAGS;
+  const Domain::Lock lock = domain_->lock();
+  engine_->resources().events.enable();
+  *table = &extension_ops;
+  return 0;
+}
+
+}  // namespace tether

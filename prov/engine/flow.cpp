@@ -1,0 +1,83 @@
+// Flow control: the credit that bounds an endpoint's unexpected messages, as its receiver and senders keep
+// it.
+#include "engine/flow.hpp"
+
+namespace tether {
+namespace {
+
+constexpr Amount kReserve{256, 128 << 10};
+// Far above any budget, and far below an overflow.
+constexpr int64_t kMostCredit = int64_t{1} << 48;
+
+}  // namespace
+
+bool Allowance::add(const CreditFrame& credit) {
+  if (std::max(credit.messages, credit.bytes) > kMostCredit ||
+      std::max(left.messages, left.bytes) > kMostCredit)
+    return false;
+  left += {static_cast<int64_t>(credit.messages), static_cast<int64_t>(credit.bytes)};
+  headers_only = credit.headers_only != 0;
+  return true;
+}
+
+Budget::Budget(const Params& params)
+    : total_{static_cast<int64_t>(params.unexpected_messages), static_cast<int64_t>(params.unexpected_bytes)},
+      reserve_{std::min(total_.messages, kReserve.messages), std::min(total_.bytes, kReserve.bytes)} {}
+
+// Credit that is out is not set against the budget, or idle peers would hoard it. Each gets a share instead.
+Amount Budget::room_beside(const Amount& its_held) const {
+  const auto room = [&](int64_t Amount::* kind) {
+    const int64_t share = std::max(total_.*kind / (4 * peers_), reserve_.*kind);
+    return std::max(
+        {std::min(share, total_.*kind - held_.*kind), reserve_.*kind - its_held.*kind, int64_t{0}});
+  };
+  return {room(&Amount::messages), room(&Amount::bytes)};
+}
+
+void Grant::open() {
+  is_open_ = is_due_ = true;
+  ++budget_.peers_;
+  out_ = budget_.reserve_;
+}
+
+void Grant::close() {
+  if (std::exchange(is_open_, false)) --budget_.peers_;
+  starved_hook_.unlink();
+}
+
+void Grant::fall_due() {
+  if (!std::exchange(is_due_, true)) on_due_();
+}
+
+void Grant::hold(const Amount& cost) {
+  held_ += cost;
+  budget_.held_ += cost;
+}
+
+void Grant::release(const Amount& cost) {
+  held_ -= cost;
+  budget_.held_ -= cost;
+  budget_.starved_.clear_and_dispose([](Grant* grant) { grant->fall_due(); });
+}
+
+void Grant::renew(const std::function<bool(const CreditFrame&)>& send) {
+  const Amount room = budget_.room_beside(held_);
+  const auto lack = [&](int64_t Amount::* kind) {
+    return room.*kind > 0 ? std::max<int64_t>(room.*kind - out_.*kind, 0) : 0;
+  };
+  const Amount more{lack(&Amount::messages), lack(&Amount::bytes)};
+  const bool headers_only = room.bytes == 0;
+  const bool is_news = more.messages > 0 || more.bytes > 0 || headers_only != said_headers_only_;
+  if (is_news && !send({.headers_only = static_cast<uint8_t>(headers_only),
+                        .messages = static_cast<uint64_t>(more.messages),
+                        .bytes = static_cast<uint64_t>(more.bytes)}))
+    return;
+  is_due_ = false;
+  said_headers_only_ = headers_only;
+  out_ += more;
+  low_ = {room.messages / 2, room.bytes / 2};
+  starved_hook_.unlink();
+  if (room.messages == 0 || room.bytes == 0) budget_.starved_.push_back(*this);
+}
+
+}  // namespace tether

@@ -1,0 +1,115 @@
+// Flow control: the credit that bounds an endpoint's unexpected messages, as its receiver and senders keep
+// it.
+//
+// Credit is spent while any is left, so one message may overdraw it, and the next grant repays that. So no
+// message is too large for any budget.
+#pragma once
+
+#include "base/callback.hpp"
+#include "base/list.hpp"
+#include "base/params.hpp"
+#include "wire/frame.hpp"
+#include "wire/hello.hpp"
+
+namespace tether {
+
+struct Amount {
+  // An eager message of up to this length is smaller than its start frame, and needs no credit for bytes.
+  static constexpr size_t kFreeLength = 64;
+
+  static Amount of_eager(size_t length) { return {1, static_cast<int64_t>(length)}; }
+  // One with long heads and tails counts as several.
+  static Amount of_start(size_t body_length) { return {1 + static_cast<int64_t>(body_length / 512), 0}; }
+  static Amount of(FrameType type, size_t body_length) {
+    return type == FrameType::kEager ? of_eager(body_length) : of_start(body_length);
+  }
+
+  void operator+=(const Amount& other) { *this = {messages + other.messages, bytes + other.bytes}; }
+  void operator-=(const Amount& other) { *this = {messages - other.messages, bytes - other.bytes}; }
+
+  int64_t messages = 0;
+  int64_t bytes = 0;
+};
+
+// What we may still send to one peer.
+struct Allowance {
+  // False for a frame that no honest peer sends.
+  bool add(const CreditFrame& credit);
+
+  Amount left;
+  bool headers_only = false;  // when the bytes are spent, no more are on their way
+};
+
+class Budget;
+
+// What one peer may still send to us.
+class Grant {
+ public:
+  // `on_due` says that next() may have something to give.
+  Grant(Budget& budget, Callback<> on_due) : budget_(budget), on_due_(on_due) {}
+
+  // From the first link to the end of the session.
+  void open();
+  void close();
+
+  // For each message that arrives. False if the peer had no credit for it.
+  bool charge(const Amount& cost) {
+    const Amount before = out_;
+    out_ -= cost;
+    if (out_.messages > low_.messages && out_.bytes > low_.bytes) [[likely]]
+      return true;
+    fall_due();
+    return before.messages > 0 &&
+           (before.bytes > 0 || cost.bytes <= static_cast<int64_t>(Amount::kFreeLength));
+  }
+
+  // While a message is unexpected. The session may have ended.
+  void hold(const Amount& cost);
+  void release(const Amount& cost);
+  bool holds_any() const { return held_.messages > 0; }
+
+  bool is_due() const { return is_due_; }
+  // Tops the credit up as far as the budget allows. `send` gives false if the link is full.
+  void renew(const std::function<bool(const CreditFrame&)>& send);
+  bool is_out_of_messages() const { return out_.messages <= 0; }
+
+ private:
+  friend class Budget;
+
+  void fall_due();
+
+  Budget& budget_;
+  Callback<> on_due_;
+  Amount out_;  // as the peer will have it once all frames have arrived
+  Amount low_;  // at this level it is renewed
+  Amount held_;
+  bool is_open_ = false;
+  bool is_due_ = false;
+  bool said_headers_only_ = false;
+  ListHook starved_hook_;
+};
+
+// What an endpoint holds of all its peers' unexpected messages.
+class Budget {
+ public:
+  explicit Budget(const Params& params);
+
+  OpeningCredit opening_credit() const {
+    return {static_cast<uint32_t>(reserve_.messages), static_cast<uint32_t>(reserve_.bytes)};
+  }
+  const Amount& held() const { return held_; }
+
+ private:
+  friend class Grant;
+
+  // The credit that a peer may have out, when we hold `its_held` of its messages.
+  Amount room_beside(const Amount& its_held) const;
+
+  Amount total_;
+  Amount reserve_;  // for each peer, whatever the others hold
+  Amount held_;
+  int64_t peers_ = 0;
+  List<Grant, &Grant::starved_hook_> starved_;  // that wait for a message to be received
+};
+
+}  // namespace tether

@@ -1,0 +1,61 @@
+// Tells a path that drops everything from a peer that is only slow. Only the peer's kernel is asked.
+#include "link/tcp/watchdog.hpp"
+
+#include <linux/tcp.h>
+#include <netinet/in.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+
+namespace tether {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr int kKeepAliveProbes = 3;  // a second apart
+// Room for one SYN to be sent again. A new socket then does better than the kernel's growing pauses.
+constexpr int kHandshakeMilliseconds = 2500;
+
+struct SocketOption {
+  int level;
+  int name;
+  int value;
+};
+
+Status set_options(int socket, std::initializer_list<SocketOption> options) {
+  for (const auto& [level, name, value] : options) {
+    if (setsockopt(socket, level, name, &value, sizeof value) != 0) return Status::from_errno();
+  }
+  return {};
+}
+
+}  // namespace
+
+Watchdog::Watchdog(Duration timeout)
+    : silence_(std::clamp<Duration>(timeout / 8, 500ms, 2s)),
+      idle_(std::clamp(std::chrono::floor<std::chrono::seconds>(timeout / 6), 1s, 60s)) {}
+
+Status Watchdog::guard_handshake(int socket) const {
+  return set_options(socket, {{SOL_SOCKET, SO_KEEPALIVE, 1},
+                              {IPPROTO_TCP, TCP_KEEPIDLE, static_cast<int>(idle_.count())},
+                              {IPPROTO_TCP, TCP_KEEPINTVL, 1},
+                              {IPPROTO_TCP, TCP_KEEPCNT, kKeepAliveProbes},
+                              {IPPROTO_TCP, TCP_USER_TIMEOUT, kHandshakeMilliseconds}});
+}
+
+Status Watchdog::guard_link(int socket) { return set_options(socket, {{IPPROTO_TCP, TCP_USER_TIMEOUT, 0}}); }
+
+bool Watchdog::has_gone_silent(int socket) {
+  tcp_info info{};
+  info.tcpi_snd_wnd = 1;  // kernels before 5.4 leave it
+  socklen_t length = sizeof info;
+  if (getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &length) != 0) return false;
+  // Into a full window the kernel sends probes, and a live peer ignores at most one in a row.
+  const bool is_unanswered = info.tcpi_probes > 1 || (info.tcpi_retransmits > 0 && info.tcpi_snd_wnd > 0);
+  const Time time = now();
+  const Time last_answer = time - std::chrono::milliseconds(info.tcpi_last_ack_recv);
+  unanswered_since_ = is_unanswered ? std::max(last_answer, std::min(unanswered_since_, time)) : kNever;
+  return is_unanswered && time - unanswered_since_ >= silence_;
+}
+
+}  // namespace tether

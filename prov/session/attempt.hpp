@@ -1,0 +1,68 @@
+// A call to one of a peer's IPs, on one link after another, up to the answer or the last failure.
+#pragma once
+
+#include "base/params.hpp"
+#include "link/reactor.hpp"
+#include "link/transport.hpp"
+
+namespace tether {
+
+// What every call from one endpoint needs.
+struct Caller {
+  Reactor& reactor;
+  const Params& params;
+  OpeningCredit credit;
+  Transports transports = {};
+  Address address = {};
+};
+
+class Attempt;
+
+// The last two may destroy the attempt.
+class AttemptSink {
+ public:
+  // The hello to send now.
+  virtual Hello make_request(Attempt& attempt) = 0;
+  // The wanted peer has said who it is, and has proven the key.
+  virtual void on_answer(Attempt& attempt, const Hello& answer, std::unique_ptr<Carrier> carrier) = 0;
+  virtual void on_failed(Attempt& attempt) = 0;
+
+ protected:
+  ~AttemptSink() = default;
+};
+
+class Attempt final : public CarrierSink {
+ public:
+  Attempt(const Caller& caller, const Location& location, AttemptSink& sink)
+      : caller_(caller), location_(location), sink_(sink) {}
+
+  // False if it fails at once. It makes no upcall before the next poll.
+  bool try_next_link();
+
+  const Location& location() const { return location_; }
+  // Whether the peer may have our hello, and may accept it at any moment.
+  bool awaits_answer() const { return request_.has_value(); }
+  // Why it failed on the last link. FI_EAGAIN: somebody is there, and is crowded.
+  Status cause() const { return cause_; }
+  // Why the peer will never accept, if it said so.
+  const char* refusal() const { return refusal_; }
+
+ private:
+  void on_open() override;
+  void on_hello(const WireHello& wire) override;
+  void on_broken(Status status) override;
+  void answer_challenge(const Nonce& challenge);
+  void on_refused(Verdict verdict);
+
+  const Caller& caller_;
+  Location location_;
+  AttemptSink& sink_;
+  size_t next_link_ = 0;
+  std::unique_ptr<Carrier> carrier_;
+  std::optional<Hello> request_;  // once it is sent
+  bool was_challenged_ = false;
+  Status cause_{FI_EHOSTUNREACH};
+  const char* refusal_ = nullptr;
+};
+
+}  // namespace tether

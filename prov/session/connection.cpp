@@ -1,0 +1,57 @@
+// The part of a session that is particular to FI_EP_MSG: one request, and the application's answer.
+#include "session/switchboard.hpp"
+
+namespace tether {
+
+void Session::connect_once(const Address& listener, const PrivateData& data, ConnectionObserver& observer) {
+  address_ = listener;
+  Errand errand{request(Purpose::kConnection), now() + caller_.params.timeout};
+  errand.request.data = data;
+  dial_ = std::make_unique<Dial>(caller_, address_, std::move(errand), static_cast<DialSink&>(*this));
+  observer_ = &observer;
+  state_ = State::kDialling;
+}
+
+Status Session::accept(Call& call, uint16_t resume_port, const PrivateData& data,
+                       ConnectionObserver& observer) {
+  Transport* const transport = caller_.transports[call.carrier->kind()];
+  auto carrier = transport != nullptr ? transport->adopt(*call.carrier) : Status(FI_EOPNOTSUPP);
+  if (!carrier.ok()) return carrier.status();
+  call.carrier = std::move(*carrier);
+  Terms theirs = call.request.terms;
+  theirs.accepted = 0;
+  Status status = call.answer({.verdict = Verdict::kAccepted,
+                               .sender = caller_.address,
+                               .terms = terms(theirs.epoch),
+                               .resume_port = resume_port,
+                               .data = data});
+  address_ = call.request.sender;
+  if (status.ok()) status = take_link(*call.carrier, theirs);
+  if (!status.ok()) return status;
+  switchboard_.reserve_for(*this);
+  only_answers_ = true;
+  establish();
+  observer_ = &observer;
+  observer.on_established({});
+  return {};
+}
+
+void Session::on_connection_answer(const Hello& answer, Carrier& carrier, const Ip& ip) {
+  if (answer.verdict != Verdict::kAccepted) return fail_to_connect(Status(FI_ECONNREFUSED), answer.data);
+  const Status status = answer.terms.accepted == 0 ? take_link(carrier, answer.terms) : Status(EPROTO);
+  if (!status.ok()) return fail_to_connect(status, {});
+  way_back_.address = answer.sender;
+  way_back_.address.port = answer.resume_port;
+  note_way_back(answer.sender, ip, true);
+  establish();
+  observer_->on_established(answer.data);
+}
+
+// Posted receives stay, as they do after a goodbye: the event says all there is to say.
+void Session::fail_to_connect(Status cause, const PrivateData& data) {
+  ConnectionObserver& observer = *std::exchange(observer_, nullptr);
+  cut();
+  observer.on_refused(cause, data);
+}
+
+}  // namespace tether

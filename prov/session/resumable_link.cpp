@@ -1,0 +1,141 @@
+// One stream of frames over one link after another: each frame is kept until the peer has acknowledged it.
+#include "session/resumable_link.hpp"
+
+namespace tether {
+namespace {
+
+using namespace std::chrono_literals;
+
+// An ack that nobody demanded waits this long for a frame to ride on. It only frees the peer's memory.
+constexpr Duration kAckDelay = 50ms;
+
+}  // namespace
+
+bool ResumableLink::holds_news() const {
+  return std::ranges::any_of(log_, [](Bytes frame) {
+    const FrameType type = type_of(frame.subspan(sizeof(SessionHeader)));
+    return type != FrameType::kAck && type != FrameType::kCredit;
+  });
+}
+
+void ResumableLink::resume(std::unique_ptr<Link> below, uint64_t peer_accepted) {
+  lay_over(std::move(below));
+  forget(peer_accepted - acknowledged_);
+  on_link_ = 0;
+  announced_ = accepted_;  // by the hello
+  replay();
+}
+
+Posted ResumableLink::send(Bytes header, Iov payload) {
+  if (is_closing_ || is_blocked_ || is_replaying()) return refuse();
+  if (is_replayed(type_of(header))) return is_full() ? refuse() : send_logged(header, payload);
+  const Posted posted = transmit(flatten({bytes_of(stamp(0)), header}, payload));
+  return posted == Posted::kBusy ? refuse() : posted;
+}
+
+Posted ResumableLink::send_logged(Bytes header, Iov payload) {
+  // Several demands are out before the log is full, so that a steady stream never waits.
+  const size_t cost = FrameQueue::cost_of(sizeof(SessionHeader) + header.size() + total_length(payload));
+  const bool asks = unasked_ + cost >= log_limit_ / 4;
+  const uint8_t flags = SessionHeader::kLogged | (asks ? SessionHeader::kWantsAck : 0);
+  const Posted posted = transmit(log_.push_back(flatten({bytes_of(stamp(flags)), header}, payload)));
+  if (posted != Posted::kAccepted) {
+    log_.pop_back();
+    return posted == Posted::kBusy ? refuse() : posted;
+  }
+  ++on_link_;
+  unasked_ = asks ? 0 : unasked_ + cost;
+  return posted;
+}
+
+Posted ResumableLink::send_ref(uint64_t label, Bytes payload, Token token) {
+  if (is_closing_ || is_blocked_ || is_replaying()) return refuse();
+  const Posted posted = below().send_ref(label, payload, token);
+  is_blocked_ = posted == Posted::kBusy;
+  return is_blocked_ ? refuse() : posted;
+}
+
+Posted ResumableLink::refuse() {
+  if (is_closing_) return Posted::kDown;
+  owes_writable_ = true;
+  return Posted::kBusy;
+}
+
+// `frame` starts with a header that is up to date.
+Posted ResumableLink::transmit(Bytes frame) {
+  const Posted posted = below().send(frame, {});
+  if (posted == Posted::kAccepted) announced_ = accepted_;
+  is_blocked_ = posted == Posted::kBusy;
+  return posted;
+}
+
+void ResumableLink::replay() {
+  for (; is_replaying(); ++on_link_) {
+    FrameQueue::Frame& frame = log_[on_link_];
+    copy_bytes(frame.data(), bytes_of(stamp(std::to_integer<uint8_t>(frame[0]))));
+    if (transmit(frame) != Posted::kAccepted) return;
+  }
+  if (!last_frame_.empty()) below().close(flatten({bytes_of(stamp(0)), std::exchange(last_frame_, {})}, {}));
+}
+
+void ResumableLink::close(Bytes last_frame) {
+  last_frame_.assign(last_frame.begin(), last_frame.end());
+  is_closing_ = true;
+  replay();
+}
+
+void ResumableLink::forget(size_t frames) {
+  acknowledged_ += frames;
+  for (; frames > 0; --frames) log_.pop_front();
+}
+
+void ResumableLink::on_frame(Bytes frame) {
+  const auto header = take<SessionHeader>(frame);
+  if (!header) return fail(Status(EPROTO));
+  const uint32_t newly_acknowledged = header->accepted - static_cast<uint32_t>(acknowledged_);
+  if (newly_acknowledged > on_link_) return fail(Status(EPROTO));
+  forget(newly_acknowledged);
+  on_link_ -= newly_acknowledged;
+  if ((header->flags & SessionHeader::kLogged) != 0) {
+    ++accepted_;
+    schedule_ack((header->flags & SessionHeader::kWantsAck) != 0);
+  }
+  if (!frame.empty()) above().on_frame(frame);
+  if (newly_acknowledged > 0) offer_room();
+}
+
+void ResumableLink::schedule_ack(bool is_demanded) {
+  if (is_demanded) {
+    acknowledge_.cancel();
+    reactor_.soon(acknowledge_);
+  } else if (!acknowledge_.pending()) {
+    reactor_.at(now() + kAckDelay, acknowledge_);
+  }
+}
+
+// If the link is full, on_writable() comes back to it.
+void ResumableLink::acknowledge() {
+  if (announced_ != accepted_ && !is_blocked_) transmit(bytes_of(stamp(0)));
+}
+
+void ResumableLink::on_writable() {
+  is_blocked_ = false;
+  acknowledge();
+  if (!is_blocked_) replay();
+  offer_room();
+}
+
+// A full log is no reason to keep quiet: what was refused may be a frame that is not logged.
+void ResumableLink::offer_room() {
+  if (!is_closing_ && !is_blocked_ && !is_replaying() && std::exchange(owes_writable_, false))
+    above().on_writable();
+}
+
+void ResumableLink::on_closed(Status status) {
+  acknowledge_.cancel();
+  last_frame_.clear();
+  is_blocked_ = owes_writable_ = is_closing_ = false;
+  LinkLayer::on_closed(status);
+}
+
+}  // namespace tether

@@ -1,0 +1,67 @@
+// One stream of frames over one link after another: each frame is kept until the peer has acknowledged it.
+//
+// After on_closed() it is not finished, as other links are. resume() lays it over the next link, and sends
+// again what the peer lacks. Bulk frames, and the frames that ask for them, are not kept.
+#pragma once
+
+#include "link/layer.hpp"
+#include "link/reactor.hpp"
+#include "session/frame_queue.hpp"
+#include "wire/session_header.hpp"
+
+namespace tether {
+
+class ResumableLink final : public LinkLayer {
+ public:
+  ResumableLink(Reactor& reactor, LinkSink& above, size_t log_limit)
+      : LinkLayer(above), reactor_(reactor), log_limit_(log_limit) {}
+
+  // Counts of logged frames. While there is no link, neither changes.
+  uint64_t accepted() const { return accepted_; }
+  uint64_t acknowledged() const { return acknowledged_; }
+  size_t unacknowledged() const { return log_.size(); }
+  // Whether the peer may lack a frame that its application could be waiting for.
+  bool holds_news() const;
+
+  bool can_resume_from(uint64_t peer_accepted) const { return peer_accepted - acknowledged_ <= log_.size(); }
+  void resume(std::unique_ptr<Link> below, uint64_t peer_accepted);
+
+  Posted send(Bytes header, Iov payload) override;
+  Posted send_ref(uint64_t label, Bytes payload, Token token) override;
+  void close(Bytes last_frame) override;
+
+ private:
+  SessionHeader stamp(uint8_t flags) const {
+    return {.flags = flags, .accepted = static_cast<uint32_t>(accepted_)};
+  }
+  bool is_replaying() const { return on_link_ < log_.size(); }
+  bool is_full() const { return log_.cost() >= log_limit_; }
+  Posted refuse();
+  Posted send_logged(Bytes header, Iov payload);
+  Posted transmit(Bytes frame);
+  void replay();
+  void forget(size_t frames);
+  void schedule_ack(bool is_demanded);
+  void acknowledge();
+  void offer_room();
+
+  void on_frame(Bytes frame) override;
+  void on_writable() override;
+  void on_closed(Status status) override;
+
+  Reactor& reactor_;
+  size_t log_limit_;
+  FrameQueue log_;             // each with its SessionHeader
+  uint64_t acknowledged_ = 0;  // the frames that have left the log
+  size_t on_link_ = 0;         // those of the log that this link has taken
+  size_t unasked_ = 0;         // the cost of the frames since the last that demanded an ack
+  uint64_t accepted_ = 0;
+  uint64_t announced_ = 0;   // `accepted_`, as the peer will hear it
+  bool is_blocked_ = false;  // the link below owes us on_writable()
+  bool owes_writable_ = false;
+  bool is_closing_ = false;
+  FrameQueue::Frame last_frame_;  // while it waits for the replay
+  Task acknowledge_{Callback<>::to<&ResumableLink::acknowledge>(this)};
+};
+
+}  // namespace tether

@@ -1,0 +1,78 @@
+// The part of a session that follows the loss of a link: where to dial, and for how long.
+#include "base/log.hpp"
+#include "session/session.hpp"
+
+namespace tether {
+namespace {
+
+using namespace std::chrono_literals;
+
+// An address that the peer has only called from may not lead back to it, as behind a tunnel. This leaves
+// time for its own call, and still finds a death within two seconds.
+constexpr Duration kGraceForCallers = 750ms;
+// For a call that has waited at our door while this process slept.
+constexpr Duration kLastLook = 250ms;
+// A peer may advertise other IPs in each hello.
+constexpr size_t kMostCandidates = 16;
+// Links that carry nothing through before they break. From here on they are paced, and time can run out.
+constexpr uint32_t kFruitlessLinks = 8;
+constexpr Duration kFruitlessPause = 10ms;
+
+}  // namespace
+
+// `ip` is the peer's end of the link.
+void Session::note_way_back(const Address& advertised, const std::optional<Ip>& ip, bool has_answered) {
+  Address& address = way_back_.address;
+  // What the application gave us comes first: a forwarded port is in no address that the peer advertises.
+  if (address.ips.empty()) address = address_;
+  address.id = advertised.id;
+  for (const Ip& other : advertised.ips) {
+    if (advertised.port == address.port && std::ranges::count(address.ips, other) == 0 &&
+        address.ips.size() < kMostCandidates)
+      address.ips.push_back(other);
+  }
+  if (has_answered && std::ranges::count(address.ips, *ip) == 0) address.ips.push_back(*ip);
+  const auto home = std::ranges::find(address.ips, ip);
+  way_back_.has_answered_at_home = has_answered || (way_back_.has_answered_at_home && way_back_.home == ip);
+  way_back_.home = home != address.ips.end() ? ip : std::nullopt;
+  if (way_back_.home) std::rotate(address.ips.begin(), home, home + 1);
+}
+
+Status Session::break_link() {
+  if (established_ == nullptr) return Status(FI_ENOTCONN);
+  if (link_->limits().kind == LinkKind::kShm) return Status(FI_EOPNOTSUPP);
+  link_->abort();
+  return {};
+}
+
+void Session::interrupt(Status cause) {
+  state_ = State::kResuming;
+  const bool was_leaving = std::exchange(is_leaving_, false);
+  if (!outage_ || outage_->acknowledged != resumable_->acknowledged())
+    outage_ = {now() + caller_.params.timeout, resumable_->acknowledged()};
+  log_info("the link to %s is lost: %s", address_.where().c_str(), cause.text());
+  on_interrupted(cause);
+  if (++outage_->links_lost > kFruitlessLinks && now() >= outage_->deadline) return cut(Status(FI_ETIMEDOUT));
+  const std::unique_ptr<Call> call = std::move(next_call_);
+  if (state_ == State::kResuming && !(call && answer(*call))) redial(was_leaving);
+}
+
+void Session::redial(bool is_leaving) {
+  const Duration delay = outage_->links_lost > kFruitlessLinks ? kFruitlessPause : 0s;
+  if (is_with_self()) return reactor().at(now() + delay, connect_to_self_);
+  outage_->has_looked = false;
+  if (only_answers_) return reactor().at(outage_->deadline, outage_over_);
+  // When two endpoints close at once, refusals are the rule.
+  const Obituary obituary(way_back_.home, way_back_.address.ips.size(),
+                          way_back_.has_answered_at_home || is_leaving ? 0s : kGraceForCallers);
+  dial_ = std::make_unique<Dial>(caller_, way_back_.address,
+                                 Errand{request(Purpose::kSession), outage_->deadline, obituary, delay},
+                                 static_cast<DialSink&>(*this));
+}
+
+void Session::on_outage_over() {
+  if (std::exchange(outage_->has_looked, true)) return cut(Status(FI_ETIMEDOUT));
+  reactor().at(now() + kLastLook, outage_over_);
+}
+
+}  // namespace tether
