@@ -1,4 +1,4 @@
-// The system headers that take most of a compilation. CI's sanitized builds compile them once.
+// The system headers that take most of a compilation. CI compiles them once for all test programs.
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -6,6 +6,7 @@
 #include <boost/container/static_vector.hpp>
 #include <boost/intrusive/list.hpp>
 #include <chrono>
+#include <deque>
 #include <functional>
 #include <list>
 #include <map>

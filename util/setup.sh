@@ -10,7 +10,7 @@ packages=(
   libibverbs-dev librdmacm-dev libisal-dev libsodium-dev        # Optional libraries.
   libcli11-dev libhwloc-dev lowdown                             # tether-bench and the manual.
   libfabric-bin libopenmpi-dev openmpi-bin iproute2             # The demonstration.
-  libcriterion-dev libseccomp-dev hpcc                          # The tests.
+  libcriterion-dev libseccomp-dev hpcc nftables                 # The tests.
 )
 
 heading() { printf '\n== %s\n' "$*"; }
