@@ -9,7 +9,7 @@ using namespace std::chrono_literals;
 
 // An address that the peer has only called from may not lead back to it, as behind a tunnel. This leaves
 // time for its own call, and still finds a death within two seconds.
-constexpr Duration kGraceForCallers = 750ms;
+constexpr Duration kGraceForCallers = 400ms;
 // For a call that has waited at our door while this process slept.
 constexpr Duration kLastLook = 250ms;
 // A peer may advertise other IPs in each hello.
@@ -64,7 +64,9 @@ void Session::redial(bool is_leaving) {
   if (only_answers_) return reactor().at(outage_->deadline, outage_over_);
   // When two endpoints close at once, refusals are the rule.
   const Obituary obituary(way_back_.home, way_back_.address.ips.size(),
-                          way_back_.has_answered_at_home || is_leaving ? 0s : kGraceForCallers);
+                          way_back_.has_answered_at_home || is_leaving
+                              ? 0s
+                              : std::min(kGraceForCallers, caller_.params.timeout / 2));
   dial_ = std::make_unique<Dial>(caller_, way_back_.address,
                                  Errand{request(Purpose::kSession), outage_->deadline, obituary, delay},
                                  static_cast<DialSink&>(*this));
