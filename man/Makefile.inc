@@ -11,6 +11,7 @@ man_parameters_LDADD = libtether.a $(PROVIDER_LIBS)
 
 if HAVE_MANUAL
 man1_MANS = $(filter %.1,$(manual_pages))
+man3_MANS = $(filter %.3,$(manual_pages))
 man7_MANS = $(filter %.7,$(manual_pages))
 CLEANFILES += $(manual_pages)
 

@@ -1,6 +1,7 @@
 # Tools and examples.
 
-EXTRA_DIST += util/check util/demo util/isolate util/jobs.sh util/mpirun-tether util/setup.sh
+EXTRA_DIST += util/check util/demo util/demo-resets util/hpccinf.txt util/isolate util/jobs.sh \
+	util/mpirun-tether util/setup.sh util/with-resets
 
 noinst_LIBRARIES += util/examples/libsetup.a
 util_examples_libsetup_a_SOURCES = util/examples/setup.c util/examples/setup.h
@@ -26,6 +27,10 @@ noinst_PROGRAMS += util/examples/truncated-rendezvous
 util_examples_truncated_rendezvous_SOURCES = util/examples/truncated_rendezvous.c
 util_examples_truncated_rendezvous_LDADD = $(example_libraries)
 
+noinst_PROGRAMS += util/examples/cut-link
+util_examples_cut_link_SOURCES = util/examples/cut_link.c
+util_examples_cut_link_LDADD = $(example_libraries)
+
 if HAVE_MPI
 noinst_PROGRAMS += util/examples/mpi-tour
 util_examples_mpi_tour_SOURCES = util/examples/mpi_tour.c
@@ -43,6 +48,7 @@ util_tether_bench_SOURCES = \
 	util/bench/main.cpp \
 	util/bench/messages.cpp util/bench/messages.hpp \
 	util/bench/options.cpp util/bench/options.hpp \
+	util/bench/reset.cpp util/bench/reset.hpp \
 	util/bench/run.cpp util/bench/run.hpp \
 	util/bench/side.cpp util/bench/side.hpp \
 	util/bench/system.hpp \

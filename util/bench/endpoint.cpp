@@ -8,6 +8,7 @@
 
 #include <new>
 #include <stdexcept>
+#include <string_view>
 
 namespace tether::bench {
 namespace {
@@ -118,6 +119,31 @@ void Endpoint::poll() {
     }
   }
   pending_ -= count;
+}
+
+void Endpoint::cut_link() {
+  const int result = extension().cut_link(endpoint_.get(), peer_);
+  if (result == -FI_EOPNOTSUPP)
+    throw std::runtime_error("shared memory cannot be reset (see FI_TETHER_LINKS)");
+  check("cut_link", result);
+}
+
+std::uint64_t Endpoint::reconnects() {
+  fi_tether_stats statistics{};
+  check("get_stats",
+        extension().get_stats(endpoint_.get(), FI_TETHER_LINK_NONE, &statistics, sizeof statistics));
+  return statistics.reconnects;
+}
+
+const fi_tether_ops& Endpoint::extension() {
+  if (extension_ != nullptr) return *extension_;
+  void* opened = nullptr;
+  if (std::string_view(provider()) != FI_TETHER_PROV_NAME ||
+      fi_open_ops(&endpoint_->fid, FI_TETHER_OPS_1, 0, &opened, nullptr) != 0) {
+    throw std::runtime_error("this provider cannot reset a link: it has no " FI_TETHER_OPS_1);
+  }
+  extension_ = static_cast<const fi_tether_ops*>(opened);
+  return *extension_;
 }
 
 void Endpoint::throw_error(const char* call, ssize_t result) {

@@ -4,6 +4,7 @@
 #include <rdma/fabric.h>
 #include <rdma/fi_domain.h>
 #include <rdma/fi_errno.h>
+#include <rdma/fi_ext_tether.h>
 #include <rdma/fi_tagged.h>
 
 #include <array>
@@ -63,6 +64,10 @@ class Endpoint {
 
   void poll();
 
+  // These need Tether.
+  void cut_link();
+  [[nodiscard]] std::uint64_t reconnects();
+
  private:
   struct Close {
     void operator()(fi_info* info) const { fi_freeinfo(info); }
@@ -72,6 +77,7 @@ class Endpoint {
   using Handle = std::unique_ptr<Object, Close>;
 
   static Handle<fi_info> find(const std::string& provider, std::size_t receives);
+  const fi_tether_ops& extension();
   [[noreturn]] static void throw_error(const char* call, ssize_t result);
   [[noreturn]] void throw_failed_completion() const;
 
@@ -95,6 +101,7 @@ class Endpoint {
   Handle<fid_av> av_;
   Handle<fid_ep> endpoint_;
 
+  const fi_tether_ops* extension_ = nullptr;
   std::size_t inject_size_;
   fi_addr_t peer_ = FI_ADDR_NOTAVAIL;
   std::ptrdiff_t pending_ = 0;  // Negative while offered receives complete ahead of `expect`.

@@ -14,8 +14,10 @@ namespace {
 std::vector<Row> rows_at(std::size_t size, const Options& options) {
   std::vector<Row> rows;
   for (const std::string& provider : options.providers) {
-    for (const std::size_t posted : options.posted)
-      rows.push_back({{options.test, provider, size, posted}, {}});
+    for (const std::string& plugin : options.plugins) {
+      for (const std::size_t posted : options.posted)
+        rows.push_back({{options.test, provider, plugin, size, posted}, {}});
+    }
   }
   return rows;
 }
@@ -24,7 +26,9 @@ void add_sample(Row& row, const Options& options, const Cpus& cpus, CpuPair pair
   try {
     row.samples.push_back(run_once(row.subject, options, cpus, pair));
   } catch (const std::runtime_error& error) {
-    throw std::runtime_error(row.subject.provider + ", " + format_size(row.subject.size) + ": " +
+    const Case& subject = row.subject;
+    const std::string origin = subject.plugin.empty() ? "" : " in " + subject.plugin;
+    throw std::runtime_error(subject.provider + origin + ", " + format_size(subject.size) + ": " +
                              error.what());
   }
 }

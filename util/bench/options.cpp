@@ -24,16 +24,27 @@ Seconds to_seconds(const std::string& text) {
   throw CLI::ValidationError("'" + text + "' is not a time from 1 ms to 1 h, such as 0.2 or 50ms");
 }
 
+// libfabric would search the parts, and might find another build there.
+void refuse_search_path(const std::string& folder) {
+  if (folder.find(':') != std::string::npos) throw CLI::ValidationError("'" + folder + "' has a colon in it");
+}
+
 void add_subjects(CLI::App& app, Options& options) {
-  static const std::map<std::string, Test> tests{
-      {"latency", Test::kLatency}, {"stream", Test::kStream}, {"match", Test::kMatch}};
-  app.add_option("test", "latency (the default), stream (message rate and bandwidth) or match")
+  static const std::map<std::string, Test> tests{{"latency", Test::kLatency},
+                                                 {"stream", Test::kStream},
+                                                 {"match", Test::kMatch},
+                                                 {"reset", Test::kReset}};
+  app.add_option("test", "latency (the default), stream (message rate and bandwidth), match or reset")
       ->check(CLI::IsMember(tests))
       ->each([&options](const std::string& name) { options.test = tests.at(name); })
       ->option_text(" ");
   app.add_option("-p,--provider", options.providers, "Providers; ratios are to the first (default: tether)")
       ->option_text("NAME,...");
-  app.add_option("-s,--size", options.sizes, "Message sizes (default: 8,4k,64k,1M; for match, 8)")
+  app.add_option("--plugin", options.plugins, "Folders with builds of a plugin; ratios are to the first")
+      ->check(CLI::ExistingDirectory)
+      ->each(refuse_search_path)
+      ->option_text("FOLDER,...");
+  app.add_option("-s,--size", options.sizes, "Message sizes (default: 8,4k,64k,1M; for match and reset, 8)")
       ->transform(to_bytes)
       ->option_text("SIZE,...");
   app.add_option("--posted", options.posted, "Receives kept posted in match (default: 200,20000)")
@@ -41,7 +52,7 @@ void add_subjects(CLI::App& app, Options& options) {
       ->option_text("N,...");
   app.add_option("--cpus", options.cpus, "The two CPUs to run on (default: the first two cores)")
       ->option_text("A,B");
-  for (const char* list : {"--provider", "--size", "--posted", "--cpus"}) {
+  for (const char* list : {"--provider", "--plugin", "--size", "--posted", "--cpus"}) {
     app.get_option(list)->delimiter(',')->allow_extra_args(false);
   }
 }
@@ -72,7 +83,9 @@ void check_combination(const Options& options) {
 void fill_defaults(Options& options) {
   using List = std::vector<std::size_t>;
   const bool match = options.test == Test::kMatch;
-  if (options.sizes.empty()) options.sizes = match ? List{8} : List{8, 4 << 10, 64 << 10, 1 << 20};
+  const bool small = match || options.test == Test::kReset;
+  if (options.plugins.empty()) options.plugins = {""};
+  if (options.sizes.empty()) options.sizes = small ? List{8} : List{8, 4 << 10, 64 << 10, 1 << 20};
   if (options.posted.empty()) options.posted = match ? List{200, 20'000} : List{0};
 }
 

@@ -11,11 +11,12 @@ namespace tether::bench {
 
 using Seconds = std::chrono::duration<double>;
 
-enum class Test { kLatency, kStream, kMatch };
+enum class Test { kLatency, kStream, kMatch, kReset };
 
 struct Options {
   Test test = Test::kLatency;
   std::vector<std::string> providers{"tether"};
+  std::vector<std::string> plugins;  // Folders; a lone empty name leaves FI_PROVIDER_PATH as it is.
   std::vector<std::size_t> sizes;
   std::vector<std::size_t> posted;  // Receives kept waiting; a lone 0 outside the match test.
   std::vector<unsigned> cpus;       // Empty: choose two.

@@ -102,14 +102,16 @@ void wait_for_any(std::span<pollfd> entries, Clock::time_point deadline) {
   }
 }
 
-// Takes the reports as they come, so that the first failure is the one that is told.
+// Takes the reports as they come, so that the first failure is the one that is told. Gives the first child's
+// sample.
 Sample collect_both(std::array<Child*, 2> children, Clock::time_point deadline) {
   std::array<pollfd, 2> entries{{{children[0]->fd(), POLLIN, 0}, {children[1]->fd(), POLLIN, 0}}};
   Sample sample{};
   while (entries[0].fd >= 0 || entries[1].fd >= 0) {
     wait_for_any(entries, deadline);
     const std::size_t index = entries[0].revents != 0 ? 0 : 1;
-    sample = children[index]->collect();  // Both report the same figure.
+    const Sample reported = children[index]->collect();
+    if (index == 0) sample = reported;
     entries[index].fd = -1;
   }
   return sample;

@@ -3,6 +3,8 @@
 
 #include <cmath>
 #include <cstdio>
+#include <cstdlib>
+#include <filesystem>
 
 namespace tether::bench {
 namespace {
@@ -30,6 +32,10 @@ class Side {
 
     Sample sample{};
     sample.per_message = run_batch(rounds) / (rounds * workload_->messages_per_round());
+    if (const std::optional<Delays> delays = workload_->delays()) {
+      sample.delays = *delays;
+      sample.per_message = delays->median;
+    }
     std::snprintf(sample.provider.data(), sample.provider.size(), "%s", endpoint_.provider());
     return sample;
   }
@@ -69,6 +75,10 @@ class Side {
 }  // namespace
 
 Sample run_side(const Case& subject, Role role, Seconds time, const Channel& partner) {
+  // libfabric reads these at this process's first call. A choice of links by the user stands.
+  if (!subject.plugin.empty())
+    setenv("FI_PROVIDER_PATH", std::filesystem::absolute(subject.plugin).c_str(), 1);
+  if (subject.test == Test::kReset) setenv("FI_TETHER_LINKS", "tcp", 0);
   return Side(subject, role, partner).measure(time);
 }
 

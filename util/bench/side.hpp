@@ -15,12 +15,14 @@ namespace tether::bench {
 struct Case {
   Test test;
   std::string provider;
+  std::string plugin;
   std::size_t size;
   std::size_t posted;
 };
 
 struct Sample {
-  Seconds per_message;
+  Seconds per_message;  // In the reset test, the median delay.
+  Delays delays;
   std::array<char, 64> provider;  // The exact name, as libfabric gave it.
 };
 

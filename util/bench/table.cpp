@@ -35,7 +35,20 @@ double paired_ratio(const Row& row, const Row& baseline) {
 const char* describe(Test test) {
   if (test == Test::kLatency) return "latency: one way, half of a round trip";
   if (test == Test::kStream) return "stream: windows of 64 messages";
+  if (test == Test::kReset) return "reset: from the reset of the link to the next delivered message";
   return "match: windows of messages to receives drawn at random";
+}
+
+void print_delays(const Row& row) {
+  std::vector<double> deciles;
+  Seconds slowest{};
+  std::size_t count = 0;
+  for (const Sample& sample : row.samples) {
+    deciles.push_back(sample.delays.ninth_decile.count());
+    slowest = std::max(slowest, sample.delays.slowest);
+    count += sample.delays.count;
+  }
+  std::printf(" %9.1f %9.1f %7zu", median(deciles) * kMillion, slowest.count() * kMillion, count);
 }
 
 void print_row(const Row& row, const Row* baseline) {
@@ -50,8 +63,10 @@ void print_row(const Row& row, const Row* baseline) {
   if (subject.test == Test::kStream) {
     std::printf(" %12.0f %10.1f", 1 / typical, static_cast<double>(subject.size) / typical / kMillion);
   }
+  if (subject.test == Test::kReset) print_delays(row);
   std::printf(" %6.1f%%", 100 * (slowest - fastest) / typical);
   if (baseline != nullptr) std::printf(" %7.2f", paired_ratio(row, *baseline));
+  if (!subject.plugin.empty()) std::printf("  %s", subject.plugin.c_str());
   std::printf("\n");
 }
 
@@ -71,10 +86,13 @@ void print_heading(const Options& options, CpuPair cpus) {
               options.time.count());
   std::printf("%-18s %10s", "provider", "size");
   if (options.test == Test::kMatch) std::printf(" %8s", "posted");
-  std::printf(" %11s", "us/message");
+  std::printf(" %11s", options.test == Test::kReset ? "us/reset" : "us/message");
   if (options.test == Test::kStream) std::printf(" %12s %10s", "messages/s", "MB/s");
+  if (options.test == Test::kReset) std::printf(" %9s %9s %7s", "90%", "slowest", "resets");
   std::printf(" %7s", "spread");
-  if (options.providers.size() * options.posted.size() > 1) std::printf(" %7s", "ratio");
+  if (options.providers.size() * options.plugins.size() * options.posted.size() > 1)
+    std::printf(" %7s", "ratio");
+  if (!options.plugins.front().empty()) std::printf("  plugin");
   std::printf("\n");
 }
 

@@ -1,10 +1,12 @@
-// Defines the three tests: a ping-pong, a stream of windows, and a stream into many posted receives.
+// Defines three tests: a ping-pong, a stream of windows, and a stream into many posted receives.
 #include "util/bench/workload.hpp"
 
 #include <algorithm>
 #include <numeric>
 #include <random>
 #include <vector>
+
+#include "util/bench/reset.hpp"
 
 namespace tether::bench {
 namespace {
@@ -180,6 +182,7 @@ class Match final : public Windowed {
 std::unique_ptr<Workload> Workload::make(Test test, Role role, std::size_t size, std::size_t posted) {
   if (test == Test::kLatency) return std::make_unique<PingPong>(role, size);
   if (test == Test::kStream) return std::make_unique<Stream>(role, size);
+  if (test == Test::kReset) return make_reset_workload(role, size);
   return std::make_unique<Match>(role, size, posted);
 }
 

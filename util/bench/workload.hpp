@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 
 #include "util/bench/endpoint.hpp"
@@ -14,6 +15,14 @@ namespace tether::bench {
 
 // The leader sends first and holds the clock.
 enum class Role { kLeader, kFollower };
+
+// The times from each reset of a batch to the next delivered message.
+struct Delays {
+  std::size_t count;
+  Seconds median;
+  Seconds ninth_decile;
+  Seconds slowest;
+};
 
 // Owns the buffers, so it must outlive the endpoint that it is run on.
 class Workload {
@@ -36,6 +45,9 @@ class Workload {
 
   // Checks every byte that the last round received.
   virtual void check_last_round(std::uint64_t batch) = 0;
+
+  // For a test that times a part of each round: what the leader saw in the last `run`.
+  [[nodiscard]] virtual std::optional<Delays> delays() const { return std::nullopt; }
 };
 
 }  // namespace tether::bench
