@@ -29,6 +29,19 @@ static void expect_number(const struct Network* net, uint64_t expected) {
   require(number == expected, "a message was lost, repeated or overtaken");
 }
 
+static const struct fi_tether_ops* open_ops(struct fid_ep* endpoint) {
+  void* ops = NULL;
+  check("fi_open_ops", fi_open_ops(&endpoint->fid, FI_TETHER_OPS_1, 0, &ops, NULL));
+  return ops;
+}
+
+// What the receiver has not read yet goes with its socket, so the sender has to replay it.
+static void cut_at_receiver(const struct Network* net) {
+  const int result = open_ops(net->receiver)->cut_link(net->receiver, net->sender_address);
+  require(result != -FI_EOPNOTSUPP, "shared memory cannot be cut; set FI_TETHER_LINKS=tcp");
+  check("cut_link", result);
+}
+
 static void print_peer(const struct Network* net, const struct fi_tether_ops* ops) {
   struct fi_tether_peer peer;
   check("get_peer", ops->get_peer(net->sender, net->receiver_address, &peer));
@@ -48,22 +61,13 @@ int main(void) {
   struct Network net = open_network(FI_MSG);
   enable_network(&net);
 
-  // Events are recorded from this call on.
-  void* opened = NULL;
-  check("fi_open_ops", fi_open_ops(&net.sender->fid, FI_TETHER_OPS_1, 0, &opened, NULL));
-  const struct fi_tether_ops* ops = opened;
+  // The sender's events are recorded from this call on.
+  const struct fi_tether_ops* ops = open_ops(net.sender);
   print_peer(&net, ops);
 
   for (uint64_t window = 0; window < kWindows; ++window) {
-    for (uint64_t i = 0; i < kWindow; ++i) {
-      // The receiver has read nothing of this window yet.
-      if (window == kWindows / 2 && i == kWindow / 2) {
-        const int result = ops->cut_link(net.sender, net.receiver_address);
-        require(result != -FI_EOPNOTSUPP, "shared memory cannot be cut; set FI_TETHER_LINKS=tcp");
-        check("cut_link", result);
-      }
-      send_number(&net, window * kWindow + i);
-    }
+    for (uint64_t i = 0; i < kWindow; ++i) send_number(&net, window * kWindow + i);
+    if (window == kWindows / 2) cut_at_receiver(&net);
     for (uint64_t i = 0; i < kWindow; ++i) expect_number(&net, window * kWindow + i);
   }
 

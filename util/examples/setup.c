@@ -84,13 +84,19 @@ struct Network open_network(uint64_t caps) {
   return net;
 }
 
-void enable_network(struct Network* net) {
-  check("fi_enable", fi_enable(net->sender));
-  check("fi_enable", fi_enable(net->receiver));
+static fi_addr_t enable_and_insert(struct fid_ep* endpoint, struct fid_av* av) {
+  check("fi_enable", fi_enable(endpoint));
   char name[FI_NAME_MAX];
   size_t size = sizeof name;
-  check("fi_getname", fi_getname(&net->receiver->fid, name, &size));
-  require(fi_av_insert(net->av, name, 1, &net->receiver_address, 0, NULL) == 1, "fi_av_insert failed");
+  check("fi_getname", fi_getname(&endpoint->fid, name, &size));
+  fi_addr_t address = FI_ADDR_NOTAVAIL;
+  require(fi_av_insert(av, name, 1, &address, 0, NULL) == 1, "fi_av_insert failed");
+  return address;
+}
+
+void enable_network(struct Network* net) {
+  net->sender_address = enable_and_insert(net->sender, net->av);
+  net->receiver_address = enable_and_insert(net->receiver, net->av);
 }
 
 void close_endpoints(struct Network* net) {

@@ -28,6 +28,7 @@ struct Network {
   struct fid_cq* cq;
   struct fid_ep* sender;
   struct fid_ep* receiver;
+  fi_addr_t sender_address;
   fi_addr_t receiver_address;
 };
 
