@@ -46,14 +46,19 @@ inline void gather(std::byte* target, Iov source) {
   }
 }
 
-// A copy of `headers` and then `payload`, in one piece.
-inline std::vector<std::byte> flatten(std::initializer_list<Bytes> headers, Iov payload) {
+// Replaces `flat` by a copy of `headers` and then `payload`, in one piece.
+inline void flatten_into(std::vector<std::byte>& flat, std::initializer_list<Bytes> headers, Iov payload) {
   size_t length = total_length(payload);
   for (const Bytes header : headers) length += header.size();
-  std::vector<std::byte> flat;
+  flat.clear();
   flat.reserve(length);
   for (const Bytes header : headers) flat.insert(flat.end(), header.begin(), header.end());
   for (const iovec& entry : payload) flat.insert(flat.end(), bytes_in(entry).begin(), bytes_in(entry).end());
+}
+
+inline std::vector<std::byte> flatten(std::initializer_list<Bytes> headers, Iov payload) {
+  std::vector<std::byte> flat;
+  flatten_into(flat, headers, payload);
   return flat;
 }
 

@@ -29,6 +29,14 @@ void to_libfabric(fi_log_level level, const Line& line) {
   fi_log(log_provider, level, FI_LOG_EP_CTRL, "tether", 0, "%s\n", line.data());
 }
 
+void warn(const Line& line) {
+  if (std::getenv("FI_LOG_LEVEL") == nullptr) {
+    dprintf(STDERR_FILENO, "tether: %s\n", line.data());
+  } else if (enabled(FI_LOG_WARN)) {
+    to_libfabric(FI_LOG_WARN, line);
+  }
+}
+
 // A dial that keeps failing says the same two or three things in turn.
 bool repeats_a_recent_warning(const Line& line) {
   // Relaxed: they order nothing, and a lost race only repeats a line.
@@ -54,12 +62,16 @@ void log_warning(const char* format, ...) {
   va_start(arguments, format);
   std::vsnprintf(line.data(), line.size(), format, arguments);
   va_end(arguments);
-  if (repeats_a_recent_warning(line)) return;
-  if (std::getenv("FI_LOG_LEVEL") == nullptr) {
-    dprintf(STDERR_FILENO, "tether: %s\n", line.data());
-  } else if (enabled(FI_LOG_WARN)) {
-    to_libfabric(FI_LOG_WARN, line);
-  }
+  if (!repeats_a_recent_warning(line)) warn(line);
+}
+
+void log_new_warning(const char* format, ...) {
+  Line line;
+  va_list arguments;
+  va_start(arguments, format);
+  std::vsnprintf(line.data(), line.size(), format, arguments);
+  va_end(arguments);
+  warn(line);
 }
 
 void log_info(const char* format, ...) {

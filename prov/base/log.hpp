@@ -16,6 +16,9 @@ void log_as(const fi_provider* provider);
 // FI_LOG_LEVEL is unset, so these then go to stderr. A repeat of one of the last few is dropped.
 [[gnu::format(printf, 1, 2), gnu::cold]] void log_warning(const char* format, ...);
 
+// The same, for a caller that sees to it that it does not repeat itself.
+[[gnu::format(printf, 1, 2), gnu::cold]] void log_new_warning(const char* format, ...);
+
 [[gnu::format(printf, 1, 2), gnu::cold]] void log_info(const char* format, ...);
 
 // If `status` says that descriptors or memory have run out, warns that we cannot `act`, names the limit, and

@@ -12,17 +12,16 @@ void Channel::on_link() {
 }
 
 void Channel::on_interrupted() {
-  for (FrameQueue old = std::exchange(backlog_, {}); !old.empty(); old.pop_front()) {
-    if (is_replayed(type_of(old[0]))) backlog_.push_back(old[0]);
-  }
+  for (auto frame = backlog_.begin(); frame != backlog_.end();)
+    frame = is_replayed(type_of(*frame)) ? std::next(frame) : backlog_.erase(frame);
 }
 
 void Channel::keep(Bytes header, Iov payload) {
-  if (!session_.has_ended()) backlog_.push_back(flatten({header}, payload));
+  if (!session_.has_ended()) backlog_.push_back({header}, payload);
 }
 
 bool Channel::flush_control() {
-  while (!backlog_.empty() && send(backlog_[0], {}) == Posted::kAccepted) backlog_.pop_front();
+  while (!backlog_.empty() && send(*backlog_.begin(), {}) == Posted::kAccepted) backlog_.pop_front();
   return backlog_.empty();
 }
 

@@ -109,7 +109,7 @@ Outbox::Way Outbox::way_of(const Request& request) const {
   Resources& resources = channel_.resources();
   if (!request.inject || offered_copies_ < resources.params.unexpected_bytes) return Way::kRendezvous;
   if (!std::exchange(resources.has_warned_of_copies, true)) {
-    log_warning(
+    log_new_warning(
         "injects to %s wait until it receives earlier ones, whose copies fill FI_TETHER_UNEXPECTED_BYTES",
         channel_.session().address().where().c_str());
   }

@@ -141,7 +141,7 @@ void Peer::renew_credit() {
   if (grant_.is_due() || !grant_.is_out_of_messages() ||
       std::exchange(channel_.resources().has_warned_of_budget, true))
     return;
-  log_warning(
+  log_new_warning(
       "%s must wait until its earlier messages are received: FI_TETHER_UNEXPECTED_MESSAGES (%zu) is reached",
       address().where().c_str(), channel_.resources().params.unexpected_messages);
 }

@@ -14,6 +14,13 @@ using namespace std::chrono_literals;
 constexpr int kCallsPerPoll = 32;
 constexpr Duration kListenerPause = 100ms;
 
+// Tells a caller that we have run out of descriptors or memory, if `cause` says so.
+void turn_away(const Fd& socket, Status cause) {
+  if (!cause.is_exhaustion()) return;
+  const WireHello answer = Hello::for_exhaustion(cause).encode();
+  send(socket.get(), &answer, sizeof answer, MSG_NOSIGNAL);
+}
+
 }  // namespace
 
 Result<Fd> open_stream_socket(int family) {
@@ -22,12 +29,6 @@ Result<Fd> open_stream_socket(int family) {
   const Status status = Status::from_errno();
   warn_if_exhausted(status, "open a socket");
   return status;
-}
-
-void turn_away(const Fd& socket, Status cause) {
-  if (!cause.is_exhaustion()) return;
-  const WireHello answer = Hello::for_exhaustion(cause).encode();
-  send(socket.get(), &answer, sizeof answer, MSG_NOSIGNAL);
 }
 
 void SpareDescriptor::acquire() {
@@ -58,7 +59,16 @@ void Listener::on_ready(uint32_t /*events*/) {
       if (i == 0) refuse_a_call(Status::from_errno());
       return;
     }
-    handler_(std::move(accepted));
+    turn_away(accepted, hand_over(accepted));
+  }
+}
+
+Status Listener::hand_over(Fd& socket) {
+  try {
+    return handler_(socket);
+  } catch (const std::bad_alloc&) {
+    warn_if_exhausted(Status(FI_ENOMEM), "take a call");
+    return Status(FI_ENOMEM);
   }
 }
 
@@ -74,10 +84,11 @@ void Listener::refuse_a_call(Status cause) {
 }
 
 void Listener::resume() {
+  spare_.acquire();
   if (!watch_.want(EPOLLIN).ok()) reactor_.at(now() + kListenerPause, resume_);
 }
 
-SocketCarrier::SocketCarrier(Reactor& reactor, Fd socket, bool dialled)
+SocketCarrier::SocketCarrier(Reactor& reactor, Fd&& socket, bool dialled)
     : reactor_(reactor),
       watch_(reactor, std::move(socket), Callback<uint32_t>::to<&SocketCarrier::on_ready>(this)),
       dialled_(dialled),

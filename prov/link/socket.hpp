@@ -11,9 +11,6 @@ namespace tether {
 // A non-blocking stream socket. Warns, naming the limit, when descriptors have run out.
 Result<Fd> open_stream_socket(int family);
 
-// Tells a caller that we have run out of descriptors or memory, if `cause` says so.
-void turn_away(const Fd& socket, Status cause);
-
 // A descriptor that is held back, so that a process which has run out can still take a call to say so.
 class SpareDescriptor {
  public:
@@ -26,7 +23,8 @@ class SpareDescriptor {
 
 class Listener {
  public:
-  using Handler = std::function<void(Fd)>;
+  // It takes the socket, unless it fails.
+  using Handler = std::function<Status(Fd&)>;
 
   // `socket` is bound.
   static Result<std::unique_ptr<Listener>> open(Reactor& reactor, Fd socket, SpareDescriptor& spare,
@@ -36,6 +34,7 @@ class Listener {
  private:
   void on_ready(uint32_t events);
   Fd accept();
+  Status hand_over(Fd& socket);
   void refuse_a_call(Status cause);
   void resume();
 
@@ -52,7 +51,7 @@ class SocketCarrier : public Carrier {
   Fd release_socket() { return watch_.release(); }
 
  protected:
-  SocketCarrier(Reactor& reactor, Fd socket, bool dialled);
+  SocketCarrier(Reactor& reactor, Fd&& socket, bool dialled);
 
   bool dialled() const { return dialled_; }
   int fd() const { return watch_.fd(); }

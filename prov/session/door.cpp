@@ -67,7 +67,12 @@ void Door::on_hello(Visitor& visitor, const WireHello& wire) {
   }
   Call call{*hello, std::move(visitor.carrier), key_};
   remove(visitor);
-  on_admitted_(call);
+  try {
+    on_admitted_(call);
+  } catch (const std::bad_alloc&) {
+    warn_if_exhausted(Status(FI_ENOMEM), "take a call");
+    if (call.carrier) std::ignore = call.answer(Hello::for_exhaustion(Status(FI_ENOMEM)));
+  }
 }
 
 Verdict Door::screen(const Visitor& visitor, const Hello& hello, const WireHello& wire) const {
@@ -98,11 +103,11 @@ void Door::report_refusal(const Hello& hello, Verdict verdict) {
   if (verdict != Verdict::kStranger && verdict != Verdict::kWrongKey) return;
   if (reported_.size() == kMostReportedRefusals || std::ranges::count(reported_, hello.sender.id) > 0) return;
   reported_.push_back(hello.sender.id);
-  log_warning("refused a caller that says it is %s: %s", hello.sender.where().c_str(),
-              verdict == Verdict::kWrongKey ? "wrong key (auth_key or FI_TETHER_AUTH_KEY)"
-              : hello.purpose != purpose_
-                  ? "it wants the other type of endpoint"
-                  : "wrong endpoint id; it may have the address of an earlier process");
+  log_new_warning("refused a caller that says it is %s: %s", hello.sender.where().c_str(),
+                  verdict == Verdict::kWrongKey ? "wrong key (auth_key or FI_TETHER_AUTH_KEY)"
+                  : hello.purpose != purpose_
+                      ? "it wants the other type of endpoint"
+                      : "wrong endpoint id; it may have the address of an earlier process");
 }
 
 }  // namespace tether

@@ -12,7 +12,7 @@ constexpr Duration kAckDelay = 50ms;
 }  // namespace
 
 bool ResumableLink::holds_news() const {
-  return std::ranges::any_of(log_, [](Bytes frame) {
+  return std::ranges::any_of(log_.frames(), [](Bytes frame) {
     const FrameType type = type_of(frame.subspan(sizeof(SessionHeader)));
     return type != FrameType::kAck && type != FrameType::kCredit;
   });
@@ -22,6 +22,7 @@ void ResumableLink::resume(std::unique_ptr<Link> below, uint64_t peer_accepted) 
   lay_over(std::move(below));
   forget(peer_accepted - acknowledged_);
   on_link_ = 0;
+  next_to_replay_ = log_.begin();
   announced_ = accepted_;  // by the hello
   replay();
 }
@@ -38,7 +39,7 @@ Posted ResumableLink::send_logged(Bytes header, Iov payload) {
   const size_t cost = FrameQueue::cost_of(sizeof(SessionHeader) + header.size() + total_length(payload));
   const bool asks = unasked_ + cost >= log_limit_ / 4;
   const uint8_t flags = SessionHeader::kLogged | (asks ? SessionHeader::kWantsAck : 0);
-  const Posted posted = transmit(log_.push_back(flatten({bytes_of(stamp(flags)), header}, payload)));
+  const Posted posted = transmit(log_.push_back({bytes_of(stamp(flags)), header}, payload));
   if (posted != Posted::kAccepted) {
     log_.pop_back();
     return posted == Posted::kBusy ? refuse() : posted;
@@ -70,8 +71,8 @@ Posted ResumableLink::transmit(Bytes frame) {
 }
 
 void ResumableLink::replay() {
-  for (; is_replaying(); ++on_link_) {
-    FrameQueue::Frame& frame = log_[on_link_];
+  for (; is_replaying(); ++on_link_, ++next_to_replay_) {
+    FrameQueue::Frame& frame = *next_to_replay_;
     copy_bytes(frame.data(), bytes_of(stamp(std::to_integer<uint8_t>(frame[0]))));
     if (transmit(frame) != Posted::kAccepted) return;
   }

@@ -54,7 +54,8 @@ class ResumableLink final : public LinkLayer {
   FrameQueue log_;             // each with its SessionHeader
   uint64_t acknowledged_ = 0;  // the frames that have left the log
   size_t on_link_ = 0;         // those of the log that this link has taken
-  size_t unasked_ = 0;         // the cost of the frames since the last that demanded an ack
+  FrameQueue::Position next_to_replay_;
+  size_t unasked_ = 0;  // the cost of the frames since the last that demanded an ack
   uint64_t accepted_ = 0;
   uint64_t announced_ = 0;   // `accepted_`, as the peer will hear it
   bool is_blocked_ = false;  // the link below owes us on_writable()

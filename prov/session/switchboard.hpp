@@ -1,6 +1,7 @@
 // An endpoint's sessions: finds the one for an address, and answers calls.
 #pragma once
 
+#include <deque>
 #include <functional>
 #include <map>
 #include <unordered_map>
@@ -49,7 +50,7 @@ class Switchboard {
   std::map<Location, Session*> by_location_;     // the latest there
   std::unordered_set<Session*> nameless_;        // whose peer's id is not known yet
   std::unordered_map<EndpointId, Status> ends_;  // of sessions that were swept
-  boost::container::deque<EndpointId> ends_in_order_;
+  std::deque<EndpointId> ends_in_order_;
   bool is_reserved_ = false;
   Door door_;
 };

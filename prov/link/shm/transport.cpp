@@ -58,9 +58,10 @@ Status ShmTransport::listen(const Location& location, CallSink& sink) {
   if (!socket.ok()) return socket.status();
   const AbstractName name(location);
   if (bind(socket->get(), name.get(), name.length()) != 0) return Status::from_errno();
-  auto listener = Listener::open(reactor_, std::move(*socket), spare_, [this, &sink](Fd accepted) {
+  auto listener = Listener::open(reactor_, std::move(*socket), spare_, [this, &sink](Fd& accepted) {
     auto carrier = carrier_for(accepted, false);
-    carrier.ok() ? sink.on_call(std::move(*carrier)) : turn_away(accepted, carrier.status());
+    if (carrier.ok()) sink.on_call(std::move(*carrier));
+    return carrier.status();
   });
   if (listener.ok()) listeners_.push_back(std::move(*listener));
   return listener.status();

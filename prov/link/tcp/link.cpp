@@ -1,8 +1,8 @@
 // A link over one TCP connection.
 #include "link/tcp/link.hpp"
 
+#include <linux/tcp.h>
 #include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <sys/socket.h>
 
 namespace tether {

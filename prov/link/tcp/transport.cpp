@@ -59,7 +59,7 @@ Result<Fd> TcpTransport::open_socket(int family) const {
   return socket;
 }
 
-std::unique_ptr<Carrier> TcpTransport::carrier_for(Fd socket, bool dialled) const {
+std::unique_ptr<Carrier> TcpTransport::carrier_for(Fd&& socket, bool dialled) const {
   return std::make_unique<TcpCarrier>(reactor_, std::move(socket), watchdog_, dialled);
 }
 
@@ -73,8 +73,9 @@ Result<uint16_t> TcpTransport::listen(const Location& location, CallSink& sink) 
   auto bound = bind_to(*socket, location);
   if (!bound.ok()) return bound.status();
 
-  auto listener = Listener::open(reactor_, std::move(*socket), spare_, [this, &sink](Fd accepted) {
+  auto listener = Listener::open(reactor_, std::move(*socket), spare_, [this, &sink](Fd& accepted) {
     sink.on_call(carrier_for(std::move(accepted), false));
+    return Status();
   });
   if (!listener.ok()) return listener.status();
   if (listeners_.empty()) own_ip_ = location.ip;

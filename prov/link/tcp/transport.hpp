@@ -23,7 +23,7 @@ class TcpTransport final : public Transport {
 
  private:
   Result<Fd> open_socket(int family) const;
-  std::unique_ptr<Carrier> carrier_for(Fd socket, bool dialled) const;
+  std::unique_ptr<Carrier> carrier_for(Fd&& socket, bool dialled) const;
 
   Reactor& reactor_;
   SpareDescriptor& spare_;
