@@ -10,14 +10,19 @@ test_api_api_tests_SOURCES = \
   test/api/harness/check.hpp \
   test/api/harness/configuration.cpp \
   test/api/harness/configuration.hpp \
+  test/api/harness/connection.hpp \
   test/api/harness/endpoint.cpp \
   test/api/harness/endpoint.hpp \
+  test/api/harness/extension.hpp \
   test/api/harness/message.cpp \
   test/api/harness/message.hpp \
   test/api/harness/process.cpp \
   test/api/harness/process.hpp \
+  test/api/harness/relay.hpp \
   test/api/harness/sanitizers.cpp \
   test/api/harness/sanitizers.hpp \
+  test/api/harness/stream.cpp \
+  test/api/harness/stream.hpp \
   test/api/harness/suite.hpp \
   test/api/addressing_test.cpp \
   test/api/arguments_test.cpp \
@@ -31,15 +36,19 @@ test_api_api_tests_SOURCES = \
   test/api/counter_test.cpp \
   test/api/cq_test.cpp \
   test/api/data_test.cpp \
+  test/api/death_test.cpp \
+  test/api/extension_test.cpp \
   test/api/faults_test.cpp \
   test/api/getinfo_test.cpp \
   test/api/hosts_test.cpp \
+  test/api/integrity_test.cpp \
   test/api/matching_test.cpp \
   test/api/multi_receive_test.cpp \
   test/api/objects_test.cpp \
   test/api/order_test.cpp \
   test/api/params_test.cpp \
   test/api/probe_test.cpp \
+  test/api/resume_test.cpp \
   test/api/rma_test.cpp \
   test/api/scale_test.cpp \
   test/api/sharing_test.cpp \
@@ -48,7 +57,7 @@ test_api_api_tests_SOURCES = \
   test/api/threads_test.cpp \
   test/api/truncation_test.cpp \
   test/api/waiting_test.cpp
-test_api_api_tests_CPPFLAGS = $(FABRIC_CFLAGS) $(TEST_CFLAGS)
+test_api_api_tests_CPPFLAGS = -I$(srcdir)/include $(FABRIC_CFLAGS) $(TEST_CFLAGS)
 test_api_api_tests_LDADD = $(FABRIC_LIBS) $(TEST_LIBS)
 
 include test/threads/Makefile.inc

@@ -1,10 +1,13 @@
 // FI_EP_MSG: how connections begin, what they carry, and how they end.
+#include "harness/connection.hpp"
+
 #include <dirent.h>
 #include <rdma/fi_cm.h>
+#include <sched.h>
 
 #include <fstream>
-#include <tuple>
 
+#include "harness/extension.hpp"
 #include "harness/sanitizers.hpp"
 #include "harness/suite.hpp"
 
@@ -14,140 +17,10 @@ API_SUITE(connection);
 
 namespace {
 
-constexpr size_t kMostData = 256;
-
 std::string data_of(size_t size, uint64_t seed) {
   std::string data(size, '\0');
   write_pattern({reinterpret_cast<unsigned char*>(data.data()), size}, seed);
   return data;
-}
-
-struct Event {
-  uint32_t type = 0;
-  int error = 0;
-  fid* source = nullptr;
-  Owned<fi_info> info;
-  std::string data;
-};
-
-// One end of a connection, with everything that it needs to itself.
-struct Side {
-  explicit Side(uint32_t format = FI_FORMAT_UNSPEC)
-      : domain(
-            {.caps = kAccessCaps, .address_format = format, .wait_object = FI_WAIT_FD, .type = FI_EP_MSG}) {}
-  ~Side() { close(); }
-
-  Address listen() {
-    fid_pep* opened = nullptr;
-    check_ok(fi_passive_ep(domain.fabric.get(), domain.info.get(), &opened, nullptr), "fi_passive_ep");
-    listener.reset(opened);
-    check_ok(fi_pep_bind(opened, &eq->fid, 0), "fi_pep_bind");
-    check_ok(fi_listen(opened), "fi_listen");
-    Address address{.size = sizeof address.bytes};
-    check_ok(fi_getname(&opened->fid, address.bytes, &address.size), "fi_getname");
-    return address;
-  }
-
-  fid_ep* open(fi_info* info) {
-    close();
-    fid_ep* opened = nullptr;
-    check_ok(fi_endpoint(domain.domain.get(), info, &opened, nullptr), "fi_endpoint");
-    ep.reset(opened);
-    check_ok(fi_ep_bind(opened, &eq->fid, 0), "binding the EQ");
-    check_ok(fi_ep_bind(opened, &cq->fid, FI_TRANSMIT | FI_RECV), "binding the CQ");
-    check_ok(fi_enable(opened), "fi_enable");
-    return opened;
-  }
-
-  void connect(const Address& to, const std::string& data = {}) {
-    check_ok(fi_connect(open(domain.info.get()), to.bytes, data.data(), data.size()), "fi_connect");
-  }
-
-  void close() {
-    if (!ep) return;
-    StderrCapture capture;
-    ep.reset();
-    record_statistics(capture.finish());
-  }
-
-  // Makes progress, and says whether an event is there.
-  [[nodiscard]] bool has_event() const {
-    uint32_t type = 0;
-    fi_eq_cm_entry entry{};
-    return fi_eq_read(eq.get(), &type, &entry, sizeof entry, FI_PEEK) != -FI_EAGAIN;
-  }
-
-  // The next event. Until it comes, `other` makes progress too.
-  Event expect(const Side& other, uint32_t type, int error = 0, Where where = Where::current()) const {
-    progress_until(
-        [&] {
-          std::ignore = other.has_event();
-          return has_event();
-        },
-        "an event", where);
-    alignas(fi_eq_cm_entry) char bytes[sizeof(fi_eq_cm_entry) + kMostData];
-    Event event;
-    const ssize_t size = fi_eq_read(eq.get(), &event.type, bytes, sizeof bytes, 0);
-    if (size == -FI_EAVAIL) {
-      fi_eq_err_entry entry{};
-      check_eq(fi_eq_readerr(eq.get(), &entry, 0), sizeof entry, "fi_eq_readerr", where);
-      event = {0, entry.err, entry.fid, nullptr, {}};
-      if (entry.err_data_size > 0) event.data.assign(static_cast<char*>(entry.err_data), entry.err_data_size);
-    } else {
-      check(size >= static_cast<ssize_t>(sizeof(fi_eq_cm_entry)), "fi_eq_read failed", where);
-      const auto* const entry = reinterpret_cast<fi_eq_cm_entry*>(bytes);
-      event.source = entry->fid;
-      if (event.type == FI_CONNREQ) event.info.reset(entry->info);
-      event.data.assign(bytes + sizeof *entry, bytes + size);
-    }
-    check_eq(event.error, error, "the event's error", where);
-    check_eq(event.type, type, "the event", where);
-    check(event.source == (type == FI_CONNREQ ? &listener->fid : &ep->fid), "the event's fid is wrong",
-          where);
-    return event;
-  }
-
-  void accept(const Side& client, const std::string& request = {}, const std::string& answer = {}) {
-    const Event event = expect(client, FI_CONNREQ);
-    check(event.data == request, "the request's data is wrong");
-    check_ok(fi_accept(open(event.info.get()), answer.data(), answer.size()), "fi_accept");
-    expect(client, FI_CONNECTED);
-  }
-
-  // Waits for a completion that must succeed.
-  void complete(const Side& other) const {
-    progress_until(
-        [&] {
-          fi_cq_read(other.cq.get(), nullptr, 0);
-          return fi_cq_read(cq.get(), nullptr, 0) != -FI_EAGAIN;
-        },
-        "a completion");
-    check_ok(next_entry(cq.get()).err, "the completion's error");
-  }
-
-  Domain domain;
-  Owned<fid_eq> eq = domain.open_eq();
-  Owned<fid_cq> cq = domain.open_cq();
-  Owned<fid_pep> listener;
-  Owned<fid_ep> ep;
-};
-
-void pass_message(const Side& from, const Side& to, size_t size, uint64_t kind = FI_MSG) {
-  Buffer source(size);
-  Buffer target(size);
-  source.fill(size);
-  check_ok(try_receive(to.ep.get(), target.iov(), {.kind = kind}, &target), "posting a receive");
-  check_ok(try_send(from.ep.get(), FI_ADDR_UNSPEC, source.iov(), {.kind = kind}, &source), "posting a send");
-  to.complete(from);
-  from.complete(to);
-  target.check_holds(size, size);
-}
-
-void establish(Side& client, Side& server, const Address& address) {
-  client.connect(address);
-  server.accept(client);
-  client.expect(server, FI_CONNECTED);
-  pass_message(client, server, kSmall);
 }
 
 void reject_one(Side& client, const Side& server, const Address& address, const std::string& reason) {
@@ -168,6 +41,20 @@ size_t count_handles() {
   std::ifstream maps("/proc/self/maps");
   for (std::string line; std::getline(maps, line);) count += line.find("-s ") != std::string::npos ? 1U : 0U;
   return count;
+}
+
+// Kills the other end, and gives the time until FI_SHUTDOWN. A send and a receive must fail with it.
+double seconds_to_outlive(const Side& survivor, Child& other) {
+  Buffer source(kLarge);
+  Buffer target(kSmall);
+  check_ok(try_send(survivor.ep.get(), FI_ADDR_UNSPEC, source.iov(), {}, &source), "posting a send");
+  check_ok(try_receive(survivor.ep.get(), target.iov(), {}, &target), "posting a receive");
+  other.kill();
+  const Stopwatch dead;
+  survivor.expect(survivor, FI_SHUTDOWN);
+  const double seconds = dead.seconds();
+  for (int i = 0; i < 2; ++i) check(next_entry(survivor.cq.get()).err > 0, "an operation did not fail");
+  return seconds;
 }
 
 constexpr uint32_t kFormats[] = {FI_FORMAT_UNSPEC, FI_SOCKADDR_IN};
@@ -249,6 +136,7 @@ Test(connection, a_listener_that_has_closed_refuses) {
 }
 
 Test(connection, a_sleeping_server_wakes_for_a_request_and_for_its_clients_death) {
+  const Variable timeout("FI_TETHER_TIMEOUT", "500ms");  // Until then, a network client might dial again.
   on_each_link([] {
     static Address address;
     Side server;
@@ -314,5 +202,43 @@ Test(connection, a_request_that_is_dropped_unanswered_is_refused) {
     check_eq(fi_accept(server.open(orphan.info.get()), nullptr, 0), -FI_EOPBADSTATE, "a late fi_accept");
     server.close();
     establish(client, server, server.listen());
+  });
+}
+
+// Only the connecting side dials again, so only it can tell a death from a broken link.
+Test(connection, a_death_is_seen_within_2_s_but_that_of_a_network_client_at_the_timeout) {
+  in_namespaces(CLONE_NEWNET, [](const Channel&) {
+    on_each_link([] {
+      static Address address;
+      {
+        const Variable timeout("FI_TETHER_TIMEOUT", "500ms");
+        Side server;
+        address = server.listen();
+        Child child([](const Channel& parent) {
+          Side client;
+          client.connect(address);
+          client.expect(client, FI_CONNECTED);
+          parent.notify();
+          parent.sleep_until_closed();
+        });
+        server.accept(server);
+        child.wait();
+        const double seconds = seconds_to_outlive(server, child);
+        const bool is_shm = configured_link() == FI_TETHER_LINK_SHM;
+        check(is_shm ? seconds < 2 : seconds >= 0.49, "the server saw the end at the wrong time");
+      }
+      Child child([](const Channel& parent) {
+        Side server;
+        parent.send_address(server.listen());
+        server.accept(server);
+        parent.notify();
+        parent.sleep_until_closed();
+      });
+      Side client;
+      client.connect(child.receive_address());
+      client.expect(client, FI_CONNECTED);
+      child.wait();
+      check(seconds_to_outlive(client, child) < 2, "the client saw the end late");
+    });
   });
 }

@@ -87,7 +87,7 @@ void trade_and_kill() {
   progress_for();
   child.kill();
   // Nothing has polled since, so this is written to a connection that is dead.
-  Send(endpoint, peer, kLarge).wait_for_failure();
+  Send(endpoint, peer, kLarge).wait(FI_ECONNRESET);
 }
 
 }  // namespace

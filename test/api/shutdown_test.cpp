@@ -4,6 +4,7 @@
 
 #include <deque>
 
+#include "harness/extension.hpp"
 #include "harness/suite.hpp"
 
 using namespace tether::test;
@@ -49,10 +50,10 @@ void survive(Child& child) {
   const Send undelivered(endpoint, victim, kSmall, {.flags = FI_DELIVERY_COMPLETE});
   child.kill();
   const Receive orphaned(endpoint, kLarge, {.tag = 1, .from = victim});
-  orphaned.wait_for_failure();
-  directed.wait_for_failure();
-  rendezvous.wait_for_failure();
-  undelivered.wait_for_failure();
+  orphaned.wait(FI_ECONNRESET);
+  directed.wait(FI_ECONNRESET);
+  rendezvous.wait(FI_ECONNRESET);
+  undelivered.wait(FI_ECONNRESET);
 
   Send send(bystander, endpoint, kSmall, {.tag = 9});
   wildcard.expect(send);
@@ -145,7 +146,7 @@ Test(shutdown, a_receiver_that_closes_fails_the_sends_that_wait_for_it) {
     const Send unmatched(pair.sender, pair.receiver, kLarge);
     pair.flush();
     pair.receiver.close();
-    unmatched.wait_for_failure();
+    unmatched.wait(FI_ESHUTDOWN);
   });
 }
 
@@ -207,5 +208,75 @@ Test(shutdown, a_send_to_an_address_where_nobody_listens_fails_after_the_timeout
       check_contains(capture.finish(), "FI_TETHER_TIMEOUT");
       pair.transfer(kSmall, kSmall);
     });
+  });
+}
+
+Test(shutdown, a_sender_closes_and_exits_while_its_last_messages_are_unread) {
+  on_each_link([] {
+    Child child([](const Channel& parent) {
+      Endpoint endpoint;
+      const fi_addr_t peer = endpoint.peer(parent.exchange(endpoint));
+      Receive(endpoint, kSmall).wait();
+      parent.wait();
+      for (size_t i = 0; i < 20; ++i) Send(endpoint, peer, kSmall, numbered(i)).finish();
+    });
+    Endpoint endpoint;
+    const fi_addr_t peer = endpoint.peer(child.exchange(endpoint));
+    Send(endpoint, peer, kSmall, {.flags = FI_DELIVERY_COMPLETE}).finish();
+    endpoint.pause();
+    child.notify();
+    child.join();
+    // A closed socket answers the first of these with a reset, which the second one meets.
+    for (int i = 0; i < 2; ++i) Send(endpoint, peer, kSmall, {.form = Form::kInject}).finish();
+    endpoint.resume();
+    for (size_t i = 0; i < 20; ++i)
+      Receive(endpoint, kSmall, {.ignore = kAnyTag, .from = peer}).expect(kSmall, numbered(i));
+    await_state(endpoint.ep(), peer, FI_TETHER_PEER_CLOSED);
+  });
+}
+
+Test(shutdown, closing_resumes_a_broken_link_to_deliver_what_has_completed) {
+  run_in({kTcp}, [] {
+    Child child([](const Channel& parent) {
+      Endpoint endpoint;
+      const fi_addr_t peer = endpoint.peer(parent.exchange(endpoint));
+      Send(endpoint, peer, kSmall, numbered(0)).finish();
+      cut_link(endpoint.ep(), peer);
+      for (size_t i = 1; i < 20; ++i) Send(endpoint, peer, kSmall, numbered(i, Form::kInject)).finish();
+    });
+    Endpoint endpoint;
+    const fi_addr_t peer = endpoint.peer(child.exchange(endpoint));
+    child.join();
+    for (size_t i = 0; i < 20; ++i)
+      Receive(endpoint, kSmall, {.ignore = kAnyTag}).expect(kSmall, numbered(i));
+    await_state(endpoint.ep(), peer, FI_TETHER_PEER_CLOSED);
+  });
+}
+
+Test(shutdown, a_goodbye_fails_only_the_operations_that_were_not_accepted) {
+  on_each_link([] {
+    Pair pair;
+    const fi_addr_t peer = pair.sender.peer(pair.receiver);
+    pair.flush();
+    Receive directed(pair.sender, kSmall, {.from = peer});
+    pair.sender.pause();
+    Send accepted(pair.sender, peer, kSmall, {.flags = FI_DELIVERY_COMPLETE});
+    Receive(pair.receiver, kSmall).wait();
+    pair.receiver.close();
+    const Send late(pair.sender, peer, kSmall, {.flags = FI_DELIVERY_COMPLETE});
+    pair.sender.resume();
+    accepted.finish();
+    late.wait(FI_ESHUTDOWN);
+    check_contains(late.description, "127.0.0.1:");
+
+    // An error entry for the inject would have no context, which fails the test.
+    Send(pair.sender, peer, kSmall, {.form = Form::kInject}).finish();
+    Send(pair.sender, peer, kLarge).wait(FI_ESHUTDOWN);
+    Receive posted_after(pair.sender, kSmall, {.from = peer});
+    progress_for();
+    for (Receive* receive : {&directed, &posted_after}) {
+      check_ok(fi_cancel(&pair.sender.ep()->fid, &receive->context), "fi_cancel");
+      receive->wait(FI_ECANCELED);
+    }
   });
 }

@@ -22,6 +22,7 @@ Test(statistics, count_what_was_sent_and_received) {
       check(statistics.frames >= 5, "there are fewer frames than messages");
       check(statistics.bytes >= kSmall + 2 * eager_max + 1 + kLarge, "there are fewer bytes than were sent");
       check_eq(statistics.bounce_reads + statistics.retransmits + statistics.reconnects, 0, "mishaps");
+      check_eq(statistics.replayed + statistics.mismatches, 0, "repairs");
     }
   });
 }

@@ -49,12 +49,12 @@ Region::Region(fid_domain* domain, const fi_info& info, const Layout& layout, ui
 }
 
 // Both vectors are wiped once posted, since a provider may not keep the pointers.
-Access::Access(Endpoint& from, const Endpoint& to, const Layout& layout, std::vector<fi_rma_iov> ranges,
+Access::Access(Endpoint& from, fi_addr_t to, const Layout& layout, std::vector<fi_rma_iov> ranges,
                const Envelope& envelope, Where where)
     : buffer_(layout), envelope_(envelope) {
   if (envelope.kind == FI_WRITE) buffer_.fill(envelope.seed);
   std::vector<iovec> iov(buffer_.iov().begin(), buffer_.iov().end());
-  const fi_msg_rma message{iov.data(),    nullptr,       iov.size(), from.peer(to),
+  const fi_msg_rma message{iov.data(),    nullptr,       iov.size(), to,
                            ranges.data(), ranges.size(), &context,   envelope.data};
   post([&] { return try_access(from.ep(), message, envelope); }, where);
   iov.assign(iov.size(), iovec{});

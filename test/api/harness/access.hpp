@@ -9,13 +9,15 @@ namespace tether::test {
 
 constexpr uint64_t kAccessCaps = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC;
 constexpr uint64_t kRemoteAccess = FI_REMOTE_READ | FI_REMOTE_WRITE;
+constexpr uint64_t kRegionKey = 7;
 
 // A blank buffer, registered with the domain of an endpoint.
 struct Region {
-  Region(const Endpoint& at, const Layout& layout, uint64_t access = kRemoteAccess, uint64_t wanted_key = 7)
+  Region(const Endpoint& at, const Layout& layout, uint64_t access = kRemoteAccess,
+         uint64_t wanted_key = kRegionKey)
       : Region(at.domain(), at.info(), layout, access, wanted_key) {}
   Region(fid_domain* domain, const fi_info& info, const Layout& layout, uint64_t access = kRemoteAccess,
-         uint64_t wanted_key = 7);
+         uint64_t wanted_key = kRegionKey);
 
   // What a peer calls these bytes.
   [[nodiscard]] fi_rma_iov range(size_t offset, size_t length) const { return {base + offset, length, key}; }
@@ -32,8 +34,11 @@ struct Region {
 // FI_WRITE, and a write carries the pattern of its seed.
 class Access : public Operation {
  public:
-  Access(Endpoint& from, const Endpoint& to, const Layout& layout, std::vector<fi_rma_iov> ranges,
+  Access(Endpoint& from, fi_addr_t to, const Layout& layout, std::vector<fi_rma_iov> ranges,
          const Envelope& envelope, Where where = Where::current());
+  Access(Endpoint& from, const Endpoint& to, const Layout& layout, std::vector<fi_rma_iov> ranges,
+         const Envelope& envelope, Where where = Where::current())
+      : Access(from, from.peer(to), layout, std::move(ranges), envelope, where) {}
 
   // Waits for success, and checks that the buffer holds the pattern of the seed.
   void finish(Where where = Where::current()) const;

@@ -26,6 +26,8 @@ constexpr struct {
     {"retransmits", &Statistics::retransmits},
     {"reconnects", &Statistics::reconnects},
     {"pulls", &Statistics::pulls},
+    {"replayed", &Statistics::replayed},
+    {"mismatches", &Statistics::mismatches},
 };
 
 void add_line(Statistics& sum, const std::string& line) {

@@ -47,6 +47,8 @@ struct Statistics {
   uint64_t retransmits = 0;
   uint64_t reconnects = 0;
   uint64_t pulls = 0;
+  uint64_t replayed = 0;
+  uint64_t mismatches = 0;
 };
 
 // Parses what an endpoint printed as it closed, and passes any other line on to stderr.

@@ -23,12 +23,16 @@ double now() {
   return static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_nsec) * 1e-9;
 }
 
-void file_completion(const fi_cq_err_entry& entry, fi_addr_t source) {
+void file_completion(fid_cq* cq, const fi_cq_err_entry& entry, fi_addr_t source) {
   auto* operation = static_cast<Operation*>(entry.op_context);
   if (operation == nullptr) fail("a completion has no context; its error is " + std::to_string(entry.err));
   check(!operation->done, "an operation completed twice");
   operation->entry = entry;
   operation->source = source;
+  if (entry.err != 0) {
+    char text[256];
+    operation->description = fi_cq_strerror(cq, entry.prov_errno, entry.err_data, text, sizeof text);
+  }
   operation->done = true;
 }
 
@@ -133,6 +137,18 @@ void Operation::wait_for_failure(Where where) const {
   check(entry.err > 0, "the operation did not fail with a positive error code", where);
 }
 
+void file_completions(fid_cq* cq) {
+  for (;;) {
+    fi_cq_err_entry entry{};  // It starts with the fields of every format.
+    fi_addr_t source = FI_ADDR_NOTAVAIL;
+    ssize_t result = fi_cq_readfrom(cq, &entry, 1, &source);
+    if (result == -FI_EAGAIN) return;
+    if (result == -FI_EAVAIL) result = fi_cq_readerr(cq, &entry, 0);
+    check_eq(result, 1, "reading the CQ");
+    file_completion(cq, entry, source);
+  }
+}
+
 Endpoint::Endpoint(const Options& options)
     : domain_(options), av_(domain_.open_av()), cq_(domain_.open_cq()), ep_(domain_.open_endpoint()) {
   for (uint64_t kind = 1; kind != 0; kind <<= 1) {
@@ -166,18 +182,6 @@ fi_addr_t Endpoint::peer(const Address& address) {
   return entry;
 }
 
-void Endpoint::poll() const {
-  for (;;) {
-    fi_cq_err_entry entry{};  // It starts with the fields of every format.
-    fi_addr_t source = FI_ADDR_NOTAVAIL;
-    ssize_t result = fi_cq_readfrom(cq(), &entry, 1, &source);
-    if (result == -FI_EAGAIN) return;
-    if (result == -FI_EAVAIL) result = fi_cq_readerr(cq(), &entry, 0);
-    check_eq(result, 1, "reading the CQ");
-    file_completion(entry, source);
-  }
-}
-
 void Endpoint::pause() { std::erase(polled, this); }
 
 void Endpoint::resume() { polled.push_back(this); }
@@ -194,6 +198,10 @@ void progress() {
 }
 
 void forget_endpoints() { polled.clear(); }
+
+Stopwatch::Stopwatch() : start_(now()) {}
+
+double Stopwatch::seconds() const { return now() - start_; }
 
 Deadline::Deadline(const char* what, Where where) : what_(what), where_(where), start_(now()) {}
 
@@ -229,6 +237,11 @@ void check_no_entry(fid_cq* cq, Where where) {
 void progress_for(double seconds) {
   const double end = now() + seconds;
   progress_until([end] { return now() >= end; }, "time to pass");
+}
+
+void doze_for(double seconds) {
+  const double end = now() + seconds;
+  doze_until([end] { return now() >= end; }, "time to pass");
 }
 
 }  // namespace tether::test

@@ -4,9 +4,11 @@
 #include <rdma/fabric.h>
 #include <rdma/fi_domain.h>
 #include <rdma/fi_endpoint.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <memory>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -95,8 +97,12 @@ struct Operation {
   fi_context2 context{};
   fi_cq_err_entry entry{};
   fi_addr_t source = FI_ADDR_NOTAVAIL;
+  std::string description{};       // What fi_cq_strerror says of an error entry.
   std::atomic<bool> done = false;  // Stored last, so that it publishes the fields above to a waiting thread.
 };
+
+// Empties a CQ. An entry without a context, or a second one for an operation, fails the test.
+void file_completions(fid_cq* cq);
 
 // An enabled endpoint with a domain, an AV and one CQ of its own.
 class Endpoint {
@@ -119,8 +125,7 @@ class Endpoint {
   fi_addr_t peer(const Address& address);
   fi_addr_t peer(const Endpoint& other) { return peer(other.address()); }
 
-  // Empties the CQ. An entry without a context, or a second one for an operation, fails the test.
-  void poll() const;
+  void poll() const { file_completions(cq()); }
 
   // progress() passes over a paused endpoint, as if its process were computing.
   void pause();
@@ -150,6 +155,15 @@ void progress();
 // For a forked child, which has no claim on the endpoints of its parent.
 void forget_endpoints();
 
+class Stopwatch {
+ public:
+  Stopwatch();
+  [[nodiscard]] double seconds() const;
+
+ private:
+  double start_;
+};
+
 // Paces one wait: each step makes progress, and fails the test once the wait has lasted too long.
 class Deadline {
  public:
@@ -165,6 +179,11 @@ class Deadline {
 
 void progress_until(auto&& holds, const char* what, Where where = Where::current()) {
   for (Deadline deadline(what, where); !holds();) deadline.step();
+}
+
+// The same for a wait on a timer or on the kernel, which leaves the core to others.
+void doze_until(auto&& holds, const char* what, Where where = Where::current()) {
+  for (Deadline deadline(what, where); !holds(); deadline.step()) usleep(1000);
 }
 
 // Makes progress for as long as `call` answers -FI_EAGAIN, and checks that it succeeds in the end.
@@ -183,5 +202,6 @@ void check_no_entry(fid_cq* cq, Where where = Where::current());
 // Gives something that must not happen the chance to. A slow machine can hide a defect from the check that
 // follows, but cannot fail it.
 void progress_for(double seconds = 0.02);
+void doze_for(double seconds);
 
 }  // namespace tether::test

@@ -15,6 +15,7 @@
 
 #include <cerrno>
 #include <csignal>
+#include <cstdlib>
 #include <cstring>
 
 #include "sanitizers.hpp"
@@ -70,13 +71,26 @@ bool enter_namespaces(int kinds) {
   return (kinds & CLONE_NEWNET) == 0 || raise_loopback();
 }
 
-// The error that a process meets when it enters the namespaces, or 0.
-int probe_namespaces(int kinds) {
+constexpr int kNeedNotMet = 255;
+
+// The error that a process meets when it enters the namespaces, or kNeedNotMet, or 0.
+int probe_namespaces(int kinds, const Need* need) {
   const pid_t pid = fork();
-  if (pid == 0) _exit(enter_namespaces(kinds) ? 0 : errno);
+  if (pid == 0) {
+    if (!enter_namespaces(kinds)) _exit(errno);
+    _exit(need == nullptr || need->is_met() ? 0 : kNeedNotMet);
+  }
   int status = 0;
   check(pid > 0 && waitpid(pid, &status, 0) == pid && WIFEXITED(status), "cannot run a child process");
   return WEXITSTATUS(status);
+}
+
+void skip_unless_possible(int kinds, const Need* need) {
+  const int error = probe_namespaces(kinds, need);
+  if (error == 0) return;
+  excuse_leaks();
+  if (need != nullptr && error == kNeedNotMet) cr_skip_test("it needs %s", need->what);
+  cr_skip_test("this user may not make namespaces: %s", std::strerror(error));
 }
 
 }  // namespace
@@ -93,7 +107,7 @@ void Channel::sleep_until_closed() const {
   check(recv(fd_, &byte, 1, 0) <= 0, "the other process spoke to one that sleeps");
 }
 
-void Channel::send_address(const Endpoint& mine) const { send_packet(fd_, &mine.address(), sizeof(Address)); }
+void Channel::send_address(const Address& mine) const { send_packet(fd_, &mine, sizeof mine); }
 
 Address Channel::receive_address(Where where) const {
   Address theirs;
@@ -143,6 +157,14 @@ void Child::kill(Where where) {
   check(WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL, "the child ended before it was killed", where);
 }
 
+void Child::stop() const {
+  int status = 0;
+  check_ok(::kill(pid_, SIGSTOP), "kill");
+  check(waitpid(pid_, &status, WUNTRACED) == pid_ && WIFSTOPPED(status), "the child ended before it stopped");
+}
+
+void Child::carry_on() const { check_ok(::kill(pid_, SIGCONT), "kill"); }
+
 size_t limit_descriptors(size_t wanted) {
   rlimit limit{};
   check_ok(getrlimit(RLIMIT_NOFILE, &limit), "getrlimit");
@@ -153,11 +175,30 @@ size_t limit_descriptors(size_t wanted) {
 }
 
 void in_namespaces(int kinds, void (*body)(const Channel& parent)) {
-  if (const int error = probe_namespaces(kinds); error != 0) {
-    excuse_leaks();
-    cr_skip_test("this user may not make namespaces: %s", std::strerror(error));
-  }
+  skip_unless_possible(kinds, nullptr);
   Child(body, kinds).join();
 }
+
+bool shell_succeeds(const std::string& command) {
+  return std::system(("PATH=$PATH:/usr/sbin:/sbin; " + command).c_str()) == 0;
+}
+
+void run_shell(const std::string& command, Where where) {
+  if (!shell_succeeds(command)) fail("this failed: " + command, where);
+}
+
+void in_network_with(const Need& need, void (*body)(const Channel& parent)) {
+  skip_unless_possible(CLONE_NEWNET, &need);
+  Child(body, CLONE_NEWNET).join();
+}
+
+// A packet that is dropped on its way out would give its sender an error.
+Blackout::Blackout() {
+  run_shell(
+      "nft 'add table inet blackout; "
+      "add chain inet blackout all { type filter hook input priority 0; policy drop; }'");
+}
+
+Blackout::~Blackout() { run_shell("nft delete table inet blackout"); }
 
 }  // namespace tether::test

@@ -18,7 +18,8 @@ class Channel {
   // Blocks, with no progress, until the other end is closed.
   void sleep_until_closed() const;
 
-  void send_address(const Endpoint& mine) const;
+  void send_address(const Address& mine) const;
+  void send_address(const Endpoint& mine) const { send_address(mine.address()); }
   [[nodiscard]] Address receive_address(Where where = Where::current()) const;
 
   // Both sides call this, and each gets the address of the other's endpoint.
@@ -42,6 +43,12 @@ class Child : public Channel {
   // Sends SIGKILL, and returns when the child is gone.
   void kill(Where where = Where::current());
 
+  // SIGSTOP, which returns when the child has stopped, and SIGCONT.
+  void stop() const;
+  void carry_on() const;
+
+  [[nodiscard]] pid_t pid() const { return pid_; }
+
  private:
   pid_t pid_;
 };
@@ -52,5 +59,29 @@ size_t limit_descriptors(size_t wanted);
 // Runs `body` in a child with new namespaces of the given CLONE_NEW* kinds, or skips the test if this user
 // may not make them. A new network namespace has loopback, up, and no other interface.
 void in_namespaces(int kinds, void (*body)(const Channel& parent));
+
+// Runs a shell command, with the administrator's tools on its path, and says whether it succeeded.
+[[nodiscard]] bool shell_succeeds(const std::string& command);
+void run_shell(const std::string& command, Where where = Where::current());
+
+// A tool or a part of the kernel that not every host has.
+struct Need {
+  const char* what;
+  bool (*is_met)();  // Asked in a network namespace that is then thrown away.
+};
+
+// Runs `body` in a new network namespace, or skips the test if that or the need cannot be had.
+void in_network_with(const Need& need, void (*body)(const Channel& parent));
+
+constexpr Need kPacketFilter{"nft, and nftables in the kernel",
+                             [] { return shell_succeeds("nft add table inet probe"); }};
+
+// For the body of in_network_with() only: drops every packet that arrives, for as long as it lives.
+struct Blackout {
+  Blackout();
+  ~Blackout();
+  Blackout(const Blackout&) = delete;
+  Blackout& operator=(const Blackout&) = delete;
+};
 
 }  // namespace tether::test
