@@ -19,6 +19,11 @@ namespace {
 constexpr Options kEveryCap{.caps = kAccessCaps | FI_DIRECTED_RECV};
 constexpr double kDeathIsSeenWithin = 2;
 
+const char* words_for(int error) {
+  if (error == FI_ETIMEDOUT) return "FI_TETHER_TIMEOUT";
+  return error == FI_ECONNRESET ? "died" : "refused";
+}
+
 // One operation of each kind that cannot complete without the peer.
 class Dependants {
  public:
@@ -48,7 +53,7 @@ class Dependants {
       doze_until([&] { return all_[i]->done.load(); }, "an error completion", where);
       all_[i]->wait(error, where);
       check_contains(all_[i]->description, peer_name, where);
-      check_contains(all_[i]->description, fi_strerror(error), where);
+      check_contains(all_[i]->description, words_for(error), where);
     }
   }
 
@@ -83,9 +88,10 @@ fi_tether_event await_death(const Endpoint& endpoint, int error) {
   return event;
 }
 
-void say_last_words(const Channel& parent) {
+void say_last_words(const Channel& parent, bool is_caller) {
   Endpoint endpoint(kEveryCap);
   const fi_addr_t peer = endpoint.peer(parent.exchange(endpoint));
+  if (is_caller) Send(endpoint, peer, 0).finish();
   Receive(endpoint, kSmall).wait();
   parent.wait();
   for (uint64_t seed = 1; seed <= 4; ++seed) Send(endpoint, peer, kSmall, {.seed = seed}).finish();
@@ -93,12 +99,15 @@ void say_last_words(const Channel& parent) {
   parent.sleep_until_closed();
 }
 
+template <bool kVictimCalls>
 void outlive_a_killed_peer() {
-  Child child(say_last_words);
+  const Case name("the %s is killed", kVictimCalls ? "caller" : "callee");
+  Child child([](const Channel& parent) { say_last_words(parent, kVictimCalls); });
   Pair pair(kEveryCap);
   Endpoint& survivor = pair.receiver;
   tether_ops(survivor.ep());
   const fi_addr_t victim = survivor.peer(child.exchange(survivor));
+  if (kVictimCalls) Receive(survivor, 0).wait();
   Send(survivor, victim, kSmall, {.flags = FI_DELIVERY_COMPLETE}).finish();
   pair.flush();
   const Receive posted[] = {{survivor, kSmall, {.from = victim}}, {survivor, kSmall, {.from = victim}}};
@@ -241,7 +250,10 @@ void replace_the_process(Reunion reunion) {
 }  // namespace
 
 Test(death, every_operation_on_a_killed_peer_fails_within_2_s_after_its_last_messages) {
-  in_namespaces(CLONE_NEWNET, [](const Channel&) { on_each_link(outlive_a_killed_peer); });
+  in_namespaces(CLONE_NEWNET, [](const Channel&) {
+    on_each_link(outlive_a_killed_peer<false>);
+    on_each_link(outlive_a_killed_peer<true>);
+  });
 }
 
 Test(death, either_side_may_be_killed_at_any_turn_of_a_keyed_handshake) {

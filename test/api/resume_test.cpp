@@ -20,9 +20,9 @@ constexpr Options kStreaming{.caps = kAccessCaps};
 constexpr uint64_t kResets = 100;
 
 // ss lists the sockets that it has destroyed, and passes over the others in silence.
-constexpr Need kSocketKiller{"ss, and a kernel with CONFIG_INET_DIAG_DESTROY", [] {
+constexpr Need kSocketKiller{"ip, ss, and a kernel with CONFIG_INET_DIAG_DESTROY", [] {
                                return listen(socket(AF_INET, SOCK_STREAM, 0), 1) == 0 &&
-                                      shell_succeeds("ss -HKlt | grep -q LISTEN");
+                                      shell_succeeds("ip link >/dev/null && ss -HKlt | grep -q LISTEN");
                              }};
 constexpr Need kSocketLister{"ss", [] { return shell_succeeds("ss -t >/dev/null"); }};
 constexpr Need kVethPairs{"ip, ss and veth devices",
@@ -42,6 +42,16 @@ void report_stream(const char* name, const Stream& stream) {
   std::fflush(stdout);
 }
 
+// With loopback's usual window, all that was sent is with the receiver's kernel, and a reset loses nothing.
+void with_a_narrow_window(Body body) {
+  static Body narrowed;
+  narrowed = body;
+  in_network_with(kSocketKiller, [](const Channel&) {
+    run_shell("ip -6 address flush dev lo; ip route replace table local local 127.0.0.1 dev lo window 32768");
+    run_in({kTcp}, narrowed);
+  });
+}
+
 void reset_every_connection() { run_shell("ss -HKt state established >/dev/null"); }
 
 void reset_repeatedly(Traffic& traffic, const Stream& watched, uint64_t count) {
@@ -54,8 +64,8 @@ void reset_repeatedly(Traffic& traffic, const Stream& watched, uint64_t count) {
       reset_every_connection();
     }
     traffic.run_until([&] { return live_statistics(watched.ep()).reconnects > reconnects; }, "a new link");
-    for (uint64_t i = 0; i < round % 11; ++i) traffic.step();
-    if (round % 3 == 0) traffic.advance(1);
+    for (uint64_t i = 0; i < round % 3; ++i) traffic.step();
+    if (round % 10 == 0) traffic.advance(1);
   }
 }
 
@@ -75,10 +85,6 @@ void raise_both_paths(int host) {
             "/24 dev path$n && ip link set path$n up || exit; done");
 }
 
-void await_both_paths() {
-  doze_until([] { return shell_succeeds("test $(ip link show up | grep -c 'state UP') = 2"); }, "both paths");
-}
-
 bool is_connected_to(const std::string& ip) {
   return shell_succeeds("ss -Htn state established dst " + ip + " | grep -q .");
 }
@@ -87,7 +93,6 @@ void stream_from_the_second_host(const Channel& parent) {
   parent.notify();
   parent.wait();
   raise_both_paths(2);
-  await_both_paths();
   Endpoint endpoint(kStreaming);
   Stream stream(endpoint, endpoint.peer(parent.exchange(endpoint)));
   parent.notify();
@@ -142,7 +147,7 @@ void outwait_stopped_peers() {
   const bool is_tcp = configured_link() == FI_TETHER_LINK_TCP;
   doze_for(is_tcp ? 2 : 0.6);
   if (is_tcp) check(shell_succeeds("ss -Htno | grep -q persist"), "no TCP window is full");
-  check(!sends.back().done && !awaited.done, "an operation on a stopped peer has ended");
+  check(!sends.front().done && !awaited.done, "an operation that needs a stopped peer has ended");
   check_no_event(endpoint.ep());
 
   for (const Sleeper* sleeper : {&idle, &flooded, &unconnected}) sleeper->child.carry_on();
@@ -172,50 +177,42 @@ struct Latecomers {
 }  // namespace
 
 Test(resume, a_stream_survives_100_resets) {
-  in_network_with(kSocketKiller, [](const Channel&) {
-    run_in({kTcp}, [] {
-      StreamingPair both;
-      survive_resets("resets", both.traffic, both.near);
-    });
+  with_a_narrow_window([] {
+    StreamingPair both;
+    survive_resets("resets", both.traffic, both.near);
   });
 }
 
 Test(resume, a_stream_survives_100_resets_with_integrity_on) {
   const Variable integrity("FI_TETHER_INTEGRITY", "1");
-  in_network_with(kSocketKiller, [](const Channel&) {
-    run_in({kTcp}, [] {
-      StreamingPair both;
-      survive_resets("resets with integrity", both.traffic, both.near);
-    });
+  with_a_narrow_window([] {
+    StreamingPair both;
+    survive_resets("resets with integrity", both.traffic, both.near);
   });
 }
 
 Test(resume, a_stream_to_oneself_survives_100_resets) {
-  in_network_with(kSocketKiller, [](const Channel&) {
-    run_in({kTcp}, [] {
-      Endpoint endpoint(kStreaming);
-      Stream stream(endpoint, endpoint.peer(endpoint));
-      Traffic traffic{&stream};
-      survive_resets("resets to oneself", traffic, stream);
-    });
+  with_a_narrow_window([] {
+    Endpoint endpoint(kStreaming);
+    Stream stream(endpoint, endpoint.peer(endpoint));
+    Traffic traffic{&stream};
+    survive_resets("resets to oneself", traffic, stream);
   });
 }
 
 Test(resume, a_connection_survives_100_resets_without_its_passive_endpoint_and_raises_no_event) {
-  in_network_with(kSocketKiller, [](const Channel&) {
-    run_in({kTcp}, [] {
-      Side server;
-      Side client;
-      establish(client, server, server.listen());
-      Stream near(client.domain, client.ep.get(), client.cq.get(), FI_ADDR_UNSPEC);
-      Stream far(server.domain, server.ep.get(), server.cq.get(), FI_ADDR_UNSPEC);
-      Traffic traffic{&near, &far};
-      reset_repeatedly(traffic, far, 5);
-      check(!server.has_event(), "the passive endpoint saw a second request");
-      server.listener.reset();
-      survive_resets("resets of a connection", traffic, near);
-      check(!server.has_event() && !client.has_event(), "a reset raised an event");
-    });
+  with_a_narrow_window([] {
+    Side server;
+    Side client;
+    establish(client, server, server.listen());
+    Stream near(client.domain, client.ep.get(), client.cq.get(), FI_ADDR_UNSPEC);
+    Stream far(server.domain, server.ep.get(), server.cq.get(), FI_ADDR_UNSPEC);
+    Traffic traffic{&near, &far};
+    reset_repeatedly(traffic, far, 5);
+    check(!server.has_event(), "the passive endpoint saw a second request");
+    server.listener.reset();
+    survive_resets("resets of a connection", traffic, near);
+    check(!server.has_event() && !client.has_event(), "a reset raised an event");
   });
 }
 
@@ -256,7 +253,6 @@ Test(resume, a_stream_moves_to_the_second_path_when_the_first_goes_down_for_good
               std::to_string(child.pid()) + " || exit; done");
     raise_both_paths(1);
     child.notify();
-    await_both_paths();
     Endpoint endpoint(kStreaming);
     Stream stream(endpoint, endpoint.peer(child.exchange(endpoint)));
     child.notify();

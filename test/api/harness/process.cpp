@@ -196,7 +196,7 @@ void in_network_with(const Need& need, void (*body)(const Channel& parent)) {
 Blackout::Blackout() {
   run_shell(
       "nft 'add table inet blackout; "
-      "add chain inet blackout all { type filter hook input priority 0; policy drop; }'");
+      "add chain inet blackout arrivals { type filter hook input priority 0; policy drop; }'");
 }
 
 Blackout::~Blackout() { run_shell("nft delete table inet blackout"); }
