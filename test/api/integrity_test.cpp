@@ -48,13 +48,15 @@ struct RelayedPair {
       : initiator(relayed_endpoint(kInitiator, initiator_checks)),
         target(relayed_endpoint(kTarget, target_checks)) {}
 
+  void settle() {
+    flush(initiator, target);
+    flush(target, initiator);
+  }
+
   // Moves the cargo with one bit flipped, and says whether every buffer is right once it has completed.
   bool arrives_intact(const Cargo& cargo, Toward side, int64_t offset) {
     const Case name("%s, byte %" PRId64 " toward side %d", cargo.name, offset, side);
-    for (const auto& [from, to] : {std::pair{&initiator, &target}, {&target, &initiator}}) {
-      Send past_the_spared_bytes(*from, *to, Relay::kSparedBytes);
-      Receive(*to, Relay::kSparedBytes).expect(past_the_spared_bytes);
-    }
+    settle();
     relay.flip(side, offset);
     const bool is_intact = carry(cargo);
     relay.flip(side, kNever);
@@ -143,6 +145,23 @@ void flip_each_header() {
   check(pair.mismatches() > 0, "no mismatch was counted");
 }
 
+// A wrong count would lose or repeat frames, and a wrong id would pass for a restarted peer.
+void flip_each_hello() {
+  constexpr int64_t kPastTheHello = 450;
+  RelayedPair pair(true, true);
+  for (const Toward side : {kInitiator, kTarget}) {
+    for (int64_t offset = 0; offset < kPastTheHello; offset += offset < 128 ? 3 : 29) {
+      const Case name("byte %" PRId64 " toward side %d", offset, side);
+      pair.settle();
+      cut_link(pair.initiator.ep(), pair.initiator.peer(pair.target));
+      pair.relay.flip(side, offset);
+      check(pair.carry(kCargoes[0]), "a message was damaged");
+    }
+  }
+  pair.report("hellos");
+  check(pair.relay.flips() >= 100, "too few bits were flipped");
+}
+
 void flip_a_stream() {
   RelayedPair pair(true, true);
   Stream near(pair.initiator, pair.initiator.peer(pair.target));
@@ -180,6 +199,8 @@ Test(integrity, on_either_side_it_keeps_a_flipped_bit_out_of_every_kind_of_buffe
 }
 
 Test(integrity, a_bit_flipped_in_any_header_does_no_harm) { through_the_relay(flip_each_header); }
+
+Test(integrity, a_bit_flipped_in_a_hello_does_no_harm) { through_the_relay(flip_each_hello); }
 
 Test(integrity, a_stream_survives_100_flipped_bits) { through_the_relay(flip_a_stream); }
 

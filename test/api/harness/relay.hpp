@@ -35,11 +35,9 @@ inline bool redirect_to_the_relay() {
 
 constexpr Need kRedirection{"nft, and a kernel that can redirect connections", redirect_to_the_relay};
 
-// Copies bytes in a thread of its own. It counts and damages only those that follow a handshake.
+// Copies bytes in a thread of its own.
 class Relay {
  public:
-  static constexpr int64_t kSparedBytes = 2048;
-
   Relay() : listeners_{open_socket(kRelayPorts[kInitiator], true), open_socket(kRelayPorts[kTarget], true)} {
     thread_ = std::jthread([this](const std::stop_token& stop) {
       while (!stop.stop_requested()) serve();
@@ -67,7 +65,6 @@ class Relay {
   struct Pipe {
     int sockets[2] = {-1, -1};
     std::string unsent[2];
-    int64_t passed[2] = {};
   };
 
   static int open_socket(uint16_t port, bool listens) {
@@ -117,8 +114,7 @@ class Relay {
       const ssize_t size = recv(pipe.sockets[1 - side], chunk, sizeof chunk, MSG_DONTWAIT);
       if (size <= 0) return size < 0 && errno == EAGAIN;
       bytes.assign(chunk, static_cast<size_t>(size));
-      damage(bytes, std::max<int64_t>(0, kSparedBytes - pipe.passed[side]), aims_[side]);
-      pipe.passed[side] += size;
+      damage(bytes, aims_[side]);
     }
     const ssize_t sent = send(pipe.sockets[side], bytes.data(), bytes.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
     if (sent < 0) return errno == EAGAIN;
@@ -126,14 +122,15 @@ class Relay {
     return true;
   }
 
-  void damage(std::string& bytes, int64_t position, Aim& aim) {
+  void damage(std::string& bytes, Aim& aim) {
     const std::lock_guard lock(mutex_);
+    int64_t position = 0;
     while (aim.offset != kNever && position + aim.offset < std::ssize(bytes)) {
       position += std::exchange(aim.offset, aim.period);
       char& byte = bytes[static_cast<size_t>(position)];
       byte = static_cast<char>(byte ^ 1 << flips_++ % 8);
     }
-    if (aim.offset != kNever) aim.offset -= std::max<int64_t>(0, std::ssize(bytes) - position);
+    if (aim.offset != kNever) aim.offset -= std::ssize(bytes) - position;
   }
 
   std::list<Pipe>::iterator drop(std::list<Pipe>::iterator pipe) {
