@@ -105,6 +105,8 @@ void Dial::on_answer(Attempt& attempt, const Hello& answer, std::unique_ptr<Carr
   // It was busy for as long as it took to answer, even if this process slept through that.
   errand_.deadline += now() - hello_time_;
   last_round_ = last_round_ && now() >= errand_.deadline;
+  // After a sleep through all of the time, one crossed call must not be the end of a peer that is there.
+  if (now() >= errand_.deadline && !std::exchange(was_reprieved_, true)) extend_deadline();
   drop(attempt);
   sink_.on_answer(answer, *carrier, ip);
 }

@@ -63,6 +63,7 @@ class Dial final : public AttemptSink {
   Duration backoff_;
   Time hello_time_;  // of the latest
   bool last_round_ = false;
+  bool was_reprieved_ = false;
   bool is_peer_dead_ = false;
   Status cause_{FI_ETIMEDOUT};
   const char* refusal_ = nullptr;
