@@ -64,9 +64,7 @@ template <uint64_t kind, Form form>
         (flags & (FI_PEEK | FI_CLAIM)) != FI_CLAIM) {
       Peer* const source = endpoint.engine().peer_at(message.addr);
       if (source == nullptr) return -FI_EINVAL;
-      // Only a link, or a dial that fails, can tell that nothing will come.
-      if (source->state() == Session::State::kIdle && (flags & kProbeFlags) == 0) [[unlikely]]
-        source->connect();
+      if ((flags & kProbeFlags) == 0) source->want_link();
       arguments.pattern.wanted.source = source;
     }
     if ((flags & kProbeFlags) != 0) return probe(endpoint.engine().inbox(), arguments, flags);

@@ -54,6 +54,12 @@ class Session : public LinkSink, private DialSink {
 
   // Does nothing unless idle. The outcome comes in a later poll.
   void connect();
+  // For whoever awaits the peer: only a link, or a dial that fails, can tell that nothing will come. A call
+  // that we have answered is not enough, since it may turn out never to have been.
+  void want_link() {
+    if (state_ < State::kConnected) [[unlikely]]
+      connect();
+  }
   // Each makes an idle session a connection, which is never started again. After a break the connecting
   // side dials `resume_port`.
   void connect_once(const Address& listener, const PrivateData& data, ConnectionObserver& observer);
