@@ -14,8 +14,12 @@ test_api_api_tests_SOURCES = \
   test/api/harness/endpoint.cpp \
   test/api/harness/endpoint.hpp \
   test/api/harness/extension.hpp \
+  test/api/harness/host.cpp \
+  test/api/harness/host.hpp \
   test/api/harness/message.cpp \
   test/api/harness/message.hpp \
+  test/api/harness/party.cpp \
+  test/api/harness/party.hpp \
   test/api/harness/process.cpp \
   test/api/harness/process.hpp \
   test/api/harness/relay.hpp \
@@ -25,6 +29,7 @@ test_api_api_tests_SOURCES = \
   test/api/harness/stream.hpp \
   test/api/harness/suite.hpp \
   test/api/addressing_test.cpp \
+  test/api/admission_test.cpp \
   test/api/arguments_test.cpp \
   test/api/atomic_test.cpp \
   test/api/atomic_types_test.cpp \
@@ -39,11 +44,14 @@ test_api_api_tests_SOURCES = \
   test/api/death_test.cpp \
   test/api/extension_test.cpp \
   test/api/faults_test.cpp \
+  test/api/flood_test.cpp \
   test/api/getinfo_test.cpp \
   test/api/hosts_test.cpp \
   test/api/integrity_test.cpp \
+  test/api/limits_test.cpp \
   test/api/matching_test.cpp \
   test/api/multi_receive_test.cpp \
+  test/api/neighbours_test.cpp \
   test/api/objects_test.cpp \
   test/api/order_test.cpp \
   test/api/params_test.cpp \
@@ -54,6 +62,7 @@ test_api_api_tests_SOURCES = \
   test/api/sharing_test.cpp \
   test/api/shutdown_test.cpp \
   test/api/statistics_test.cpp \
+  test/api/strangers_test.cpp \
   test/api/threads_test.cpp \
   test/api/truncation_test.cpp \
   test/api/waiting_test.cpp

@@ -2,6 +2,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "harness/party.hpp"
 #include "harness/suite.hpp"
 
 using namespace tether::test;
@@ -131,6 +132,20 @@ Test(getinfo, choices_come_back_as_asked) {
   }
   hints->caps = FI_MSG | FI_SEND;
   check_eq(must_match(hints.get())->caps & (FI_SEND | FI_RECV), FI_SEND, "the directions");
+}
+
+Test(getinfo, keys_come_back_as_copies_but_never_the_one_from_the_environment) {
+  const auto key_in = [](const auto* attributes) {
+    return std::string(attributes->auth_key, attributes->auth_key + attributes->auth_key_size);
+  };
+  const Variable variable("FI_TETHER_AUTH_KEY", "from the environment");
+  for (const fi_ep_type type : kPartyTypes) {
+    for (const Keys& keys : {Keys{"One", "Another"}, {.endpoint = "One"}, {}}) {
+      const auto info = must_match(hints_with(keys, type).get());
+      check_text(key_in(info->ep_attr), keys.endpoint.c_str());
+      check_text(key_in(info->domain_attr), keys.domain.c_str());
+    }
+  }
 }
 
 Test(getinfo, the_hints_of_an_mpi_are_met_with_no_mode_bit) {

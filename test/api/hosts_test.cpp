@@ -3,13 +3,17 @@
 #include <rdma/fi_errno.h>
 #include <sched.h>
 #include <seccomp.h>
+#include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
 #include <csignal>
 #include <cstring>
+#include <deque>
 
+#include "harness/host.hpp"
+#include "harness/sanitizers.hpp"
 #include "harness/suite.hpp"
 
 using namespace tether::test;
@@ -90,6 +94,44 @@ void trade_and_kill() {
   Send(endpoint, peer, kLarge).wait(FI_ECONNRESET);
 }
 
+// Trades messages with a process that does the same, and calls `interrupt` when some are under way.
+void trade_around(Endpoint& endpoint, fi_addr_t peer, void (*interrupt)()) {
+  constexpr size_t kSizes[] = {kSmall, kMiB, 5 * kKiB, kLarge, kMiB, kSmall, kMiB, kLarge};
+  std::deque<Receive> receives;
+  std::deque<Send> sends;
+  for (const size_t size : kSizes) {
+    receives.emplace_back(endpoint, size);
+    sends.emplace_back(endpoint, peer, size, Envelope{.seed = sends.size() + 1});
+  }
+  receives.front().wait();
+  interrupt();
+  for (size_t i = 0; i < sends.size(); ++i) receives[i].expect(sends[i]);
+}
+
+void leave_the_trade_alone() {}
+
+void fork_a_child_that_exits() {
+  Child([](const Channel&) {
+    excuse_leaks();
+    std::exit(EXIT_SUCCESS);  // This runs libfabric's destructor.
+  }).join();
+}
+
+void call_system() { check_ok(std::system("true"), "system"); }
+
+const Channel* channel_to_outlive_on;
+
+// The forked one lasts until the test closes the channel, and the spawned one as long as the forked one.
+void start_children_that_stay() {
+  check(popen("cat", "w") != nullptr, "popen failed");
+  if (fork() != 0) return;
+  channel_to_outlive_on->sleep_until_closed();
+  _exit(EXIT_SUCCESS);
+}
+
+constexpr void (*kForkings[])() = {fork_a_child_that_exits, call_system, start_children_that_stay,
+                                   leave_the_trade_alone};
+
 }  // namespace
 
 Test(hosts, a_64_mib_message_arrives_with_cross_memory_attach_denied) {
@@ -165,17 +207,10 @@ Test(hosts, no_signal_disposition_is_ever_changed) {
 
 Test(hosts, closed_endpoints_leave_no_descriptor_open) {
   on_each_link([] {
-    const auto open_descriptors = [] {
-      const std::unique_ptr<DIR, int (*)(DIR*)> directory(opendir("/proc/self/fd"), closedir);
-      check(directory != nullptr, "cannot list the descriptors");
-      int count = 0;
-      while (readdir(directory.get()) != nullptr) ++count;
-      return count;
-    };
     Pair().transfer(kSmall, kSmall);
-    const int before = open_descriptors();
+    const int64_t before = Footprint::now().descriptors;
     Pair().transfer(kLarge, kLarge);
-    check_eq(open_descriptors(), before, "open descriptors");
+    check_eq(Footprint::now().descriptors, before, "open descriptors");
   });
 }
 
@@ -196,5 +231,101 @@ Test(hosts, a_connection_is_made_once_a_shortage_of_descriptors_has_passed) {
       limit_descriptors(usual);
       Receive(pair.receiver, kSmall).expect(send);
     }
+  });
+}
+
+Test(hosts, cross_memory_attach_may_be_denied_to_one_side_in_mid_transfer) {
+  for (const char* bulk : {"auto", "get"}) {
+    run_in({kShm, bulk}, [] {
+      Child child([](const Channel& parent) {
+        Endpoint endpoint;
+        const fi_addr_t peer = endpoint.peer(parent.exchange(endpoint));
+        for (const auto interrupt : {leave_the_trade_alone, deny_cross_memory_attach, leave_the_trade_alone})
+          trade_around(endpoint, peer, interrupt);
+        check(endpoint.close().pulls > 0, "nothing was pulled");
+      });
+      Endpoint endpoint;
+      const fi_addr_t peer = endpoint.peer(child.exchange(endpoint));
+      for (int i = 0; i < 3; ++i) trade_around(endpoint, peer, leave_the_trade_alone);
+      child.join();
+    });
+  }
+}
+
+Test(hosts, fork_and_system_disturb_no_transfer_and_their_children_hide_no_death) {
+  on_each_link([] {
+    Child child([](const Channel& parent) {
+      channel_to_outlive_on = &parent;
+      Endpoint endpoint;
+      const fi_addr_t peer = endpoint.peer(parent.exchange(endpoint));
+      for (const auto interrupt : kForkings) trade_around(endpoint, peer, interrupt);
+      parent.notify();
+      parent.sleep_until_closed();
+    });
+    Endpoint endpoint;
+    const fi_addr_t peer = endpoint.peer(child.exchange(endpoint));
+    for (size_t i = 0; i < std::size(kForkings); ++i) trade_around(endpoint, peer, leave_the_trade_alone);
+    child.wait();
+    const Receive directed(endpoint, kSmall, {.from = peer});
+    const StderrCapture hides_the_warning;
+    child.kill();
+    directed.wait(FI_ECONNRESET);
+    check_eq(endpoint.close().reconnects, 0, "reconnects");
+  });
+}
+
+Test(hosts, a_buffer_may_be_unmapped_and_mapped_again_at_the_same_address) {
+  in_each_bulk_mode([] {
+    Pair pair;
+    unsigned char* memory = nullptr;
+    for (uint64_t round = 1; round <= 6; ++round) {
+      // Mapping over the old pages drops them, and leaves no moment for anything else to take their place.
+      const int flags =
+          MAP_ANONYMOUS | (round % 3 == 0 ? MAP_SHARED : MAP_PRIVATE) | (round > 1 ? MAP_FIXED : 0);
+      memory = static_cast<unsigned char*>(mmap(memory, 2 * kMiB, PROT_READ | PROT_WRITE, flags, -1, 0));
+      check(memory != MAP_FAILED, "cannot map the buffers");
+      const size_t size = round % 2 == 0 ? kMiB : 5 * kKiB;
+      write_pattern({memory, size}, round);
+      const iovec from{memory, size};
+      const iovec into{memory + kMiB, size};
+      Operation send;
+      Operation receive;
+      check_ok(try_receive(pair.receiver.ep(), {&into, 1}, {}, &receive), "posting the receive");
+      check_ok(try_send(pair.sender.ep(), pair.sender.peer(pair.receiver), {&from, 1}, {}, &send),
+               "posting the send");
+      send.wait();
+      check_pattern({memory + kMiB, receive.wait().len}, round);
+      check_eq(receive.entry.len, size, "len");
+    }
+    munmap(memory, 2 * kMiB);
+  });
+}
+
+Test(hosts, descriptors_above_1024_carry_traffic_and_wake_a_sleeper) {
+  constexpr int kTaken = 1100;
+  limit_descriptors(4096);
+  if (limit_descriptors(4096) < 4096) cr_skip_test("the hard limit on descriptors is too low");
+  for (int last = 0; last < kTaken;) check((last = dup(STDERR_FILENO)) >= 0, "dup failed");
+  on_each_link([] {
+    Child child([](const Channel& parent) {
+      Endpoint endpoint;
+      const fi_addr_t peer = endpoint.peer(parent.receive_address());
+      for (const size_t size : {kSmall, kLarge}) {
+        usleep(10'000);
+        Send(endpoint, peer, size, {.seed = 1}).finish();
+      }
+    });
+    Endpoint endpoint({.wait_object = FI_WAIT_FD});
+    int descriptor = -1;
+    check_ok(fi_control(&endpoint.cq()->fid, FI_GETWAIT, &descriptor), "FI_GETWAIT");
+    check(descriptor > kTaken, "a low descriptor was free");
+    child.send_address(endpoint);
+    for (const size_t size : {kSmall, kLarge}) {
+      const Receive receive(endpoint, size);
+      fi_cq_tagged_entry entry{};
+      check_eq(fi_cq_sread(endpoint.cq(), &entry, 1, nullptr, 45'000), 1, "fi_cq_sread");
+      receive.buffer().check_holds(1, size);
+    }
+    child.join();
   });
 }

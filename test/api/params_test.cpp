@@ -32,6 +32,13 @@ Test(params, a_bad_value_is_refused_by_name_with_what_is_allowed) {
       {"FI_TETHER_FAULTS", "bulk", "bulk=P"},
       {"FI_TETHER_FAULTS", "bluk=0.1", "second_post=P"},
       {"FI_TETHER_STATS", "maybe", "0 or 1"},
+      {"FI_TETHER_INTEGRITY", "2", "0 or 1"},
+      {"FI_TETHER_UNEXPECTED_BYTES", "0", "1 TiB"},
+      {"FI_TETHER_UNEXPECTED_BYTES", "1099511627777", "1 TiB"},
+      {"FI_TETHER_UNEXPECTED_MESSAGES", "0", "1000000000"},
+      {"FI_TETHER_UNEXPECTED_MESSAGES", "1000000001", "1000000000"},
+      {"FI_TETHER_REPLAY_BYTES", "0", "1 GiB"},
+      {"FI_TETHER_REPLAY_BYTES", "1073741825", "1 GiB"},
   };
   for (const auto& test : kCases) {
     const Case name("%s=%s", test.name, test.value);
@@ -108,6 +115,18 @@ Test(params, other_values_are_read_as_people_type_them) {
   }
 }
 
+Test(params, the_largest_budgets_work) {
+  const Variable bytes("FI_TETHER_UNEXPECTED_BYTES", "1 TiB");
+  const Variable messages("FI_TETHER_UNEXPECTED_MESSAGES", "1000000000");
+  const Variable replay("FI_TETHER_REPLAY_BYTES", "1 GiB");
+  on_each_link([] {
+    Pair pair;
+    // More than the reserve, so that each completes only if credit is given.
+    for (size_t i = 0; i < 600; ++i) Send(pair.sender, pair.receiver, kKiB, {.seed = i + 1}).finish();
+    for (size_t i = 0; i < 600; ++i) Receive(pair.receiver, kKiB).expect(kKiB, {.seed = i + 1});
+  });
+}
+
 Test(params, every_variable_is_listed_with_its_help) {
   fi_param* list = nullptr;
   int count = 0;
@@ -117,8 +136,10 @@ Test(params, every_variable_is_listed_with_its_help) {
     if (param.help_string != nullptr && *param.help_string != '\0') names.append(param.name).append(" ");
   }
   fi_freeparams(list);
-  for (const std::string name : {"LINKS", "IFACE", "EAGER_MAX", "READ_ALIGN", "MAX_RETRANSMITS", "BULK",
-                                 "TIMEOUT", "FAULTS", "STATS"}) {
+  for (const std::string name :
+       {"LINKS", "IFACE", "EAGER_MAX", "READ_ALIGN", "MAX_RETRANSMITS", "BULK", "TIMEOUT", "FAULTS", "STATS",
+        "INTEGRITY", "UNEXPECTED_BYTES", "UNEXPECTED_MESSAGES", "REPLAY_BYTES"}) {
     check_contains(names, ("FI_TETHER_" + name + " ").c_str());
   }
+  check(names.find("FI_TETHER_AUTH_KEY") == std::string::npos, "the key's variable is listed");
 }

@@ -1,10 +1,14 @@
 // Lengths that do not fit in 32 bits, and hundreds of peers.
+#include <malloc.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <cinttypes>
 #include <cstring>
 #include <deque>
 
+#include "harness/host.hpp"
+#include "harness/party.hpp"
 #include "harness/suite.hpp"
 
 using namespace tether::test;
@@ -118,6 +122,82 @@ void run_spokes(const Channel& parent) {
   parent.wait();
 }
 
+constexpr size_t kGroupOfPeers = kMemoryIsMeasurable ? 60 : 6;
+
+Address hub_of_groups;
+
+void greet_the_hub_and_sleep(const Channel& parent) {
+  std::deque<Endpoint> group(kGroupOfPeers);
+  for (Endpoint& member : group) {
+    Send(member, member.peer(hub_of_groups), kSmall, {.form = Form::kInject, .seed = 1}).finish();
+    parent.send_address(member);
+  }
+  for (Endpoint& member : group) Receive(member, kSmall).expect(kSmall, {.seed = 2});
+  parent.notify();
+  parent.sleep_until_closed();
+}
+
+void measure_the_cost_of_a_peer() {
+  limit_descriptors(4096);
+  std::deque<Child> groups;
+  Endpoint hub;
+  hub_of_groups = hub.address();
+  const auto add_group = [&] {
+    const Child& group = groups.emplace_back(greet_the_hub_and_sleep);
+    for (size_t i = 0; i < kGroupOfPeers; ++i) {
+      Send(hub, hub.peer(group.receive_address()), kSmall, {.form = Form::kInject, .seed = 2}).finish();
+    }
+    for (size_t i = 0; i < kGroupOfPeers; ++i) Receive(hub, kSmall).expect(kSmall, {.seed = 1});
+    group.wait();
+  };
+  // What the first peer brings in, such as code and pools, is not a cost of each.
+  Endpoint first;
+  flush(first, hub);
+  flush(hub, first);
+  malloc_trim(0);
+  const Footprint base = Footprint::now();
+  add_group();
+  const Footprint few = Footprint::now() - base;
+  while (groups.size() < 10) add_group();
+  const Footprint many = Footprint::now() - base;
+  constexpr int64_t kFew = kGroupOfPeers;
+  check_eq(many.descriptors, 10 * kFew + 10, "descriptors, with one for each child");
+  check_eq(hub.close().peers, 10 * kFew + 1, "peers");
+  if (!kMemoryIsMeasurable) return;
+  print_figure("a peer costs %" PRId64 " bytes among 60, and %" PRId64 " among 600", few.resident / kFew,
+               many.resident / (10 * kFew));
+  check(many.resident / (10 * kFew) < 32 * int64_t{kKiB}, "a peer costs 32 KiB or more");
+  // Each of a few tables and pools ends somewhere within a page.
+  const int64_t rounding = 4 * sysconf(_SC_PAGESIZE);
+  check(many.resident <= 10 * (few.resident + rounding), "a peer costs more among 600 than among 60");
+}
+
+void serve_passing_clients(fi_ep_type type) {
+  const Case name("type %d", type);
+  Party server(type);
+  Party client(type);
+  const Address address = server.listen();
+  const auto serve = [&](int clients) {
+    for (int i = 0; i < clients; ++i) {
+      check_ok(-client.call(server, address), "the call");
+      client.hang_up(server);
+    }
+    // One stays, so that the server has had reason to see the others go.
+    check_ok(-client.call(server, address), "the call");
+    const Footprint footprint = Footprint::now();
+    client.hang_up(server);
+    return footprint;
+  };
+  const Footprint before = serve(10);
+  const Footprint growth = serve(kMemoryIsMeasurable ? 1500 : 100) - before;
+  check_eq(growth.descriptors, 0, "descriptors that were left");
+  check_text(server.log(), "");
+  if (!kMemoryIsMeasurable) return;
+  print_figure("1500 clients of %s left %" PRId64 " KiB", fi_tostr(&type, FI_TYPE_EP_TYPE),
+               growth.resident / 1024);
+  check(growth.resident < int64_t{kMiB}, "they left 1 MiB or more");
+}
+
 }  // namespace
 
 Test(scale, a_message_of_4_gib_and_5_bytes_arrives_by_reads) { run_in({kShm, "get"}, send_a_giant); }
@@ -153,5 +233,15 @@ Test(scale, one_endpoint_talks_to_600_others_within_the_usual_descriptor_limit) 
       child.join();
     }
     check_eq(hub.close().peers, kSpokes, "peers");
+  });
+}
+
+Test(scale, a_peer_costs_one_descriptor_and_under_32_kib_and_no_more_among_600_than_among_60) {
+  on_each_link_apart(measure_the_cost_of_a_peer);
+}
+
+Test(scale, clients_that_come_and_go_leave_no_descriptor_and_under_1_mib) {
+  on_each_link_apart([] {
+    for (const fi_ep_type type : kPartyTypes) serve_passing_clients(type);
   });
 }
