@@ -49,7 +49,8 @@ void Session::interrupt(Status cause) {
   state_ = State::kResuming;
   const bool was_leaving = std::exchange(is_leaving_, false);
   if (!outage_ || outage_->acknowledged != resumable_->acknowledged())
-    outage_ = {now() + caller_.params.timeout, resumable_->acknowledged()};
+    outage_ = {{}, resumable_->acknowledged()};
+  if (outage_->links_lost < kFruitlessLinks) outage_->deadline = now() + caller_.params.timeout;
   log_info("the link to %s is lost: %s", address_.where().c_str(), cause.text());
   on_interrupted(cause);
   if (++outage_->links_lost > kFruitlessLinks && now() >= outage_->deadline) return cut(Status(FI_ETIMEDOUT));
