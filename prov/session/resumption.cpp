@@ -73,6 +73,12 @@ void Session::redial(bool is_leaving) {
                                  static_cast<DialSink&>(*this));
 }
 
+// The client is there, and learns from our refusal which epoch to ask for. Its next round may be far off.
+void Session::await_better_call() {
+  outage_->has_looked = false;
+  reactor().at(now() + caller_.params.timeout, outage_over_);
+}
+
 void Session::on_outage_over() {
   if (std::exchange(outage_->has_looked, true)) return cut(Status(FI_ETIMEDOUT));
   reactor().at(now() + kLastLook, outage_over_);
