@@ -144,8 +144,7 @@ Time Reactor::prepare_to_sleep() {
   between_polls_with_sleepers_ = true;
   sockets_overdue_ = true;
   if (!ready_.empty()) return kAtOnce;
-  return std::min(polled_ != nullptr ? polled_->prepare_to_sleep() : kNever,
-                  timers_.empty() ? kNever : timers_.begin()->due_);
+  return std::min(polled_ != nullptr ? polled_->prepare_to_sleep() : kNever, next_due());
 }
 
 // An alarm that is set too early only costs a poll, so it is never moved back.

@@ -98,6 +98,10 @@ class Reactor {
     stir();
   }
   void at(Time due, Task& task);
+  // When a poll next has a task to run.
+  Time next_due() const {
+    return !ready_.empty() ? kAtOnce : timers_.empty() ? kNever : timers_.begin()->due_;
+  }
 
   // Once, before anybody sleeps on fd().
   Status allow_sleep();
