@@ -5,6 +5,7 @@ include test/unit/Makefile.inc
 include test/link/Makefile.inc
 include test/api/Makefile.inc
 endif
+include test/sim/Makefile.inc
 
 # For Debian's Open MPI. The suite builds the same sources for the other libraries.
 if HAVE_MPI

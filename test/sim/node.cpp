@@ -1,0 +1,156 @@
+// One endpoint, without its libfabric objects, on a simulated host.
+#include "test/sim/node.hpp"
+
+#include <rdma/fi_domain.h>
+
+#include "test/sim/report.hpp"
+
+namespace tether::sim {
+namespace {
+
+constexpr uint64_t kWrongKey = 999;
+
+void describe_access(const Operation& operation, SendArguments& arguments) {
+  MessageHeader& header = arguments.header;
+  if (operation.kind == Operation::kRead || operation.kind == Operation::kFetchAdd) {
+    arguments.results = operation.local.iov();
+    header.flags = 0;
+  }
+  arguments.report.flags = arguments.results.empty() ? FI_WRITE : FI_READ;
+  if (operation.kind == Operation::kWrite) {
+    header.type = FrameType::kWrite;
+  } else if (operation.kind == Operation::kRead) {
+    header.type = FrameType::kRead;
+    arguments.iov = {};
+    arguments.length = 0;
+  } else {
+    header.type = FrameType::kAtomic;
+    header.flags = MessageHeader::kHasData | (arguments.results.empty() ? 0 : MessageHeader::kFetches);
+    header.datatype = FI_UINT64;
+    header.operation = FI_SUM;
+  }
+}
+
+}  // namespace
+
+Node::Node(Host& host, Load& load) : host_(host), engine_(reactor_, host.plan().params, regions_) {
+  const Plan& plan = host.net().plan();
+  reactor_.set_polled(&host_);
+  engine_.switchboard().go_live(host.net().address_of(index()), host.transports(), plan.has_bare_addresses);
+  const Completer own{&completions_, &tally_};
+  const Completer other{&completions_};
+  engine_.resources().completers = {own, other, own, own, other, other};
+  register_memory(load);
+  if (plan.is_connection) {
+    start_connection();
+  } else {
+    engine_.use_addresses(table_);
+    host.listen(kPort, engine_.switchboard().door());
+  }
+}
+
+Node::~Node() {
+  for (const Statistics& statistics : engine_.resources().statistics.values) {
+    count(Total::kReconnects, statistics.reconnects);
+    count(Total::kReplayed, statistics.replayed);
+    count(Total::kMismatches, statistics.mismatches);
+    count(Total::kReads, statistics.reads);
+    count(Total::kPulls, statistics.pulls);
+    count(Total::kBounceReads, statistics.bounce_reads);
+    count(Total::kRetransmits, statistics.retransmits);
+  }
+}
+
+void Node::register_memory(Load& load) {
+  const auto add = [&](MutableBytes memory, uint64_t key) {
+    REQUIRE(regions_.add({memory, FI_REMOTE_READ | FI_REMOTE_WRITE}, key).ok(), "a key is taken");
+  };
+  for (size_t origin = 0; origin < kMostNodes; ++origin)
+    add(std::as_writable_bytes(std::span(&load.counters[index()][origin], 1)), origin);
+  for (const Operation& operation : load.operations) {
+    if (operation.to == index() && !operation.remote.iov().empty())
+      add(bytes_in(operation.remote.iov().front()), operation.key());
+  }
+}
+
+void Node::meet(size_t node) {
+  Net& net = host_.net();
+  table_.insert(net.plan().has_bare_addresses ? Address::at({net.way_to(node)->ip, kPort})
+                                              : net.address_of(node));
+  ++known_;
+}
+
+Peer* Node::session_with(size_t node) {
+  Peer* const known = engine_.known_peer_at(node);
+  // A bare address does not name a session that has ended.
+  return known != nullptr ? known
+                          : static_cast<Peer*>(engine_.switchboard().find(host_.net().address_of(node)));
+}
+
+// The listener has an id of its own. It starts first, since a connection is dialled only once.
+void Node::start_connection() {
+  is_ready_ = false;
+  Peer& peer = engine_.make_only_peer();
+  Address listener = host_.net().address_of(1);
+  listener.id ^= 2;
+  if (index() == 0) {
+    listener.ips = {host_.net().way_to(1)->ip};
+    return peer.connect_once(listener, {}, *this);
+  }
+  passive_.emplace(reactor_, host_.plan().params, Purpose::kConnection,
+                   Callback<Call&>::to<&Node::accept>(this));
+  passive_->open(listener.id, host_.transports(), false);
+  host_.listen(kPort, *passive_);
+}
+
+void Node::accept(Call& call) {
+  count(Total::kConnections);
+  host_.listen(kResumePort, engine_.switchboard().door());
+  const Status status = engine_.peer_at(0)->accept(call, kResumePort, {}, *this);
+  REQUIRE(status.ok(), "the connection is not accepted: %s", status.text());
+}
+
+void Node::on_refused(Status cause, const PrivateData& /*data*/) {
+  fail("the connection is refused: %s", cause.text());
+}
+
+void Node::on_shut_down() {
+  REQUIRE(!std::exchange(is_shut_down_, true), "the connection is shut down twice");
+}
+
+Status Node::post(Operation& operation) {
+  const uint8_t flags = MessageHeader::kHasData | (operation.is_tagged ? MessageHeader::kTagged : 0);
+  SendArguments arguments{
+      .header = {.type = FrameType::kEager, .flags = flags, .tag = operation.tag, .data = operation.id},
+      .iov = operation.local.iov(),
+      .length = operation.length,
+      .report = {&operation, FI_SEND, !operation.is_silent},
+      .level = operation.level,
+      .inject = operation.is_injected,
+      .fence = operation.is_fenced};
+  Outbox& outbox = engine_.peer_at(operation.to)->outbox();
+  if (operation.kind == Operation::kMessage) return outbox.send(arguments);
+
+  describe_access(operation, arguments);
+  const uint64_t key = operation.has_wrong_key ? kWrongKey
+                       : operation.is_atomic() ? index()
+                                               : operation.key();
+  const RemoteRange range{0, operation.length, key};
+  arguments.ranges = {&range, 1};
+  const uint64_t operand = operation.operand();
+  const iovec operands = iovec_of(bytes_of(operand));
+  if (operation.is_atomic()) arguments.iov = {&operands, 1};
+  return outbox.enqueue(arguments);
+}
+
+void Node::post(Receive& receive) {
+  Peer* const source = receive.source ? engine_.peer_at(*receive.source) : nullptr;
+  if (source != nullptr) source->want_link();
+  receive.is_posted = true;
+  engine_.inbox().post({.tagged = receive.is_tagged,
+                        .pattern = {{source, receive.tag.value_or(0)}, receive.tag ? 0 : ~uint64_t{0}},
+                        .iov = receive.buffer.iov(),
+                        .report = {&receive, FI_RECV, true}});
+}
+
+}  // namespace tether::sim

@@ -1,0 +1,68 @@
+// What a seed decides before its run starts: the nodes, their settings, and what will befall them.
+#pragma once
+
+#include <vector>
+
+#include "base/params.hpp"
+#include "test/sim/system.hpp"
+
+namespace tether::sim {
+
+// Passing faults start within the storm, and each is over within kLongestFault. Together with a dial that
+// then has to time out, that stays well below the timeout.
+inline constexpr Duration kStorm = 3s;
+inline constexpr Duration kLongestFault = 1s;
+inline constexpr Duration kTimeout = 8s;
+
+// No link's own eager limit is lower than the first, and no setting is higher than the second.
+inline constexpr size_t kLeastEager = 128;
+inline constexpr size_t kMostEager = 400;
+inline constexpr size_t kLongestTransfer = 1500;
+
+// The one lasting fault of a run.
+enum class Fate { kNone, kDeath, kRestart, kOutage, kClose };
+
+// Where an IP that a node advertises leads.
+enum class Route { kHome, kNowhere, kUnroutable, kRefused, kStranger };
+
+// When a node posts its receives.
+enum class Pace { kEarly, kLate, kInOrder };
+
+struct NodePlan {
+  Params params;
+  std::vector<Route> routes;  // at least one leads home
+  bool is_behind_nat;         // its calls come from an IP that it does not advertise
+  Duration start;
+  Pace pace;
+  bool directs_receives;
+  bool ignores_tags;
+};
+
+struct Plan {
+  static Plan draw();
+
+  bool share_memory(size_t site, size_t other) const {
+    return links[LinkKind::kShm] && (site == other || site + other == 1);
+  }
+  // A restarted victim is one more node, at the victim's site.
+  size_t site_of(size_t node) const { return node < sites ? node : victim; }
+  size_t follower() const { return (victim + 1) % sites; }
+
+  size_t sites;
+  std::vector<NodePlan> nodes;
+  PerLinkKind<bool> links;
+  bool is_connection;       // node 0 connects to node 1, as FI_EP_MSG does
+  bool has_bare_addresses;  // a host and a port, without the id
+  bool may_run_out_of_retransmits;
+  bool has_awkward_links;  // they refuse posts, and fail reads
+  size_t operations;
+  size_t faults;
+  size_t packets_per_fault;
+  Fate fate;
+  size_t victim;
+  size_t fate_step;
+  bool fate_ends_storm;
+  std::optional<size_t> follower_step;  // this long after the fate, the victim's neighbour closes
+};
+
+}  // namespace tether::sim

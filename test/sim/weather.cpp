@@ -1,0 +1,151 @@
+// The passing faults, each set off by a packet, so that they fall where the protocol is busy.
+#include "test/sim/weather.hpp"
+
+#include "test/sim/chance.hpp"
+#include "test/sim/net.hpp"
+#include "test/sim/report.hpp"
+
+namespace tether::sim {
+
+void Weather::start_storm() {
+  faults_left_ = net_.plan().faults;
+  storm_ends_at_ = now() + kStorm;
+}
+
+Time Weather::after_a_while() {
+  const Time time = now() + dice.up_to(dice.pick<Duration>({0s, 50us, 50us, 2ms, 2ms, kLongestFault}));
+  calm_at_ = std::max(calm_at_, time);
+  return time;
+}
+
+void Weather::on_packet(End& sender) {
+  if (!is_stormy()) return;
+  End& receiver = *sender.other;
+  const Packet& packet = receiver.input.back();
+  if (packet.kind == Packet::kHello) {
+    Bytes bytes = packet.bytes;
+    const Verdict verdict = take<WireHello>(bytes)->verdict;
+    if (verdict == Verdict::kRequest && sender.kind != LinkKind::kShm) requests_.push_back({&sender, packet});
+  }
+  if (!dice.one_in(net_.plan().packets_per_fault)) return;
+  --faults_left_;
+  // Shared memory ends only with its process.
+  if (sender.kind == LinkKind::kShm) return pause(dice.one_in(2) ? sender.host : receiver.host);
+  switch (dice.below(12)) {
+    case 0:
+      return pause(dice.one_in(2) ? sender.host : receiver.host);
+    case 1:
+    case 2:
+      return stall(receiver);
+    case 3:
+      return black_out(receiver.ip);
+    case 4:
+      return repeat_hello();
+    case 5:
+    case 6:
+    case 7:
+      if (sender.host.plan().params.integrity || receiver.host.plan().params.integrity) return flip(receiver);
+      [[fallthrough]];
+    default:
+      End& deaf = dice.one_in(2) ? sender : receiver;
+      return cut(deaf, !dice.one_in(3));
+  }
+}
+
+bool Weather::tempts_application() {
+  if (!is_stormy() || !dice.one_in(10 * net_.plan().packets_per_fault)) return false;
+  --faults_left_;
+  calm_at_ = std::max(calm_at_, now() + 1ms);
+  return true;
+}
+
+void Weather::cut(End& end, bool both_ways) {
+  TRACE("wire %zu is cut towards node %zu%s", end.wire, end.host.node(), both_ways ? ", and back" : "");
+  count(Total::kCuts);
+  end.deafen();
+  if (both_ways) end.other->deafen();
+  for (End* side : {&end, end.other}) {
+    const Time noticed = after_a_while();
+    side->break_at(noticed, Status(dice.pick({FI_ECONNRESET, FI_ETIMEDOUT})));
+    // What cannot arrive before the break is noticed must not count as safe.
+    if (side->last_arrival > noticed) side->deafen();
+  }
+}
+
+void Weather::stall(End& receiver) {
+  TRACE("wire %zu stalls towards node %zu", receiver.wire, receiver.host.node());
+  receiver.input.back().arrival = receiver.last_arrival = std::max(receiver.last_arrival, after_a_while());
+}
+
+void Weather::flip(End& receiver) {
+  TRACE("wire %zu flips a bit towards node %zu", receiver.wire, receiver.host.node());
+  count(Total::kFlips);
+  Packet& packet = receiver.input.back();
+  if (packet.kind != Packet::kHello && dice.one_in(8)) {
+    packet.kind = Packet::kBadPrefix;
+  } else {
+    const size_t bit = dice.below(8 * packet.bytes.size());
+    packet.bytes[bit / 8] ^= std::byte{1} << bit % 8;
+  }
+  if (packet.kind != Packet::kBulk) receiver.was_spoilt = true;
+  calm_at_ = std::max(calm_at_, packet.arrival + kLongestFault);
+}
+
+void Weather::black_out(const Ip& ip) {
+  std::vector<Net::Place>& places = net_.places();
+  const auto place = std::ranges::find(places, ip, &Net::Place::ip);
+  if (place == places.end()) return;
+  const bool has_spare = std::ranges::any_of(places, [&](const Net::Place& other) {
+    return other.site == place->site && other.ip != ip && other.route == Route::kHome &&
+           other.down_until != kNever;
+  });
+  const bool is_for_good = has_spare && !net_.plan().has_bare_addresses && dice.one_in(2);
+  TRACE("%s goes down%s", ip.text().c_str(), is_for_good ? " for good" : "");
+  count(Total::kBlackouts);
+  has_closed_a_path_ = has_closed_a_path_ || is_for_good;
+  place->down_until = std::max(place->down_until, is_for_good ? kNever : after_a_while());
+  for (End& end : net_.ends()) {
+    if (end.ip == ip && end.other != nullptr && end.kind != LinkKind::kShm && !end.is_closed) cut(end, true);
+  }
+}
+
+// An old request arrives once more, from a caller that has long hung up.
+void Weather::repeat_hello() {
+  if (requests_.empty()) return;
+  const auto& [original, packet] = requests_[dice.below(requests_.size())];
+  Host& callee = original->other->host;
+  CallSink* const listener = callee.listener_at(net_.plan().is_connection ? kResumePort : kPort);
+  if (listener == nullptr) return;
+  End& ghost = net_.open_end(original->host, original->kind);
+  TRACE("the hello of wire %zu comes again on wire %zu", original->wire, ghost.wire);
+  count(Total::kStaleHellos);
+  ghost.ip = original->ip;
+  End& end = net_.join(ghost, callee, *listener);
+  end.ip = original->other->ip;
+  end.input.push_back(packet);
+  end.input.back().arrival = end.last_arrival = after_a_while();
+  ghost.hang_up();
+}
+
+void Weather::pause(Host& host) {
+  // The accepting side of a connection cannot tell a client that sleeps from one that has gone.
+  const bool is_long = dice.one_in(3) && !(net_.plan().is_connection && host.node() == 0);
+  TRACE("node %zu pauses%s", host.node(), is_long ? " for longer than the timeout" : "");
+  host.paused_until =
+      std::max(host.paused_until, is_long ? now() + kTimeout + dice.up_to(kTimeout) : after_a_while());
+  calm_at_ = std::max(calm_at_, host.paused_until);
+  if (is_long) count(Total::kLongPauses);
+  has_paused_for_long_ = has_paused_for_long_ || is_long;
+}
+
+void Weather::cut_off_for_good(size_t site) {
+  requests_.clear();
+  for (Net::Place& place : net_.places()) {
+    if (place.site == site) place.down_until = kNever;
+  }
+  for (End& end : net_.ends()) {
+    if (end.host.site() == site && end.other != nullptr && end.other != &end) cut(end, true);
+  }
+}
+
+}  // namespace tether::sim
