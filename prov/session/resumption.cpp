@@ -10,8 +10,10 @@ using namespace std::chrono_literals;
 // An address that the peer has only called from may not lead back to it, as behind a tunnel. This leaves
 // time for its own call, and still finds a death within two seconds.
 constexpr Duration kGraceForCallers = 400ms;
-// For a call that has waited at our door while this process slept.
-constexpr Duration kLastLook = 250ms;
+// For a call that has waited at our door while this process slept. That one may be stale or damaged, so the
+// look should also outlast the client's back-off and its next round.
+constexpr Duration kShortestLastLook = 250ms;
+constexpr Duration kLongestLastLook = 2s;
 // A peer may advertise other IPs in each hello.
 constexpr size_t kMostCandidates = 16;
 // Links that carry nothing through before they break. From here on they are paced, and time can run out.
@@ -73,15 +75,10 @@ void Session::redial(bool is_leaving) {
                                  static_cast<DialSink&>(*this));
 }
 
-// The client is there, and learns from our refusal which epoch to ask for. Its next round may be far off.
-void Session::await_better_call() {
-  outage_->has_looked = false;
-  reactor().at(now() + caller_.params.timeout, outage_over_);
-}
-
 void Session::on_outage_over() {
   if (std::exchange(outage_->has_looked, true)) return cut(Status(FI_ETIMEDOUT));
-  reactor().at(now() + kLastLook, outage_over_);
+  const Duration look = std::clamp(caller_.params.timeout / 4, kShortestLastLook, kLongestLastLook);
+  reactor().at(now() + look, outage_over_);
 }
 
 }  // namespace tether

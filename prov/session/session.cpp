@@ -90,7 +90,6 @@ Verdict Session::judge(const Hello& request) {
   // A caller that does not know our id may not know that it has a link with us either.
   const bool is_stale = request.terms.epoch <= epoch_ || (request.callee == kUnknownId && epoch_ != 0) ||
                         (resumable_ != nullptr && !resumable_->can_resume_from(request.terms.accepted));
-  if (is_stale && only_answers_ && state_ == State::kResuming) await_better_call();
   if (is_stale || next_call_ || (link_ && resumable_ == nullptr)) return Verdict::kDuplicate;
   // Crossed dials: the call of the lower id wins, unless it keeps getting nowhere.
   const bool ours_wins = dial_ && dial_->awaits_answer() && caller_.address.id < request.sender.id &&

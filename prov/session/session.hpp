@@ -134,7 +134,6 @@ class Session : public LinkSink, private DialSink {
   void note_way_back(const Address& advertised, const std::optional<Ip>& ip, bool has_answered);
   void interrupt(Status cause);
   void redial(bool is_leaving);
-  void await_better_call();
   void on_outage_over();
 
   // In connection.cpp.
