@@ -36,10 +36,16 @@ void Fetcher::fetch(const Start& start, Iov target, Callback<Status> on_finished
   pump();
 }
 
+// A peer may have given that name to several. Ending one may end others, so each search starts afresh.
 void Fetcher::abort(Handle send, Refusal refusal) {
-  const auto found = std::ranges::find(fetches_, send, &Fetch::send);
-  if (found == fetches_.end()) return;
-  Fetch& fetch = *found;
+  const auto is_named = [&](const Fetch& fetch) {
+    return fetch.send == send && fetch.aborted == Refusal::kNone;
+  };
+  for (auto found = fetches_.begin(); (found = std::ranges::find_if(fetches_, is_named)) != fetches_.end();)
+    abort(*found, refusal);
+}
+
+void Fetcher::abort(Fetch& fetch, Refusal refusal) {
   fetch.aborted = refusal;
   fetch.round_failed = true;
   fetch.waiting_hook.unlink();

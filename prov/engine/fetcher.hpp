@@ -29,6 +29,7 @@ class Fetcher {
   void fail_all(Status status);
 
  private:
+  void abort(Fetch& fetch, Refusal refusal);
   void choose_way(Fetch& fetch);
   void pump();
   void post_some(Fetch& fetch);
