@@ -1,6 +1,8 @@
 // A growing pool of objects at stable addresses, each named by a handle that a peer may safely echo.
 #pragma once
 
+#include <sanitizer/asan_interface.h>
+
 #include <cstdint>
 #include <memory>
 #include <new>
@@ -27,6 +29,7 @@ class Pool {
     if (free_ == nullptr) [[unlikely]]
       grow();
     Slot& slot = *free_;
+    ASAN_UNPOISON_MEMORY_REGION(slot.storage, sizeof(T));
     T* object = nullptr;
     if constexpr (sizeof...(Args) == 0) {
       object = new (slot.storage) T;  // without "()", which would clear the buffers inside
@@ -42,6 +45,7 @@ class Pool {
   void release(T& object) {
     Slot& slot = *reinterpret_cast<Slot*>(&object);
     object.~T();
+    ASAN_POISON_MEMORY_REGION(slot.storage, sizeof(T));
     ++slot.generation;
     slot.next_free = std::exchange(free_, &slot);
     --in_use_;

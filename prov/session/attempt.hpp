@@ -16,7 +16,7 @@ struct Caller {
   Address address = {};
 };
 
-class Attempt;
+class Attempt;  // NOLINT(cppcoreguidelines-virtual-class-destructor): it is final
 
 // The last two may destroy the attempt.
 class AttemptSink {
