@@ -26,6 +26,7 @@ class LinkLayer : public Link, public LinkSink {
   void revoke(const RemoteKey& key) override { below_->revoke(key); }
   Posted read(const RemoteRead& read, Token token) override { return below_->read(read, token); }
   void abort() override { below_->abort(); }
+  void sever() override { below_->sever(); }
 
  protected:
   explicit LinkLayer(LinkSink& above) : Link({}), above_(above) {}

@@ -97,6 +97,8 @@ class Link {
   virtual void close(Bytes last_frame) = 0;
   // Closes without waiting for the peer to take anything.
   virtual void abort() = 0;
+  // The same, but it first delivers what has arrived, as after a fault: the peer takes that for safe.
+  virtual void sever() { abort(); }
 
  protected:
   explicit Link(const LinkLimits& limits) : limits_(limits) {}

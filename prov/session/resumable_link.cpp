@@ -8,6 +8,8 @@ using namespace std::chrono_literals;
 
 // An ack that nobody demanded waits this long for a frame to ride on. It only frees the peer's memory.
 constexpr Duration kAckDelay = 50ms;
+// Closing does not wait for an idle peer, but one that is polling may yet ask for a damaged frame again.
+constexpr Duration kAckPatience = 1s;
 
 }  // namespace
 
@@ -76,12 +78,18 @@ void ResumableLink::replay() {
     copy_bytes(frame.data(), bytes_of(stamp(std::to_integer<uint8_t>(frame[0]))));
     if (transmit(frame) != Posted::kAccepted) return;
   }
-  if (!last_frame_.empty()) below().close(flatten({bytes_of(stamp(0)), std::exchange(last_frame_, {})}, {}));
+  close_if_ready();
+}
+
+void ResumableLink::close_if_ready() {
+  if (last_frame_.empty() || is_replaying() || (stop_awaiting_ack_.pending() && holds_news())) return;
+  below().close(flatten({bytes_of(stamp(0)), std::exchange(last_frame_, {})}, {}));
 }
 
 void ResumableLink::close(Bytes last_frame) {
   last_frame_.assign(last_frame.begin(), last_frame.end());
   is_closing_ = true;
+  if (is_checked_) reactor_.at(now() + kAckPatience, stop_awaiting_ack_);
   replay();
 }
 
@@ -102,7 +110,7 @@ void ResumableLink::on_frame(Bytes frame) {
     schedule_ack((header->flags & SessionHeader::kWantsAck) != 0);
   }
   if (!frame.empty()) above().on_frame(frame);
-  if (newly_acknowledged > 0) offer_room();
+  if (newly_acknowledged > 0) is_closing_ ? close_if_ready() : offer_room();
 }
 
 void ResumableLink::schedule_ack(bool is_demanded) {
@@ -134,6 +142,7 @@ void ResumableLink::offer_room() {
 
 void ResumableLink::on_closed(Status status) {
   acknowledge_.cancel();
+  stop_awaiting_ack_.cancel();
   last_frame_.clear();
   is_blocked_ = owes_writable_ = is_closing_ = false;
   LinkLayer::on_closed(status);

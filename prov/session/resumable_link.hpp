@@ -13,8 +13,9 @@ namespace tether {
 
 class ResumableLink final : public LinkLayer {
  public:
-  ResumableLink(Reactor& reactor, LinkSink& above, size_t log_limit)
-      : LinkLayer(above), reactor_(reactor), log_limit_(log_limit) {}
+  // `is_checked`: the peer may find a frame damaged after its kernel has taken it.
+  ResumableLink(Reactor& reactor, LinkSink& above, size_t log_limit, bool is_checked)
+      : LinkLayer(above), reactor_(reactor), log_limit_(log_limit), is_checked_(is_checked) {}
 
   // Counts of logged frames. While there is no link, neither changes.
   uint64_t accepted() const { return accepted_; }
@@ -40,6 +41,7 @@ class ResumableLink final : public LinkLayer {
   Posted send_logged(Bytes header, Iov payload);
   Posted transmit(Bytes frame);
   void replay();
+  void close_if_ready();
   void forget(size_t frames);
   void schedule_ack(bool is_demanded);
   void acknowledge();
@@ -51,6 +53,7 @@ class ResumableLink final : public LinkLayer {
 
   Reactor& reactor_;
   size_t log_limit_;
+  bool is_checked_;
   FrameQueue log_;             // each with its SessionHeader
   uint64_t acknowledged_ = 0;  // the frames that have left the log
   size_t on_link_ = 0;         // those of the log that this link has taken
@@ -62,6 +65,7 @@ class ResumableLink final : public LinkLayer {
   bool owes_writable_ = false;
   bool is_closing_ = false;
   FrameQueue::Frame last_frame_;  // while it waits for the replay
+  Task stop_awaiting_ack_{Callback<>::to<&ResumableLink::close_if_ready>(this)};
   Task acknowledge_{Callback<>::to<&ResumableLink::acknowledge>(this)};
 };
 

@@ -43,7 +43,7 @@ void Session::note_way_back(const Address& advertised, const std::optional<Ip>& 
 Status Session::break_link() {
   if (established_ == nullptr) return Status(FI_ENOTCONN);
   if (link_->limits().kind == LinkKind::kShm) return Status(FI_EOPNOTSUPP);
-  link_->abort();
+  link_->sever();
   return {};
 }
 

@@ -134,12 +134,12 @@ Status Session::take_link(Carrier& carrier, const Terms& theirs) {
 
 // Frames pass from us through the log, if there is one, and the check, if there is one, to the link.
 Status Session::take_link(LinkKind kind, const Terms& theirs, const OpenLink& open) {
+  const bool checks = caller_.params.integrity || theirs.has(Terms::kIntegrity);
   std::unique_ptr<ResumableLink> new_log;
   if (resumable_ == nullptr && (kind != LinkKind::kShm || theirs.has(Terms::kResumable)))
-    new_log = std::make_unique<ResumableLink>(reactor(), *this, caller_.params.replay_bytes);
+    new_log = std::make_unique<ResumableLink>(reactor(), *this, caller_.params.replay_bytes, checks);
   ResumableLink* const log = new_log ? new_log.get() : resumable_;
   LinkSink& sink = log != nullptr ? static_cast<LinkSink&>(*log) : *this;
-  const bool checks = caller_.params.integrity || theirs.has(Terms::kIntegrity);
   auto check = checks ? std::make_unique<CheckedLink>(sink) : nullptr;
 
   auto link = open(check ? *check : sink);

@@ -42,7 +42,7 @@ struct OpeningCredit {
 struct Terms {
   // A feature holds if either side names it. Unknown ones are ignored.
   static constexpr uint32_t kIntegrity = 1;
-  static constexpr uint32_t kResumable = 2;  // said only of shared memory, since every other link is
+  static constexpr uint32_t kResumable = 2;  // every link but shared memory is, whatever this says
   static constexpr uint32_t kKeyed = 4;      // both must name this one, or neither
 
   uint32_t features = 0;

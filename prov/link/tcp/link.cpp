@@ -68,10 +68,14 @@ bool TcpLink::after_write(Status status) {
   if (!watch_peer_.pending()) reactor_.at(now() + watchdog_.period(), watch_peer_);
   if (status.ok()) status = watch_.want(writer_.idle() ? EPOLLIN : EPOLLIN | EPOLLOUT);
   if (status.ok()) return true;
-  // The reader finds the end of the stream after the frames that have arrived, and ends the link.
+  stop_writing();
+  return false;
+}
+
+// The reader finds the end of the stream after the frames that have arrived, and ends the link.
+void TcpLink::stop_writing() {
   state_ = State::kReadOnly;
   shutdown(watch_.fd(), SHUT_RDWR);
-  return false;
 }
 
 void TcpLink::on_ready(uint32_t events) {
@@ -128,9 +132,16 @@ void TcpLink::linger() {
 
 void TcpLink::abort() { end(Status(FI_ECONNABORTED)); }
 
+void TcpLink::sever() {
+  if (state_ != State::kOpen) return;
+  end_status_ = Status(FI_ECONNABORTED);
+  reactor_.warm_up();
+  stop_writing();
+}
+
 void TcpLink::end(Status status) {
   if (std::exchange(state_, State::kEnded) == State::kEnded) return;
-  end_status_ = status;
+  if (end_status_.ok() || status.error() == FI_ECRC) end_status_ = status;
   reader_.stop_delivering();
   watch_.stop();
   reactor_.soon(report_end_);

@@ -19,17 +19,19 @@ class TcpLink final : public Link {
   void recall() override { writer_.recall(); }
   void close(Bytes last_frame) override;
   void abort() override;
+  void sever() override;
 
  private:
   enum class State {
     kOpen,
-    kReadOnly,  // a write failed; what the kernel holds is still delivered
+    kReadOnly,  // it is severed, or a write failed; what the kernel holds is still delivered
     kClosing,
     kEnded
   };
 
   Posted refuse();
   bool after_write(Status status);
+  void stop_writing();
   void on_ready(uint32_t events);
   void on_room();
   void return_token();
