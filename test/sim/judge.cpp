@@ -6,9 +6,7 @@
 namespace tether::sim {
 namespace {
 
-void give_back(Buffer& buffer, size_t id) {
-  REQUIRE(buffer.poison(), "operation %zu wrote outside a buffer", id);
-}
+void give_back(Buffer& buffer) { REQUIRE(buffer.poison(), "a byte outside a buffer is written"); }
 
 }  // namespace
 
@@ -54,8 +52,7 @@ void Judge::on_posted(Node& node, Operation& operation, Status status) {
         status.text());
   count(Total::kOperations);
   operation.is_posted = true;
-  if (operation.is_injected && operation.kind != Operation::kFetchAdd)
-    give_back(operation.local, operation.id);
+  if (operation.is_injected && operation.kind != Operation::kFetchAdd) give_back(operation.local);
   if (status.ok()) {
     ++accepted_[node.index()];
   } else {
@@ -98,21 +95,23 @@ void Judge::watch(Node& node) {
   if (saw_fate_clearly_[node.index()]) check_victim_is_missed(node);
 }
 
-void Judge::check_error(Node& node, size_t other, int error, size_t id) {
+void Judge::check_error(Node& node, size_t other, int error) {
   count(Total::kErrors);
   // Reads of what a closing peer has taken back fail, and the retransmits may run out before it says why.
   if (error == FI_EIO && (plan_.may_run_out_of_retransmits || is_closed(other))) return;
-  REQUIRE(is_severed(node.index(), other), "operation %zu fails at node %zu, though its faults healed: %s",
-          id, node.index(), fi_strerror(error));
+  REQUIRE(is_severed(node.index(), other), "an operation of node %zu fails, though its faults healed: %s",
+          node.index(), fi_strerror(error));
   const Peer& peer = *node.session_with(other);
   if (error == FI_ESHUTDOWN) {
-    REQUIRE(is_closed(other), "operation %zu fails as if node %zu had closed", id, other);
+    REQUIRE(is_closed(other), "an operation of node %zu fails as if node %zu had closed", node.index(),
+            other);
   } else if (peer.has_ended()) {
-    REQUIRE(error == peer.cause().error(), "operation %zu fails with '%s', and its session with '%s'", id,
+    REQUIRE(error == peer.cause().error(),
+            "an operation of node %zu fails with '%s', and its session with '%s'", node.index(),
             fi_strerror(error), peer.cause().text());
   } else {
     REQUIRE(peer.state() <= Session::State::kDialling && now() >= kDawn + kTimeout,
-            "operation %zu fails while its session goes on: %s", id, fi_strerror(error));
+            "an operation of node %zu fails while its session goes on: %s", node.index(), fi_strerror(error));
     has_given_up_[node.index()][other] = true;
   }
 }
@@ -129,8 +128,8 @@ void Judge::on_completion(Node& node, Operation& operation, int error) {
     const bool is_for_key =
         (error == FI_EKEYREJECTED && (operation.has_wrong_key || operation.has_lost_region)) ||
         (error == FI_EIO && operation.has_lost_region);
-    if (!is_for_key) check_error(node, operation.to, error, id);
-    return give_back(operation.local, id);
+    if (!is_for_key) check_error(node, operation.to, error);
+    return give_back(operation.local);
   }
   REQUIRE(!operation.has_wrong_key, "operation %zu succeeds with a wrong key", id);
   const bool awaits_arrival = operation.kind == Operation::kMessage
@@ -141,7 +140,7 @@ void Judge::on_completion(Node& node, Operation& operation, int error) {
   if (operation.kind == Operation::kRead)
     REQUIRE(operation.local.starts_with(id, operation.length), "read %zu has wrong bytes", id);
   if (operation.kind == Operation::kFetchAdd) check_fetched(operation);
-  give_back(operation.local, id);
+  give_back(operation.local);
 }
 
 void Judge::check_fetched(const Operation& operation) const {
@@ -163,9 +162,9 @@ void Judge::on_receive(Node& node, Receive& receive, const Completion& completio
     if (!receive.is_cancelled || error != FI_ECANCELED) {
       REQUIRE(receive.source && error != 0 && error != FI_ESHUTDOWN,
               "a receive of node %zu does not stay posted: %s", node.index(), fi_strerror(error));
-      check_error(node, *receive.source, error, SIZE_MAX);
+      check_error(node, *receive.source, error);
     }
-    return give_back(receive.buffer, SIZE_MAX);
+    return give_back(receive.buffer);
   }
 
   Operation& message = load_.operations.at(completion.data);
@@ -185,10 +184,10 @@ void Judge::on_receive(Node& node, Receive& receive, const Completion& completio
     REQUIRE(receive.buffer.starts_with(id, length), "message %zu has wrong bytes", id);
     if (error == FI_ETRUNC) count(Total::kTruncations);
   } else {
-    check_error(node, message.from, error, id);
+    check_error(node, message.from, error);
   }
   REQUIRE(receive.buffer.is_blank_from(length), "message %zu is written past its end", id);
-  give_back(receive.buffer, id);
+  give_back(receive.buffer);
 }
 
 void Judge::on_arrival(const Node& node, Operation& operation, int error) {
@@ -201,7 +200,7 @@ void Judge::on_arrival(const Node& node, Operation& operation, int error) {
   if (is_closed(operation.from)) count(Total::kArrivedAfterClose);
   if (operation.kind == Operation::kWrite) {
     REQUIRE(operation.remote.starts_with(id, operation.length), "write %zu has wrong bytes", id);
-    give_back(operation.remote, id);
+    give_back(operation.remote);
   }
   for (const Operation& other : load_.operations) {
     if (!other.shares_path_with(operation) || !other.is_posted) continue;

@@ -35,7 +35,7 @@ class Judge {
   bool is_severed(size_t node, size_t other) const;
   bool is_closed(size_t node) const { return closes_since_[node].has_value(); }
   bool can_dial_home_of(size_t node) const;
-  void check_error(Node& node, size_t other, int error, size_t id);
+  void check_error(Node& node, size_t other, int error);
   void on_completion(Node& node, Operation& operation, int error);
   void on_receive(Node& node, Receive& receive, const Completion& completion);
   void on_arrival(const Node& node, Operation& operation, int error);
