@@ -18,8 +18,7 @@ bool Judge::is_severed(size_t node, size_t other) const {
 
 // If not, the end of its process looks like an outage.
 bool Judge::can_dial_home_of(size_t node) const {
-  return !plan_.nodes[node].is_behind_nat && !(plan_.is_connection && node == 0) &&
-         !net_.weather().has_closed_a_path();
+  return !plan_.nodes[node].is_behind_nat && !plan_.is_client(node) && !net_.weather().has_closed_a_path();
 }
 
 void Judge::on_fate(std::span<const std::unique_ptr<Node>> nodes) {
@@ -204,12 +203,12 @@ void Judge::on_arrival(const Node& node, Operation& operation, int error) {
   }
   for (const Operation& other : load_.operations) {
     if (!other.shares_path_with(operation) || !other.is_posted) continue;
-    REQUIRE(!(operation.is_atomic() && other.is_atomic() && other.id > id && other.arrival),
+    REQUIRE(!operation.is_atomic() || !other.is_atomic() || other.id <= id || !other.arrival,
             "atomic %zu passes %zu", other.id, id);
     const bool is_under_way = other.kind != Operation::kMessage && other.kind != Operation::kRead &&
                               !other.has_wrong_key && !other.has_lost_region && !other.arrival &&
                               !other.outcome;
-    REQUIRE(!(operation.is_fenced && other.id < id && is_under_way),
+    REQUIRE(!operation.is_fenced || other.id >= id || !is_under_way,
             "operation %zu passes its fence, ahead of %zu", id, other.id);
   }
 }

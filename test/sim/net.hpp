@@ -18,6 +18,7 @@ class Net;
 class Host final : public Polled {
  public:
   Host(Net& net, size_t node);
+  virtual ~Host() = default;
 
   Net& net() const { return net_; }
   size_t node() const { return node_; }

@@ -46,6 +46,7 @@ struct Plan {
   }
   // A restarted victim is one more node, at the victim's site.
   size_t site_of(size_t node) const { return node < sites ? node : victim; }
+  bool is_client(size_t node) const { return is_connection && node == 0; }
   size_t follower() const { return (victim + 1) % sites; }
 
   size_t sites;

@@ -129,7 +129,7 @@ void Weather::repeat_hello() {
 
 void Weather::pause(Host& host) {
   // The accepting side of a connection cannot tell a client that sleeps from one that has gone.
-  const bool is_long = dice.one_in(3) && !(net_.plan().is_connection && host.node() == 0);
+  const bool is_long = dice.one_in(3) && !net_.plan().is_client(host.node());
   TRACE("node %zu pauses%s", host.node(), is_long ? " for longer than the timeout" : "");
   host.paused_until =
       std::max(host.paused_until, is_long ? now() + kTimeout + dice.up_to(kTimeout) : after_a_while());

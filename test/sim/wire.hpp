@@ -4,6 +4,7 @@
 #include <list>
 #include <vector>
 
+#include "base/clock.hpp"
 #include "base/ip.hpp"
 #include "link/transport.hpp"
 
