@@ -74,6 +74,12 @@ Result<std::unique_ptr<Endpoint>> Endpoint::open(Domain& domain, const fi_info* 
   if (!params.ok()) return params.status();
   PassiveEndpoint* const namesake = PassiveEndpoint::checked(info->handle);
   ConnectionRequest* const request = type == FI_EP_MSG ? ConnectionRequest::checked(info->handle) : nullptr;
+  if (request != nullptr && params->has_key_from_program && params->key != request->key()) {
+    log_warning(
+        "this request was not admitted by the accepting endpoint's key; give the passive endpoint that "
+        "auth_key");
+    return Status(FI_EINVAL);
+  }
   if (request != nullptr) params->key = request->key();
   auto source = request != nullptr    ? request->listener()
                 : namesake != nullptr ? namesake->address()
@@ -115,7 +121,7 @@ Status Endpoint::take_address(const Address& wanted) {
   if (!network.ok()) return network.status();
   network_ = std::move(*network);
   switchboard.go_live(network_->address(), network_->transports(),
-                      admits_anyone(wanted, domain_->address_format()));
+                      only_peer_ == nullptr && admits_anyone(wanted, domain_->address_format()));
   return {};
 }
 

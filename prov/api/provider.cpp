@@ -37,10 +37,11 @@ Result<Params> current_params() {
 
 Result<Params> params_for(const fi_info& info, const Key& domain_key) {
   auto params = current_params();
-  auto key = params.ok() ? key_in(info.domain_attr, domain_key ? domain_key : params->key) : params.status();
+  auto key = params.ok() ? key_in(info.domain_attr, domain_key) : params.status();
   if (key.ok()) key = key_in(info.ep_attr, *key);
   if (!key.ok()) return key.status();
-  params->key = *key;
+  params->has_key_from_program = static_cast<bool>(*key);
+  if (*key) params->key = *key;
   return params;
 }
 

@@ -21,6 +21,7 @@ class Key {
   static Result<Key> from(Bytes secret);
 
   explicit operator bool() const { return digest_.has_value(); }
+  friend bool operator==(const Key&, const Key&) = default;
   // These two need a key.
   Proof prove(const Nonce& challenge, Bytes message) const;
   bool is_proof(const Proof& proof, const Nonce& challenge, Bytes message) const;

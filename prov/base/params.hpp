@@ -43,6 +43,7 @@ struct Params {
   size_t replay_bytes = 4 << 20;
   bool integrity = false;
   Key key;
+  bool has_key_from_program = false;
   FaultChances faults;
   bool stats = false;
 

@@ -19,7 +19,18 @@ Engine::Engine(Reactor& reactor, const Params& params, RegionTable& regions)
       switchboard_(
           reactor, resources_.params, resources_.budget.opening_credit(),
           [this](Switchboard& /*switchboard*/, const Address& address) { return make_peer(address); }),
-      sweep_at_(kFewestSweptSessions) {}
+      sweep_at_(kFewestSweptSessions) {
+  switchboard_.ask_for_room([this] { return has_room_for_a_peer(); });
+}
+
+bool Engine::has_room_for_a_peer() {
+  if (resources_.budget.has_room_for_a_peer()) return true;
+  if (!std::exchange(resources_.has_warned_of_budget, true))
+    log_new_warning(
+        "new peers must wait until the messages of earlier ones are received: FI_TETHER_UNEXPECTED_MESSAGES "
+        "or FI_TETHER_UNEXPECTED_BYTES is reached");
+  return false;
+}
 
 std::unique_ptr<Session> Engine::make_peer(const Address& address) {
   if (switchboard_.sessions().size() >= sweep_at_) switchboard_.caller().reactor.soon(sweep_);

@@ -42,6 +42,7 @@ class Engine {
   Peer* meet(fi_addr_t index);
   void forget(fi_addr_t index);
   std::unique_ptr<Session> make_peer(const Address& address);
+  bool has_room_for_a_peer();
   void sweep();
   void give_up_if_late(Peer& peer, Duration waited) const;
 

@@ -6,6 +6,8 @@ namespace tether {
 namespace {
 
 constexpr Amount kReserve{256, 128 << 10};
+// That peers which have gone may leave behind, beyond the budget.
+constexpr int64_t kMostOrphanedReserves = 256;
 // Far above any budget, and far below an overflow.
 constexpr int64_t kMostCredit = int64_t{1} << 48;
 
@@ -34,6 +36,11 @@ Amount Budget::room_beside(const Amount& its_held) const {
   return {room(&Amount::messages), room(&Amount::bytes)};
 }
 
+bool Budget::has_room_for_a_peer() const {
+  return orphaned_.messages <= total_.messages + kMostOrphanedReserves * reserve_.messages &&
+         orphaned_.bytes <= total_.bytes + kMostOrphanedReserves * kReserve.bytes;
+}
+
 void Grant::open() {
   is_open_ = is_due_ = true;
   ++budget_.peers_;
@@ -41,7 +48,9 @@ void Grant::open() {
 }
 
 void Grant::close() {
-  if (std::exchange(is_open_, false)) --budget_.peers_;
+  if (!std::exchange(is_open_, false)) return;
+  --budget_.peers_;
+  budget_.orphaned_ += held_;
   starved_hook_.unlink();
 }
 
@@ -57,6 +66,7 @@ void Grant::hold(const Amount& cost) {
 void Grant::release(const Amount& cost) {
   held_ -= cost;
   budget_.held_ -= cost;
+  if (!is_open_) budget_.orphaned_ -= cost;
   budget_.starved_.clear_and_dispose([](Grant* grant) { grant->fall_due(); });
 }
 

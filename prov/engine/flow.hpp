@@ -45,7 +45,7 @@ class Budget;
 // What one peer may still send to us.
 class Grant {
  public:
-  // `on_due` says that next() may have something to give.
+  // `on_due` says that renew() may have something to give.
   Grant(Budget& budget, Callback<> on_due) : budget_(budget), on_due_(on_due) {}
 
   // From the first link to the end of the session.
@@ -71,7 +71,8 @@ class Grant {
   bool is_due() const { return is_due_; }
   // Tops the credit up as far as the budget allows. `send` gives false if the link is full.
   void renew(const std::function<bool(const CreditFrame&)>& send);
-  bool is_out_of_messages() const { return out_.messages <= 0; }
+  // Once it is renewed: whether a budget holds the peer back.
+  bool is_spent() const { return out_.messages <= 0 || out_.bytes <= 0; }
 
  private:
   friend class Budget;
@@ -98,6 +99,8 @@ class Budget {
     return {static_cast<uint32_t>(reserve_.messages), static_cast<uint32_t>(reserve_.bytes)};
   }
   const Amount& held() const { return held_; }
+  // Each new peer brings a reserve, so peers that come, send and go could otherwise fill any memory.
+  bool has_room_for_a_peer() const;
 
  private:
   friend class Grant;
@@ -108,6 +111,7 @@ class Budget {
   Amount total_;
   Amount reserve_;  // for each peer, whatever the others hold
   Amount held_;
+  Amount orphaned_;  // the part of that from sessions that have ended
   int64_t peers_ = 0;
   List<Grant, &Grant::starved_hook_> starved_;  // that wait for a message to be received
 };

@@ -138,12 +138,12 @@ void Peer::send_what_waits() {
 void Peer::renew_credit() {
   grant_.renew(
       [this](const CreditFrame& credit) { return channel_.send(bytes_of(credit), {}) == Posted::kAccepted; });
-  if (grant_.is_due() || !grant_.is_out_of_messages() ||
-      std::exchange(channel_.resources().has_warned_of_budget, true))
-    return;
+  Resources& resources = channel_.resources();
+  if (grant_.is_due() || !grant_.is_spent() || std::exchange(resources.has_warned_of_budget, true)) return;
   log_new_warning(
-      "%s must wait until its earlier messages are received: FI_TETHER_UNEXPECTED_MESSAGES (%zu) is reached",
-      address().where().c_str(), channel_.resources().params.unexpected_messages);
+      "%s is held back until earlier messages are received: they have reached FI_TETHER_UNEXPECTED_BYTES "
+      "(%zu) or FI_TETHER_UNEXPECTED_MESSAGES (%zu)",
+      address().where().c_str(), resources.params.unexpected_bytes, resources.params.unexpected_messages);
 }
 
 void Peer::wind_down() {

@@ -64,7 +64,10 @@ void Dial::end_round() {
 void Dial::wake_at(Time time) { caller_.reactor.at(is_peer_dead_ ? now() : time, timer_); }
 
 bool Dial::is_hopeless() const {
-  return attempts_.empty() && (refusal_ != nullptr || (is_single() && cause_.error() != FI_EAGAIN));
+  // A connection is tried again only where its request cannot have been seen.
+  const bool is_unseen =
+      cause_.error() == FI_EAGAIN || (cause_.error() == FI_ETIMEDOUT && hello_time_ == Time{});
+  return attempts_.empty() && (refusal_ != nullptr || (is_single() && !is_unseen));
 }
 
 void Dial::on_timer() {

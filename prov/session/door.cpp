@@ -93,6 +93,7 @@ void Door::challenge(Visitor& visitor) {
   make_room_in(challenged_);
   challenged_.splice(challenged_.end(), silent_, visitor.place);
   visitor.challenge = *nonce;
+  reactor_.at(now() + patience_, visitor.deadline);
   Status status = visitor.carrier->send(Hello{.verdict = Verdict::kChallenge, .nonce = *nonce}.encode());
   if (status.ok()) status = visitor.carrier->attach(visitor);
   if (!status.ok()) visitor.on_broken(status);

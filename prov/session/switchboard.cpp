@@ -118,7 +118,10 @@ void Switchboard::remember_end(const Session& session) {
 void Switchboard::answer(Call& call) {
   Session* const session = find(call.request.sender);
   const Verdict verdict = judge(call.request, session);
-  if (verdict == Verdict::kAccepted) return session_for(call.request.sender).take_call(call);
+  // A known peer's later hellos are not filed, or it could advertise new IPs without end.
+  const bool is_filed = session != nullptr && session->epoch() != 0;
+  if (verdict == Verdict::kAccepted)
+    return (is_filed ? *session : session_for(call.request.sender)).take_call(call);
   // It is hung up on either way.
   std::ignore = call.answer({.verdict = verdict,
                              .sender = caller_.address,
@@ -130,6 +133,7 @@ Verdict Switchboard::judge(const Hello& request, Session* session) const {
   if (ends_.contains(request.sender.id)) return Verdict::kEnded;
   if (session != nullptr) return session->judge(request);
   if (is_reserved_ || request.terms.accepted != 0) return Verdict::kEnded;
+  if (!has_room_()) return Verdict::kTryAgain;
   return may_be_dialling(request.sender) ? Verdict::kDuplicate : Verdict::kAccepted;
 }
 

@@ -19,6 +19,8 @@ class Switchboard {
   // `params` must outlive it.
   Switchboard(Reactor& reactor, const Params& params, OpeningCredit credit, MakeSession make_session);
 
+  // While `has_room` says no, new peers are told to call again.
+  void ask_for_room(std::function<bool()> has_room) { has_room_ = std::move(has_room); }
   // Before the first poll. See Door::open().
   void go_live(const Address& own, const Transports& transports, bool admits_anyone);
   const Caller& caller() const { return caller_; }
@@ -45,6 +47,7 @@ class Switchboard {
 
   Caller caller_;
   MakeSession make_session_;
+  std::function<bool()> has_room_ = [] { return true; };
   std::vector<std::unique_ptr<Session>> sessions_;
   std::unordered_map<EndpointId, Session*> by_id_;
   std::map<Location, Session*> by_location_;     // the latest there

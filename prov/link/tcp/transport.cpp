@@ -1,6 +1,8 @@
 // Listening and dialling over TCP.
 #include "link/tcp/transport.hpp"
 
+#include <poll.h>
+
 #include "base/interfaces.hpp"
 #include "link/tcp/link.hpp"
 
@@ -96,7 +98,11 @@ Result<std::unique_ptr<Carrier>> TcpTransport::dial(const Location& location) {
 }
 
 Result<std::unique_ptr<Carrier>> TcpTransport::adopt(Carrier& call) {
-  return carrier_for(static_cast<TcpCarrier&>(call).release_socket(), false);
+  Fd socket = static_cast<TcpCarrier&>(call).release_socket();
+  // An answer to a caller that has left would be sent without error.
+  pollfd hang_up{socket.get(), POLLRDHUP, 0};
+  if (poll(&hang_up, 1, 0) > 0) return Status(FI_ECONNABORTED);
+  return carrier_for(std::move(socket), false);
 }
 
 // A socket that dials its own address is connected to itself, by TCP's simultaneous open.
