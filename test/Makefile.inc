@@ -1,5 +1,7 @@
 # The tests. `make check` builds them and hands them to test/run, with any options in TEST_FLAGS.
 
+include test/fuzz/Makefile.inc
+
 if HAVE_TESTS
 include test/unit/Makefile.inc
 include test/link/Makefile.inc

@@ -1,0 +1,112 @@
+// A network with no I/O, whose other end is in a test's hands. Its links keep the contract of link.hpp.
+#pragma once
+
+#include <deque>
+#include <map>
+
+#include "link/reactor.hpp"
+#include "link/transport.hpp"
+
+namespace tether {
+
+using FrameCopy = std::vector<std::byte>;
+
+// Every byte of data that the other end supplies.
+inline constexpr std::byte kForgedByte{0x5a};
+
+class FakeLink;
+
+// One connection, as its other end sees it. What makes an upcall counts as part of the next poll.
+struct Line {
+  explicit Line(LinkKind its_kind, const Ip& its_ip) : kind(its_kind), ip(its_ip) {}
+
+  // Each does nothing unless the endpoint is waiting for it.
+  void open();
+  void say(const WireHello& hello);
+  void hang_up(Status cause);
+  bool is_alive() const { return carriers > 0 || link != nullptr; }
+
+  LinkKind kind;
+  Ip ip;
+  bool is_connecting = false;
+  int carriers = 0;
+  CarrierSink* listener = nullptr;
+  FakeLink* link = nullptr;
+  std::deque<WireHello> hellos;  // that the endpoint has sent
+  std::deque<FrameCopy> frames;  // the same
+};
+
+// It touches all memory that it may still use whenever it can, so that a sanitizer sees an early release.
+class FakeLink final : public Link {
+ public:
+  FakeLink(Reactor& reactor, std::shared_ptr<Line> line, LinkSink& sink);
+  ~FakeLink() override { line_->link = nullptr; }
+
+  Posted send(Bytes header, Iov payload) override;
+  Posted send_ref(uint64_t label, Bytes payload, Token token) override;
+  void recall() override { borrowed_ = {}; }
+  RemoteKey expose(Bytes memory) override;
+  void revoke(const RemoteKey& key) override { exposed_.erase(key.words[0]); }
+  Posted read(const RemoteRead& read, Token token) override;
+  void close(Bytes last_frame) override;
+  void abort() override { end(Status(FI_ECONNABORTED)); }
+
+  // The other end's doings.
+  void deliver(Bytes frame);
+  void deliver_bulk(uint64_t label, size_t length);
+  // A full link refuses everything. One that borrows is full from its next bulk frame on.
+  void fill() { is_full_ = true; }
+  void borrow() { borrows_ = true; }
+  void drain();
+  // Ends the oldest read, and gives false if there is none. With EPERM the link loses its reads.
+  bool finish_read(Status status);
+  void end(Status status);
+  bool is_closing() const { return is_closing_; }
+  void touch_memory() const;
+
+ private:
+  Posted refuse();
+  void return_token();
+  void complete_read(Status status);
+  void report_end();
+
+  Reactor& reactor_;
+  std::shared_ptr<Line> line_;
+  LinkSink& sink_;
+  bool is_full_ = false;
+  bool borrows_ = false;
+  bool owes_writable_ = false;
+  bool is_closing_ = false;
+  std::optional<Status> end_;
+  Bytes borrowed_;
+  std::optional<Token> token_;
+  std::map<uint64_t, Bytes> exposed_;
+  uint64_t last_key_ = 0;
+  std::deque<std::pair<MutableBytes, Token>> reads_;
+  Task report_end_{Callback<>::to<&FakeLink::report_end>(this)};
+};
+
+class FakeTransport final : public Transport {
+ public:
+  FakeTransport(Reactor& reactor, LinkKind kind) : reactor_(reactor), kind_(kind) {}
+
+  Result<std::unique_ptr<Carrier>> dial(const Location& location) override;
+  Result<std::unique_ptr<Carrier>> adopt(Carrier& call) override;
+  Result<std::unique_ptr<Link>> loop(LinkSink& /*sink*/) override { return Status(FI_ENOSYS); }
+
+  std::shared_ptr<Line> make_line(const Ip& ip);
+  std::unique_ptr<Carrier> carrier_for(std::shared_ptr<Line> line);
+  // The oldest dial that nobody has picked up, if any.
+  std::shared_ptr<Line> waiting_dial() const;
+  // A copy, since using one may add others.
+  std::vector<std::shared_ptr<Line>> living_lines();
+
+  Status dial_outcome;
+
+ private:
+  Reactor& reactor_;
+  LinkKind kind_;
+  std::vector<std::shared_ptr<Line>> lines_;
+};
+
+}  // namespace tether

@@ -1,0 +1,211 @@
+// Fuzzes the decoders of frames: the reader of a TCP stream, and start frames with the plans made from them.
+#include <sys/socket.h>
+
+#include "base/fd.hpp"
+#include "base/params.hpp"
+#include "engine/read_plan.hpp"
+#include "link/tcp/reader.hpp"
+#include "link/tcp/stream.hpp"
+#include "test/fuzz/target.hpp"
+
+namespace tether {
+namespace {
+
+using Stream = std::vector<std::byte>;
+
+void append_to(Stream& stream, Bytes bytes) { stream.insert(stream.end(), bytes.begin(), bytes.end()); }
+
+// What a stream has delivered, in a form that does not depend on how it was split.
+struct Transcript final : LinkSink {
+  static bool is_wanted(uint64_t label) { return label % 2 == 0; }
+
+  void on_frame(Bytes frame) override {
+    frames.emplace_back(Stream(frame.begin(), frame.end()), bulk.size());
+    if (frames.size() == last_frame && reader != nullptr) reader->stop_delivering();
+  }
+  std::byte* place(uint64_t label, size_t length) override {
+    require(length > 0 && length <= kLargestTcpBulk, "bulk has a length that is allowed");
+    if (!is_wanted(label)) return nullptr;
+    landing = std::make_unique_for_overwrite<std::byte[]>(length);
+    return landing.get();
+  }
+  void on_placed(uint64_t label, size_t length) override { add_bulk(label, {landing.get(), length}); }
+  void add_bulk(uint64_t label, Bytes bytes) {
+    append_to(bulk, bytes);
+    labels += label * bytes.size();
+  }
+  void on_returned(Token /*token*/) override {}
+  void on_read(Token /*token*/, Status /*status*/) override {}
+  void on_writable() override {}
+  void on_closed(Status /*status*/) override {}
+
+  std::vector<std::pair<Stream, size_t>> frames;  // each with the bytes of bulk before it
+  Stream bulk;
+  uint64_t labels = 0;
+  size_t last_frame = 0;  // the sink wants nothing after this many; 0 for no limit
+  StreamReader* reader = nullptr;
+  std::unique_ptr<std::byte[]> landing;
+};
+
+// A second reader, which has the whole stream before it. Gives the error that the stream ends with.
+int read_whole(Bytes stream, Transcript& transcript) {
+  while (transcript.last_frame == 0 || transcript.frames.size() < transcript.last_frame) {
+    const auto prefix = take<StreamPrefix>(stream);
+    const auto label = prefix && prefix->is_bulk() ? take<uint64_t>(stream) : 0;
+    if (!prefix || !label) break;
+    if (!prefix->is_intact(*label)) return FI_ECRC;
+    const size_t length = prefix->length();
+    if (length == 0 || length > (prefix->is_bulk() ? kLargestTcpBulk : kLargestFrame)) return EPROTO;
+    const Bytes body = stream.first(std::min(length, stream.size()));
+    stream = stream.subspan(body.size());
+    if (prefix->is_bulk() && Transcript::is_wanted(*label)) transcript.add_bulk(*label, body);
+    if (!prefix->is_bulk() && body.size() == length) transcript.on_frame(body);
+  }
+  return FI_ECONNRESET;
+}
+
+// No mutation finds a prefix's check, so most pieces of the stream get theirs here.
+Stream make_stream(FuzzInput& input) {
+  constexpr size_t kLongestStream = 256 << 10;
+  static const Stream filler = [] {
+    Stream bytes(kLongestStream);
+    for (size_t i = 0; i < bytes.size(); ++i) bytes[i] = static_cast<std::byte>(i % 251);
+    return bytes;
+  }();
+  Stream stream;
+  while (!input.empty() && stream.size() < kLongestStream) {
+    const uint8_t kind = input.byte();
+    if (has_bit(kind, 0)) {
+      append_to(stream, input.bytes(input.byte()));
+      continue;
+    }
+    const bool is_bulk = has_bit(kind, 1);
+    const auto length = static_cast<uint32_t>(has_bit(kind, 2) ? input.value<uint32_t>() : input.length());
+    const uint64_t label = is_bulk ? input.byte() * 0x0101010101010101U : 0;
+    append_to(stream, bytes_of(StreamPrefix::of(length | (is_bulk ? StreamPrefix::kBulk : 0), label)));
+    if (is_bulk) append_to(stream, bytes_of(label));
+    append_to(stream, Bytes(filler).first(length < filler.size() ? length : 100));
+  }
+  return stream;
+}
+
+// Gives the error that the stream ends with.
+int read_in_pieces(Bytes stream, std::span<const size_t> pieces, Transcript& transcript) {
+  // After this many, the pieces are long, or one input would take thousands of system calls.
+  constexpr size_t kChosenPieces = 24;
+  std::array<int, 2> ends{};
+  require(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data()) == 0, "sockets can be made");
+  Fd writer(ends[0]);
+  const Fd socket(ends[1]);
+  StreamReader reader(transcript);
+  transcript.reader = &reader;
+  for (size_t i = 0;; ++i) {
+    const size_t piece = std::min(i < kChosenPieces ? pieces[i % pieces.size()] : 100'000, stream.size());
+    const ssize_t sent = piece > 0 ? send(ends[0], stream.data(), piece, MSG_NOSIGNAL) : 0;
+    stream = stream.subspan(static_cast<size_t>(std::max<ssize_t>(sent, 0)));
+    if (stream.empty()) writer = {};
+    const Status status = reader.read(socket.get());
+    if (status.ok() || status.error() == FI_EAGAIN) continue;
+    transcript.reader = nullptr;
+    return status.error();
+  }
+}
+
+void fuzz_stream(FuzzInput& input) {
+  Transcript expected;
+  Transcript found;
+  expected.last_frame = found.last_frame = input.byte();
+  const std::array pieces{input.length(), input.length(), input.length(), input.length()};
+  const Stream stream = make_stream(input);
+  require(read_in_pieces(stream, pieces, found) == read_whole(stream, expected),
+          "a stream ends the same way however it is split");
+  const bool same_bulk =
+      found.bulk.size() == expected.bulk.size() &&
+      (found.bulk.empty() || std::memcmp(found.bulk.data(), expected.bulk.data(), found.bulk.size()) == 0);
+  require(found.frames == expected.frames && same_bulk && found.labels == expected.labels,
+          "a stream delivers the same however it is split");
+}
+
+void check_read(const Read& read, const Start& start, Iov target) {
+  require(read.segment < start.segments.size(), "a read has a segment");
+  const Segment& segment = start.segments[read.segment];
+  uint64_t before = 0;
+  for (size_t i = 0; i < read.segment; ++i) before += start.segments[i].length;
+  const uint64_t inside = read.address - segment.address;
+  require(read.length > 0 && inside <= segment.length && read.length <= segment.length - inside,
+          "a read lies inside its segment");
+  require(read.offset == before + inside, "a read lands where its bytes belong");
+  require((read.address | read.length) % start.alignment == 0, "a read is aligned");
+  require(read.length <= (read.bounce ? kLargestReadAlign : contiguous_at(target, read.offset).size()),
+          "a read fits where it lands");
+}
+
+void check_plan(const Start& start, Iov target) {
+  const ReadPlan plan = plan_reads({start.segments.data(), start.segments.size()}, target, start.alignment);
+  const uint64_t wanted = std::min<uint64_t>(start.length, total_length(target));
+  std::vector<std::pair<uint64_t, uint64_t>> pieces;
+  for (const Patch& patch : plan.patches) {
+    require(patch.edge_offset + patch.length <= start.edges.size(), "a patch lies inside the frame");
+    pieces.emplace_back(patch.offset, patch.offset + patch.length);
+  }
+  for (const Read& read : plan.reads) {
+    check_read(read, start, target);
+    const uint64_t end = read.offset + read.length;
+    pieces.emplace_back(read.offset, read.bounce ? std::min(end, wanted) : end);
+  }
+  std::ranges::sort(pieces);
+  uint64_t covered = 0;
+  for (const auto& [from, to] : pieces) require(from == std::exchange(covered, to), "a plan has no gap");
+  require(covered == wanted, "a plan covers the message");
+}
+
+// The planner touches no memory, so the entries of a target may be of any length.
+void fuzz_start(FuzzInput& input, bool repairs_edges) {
+  IovCopy target(input.below(kIovLimit + 1));
+  for (iovec& entry : target) entry = {reinterpret_cast<void*>(4096), input.length() << input.below(40)};
+  const Bytes given = input.rest();
+  Stream body(given.begin(), given.end());
+  if (repairs_edges) {
+    FuzzInput fields(given);
+    const auto header = fields.value<StartHeader>();
+    size_t length = sizeof header;
+    for (size_t i = 0; i < std::min<size_t>(header.segment_count, kIovLimit + 1); ++i) {
+      const SegmentParts parts = parts_of(fields.value<Segment>(), std::max<uint16_t>(header.alignment, 1));
+      length += sizeof(Segment) + parts.head + parts.tail;
+    }
+    body.resize(std::min(length, kLargestFrame));
+  }
+  const auto start = Start::decode(body);
+  if (!start) return;
+  require(start->length <= kLargestMessage, "a message has a length that is allowed");
+  check_plan(*start, view_of(target));
+}
+
+enum class FramesMode : uint8_t { kStream, kStart, kRepairedStart };
+
+void fuzz_frames(Bytes bytes) {
+  FuzzInput input(bytes);
+  const auto mode = static_cast<FramesMode>(input.below(3));
+  mode == FramesMode::kStream ? fuzz_stream(input) : fuzz_start(input, mode == FramesMode::kRepairedStart);
+}
+
+Seeds frames_seeds() {
+  const std::array<std::byte, 200> message{};
+  const std::array source{iovec_of(message), iovec_of(Bytes(message).first(70))};
+  const Segments segments{{0x1003, 200, {}}, {0x2000, 70, {}}};
+  const StartBody start(1, 64, 1, segments, source);
+  const std::array<uint8_t, 5> target{2, 100, 0, 190, 0};
+  // Four lengths of pieces, a frame, a bulk frame, and then the bytes of another frame.
+  const std::array<uint8_t, 12> stream{0, 3, 9, 40, 210, 0, 24, 2, 220, 4, 1, 24};
+  return {flatten({bytes_of(FramesMode::kStart), bytes_of(target)}, start.iov()),
+          flatten({bytes_of(FramesMode::kRepairedStart), bytes_of(target)}, start.iov()),
+          flatten({bytes_of(FramesMode::kStream), bytes_of(stream), bytes_of(StreamPrefix::of(16, 0)),
+                   bytes_of(FinFrame{.send = 1})},
+                  {})};
+}
+
+}  // namespace
+
+const FuzzTarget kFramesTarget{"frames", fuzz_frames, frames_seeds};
+
+}  // namespace tether

@@ -1,0 +1,194 @@
+// A peer of the engine target: makes frames from a script, in answer to those that it has heard.
+#include "test/fuzz/scripted_peer.hpp"
+
+#include "base/crc.hpp"
+#include "engine/atomics.hpp"
+
+namespace tether {
+namespace {
+
+// No more than a frame holds.
+Bytes forged_bytes(uint64_t length) {
+  static const FrameCopy bytes(kLargestFrame - 256, kForgedByte);
+  return Bytes(bytes).first(std::min<uint64_t>(length, bytes.size()));
+}
+
+void extend(FrameCopy& frame, Bytes bytes) { frame.insert(frame.end(), bytes.begin(), bytes.end()); }
+
+Refusal refusal_from(FuzzInput& script) { return static_cast<Refusal>(script.below(6)); }
+
+}  // namespace
+
+void ScriptedPeer::spoil(FuzzInput& script) {
+  damage_.push_back({script.below(8) == 7, script.byte(), script.byte()});
+}
+
+void ScriptedPeer::damage(MutableBytes bytes, bool is_outside) const {
+  for (const Damage& change : damage_) {
+    if (change.is_outside == is_outside && change.offset < bytes.size())
+      bytes[change.offset] = std::byte{change.value};
+  }
+}
+
+void ScriptedPeer::send(Bytes header, Bytes body) {
+  FrameCopy frame = flatten({header, body}, {});
+  damage(frame, false);
+  FrameCopy wrapped = peer_.wrap(frame, frame.size() % 2 == 0 ? 0 : SessionHeader::kWantsAck);
+  damage(wrapped, true);
+  damage_.clear();
+  peer_.deliver(wrapped);
+}
+
+void ScriptedPeer::greet(FuzzInput& script, Verdict verdict) {
+  const uint8_t options = script.byte();
+  peer_.features = options & (Terms::kResumable | (has_crc32c() ? Terms::kIntegrity : 0));
+  peer_.credit = has_bit(options, 2) ? OpeningCredit{2, 100} : OpeningCredit{256, 128 << 10};
+  Hello hello = peer_.hello(verdict);
+  if (has_bit(options, 3)) hello.callee = kUnknownId;
+  if (has_bit(options, 4)) hello.terms.epoch += static_cast<uint32_t>(script.value<int8_t>());
+  if (has_bit(options, 5)) hello.terms.accepted += static_cast<uint64_t>(script.value<int8_t>());
+  WireHello wire = peer_.encode(hello);
+  const MutableBytes bytes = std::as_writable_bytes(std::span(&wire, 1));
+  damage(bytes, false);
+  if (!damage_.empty()) wire.checksum = wire.expected_checksum();
+  damage(bytes, true);
+  damage_.clear();
+  peer_.say(wire);
+}
+
+void ScriptedPeer::listen() {
+  for (const FrameCopy& frame : peer_.listen()) hear(frame);
+}
+
+void ScriptedPeer::hear(Bytes frame) {
+  const FrameType type = type_of(frame);
+  if (is_request(type)) return hear_request(frame);
+  if (type == FrameType::kReplyStart && take<AnswerFrame>(frame)) return hear_start(frame);
+  if (type != FrameType::kPull && type != FrameType::kCheck) return;
+  if (const auto pull = take<PullFrame>(frame)) pulls_.push_back(*pull);
+}
+
+void ScriptedPeer::hear_request(Bytes frame) {
+  const MessageHeader header = take<MessageHeader>(frame).value_or(MessageHeader{});
+  ++requests_;
+  uint64_t length = 0;
+  for (size_t i = 0; i < header.range_count; ++i)
+    length += take<RemoteRange>(frame).value_or(RemoteRange{}).length;
+  if (header.type == FrameType::kStart || header.type == FrameType::kWriteStart) return hear_start(frame);
+  const bool wants_data = header.type == FrameType::kRead || header.has(MessageHeader::kFetches);
+  if (!is_message(header.type)) asked_.push_back({requests_, wants_data ? length : 0});
+}
+
+void ScriptedPeer::hear_start(Bytes body) {
+  if (const auto start = Start::decode(body)) offered_.push_back({start->send, start->length});
+}
+
+FrameCopy ScriptedPeer::make_start(FuzzInput& script, uint64_t length) {
+  const uint8_t options = script.byte();
+  const auto count = static_cast<uint16_t>(1 + options % kIovLimit);
+  const auto alignment = std::array<uint16_t, 4>{1, 4, 64, 4096}[options >> 3 & 3];
+  const uint32_t epoch = (peer_.heard ? peer_.heard->terms.epoch : 0) - (has_bit(options, 5) ? 1 : 0);
+  // A handle that is in use already is a lie, too.
+  if (!has_bit(options, 6)) ++last_send_;
+  FrameCopy body = flatten({bytes_of(StartHeader{last_send_, alignment, count, epoch})}, {});
+  uint64_t edge_bytes = 0;
+  for (size_t i = 1; i <= count; ++i) {
+    const Segment segment{
+        script.byte(), i < count ? std::min<uint64_t>(script.length(), length) : length, {}};
+    length -= segment.length;
+    edge_bytes += segment.length - parts_of(segment, alignment).body;
+    extend(body, bytes_of(segment));
+  }
+  extend(body, forged_bytes(edge_bytes));
+  return body;
+}
+
+void ScriptedPeer::message(FuzzInput& script, FrameType type) {
+  const uint8_t options = script.byte();
+  const MessageHeader header{.type = type,
+                             .flags = static_cast<uint8_t>(options & 7),
+                             .tag = has_bit(options, 0) ? options >> 3 & 3U : 0};
+  const size_t length = script.length();
+  type == FrameType::kEager ? send(bytes_of(header), forged_bytes(length))
+                            : send(bytes_of(header), make_start(script, length));
+}
+
+void ScriptedPeer::access(FuzzInput& script, FrameType type) {
+  const uint8_t options = script.byte();
+  MessageHeader header{.type = type, .flags = static_cast<uint8_t>(options & 15)};
+  header.range_count = has_bit(options, 4) ? static_cast<uint8_t>(script.below(kIovLimit + 1)) : 1;
+  AtomicKind kind{};
+  if (type == FrameType::kAtomic) {
+    kind = {header.datatype = script.byte() % 17, header.operation = script.byte() % 20};
+  }
+  const bool is_known = kind.exists_in(AtomicClass::kFetch) || kind.exists_in(AtomicClass::kCompare);
+  FrameCopy body;
+  uint64_t length = 0;
+  for (size_t i = 0; i < header.range_count; ++i) {
+    const RemoteRange range{script.length(), script.length() * (is_known ? kind.element_size() : 1),
+                            script.below(4)};
+    length += range.length;
+    extend(body, bytes_of(range));
+  }
+  if (type == FrameType::kWriteStart) extend(body, make_start(script, length));
+  if (type == FrameType::kWrite || (type == FrameType::kAtomic && kind.has_operand()))
+    extend(body, forged_bytes(length * (kind.compares() ? 2 : 1)));
+  send(bytes_of(header), body);
+}
+
+void ScriptedPeer::answer(FuzzInput& script) {
+  using enum FrameType;
+  AnswerFrame frame{.type = script.one_of({kAck, kReply, kReplyStart, kReply, kClosing, kGoodbye}),
+                    .accepted = asked_.empty() ? requests_ : asked_.front().sequence - 1};
+  if ((frame.type != kReply && frame.type != kReplyStart) || asked_.empty()) return send(bytes_of(frame));
+  const Asked asked = asked_.front();
+  asked_.pop_front();
+  frame.accepted = asked.sequence;
+  if (frame.type == kReplyStart) return send(bytes_of(frame), make_start(script, asked.length));
+  frame.refusal = refusal_from(script);
+  send(bytes_of(frame), forged_bytes(frame.refusal == Refusal::kNone ? asked.length : 0));
+}
+
+void ScriptedPeer::credit(FuzzInput& script) {
+  send(bytes_of(CreditFrame{.headers_only = static_cast<uint8_t>(script.below(2)),
+                            .messages = script.byte(),
+                            .bytes = script.length()}));
+}
+
+void ScriptedPeer::pull(FuzzInput& script) {
+  const Offered offer = offered_.empty() ? Offered{} : offered_[script.below(offered_.size())];
+  const FrameType type = script.one_of({FrameType::kPull, FrameType::kCheck});
+  const uint64_t offset = std::min<uint64_t>(script.length(), offer.length);
+  const uint64_t length = offer.length - offset - std::min<uint64_t>(script.length(), offer.length - offset);
+  send(bytes_of(
+      PullFrame{.type = type, .send = offer.send, .descriptor = 1, .offset = offset, .length = length}));
+}
+
+void ScriptedPeer::fin(FuzzInput& script) {
+  if (offered_.empty()) return;
+  const auto offer = offered_.begin() + static_cast<ptrdiff_t>(script.below(offered_.size()));
+  const FinFrame frame{.refusal = refusal_from(script), .send = offer->send};
+  if (script.below(4) != 3) offered_.erase(offer);
+  send(bytes_of(frame));
+}
+
+void ScriptedPeer::withdraw(FuzzInput& script) {
+  send(bytes_of(FinFrame{.type = FrameType::kWithdrawal,
+                         .refusal = refusal_from(script),
+                         .send = last_send_ - script.below(4)}));
+}
+
+void ScriptedPeer::serve(FuzzInput& script) {
+  if (pulls_.empty() || peer_.link() == nullptr) return;
+  const uint8_t options = script.byte();
+  const auto pull = pulls_.begin() + static_cast<ptrdiff_t>(options % 4 % pulls_.size());
+  const PullFrame asked = *pull;
+  const uint64_t length = has_bit(options, 2) ? script.length() : asked.length;
+  pull->length -= std::min(length, asked.length);
+  if (pull->length == 0 && !has_bit(options, 3)) pulls_.erase(pull);
+  if ((asked.type == FrameType::kPull) != has_bit(options, 4))
+    return peer_.link()->deliver_bulk(asked.descriptor, length);
+  send(bytes_of(ChecksumFrame{.crc = crc32c(forged_bytes(length)), .descriptor = asked.descriptor}));
+}
+
+}  // namespace tether
