@@ -10,6 +10,7 @@ test_link_link_tests_SOURCES = \
 	test/link/rig.hpp \
 	test/link/shm_help_test.cpp \
 	test/link/shm_records_test.cpp \
-	test/link/sleep_test.cpp
+	test/link/sleep_test.cpp \
+	test/link/tcp_stream_test.cpp
 test_link_link_tests_CPPFLAGS = $(AM_CPPFLAGS) $(TEST_CFLAGS)
 test_link_link_tests_LDADD = test/unit/libsupport.a libtether.a $(PROVIDER_LIBS) $(TEST_LIBS)

@@ -78,18 +78,18 @@ TEST_ON_EACH_LINK(ending, an_aborted_links_frames_outlive_later_traffic_to_other
   read_late(kind, [](End& end) { end.link->abort(); });
 }
 
-TEST_ON_EACH_LINK(ending, an_ending_link_refuses_and_delivers_nothing_more) {
+TEST_ON_EACH_LINK(ending, an_ending_link_refuses_and_an_aborted_one_delivers_nothing_more) {
   for (const bool gently : {true, false}) {
     Rig rig(kind);
     send_a_few(rig);
     rig.far.after_frame = [&] {
-      gently ? rig.far.close(noise(8)) : rig.far.link->abort();
+      if (rig.far.frames == 1) gently ? rig.far.close(noise(8)) : rig.far.link->abort();
       cr_assert(rig.far.send(noise(8)) == Posted::kDown);
       cr_assert(rig.far.send(noise(kLargestFrame)) == Posted::kDown);
       cr_assert(rig.far.send_bulk(1, noise(8)) == Posted::kDown);
     };
     rig.poll_until([&] { return rig.near.closed && rig.far.closed; });
-    cr_expect(rig.far.frames == 1);
+    cr_expect(gently || rig.far.frames == 1);
     cr_expect(rig.far.closed->ok() == gently);
   }
 }

@@ -94,7 +94,7 @@ TEST_ON_EACH_LINK(frames, a_loop_link_delivers_to_its_own_sink) {
     rig.send_bulk(self, length, noise(std::min(length, self.link->limits().largest_bulk)));
   }
   rig.poll_until([&] { return self.has_everything(); });
-  self.link->close(noise(8));
+  self.close(noise(8));
   rig.poll_until([&] { return self.closed.has_value(); });
   must(*self.closed);
 }

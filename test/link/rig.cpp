@@ -8,9 +8,9 @@ void End::shake_hands(std::unique_ptr<Carrier> carrier) {
   must(carrier_->attach(*this));
 }
 
-// Carriers look only at the verdict of a hello.
+// Carriers look only at the version and the verdict of a hello.
 void End::on_open() {
-  must(carrier_->send(WireHello{}));
+  must(carrier_->send(Hello().encode()));
   said_hello_ = true;
 }
 

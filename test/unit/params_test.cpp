@@ -1,8 +1,4 @@
 // Values as people type them, and the FI_TETHER_* variables that are made of them.
-#include <sys/mman.h>
-#include <unistd.h>
-
-#include "base/fd.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "test/unit/support.hpp"
@@ -27,18 +23,6 @@ void check(std::optional<T> (*parse)(std::string_view), std::initializer_list<Sp
 
 Result<Params> parse_one(std::string_view name, const char* value) {
   return parse_params([&](const ParamSpec& spec) { return name == spec.name ? value : nullptr; });
-}
-
-std::string stderr_of(const std::function<void()>& action) {
-  unsetenv("FI_LOG_LEVEL");
-  const Fd capture(memfd_create("stderr", 0));
-  const Fd original(dup(STDERR_FILENO));
-  dup2(capture.get(), STDERR_FILENO);
-  action();
-  dup2(original.get(), STDERR_FILENO);
-  std::array<char, 1024> text{};
-  cr_assert(pread(capture.get(), text.data(), text.size() - 1, 0) >= 0);
-  return text.data();
 }
 
 bool has_links(const Params& params, bool shm, bool verbs, bool tcp) {
@@ -108,6 +92,20 @@ TIMED_TEST(params, a_good_value_sets_its_field) {
       {"BULK", "pipeline ", [](const Params& p) { return p.bulk == BulkMode::kPipeline; }},
       {"BULK", "auto", [](const Params& p) { return p.bulk == BulkMode::kAuto; }},
       {"TIMEOUT", "1ms", [](const Params& p) { return p.timeout == 1ms; }},
+      {"UNEXPECTED_BYTES", "1", [](const Params& p) { return p.unexpected_bytes == 1; }},
+      {"UNEXPECTED_BYTES", " 64 MB ", [](const Params& p) { return p.unexpected_bytes == 64 << 20; }},
+      {"UNEXPECTED_BYTES", "1.5g", [](const Params& p) { return p.unexpected_bytes == 1536 << 20; }},
+      {"UNEXPECTED_BYTES", "1TiB", [](const Params& p) { return p.unexpected_bytes == size_t{1} << 40; }},
+      {"UNEXPECTED_BYTES", "", [](const Params& p) { return p.unexpected_bytes == 32 << 20; }},
+      {"UNEXPECTED_MESSAGES", " 1\n", [](const Params& p) { return p.unexpected_messages == 1; }},
+      {"UNEXPECTED_MESSAGES", "1000000000",
+       [](const Params& p) { return p.unexpected_messages == 1'000'000'000; }},
+      {"UNEXPECTED_MESSAGES", nullptr, [](const Params& p) { return p.unexpected_messages == 65536; }},
+      {"REPLAY_BYTES", "1 byte", [](const Params& p) { return p.replay_bytes == 1; }},
+      {"REPLAY_BYTES", "256K", [](const Params& p) { return p.replay_bytes == 256 << 10; }},
+      {"REPLAY_BYTES", "1 GiB", [](const Params& p) { return p.replay_bytes == 1 << 30; }},
+      {"REPLAY_BYTES", nullptr, [](const Params& p) { return p.replay_bytes == 4 << 20; }},
+      {"AUTH_KEY", " ", [](const Params& p) { return !p.key; }},
       {"FAULTS", "bounce=1", [](const Params& p) { return p.faults.bounce == 1 && p.faults.bulk == 0; }},
       {"FAULTS", "Seed=9, bulk = 50%,second_post=0.25",
        [](const Params& p) {
@@ -140,6 +138,17 @@ TIMED_TEST(params, a_refusal_names_the_variable_the_value_and_what_is_allowed) {
       {"BULK", "put"},
       {"TIMEOUT", "0"},
       {"TIMEOUT", "25h"},
+      {"UNEXPECTED_BYTES", "0"},
+      {"UNEXPECTED_BYTES", "1025 GiB"},
+      {"UNEXPECTED_BYTES", "unlimited"},
+      {"UNEXPECTED_MESSAGES", "0"},
+      {"UNEXPECTED_MESSAGES", "-1"},
+      {"UNEXPECTED_MESSAGES", "65,536"},
+      {"UNEXPECTED_MESSAGES", "1000000001"},
+      {"REPLAY_BYTES", "0"},
+      {"REPLAY_BYTES", "1073741825"},
+      {"REPLAY_BYTES", "4 Mbit"},
+      {"INTEGRITY", "crc32c"},
       {"FAULTS", "bulk"},
       {"FAULTS", "bulk="},
       {"FAULTS", "bulk=2"},
@@ -157,6 +166,34 @@ TIMED_TEST(params, a_refusal_names_the_variable_the_value_and_what_is_allowed) {
       cr_expect(said.find(part) != std::string::npos, "\"%s\" is not in: %s", part, said.c_str());
     }
   }
+}
+
+TIMED_TEST(params, integrity_is_off_until_it_is_switched_on) {
+  need_integrity();
+  for (const char* text : {"1", " Yes", "TRUE"})
+    cr_expect(must(parse_one("INTEGRITY", text)).integrity, "%s", text);
+  for (const char* text : {"0", "Off", ""})
+    cr_expect(!must(parse_one("INTEGRITY", text)).integrity, "%s", text);
+}
+
+TIMED_TEST(params, a_key_is_its_exact_text_without_the_space_around_it) {
+  const Proof expected = key_or_skip("Open sesame").prove({}, {});
+  const auto is_same = [&](const char* text) {
+    return must(parse_one("AUTH_KEY", text)).key.prove({}, {}) == expected;
+  };
+  for (const char* text : {"Open sesame", " Open sesame\n"}) cr_expect(is_same(text), "%s", text);
+  for (const char* text : {"open sesame", "Open  sesame", "Open"}) cr_expect(!is_same(text), "%s", text);
+}
+
+TIMED_TEST(params, a_key_that_is_too_long_is_refused_without_being_shown) {
+  key_or_skip("any");
+  cr_expect(parse_one("AUTH_KEY", std::string(1024, 'z').c_str()).ok());
+  Status status;
+  const std::string said =
+      stderr_of([&] { status = parse_one("AUTH_KEY", std::string(1025, 'z').c_str()).status(); });
+  cr_expect(status.error() == FI_EINVAL && said.find("FI_TETHER_AUTH_KEY") != std::string::npos);
+  cr_expect(said.find("1 to 1024") != std::string::npos && said.find("zz") == std::string::npos, "%s",
+            said.c_str());
 }
 
 }  // namespace tether

@@ -170,6 +170,22 @@ TIMED_TEST(session, a_barred_link_ends_the_dial_without_waiting_for_the_timeout)
   cr_expect(!probe.unreachable->ok() && callee.board.sessions().empty());
 }
 
+TIMED_TEST(session, a_hello_of_version_1_is_answered_as_incompatible_whatever_its_length) {
+  for (const size_t length : {size_t{6}, size_t{100}, sizeof(WireHello)}) {
+    Node callee(only_on(LinkKind::kTcp));
+    const Fd caller(socket(AF_INET, SOCK_STREAM, 0));
+    const SocketAddress address({loopback(), callee.address().port});
+    cr_assert(connect(caller.get(), address.get(), address.length()) == 0);
+    cr_assert(send(caller.get(), from_hex("54455448 0100", length).data(), length, 0) ==
+              static_cast<ssize_t>(length));
+    Buffer answer(sizeof(WireHello));
+    poll_until({&callee}, [&] { return recv(caller.get(), answer.data(), answer.size(), MSG_DONTWAIT) > 0; });
+    Buffer expected = from_hex("54455448 0200 07", answer.size());
+    copy_bytes(&expected[108], from_hex("db82b870"));
+    cr_expect(same_bytes(answer, expected) && callee.board.sessions().empty(), "%zu bytes", length);
+  }
+}
+
 TEST_ON_EACH_LINK(session, a_peer_that_is_slow_to_poll_outlasts_the_timeout) {
   Node caller(only_on(kind), {.timeout = 1ms});
   Node callee(only_on(kind));

@@ -1,7 +1,14 @@
 // What both white-box programs share: time limits, test data, and loopback networks.
 #include "test/unit/support.hpp"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <random>
+
+#include "base/crc.hpp"
+#include "base/fd.hpp"
+#include "base/text.hpp"
 
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/lsan_interface.h>
@@ -28,6 +35,39 @@ Bytes noise(size_t length, size_t skew) {
 bool same_bytes(Bytes left, Bytes right) {
   return left.size() == right.size() &&
          (left.empty() || std::memcmp(left.data(), right.data(), left.size()) == 0);
+}
+
+Buffer from_hex(std::string_view text, size_t length) {
+  Buffer bytes;
+  for (const std::string& word : split(text, " ")) {
+    cr_assert(word.size() % 2 == 0, "%s", word.c_str());
+    for (size_t at = 0; at < word.size(); at += 2)
+      bytes.push_back(static_cast<std::byte>(std::stoi(word.substr(at, 2), nullptr, 16)));
+  }
+  bytes.resize(std::max(bytes.size(), length));
+  return bytes;
+}
+
+std::string stderr_of(const std::function<void()>& action) {
+  unsetenv("FI_LOG_LEVEL");
+  const Fd capture(memfd_create("stderr", 0));
+  const Fd original(dup(STDERR_FILENO));
+  dup2(capture.get(), STDERR_FILENO);
+  action();
+  dup2(original.get(), STDERR_FILENO);
+  std::string text(static_cast<size_t>(lseek(capture.get(), 0, SEEK_END)), ' ');
+  cr_assert(pread(capture.get(), text.data(), text.size(), 0) >= 0);
+  return text;
+}
+
+Key key_or_skip(std::string_view secret) {
+  auto key = Key::from(std::as_bytes(std::span(secret)));
+  if (key.status().error() == FI_ENOSYS) cr_skip_test("this build has no libsodium");
+  return must(key);
+}
+
+void need_integrity() {
+  if (!has_crc32c()) cr_skip_test("this build has no ISA-L");
 }
 
 Ip loopback(uint8_t host) { return Ip(bytes_of(std::array<uint8_t, 4>{127, 0, 0, host})); }

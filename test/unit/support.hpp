@@ -47,6 +47,16 @@ void abort_on_leak();
 
 bool same_bytes(Bytes left, Bytes right);
 
+// Pairs of digits, with any spaces between the pairs, and then zeros up to `length`.
+Buffer from_hex(std::string_view text, size_t length = 0);
+
+// What `action` writes there, warnings included.
+std::string stderr_of(const std::function<void()>& action);
+
+// Each skips the test in a build without the library.
+Key key_or_skip(std::string_view secret);
+void need_integrity();
+
 // 127.0.0.`host`.
 Ip loopback(uint8_t host = 1);
 

@@ -1,0 +1,82 @@
+// The bytes of a TCP stream, as tether-wire(7) gives them, and prefixes that no honest writer sends.
+#include "link/tcp/reader.hpp"
+#include "link/tcp/writer.hpp"
+#include "test/link/rig.hpp"
+
+namespace tether {
+namespace {
+
+// A frame of three bytes, and a bulk frame of two. Python computed the checks from the manual's formula.
+constexpr std::string_view kGoldenStream =
+    "03000000 2c6da6da aabbcc  02000080 1947e76b 0102030405060708 ddee";
+
+struct StreamEnds {
+  StreamEnds() {
+    std::array<int, 2> ends{};
+    cr_assert(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data()) == 0);
+    near = Fd(ends[0]);
+    far = Fd(ends[1]);
+  }
+
+  Fd near;
+  Fd far;
+};
+
+struct Tap final : LinkSink {
+  void on_frame(Bytes frame) override { frames.emplace_back(frame.begin(), frame.end()); }
+  std::byte* place(uint64_t label, size_t /*length*/) override { return labels.push_back(label), nullptr; }
+  void on_placed(uint64_t /*label*/, size_t /*length*/) override {}
+  void on_returned(Token /*token*/) override {}
+  void on_read(Token /*token*/, Status /*status*/) override {}
+  void on_writable() override {}
+  void on_closed(Status /*status*/) override {}
+
+  Status take_in(Bytes stream) {
+    const StreamEnds ends;
+    cr_assert(send(ends.near.get(), stream.data(), stream.size(), 0) == std::ssize(stream));
+    return StreamReader(*this).read(ends.far.get());
+  }
+
+  std::vector<Buffer> frames;
+  std::vector<uint64_t> labels;
+};
+
+}  // namespace
+
+TIMED_TEST(stream_tcp, the_golden_bytes_are_written_and_read) {
+  const StreamEnds ends;
+  StreamWriter writer(ends.near.get());
+  must(writer.write(from_hex("aabbcc"), {}));
+  must(writer.write_bulk(0x0807060504030201, from_hex("ddee")));
+  Buffer stream(100);
+  stream.resize(static_cast<size_t>(recv(ends.far.get(), stream.data(), stream.size(), 0)));
+  cr_expect(same_bytes(stream, from_hex(kGoldenStream)));
+
+  Tap tap;
+  must(tap.take_in(from_hex(kGoldenStream)));
+  cr_expect(tap.frames == std::vector<Buffer>{from_hex("aabbcc")} &&
+            tap.labels == std::vector<uint64_t>{0x0807060504030201});
+}
+
+TIMED_TEST(stream_tcp, any_flipped_bit_of_a_prefix_or_label_breaks_the_link) {
+  for (const auto& [start, length] : {std::pair<size_t, size_t>{0, 8}, {11, 16}}) {
+    for (size_t bit = 8 * start; bit < 8 * (start + length); ++bit) {
+      Buffer stream = from_hex(kGoldenStream);
+      stream[bit / 8] ^= std::byte{1} << bit % 8;
+      Tap tap;
+      cr_expect(tap.take_in(stream).error() == FI_ECRC && tap.labels.empty(), "bit %zu", bit);
+    }
+  }
+}
+
+TIMED_TEST(stream_tcp, a_length_is_from_1_to_its_limit) {
+  for (const auto& [bulk, limit] : {std::pair{0U, 66560U}, {StreamPrefix::kBulk, 1U << 20}}) {
+    for (const uint32_t length : {0U, 1U, limit, limit + 1, StreamPrefix::kBulk - 1}) {
+      const StreamPrefix prefix = StreamPrefix::of(bulk | length, 0);
+      const Status status = Tap().take_in(flatten({bytes_of(prefix), Buffer(bulk != 0 ? 8 : 0)}, {}));
+      cr_expect(status.error() == (length >= 1 && length <= limit ? 0 : EPROTO), "shape %#x", prefix.shape);
+    }
+  }
+}
+
+}  // namespace tether

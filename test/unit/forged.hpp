@@ -1,0 +1,51 @@
+// A real engine with a forged peer that is connected to it.
+#pragma once
+
+#include "test/fuzz/forged_peer.hpp"
+#include "test/unit/support.hpp"
+
+namespace tether {
+
+// The peer is at index 0, and a region of 128 KiB has key 0.
+struct Forgery {
+  explicit Forgery(const Params& params = {}) : subject(params) {
+    setenv("FI_LOG_LEVEL", "warn", 1);  // warnings then go to libfabric's log, which is not open
+    subject.table.insert(peer.address());
+    must(subject.regions.add({region, FI_REMOTE_READ | FI_REMOTE_WRITE}, 0));
+    cr_assert(peer.connect(LinkKind::kTcp) == Verdict::kAccepted);
+    peer.send(bytes_of(AnswerFrame{.type = FrameType::kAck, .accepted = 0}));
+  }
+
+  Peer& session() { return *subject.engine.peer_at(0); }
+  std::vector<Buffer> hear() {
+    subject.reactor.poll();
+    return peer.listen();
+  }
+  bool is_connected() {
+    subject.reactor.poll();
+    return session().state() == Session::State::kConnected;
+  }
+  bool is_cut_off() {
+    subject.reactor.poll();
+    subject.reactor.poll();
+    return session().cause().error() == EPROTO && subject.holds_nothing();
+  }
+
+  // Has the engine post a request, and gives its frame.
+  Buffer post(const MessageHeader& header, Bytes payload, std::span<const RemoteRange> ranges = {}) {
+    hear();
+    const iovec iov = iovec_of(payload);
+    must(session().outbox().enqueue({.header = header,
+                                     .iov = {&iov, payload.empty() ? 0U : 1U},
+                                     .length = payload.size(),
+                                     .report = {this, FI_SEND, true},
+                                     .ranges = ranges}));
+    return hear().at(0);
+  }
+
+  Buffer region = Buffer(128 << 10);
+  Subject subject;
+  ForgedPeer peer{subject, 1};
+};
+
+}  // namespace tether

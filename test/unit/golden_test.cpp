@@ -1,0 +1,240 @@
+// The bytes of tether-wire(7), written out from that page. A change here needs a new version of the hello.
+//
+// No code of ours printed them. The CRCs and the proof are from Python: a bitwise CRC32C, and
+// hashlib.blake2b.
+#include <rdma/fi_domain.h>
+
+#include "base/crc.hpp"
+#include "link/shm/ring.hpp"
+#include "test/unit/forged.hpp"
+
+namespace tether {
+namespace {
+
+constexpr uint64_t kGoldenOne = 0x1817161514131211;
+constexpr uint64_t kGoldenTwo = 0x2827262524232221;
+constexpr Nonce kGoldenChallenge{0xc7c6c5c4c3c2c1c0, 0xcfcecdcccbcac9c8};
+
+Address golden_sender() { return {0x1122334455667788, 0xabcd, {Ip(from_hex("c0000201"))}}; }
+
+// From its first 40 bytes, and those from offset 104 on.
+WireHello golden_hello(std::string_view front, std::string_view back) {
+  const Buffer sender = from_hex("01 01 cdab 00000000 8877665544332211 00000000 c0000201", 64);
+  const Buffer whole = flatten({from_hex(front), sender, from_hex(back, 312)}, {});
+  cr_assert(whole.size() == 416);
+  Bytes bytes = whole;
+  return *take<WireHello>(bytes);
+}
+
+WireHello golden_acceptance() {
+  return golden_hello(
+      "54455448 0200 01 01 03000000 01020304 1112131415161718 00010000 00000200 2122232425262728",
+      "3412 0300 bc0ca559 00000000000000000000000000000000 "
+      "0000000000000000000000000000000000000000000000000000000000000000 686921");
+}
+
+// Its key is "open sesame".
+WireHello golden_keyed_request() {
+  return golden_hello(
+      "54455448 0200 00 00 04000000 01000000 0000000000000000 00000000 00000000 2122232425262728",
+      "0000 0000 abf2e08e d0d1d2d3d4d5d6d7d8d9dadbdcdddedf "
+      "32451cb90b9580a5eb2a909af0a035a6de4f2eea97355f0dea7b39ed2dae5ae9");
+}
+
+void expect_bytes(Bytes found, std::string_view golden) {
+  cr_expect(same_bytes(found, from_hex(golden)), "these are not the bytes: %s", std::string(golden).c_str());
+}
+
+}  // namespace
+
+TIMED_TEST(golden, a_plain_hello) {
+  const Buffer data = from_hex("686921");
+  const Hello hello{.verdict = Verdict::kAccepted,
+                    .purpose = Purpose::kConnection,
+                    .callee = kGoldenTwo,
+                    .sender = golden_sender(),
+                    .terms = {.features = Terms::kIntegrity | Terms::kResumable,
+                              .epoch = 0x04030201,
+                              .accepted = kGoldenOne,
+                              .credit = {.messages = 256, .bytes = 128 << 10}},
+                    .resume_port = 0x1234,
+                    .data = {data.begin(), data.end()}};
+  cr_expect(same_bytes(bytes_of(hello.encode()), bytes_of(golden_acceptance())));
+  const auto decoded = Hello::decode(golden_acceptance());
+  cr_expect(decoded && same_bytes(bytes_of(decoded->encode()), bytes_of(golden_acceptance())));
+}
+
+TIMED_TEST(golden, a_keyed_hello) {
+  const Key key = key_or_skip("open sesame");
+  const Hello hello{.callee = kGoldenTwo,
+                    .sender = golden_sender(),
+                    .terms = {.features = Terms::kKeyed, .epoch = 1},
+                    .nonce = {0xd7d6d5d4d3d2d1d0, 0xdfdedddcdbdad9d8}};
+  const WireHello golden = golden_keyed_request();
+  cr_expect(same_bytes(bytes_of(hello.encode(key, kGoldenChallenge)), bytes_of(golden)));
+  cr_expect(Hello::decode(golden) && golden.is_proven(key, kGoldenChallenge));
+  cr_expect(!golden.is_proven(key, hello.nonce) &&
+            !golden.is_proven(key_or_skip("Open sesame"), kGoldenChallenge));
+}
+
+TIMED_TEST(golden, any_flipped_bit_of_a_hello_is_refused) {
+  for (const WireHello& golden : {golden_acceptance(), golden_keyed_request()}) {
+    for (size_t bit = 0; bit < 8 * sizeof golden; ++bit) {
+      WireHello wire = golden;
+      std::as_writable_bytes(std::span(&wire, 1))[bit / 8] ^= std::byte{1} << bit % 8;
+      cr_assert(!Hello::decode(wire), "bit %zu", bit);
+    }
+  }
+}
+
+TIMED_TEST(golden, a_proof_covers_every_bit_but_the_checksum) {
+  const Key key = key_or_skip("open sesame");
+  for (size_t bit = 0; bit < 8 * sizeof(WireHello); ++bit) {
+    WireHello wire = golden_keyed_request();
+    std::as_writable_bytes(std::span(&wire, 1))[bit / 8] ^= std::byte{1} << bit % 8;
+    cr_assert(wire.is_proven(key, kGoldenChallenge) == (bit / 32 == 108 / 4), "bit %zu", bit);
+  }
+}
+
+TIMED_TEST(golden, the_numbers_of_verdicts_refusals_and_records) {
+  using enum Verdict;
+  expect_bytes(
+      bytes_of(std::array{kRequest, kAccepted, kDuplicate, kRejected, kEnded, kStranger, kLinkBarred,
+                          kIncompatible, kChallenge, kWrongKey, kTryAgain, kOutOfDescriptors, kOutOfMemory}),
+      "00 01 02 03 04 05 06 07 08 09 0a 0b 0c");
+  expect_bytes(bytes_of(std::array{Refusal::kNone, Refusal::kReadsFailed, Refusal::kNoSuchKey,
+                                   Refusal::kNoAccess, Refusal::kClosing}),
+               "00 01 02 03 04");
+  using enum RecordKind;
+  expect_bytes(bytes_of(std::array{kFrame, kPooledFrame, kBulk, kPooledBulk, kHelp}), "01 02 03 04 05");
+}
+
+TIMED_TEST(golden, the_session_header_and_the_crc) {
+  expect_bytes(bytes_of(SessionHeader{.flags = SessionHeader::kWantsAck, .accepted = 0x04030201}),
+               "02 000000 01020304");
+  need_integrity();
+  cr_expect(crc32c(from_hex("313233343536373839")) == 0xe3069283);
+  cr_expect(crc32c(from_hex("3536373839"), crc32c(from_hex("31323334"))) == 0xe3069283);
+  Params params;
+  params.integrity = true;
+  const Forgery forgery(params);
+  // The engine's first frame: an ack, which is logged, and which says that ours has been accepted.
+  expect_bytes(forgery.peer.line()->frames.at(0),
+               "9191290c  01 000000 01000000  13 00 000000000000 0000000000000000");
+}
+
+TIMED_TEST(golden, the_requests_that_an_engine_sends) {
+  Params params;
+  params.eager_max = 8;
+  params.read_align = 4;
+  Forgery forgery(params);
+  // It starts one byte past an aligned address.
+  const Buffer memory = from_hex("00 a1a2a3 a4a5a6a7 a8a9");
+  const Bytes data = Bytes(memory).subspan(1);
+  const auto ranges = [](uint64_t length) {
+    return std::array{RemoteRange{.address = kGoldenOne, .length = length, .key = kGoldenTwo}};
+  };
+  const MessageHeader tagged{.type = FrameType::kEager,
+                             .flags = MessageHeader::kTagged | MessageHeader::kHasData,
+                             .tag = kGoldenOne,
+                             .data = kGoldenTwo};
+  expect_bytes(forgery.post(tagged, data.first(2)),
+               "01 07 00 00 00 000000 1112131415161718 2122232425262728  a1a2");
+  expect_bytes(forgery.post(tagged, data),
+               "02 03 00 00 00 000000 1112131415161718 2122232425262728 "
+               "0000000001000000 0400 0100 01000000 "
+               "0100000000000000 0900000000000000 00000000000000000000000000000000  a1a2a3 a8a9");
+  expect_bytes(forgery.post({.type = FrameType::kWrite}, data.first(2), ranges(2)),
+               "03 04 01 00 00 000000 0000000000000000 0000000000000000 "
+               "1112131415161718 0200000000000000 2122232425262728  a1a2");
+  const Buffer write_start = forgery.post({.type = FrameType::kWrite}, data, ranges(9));
+  expect_bytes(Bytes(write_start).first(48),
+               "04 00 01 00 00 000000 0000000000000000 0000000000000000 "
+               "1112131415161718 0900000000000000 2122232425262728");
+  expect_bytes(
+      Bytes(write_start).subspan(56),  // after its name for the rendezvous
+      "0400 0100 01000000 0100000000000000 0900000000000000 00000000000000000000000000000000  a1a2a3 a8a9");
+  expect_bytes(forgery.post({.type = FrameType::kRead}, {}, ranges(5)),
+               "05 00 01 00 00 000000 0000000000000000 0000000000000000 "
+               "1112131415161718 0500000000000000 2122232425262728");
+  const MessageHeader swap{.type = FrameType::kAtomic,
+                           .flags = MessageHeader::kFetches,
+                           .operation = FI_CSWAP,
+                           .datatype = FI_UINT16};
+  expect_bytes(forgery.post(swap, data.first(4), ranges(2)),
+               "06 08 01 0c 03 000000 0000000000000000 0000000000000000 "
+               "1112131415161718 0200000000000000 2122232425262728  a1a2 a3a4");
+}
+
+TIMED_TEST(golden, the_replies_that_an_engine_sends) {
+  Params params;
+  params.eager_max = 8;
+  Forgery forgery(params);
+  copy_bytes(forgery.region.data(), from_hex("b0b1b2b3"));
+  forgery.hear();
+  const auto reply_to = [&](std::string_view header, std::string_view rest) {
+    forgery.peer.send(flatten({from_hex(header, 24), from_hex(rest)}, {}));
+    return forgery.hear().at(0);
+  };
+  expect_bytes(reply_to("05 00 01", "0100000000000000 0200000000000000 0000000000000000"),
+               "14 00 000000000000 0100000000000000  b1b2");
+  expect_bytes(reply_to("05 00 01", "0100000000000000 0200000000000000 0700000000000000"),
+               "14 02 000000000000 0200000000000000");
+  expect_bytes(reply_to("05 00 01", "0000000000000000 0900000000000000 0000000000000000"),
+               "15 00 000000000000 0300000000000000  0000000001000000 0100 0100 01000000 "
+               "0000000000000000 0900000000000000 00000000000000000000000000000000");
+  // A compare and swap of one 16-bit word.
+  expect_bytes(reply_to("06 08 01 0c 03", "0200000000000000 0200000000000000 0000000000000000  c2c3 b2b3"),
+               "14 00 000000000000 0400000000000000  b2b3");
+  expect_bytes(Bytes(forgery.region).first(4), "b0b1c2c3");
+}
+
+TIMED_TEST(golden, the_other_frames) {
+  using enum FrameType;
+  expect_bytes(bytes_of(FinFrame{.refusal = Refusal::kReadsFailed, .send = kGoldenOne}),
+               "10 01 000000000000 1112131415161718");
+  expect_bytes(bytes_of(FinFrame{.type = kWithdrawal, .refusal = Refusal::kClosing, .send = kGoldenOne}),
+               "11 04 000000000000 1112131415161718");
+  expect_bytes(bytes_of(CreditFrame{.headers_only = 1, .messages = kGoldenOne, .bytes = kGoldenTwo}),
+               "12 01 000000000000 1112131415161718 2122232425262728");
+  expect_bytes(bytes_of(AnswerFrame{.type = kAck, .accepted = kGoldenOne}),
+               "13 00 000000000000 1112131415161718");
+  expect_bytes(bytes_of(AnswerFrame{.type = kClosing, .accepted = kGoldenOne}),
+               "16 00 000000000000 1112131415161718");
+  expect_bytes(bytes_of(AnswerFrame{.type = kGoodbye, .accepted = kGoldenOne}),
+               "17 00 000000000000 1112131415161718");
+  expect_bytes(bytes_of(PullFrame{.send = kGoldenOne, .descriptor = kGoldenTwo, .offset = 3, .length = 4}),
+               "20 00000000000000 1112131415161718 2122232425262728 0300000000000000 0400000000000000");
+  expect_bytes(bytes_of(PullFrame{
+                   .type = kCheck, .send = kGoldenOne, .descriptor = kGoldenTwo, .offset = 3, .length = 4}),
+               "21 00000000000000 1112131415161718 2122232425262728 0300000000000000 0400000000000000");
+  expect_bytes(bytes_of(ChecksumFrame{.crc = 0x04030201, .descriptor = kGoldenOne}),
+               "22 000000 01020304 1112131415161718");
+  for (unsigned type = 1; type <= 34; ++type)
+    cr_expect(is_replayed(static_cast<FrameType>(type)) == (type <= 22));
+}
+
+TIMED_TEST(golden, the_layout_of_shared_memory) {
+  cr_expect(sizeof(HomeMemory) == 17829888 && sizeof(PairMemory) == 50432 && sizeof(Ring) == 25216);
+  cr_expect(offsetof(HomeMemory, doorbell) == 0 && offsetof(HomeMemory, pool) == 4096);
+  cr_expect(offsetof(Ring, consumed) == 0 && offsetof(Ring, reader_gone) == 8 &&
+            offsetof(Ring, bell) == 128 && offsetof(Ring, help) == 256 && offsetof(Ring, slots) == 384);
+  cr_expect(kRingSlots == 256 && kLongestRun == 132 && kAsleep == 0x8000000000000000);
+  expect_bytes(bytes_of(PoolReference{.offset = 1, .length = 2}), "01000000 02000000");
+  expect_bytes(
+      bytes_of(HelpRequest{.key = {{1, 2}}, .source = 3, .target = 4, .length = 5, .ticket = 6, .tick = 7}),
+      "0100000000000000 0200000000000000 0300000000000000 0400000000000000 0500000000000000 "
+      "0600000000000000 0700000000000000");
+
+  const auto ring = std::make_unique<Ring>();
+  std::atomic<uint64_t> doorbell = 0;
+  RingWriter writer(*ring, doorbell, {});
+  writer.publish(RecordKind::kFrame, 57);
+  copy_bytes(writer.next_record(), from_hex("0102030405060708 aa"));
+  writer.publish(RecordKind::kBulk, 9);
+  const Bytes memory = std::as_bytes(std::span(ring.get(), 1));
+  expect_bytes(memory.subspan(384, 8), "01000000 39000001");
+  expect_bytes(memory.subspan(384 + 128, 17), "03000000 09000003 0102030405060708 aa");
+}
+
+}  // namespace tether
