@@ -210,7 +210,10 @@ Test(flood, each_budget_stops_a_sender_where_the_manual_says) {
       Flood flood(pair.sender, pair.receiver.address(), test.form);
       flood.insist_on(test.least);
       flood.saturate();
-      check_eq(lines_with(capture.finish(), test.variable), 1, "warnings that name the variable");
+      const std::string log = capture.finish();
+      check_eq(lines_with(log, "is held back"), 1, "the receiver's warnings");
+      check_eq(lines_with(log, test.variable), 1 + lines_with(log, "copies"),
+               "warnings that name the variable");
       check(flood.accepted() <= test.most, "too many were accepted");
       drain_flood(pair.receiver, flood.accepted());
       flood.finish();
