@@ -1,4 +1,4 @@
-# The simulator. It brings its own clock and log, and so needs no libfabric.
+# The simulator. It brings its own clock and log.
 
 check_PROGRAMS += test/sim/sim
 test_sim_sim_SOURCES = \
@@ -34,4 +34,4 @@ test_sim_sim_SOURCES = \
 	test/sim/wire.hpp \
 	test/sim/world.cpp \
 	test/sim/world.hpp
-test_sim_sim_LDADD = libtether.a $(ISAL_LIBS) $(SODIUM_LIBS)
+test_sim_sim_LDADD = libtether.a $(PROVIDER_LIBS)
