@@ -109,6 +109,38 @@ struct Pair {
 
 }  // namespace
 
+TEST_ON_EACH_LINK(engine, callers_wait_while_peers_that_have_gone_have_left_too_much_behind) {
+  Params params = only_on(kind);
+  params.unexpected_messages = 1;
+  constexpr size_t kMostLeftBehind = 1 + 256;
+  EngineNode hub(params);
+  std::unique_ptr<EngineNode> client;
+  const auto poll = [&] {
+    hub.reactor->poll_everything();
+    client->reactor->poll_everything();
+  };
+  const auto call = [&] {
+    client = std::make_unique<EngineNode>(params);
+    client->table.insert(hub.network->address());
+    client->send(std::array{iovec_of(noise(8))});
+  };
+  for (size_t i = 0; i <= kMostLeftBehind; ++i) {
+    call();
+    repeat_until(poll, [&] { return !client->completions.empty(); });
+    repeat_until(poll, [&] { return client->engine.wind_down(); });
+  }
+  repeat_until(poll, [&] { return !hub.engine.resources().budget.has_room_for_a_peer(); });
+
+  call();
+  const Time end = now() + std::chrono::milliseconds(50);
+  repeat_until(poll, [&] { return now() > end; });
+  cr_assert(client->completions.empty());
+  Buffer target(8);
+  hub.receive(std::array{iovec_of(target)});
+  repeat_until(poll, [&] { return !client->completions.empty(); });
+  cr_expect(client->take_outcome() == 0);
+}
+
 TEST_ON_EACH_LINK(engine, a_certain_fault_fails_both_sides_and_leaks_nothing) {
   const struct {
     const char* name;
