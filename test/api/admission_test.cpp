@@ -8,6 +8,7 @@
 
 #include <csignal>
 
+#include "harness/connection.hpp"
 #include "harness/host.hpp"
 #include "harness/party.hpp"
 #include "harness/suite.hpp"
@@ -263,4 +264,24 @@ Test(admission, another_user_is_a_remote_caller) {
   const Domain loads_the_plugin;  // The other user may be unable to read it.
   Child(meet_another_user<false>).join();
   in_namespaces(CLONE_NEWNET, meet_another_user<true>);
+}
+
+Test(admission, an_accepting_endpoint_cannot_have_a_key_that_its_listener_did_not_check) {
+  on_each_link([] {
+    Side server;
+    Side client;
+    client.connect(server.listen());
+    const Event request = server.expect(client, FI_CONNREQ);
+    const Owned<fi_info> keyed(fi_dupinfo(request.info.get()));
+    keyed->ep_attr->auth_key = reinterpret_cast<uint8_t*>(strdup(kSecret));
+    keyed->ep_attr->auth_key_size = strlen(kSecret);
+    fid_ep* refused = nullptr;
+    check_eq(fi_endpoint(server.domain.domain.get(), keyed.get(), &refused, nullptr), -FI_EINVAL,
+             "fi_endpoint");
+
+    check_ok(fi_accept(server.open(request.info.get()), nullptr, 0), "fi_accept");
+    server.expect(client, FI_CONNECTED);
+    client.expect(server, FI_CONNECTED);
+    pass_message(client, server, kSmall);
+  });
 }
