@@ -31,8 +31,11 @@ PKG_CHECK_MODULES([ISAL], [libisal],
   [AC_DEFINE([HAVE_ISAL]) have_integrity=yes], [have_integrity="no (needs ISA-L)"])
 PKG_CHECK_MODULES([SODIUM], [libsodium],
   [AC_DEFINE([HAVE_SODIUM]) have_keys=yes], [have_keys="no (needs libsodium)"])
-CPPFLAGS="$CPPFLAGS $ISAL_CFLAGS $SODIUM_CFLAGS"
-AC_SUBST([PROVIDER_LIBS], ["$FABRIC_LIBS $ISAL_LIBS $SODIUM_LIBS"])
+PKG_CHECK_MODULES([VERBS], [libibverbs >= 1.14 librdmacm hwloc >= 2],
+  [AC_DEFINE([HAVE_VERBS]) links="shm verbs tcp"], [links="shm tcp (verbs needs rdma-core and hwloc)"])
+AM_CONDITIONAL([HAVE_VERBS], [test -n "$VERBS_LIBS"])
+CPPFLAGS="$CPPFLAGS $ISAL_CFLAGS $SODIUM_CFLAGS $VERBS_CFLAGS"
+AC_SUBST([PROVIDER_LIBS], ["$FABRIC_LIBS $ISAL_LIBS $SODIUM_LIBS $VERBS_LIBS"])
 
 dnl Everything else only adds a tool, the manual or tests.
 PKG_CHECK_MODULES([BENCH], [CLI11 hwloc], [have_bench=yes], [have_bench="no (needs CLI11 and hwloc)"])
@@ -54,7 +57,7 @@ AC_OUTPUT
 AC_MSG_NOTICE([
 
   Tether $PACKAGE_VERSION
-    links:         shm tcp
+    links:         $links
     integrity:     $have_integrity
     keys:          $have_keys
     tether-bench:  $have_bench

@@ -34,9 +34,13 @@ libtether_a_SOURCES = \
 	prov/wire/frame.hpp \
 	prov/wire/hello.cpp \
 	prov/wire/hello.hpp \
+	prov/wire/invitation.hpp \
+	prov/wire/packed_hello.hpp \
+	prov/wire/piece.hpp \
 	prov/wire/session_header.hpp \
 	prov/wire/start.cpp \
 	prov/wire/start.hpp \
+	prov/link/known_memory.hpp \
 	prov/link/layer.hpp \
 	prov/link/link.hpp \
 	prov/link/reactor.cpp \
@@ -73,6 +77,9 @@ libtether_a_SOURCES = \
 	prov/link/tcp/writer.cpp \
 	prov/link/tcp/writer.hpp \
 	prov/link/transport.hpp \
+	prov/link/verbs/verbs.cpp \
+	prov/link/verbs/verbs.hpp \
+	prov/link/work_counts.hpp \
 	prov/session/attempt.cpp \
 	prov/session/attempt.hpp \
 	prov/session/checked_link.hpp \
@@ -88,6 +95,7 @@ libtether_a_SOURCES = \
 	prov/session/resumable_link.cpp \
 	prov/session/resumable_link.hpp \
 	prov/session/resumption.cpp \
+	prov/session/scout.hpp \
 	prov/session/session.cpp \
 	prov/session/session.hpp \
 	prov/session/switchboard.cpp \
@@ -132,6 +140,51 @@ libtether_a_SOURCES = \
 	prov/engine/target.cpp \
 	prov/engine/target.hpp
 
+if HAVE_VERBS
+libtether_a_SOURCES += \
+	prov/link/verbs/carrier.cpp \
+	prov/link/verbs/carrier.hpp \
+	prov/link/verbs/cm.cpp \
+	prov/link/verbs/cm.hpp \
+	prov/link/verbs/connection_call.cpp \
+	prov/link/verbs/connection_call.hpp \
+	prov/link/verbs/connection_dialler.cpp \
+	prov/link/verbs/connection_dialler.hpp \
+	prov/link/verbs/device.cpp \
+	prov/link/verbs/device.hpp \
+	prov/link/verbs/dialler.cpp \
+	prov/link/verbs/dialler.hpp \
+	prov/link/verbs/handles.hpp \
+	prov/link/verbs/home.cpp \
+	prov/link/verbs/home.hpp \
+	prov/link/verbs/inbox_ring.hpp \
+	prov/link/verbs/link.cpp \
+	prov/link/verbs/link.hpp \
+	prov/link/verbs/locality.cpp \
+	prov/link/verbs/locality.hpp \
+	prov/link/verbs/new_link.cpp \
+	prov/link/verbs/new_link.hpp \
+	prov/link/verbs/nic.cpp \
+	prov/link/verbs/nic.hpp \
+	prov/link/verbs/path.cpp \
+	prov/link/verbs/path.hpp \
+	prov/link/verbs/ports.cpp \
+	prov/link/verbs/queue_pair.cpp \
+	prov/link/verbs/queue_pair.hpp \
+	prov/link/verbs/queues.cpp \
+	prov/link/verbs/queues.hpp \
+	prov/link/verbs/receiving.cpp \
+	prov/link/verbs/registrar.cpp \
+	prov/link/verbs/registrar.hpp \
+	prov/link/verbs/sending.cpp \
+	prov/link/verbs/sizing.hpp \
+	prov/link/verbs/transport.cpp \
+	prov/link/verbs/transport.hpp \
+	prov/link/verbs/welcome_desk.cpp \
+	prov/link/verbs/welcome_desk.hpp \
+	prov/link/verbs/window.hpp
+endif
+
 # A program to automake, since a plugin needs none of libtool's versioned names.
 pluginexecdir = $(libdir)/libfabric
 pluginexec_PROGRAMS = libtether-fi.so
@@ -165,6 +218,8 @@ libtether_fi_so_SOURCES = \
 	prov/api/messages.cpp \
 	prov/api/mr.cpp \
 	prov/api/mr.hpp \
+	prov/api/nic_info.cpp \
+	prov/api/nic_info.hpp \
 	prov/api/object.hpp \
 	prov/api/operations.hpp \
 	prov/api/options.hpp \

@@ -38,6 +38,14 @@ struct fi_tether_stats {
   uint64_t pulls;
   uint64_t replayed;
   uint64_t mismatches;
+  uint64_t work_requests;
+  uint64_t signalled;
+  uint64_t registrations;
+  uint64_t ring_writes;
+  uint64_t pinned;
+  uint64_t by_tcp;
+  uint64_t by_datagram;
+  uint64_t by_cm;
 };
 
 enum fi_tether_state {

@@ -37,9 +37,11 @@ inline constexpr uint64_t kReceiveOpFlags = FI_COMPLETION | FI_MULTI_RECV;
 inline constexpr int kMrBasic = 1;
 inline constexpr int kMrScalable = 2;
 
+inline constexpr size_t kLargestInject = 4096;
+
 // An inject must be eager on every link, since nothing waits for its end.
 inline size_t inject_size(const Params& params) {
-  return std::min<size_t>(4096, params.eager_max.value_or(4096));
+  return std::min(kLargestInject, params.eager_max.value_or(kLargestInject));
 }
 
 // `asked`, with what it leaves to the provider filled in.

@@ -119,6 +119,12 @@ Status Endpoint::take_address(const Address& wanted) {
   return {};
 }
 
+PerLinkKind<Statistics> Endpoint::statistics() {
+  PerLinkKind<Statistics> all = engine_->resources().statistics;
+  static_cast<WorkCounts&>(all[LinkKind::kVerbs]) = network_->work_counts();
+  return all;
+}
+
 int Endpoint::refusal(uint64_t needed) const {
   return !enabled_ ? -FI_EOPBADSTATE : (caps_ & needed) != needed ? -FI_EOPNOTSUPP : -FI_ENOTCONN;
 }
@@ -294,7 +300,7 @@ void Endpoint::wind_down(Domain::Lock& lock) {
     const Domain::Unlocked unlocked(lock);
     std::this_thread::sleep_for(100us);
   }
-  if (engine_->resources().params.stats) write_to_stderr(describe(engine_->resources().statistics));
+  if (engine_->resources().params.stats) write_to_stderr(describe(statistics()));
 }
 
 }  // namespace tether

@@ -38,6 +38,10 @@ class Endpoint final : public Object<Endpoint, fid_ep>, private ConnectionObserv
   Peer* only_peer() const { return only_peer_; }
   // Null until an FI_EP_RDM endpoint is enabled.
   const AddressTable* addresses() const { return enabled_ && av_ ? &av_->table() : nullptr; }
+  bool uses_descriptors() const {
+    return network_->transports()[LinkKind::kVerbs] != nullptr && domain_->regions().knows_any_memory();
+  }
+  PerLinkKind<Statistics> statistics();
   // Why a side cannot do something.
   int refusal(uint64_t needed) const;
 

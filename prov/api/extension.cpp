@@ -41,8 +41,7 @@ int get_stats(Endpoint& endpoint, fi_tether_link link, fi_tether_stats* stats, s
   std::vector<uint64_t> sum = values_of({});
   for (const LinkKind kind : kLinkKinds) {
     if (wanted != FI_TETHER_LINK_NONE && wanted != kPublicLinks[kind]) continue;
-    std::ranges::transform(sum, values_of(endpoint.engine().resources().statistics[kind]), sum.begin(),
-                           std::plus());
+    std::ranges::transform(sum, values_of(endpoint.statistics()[kind]), sum.begin(), std::plus());
   }
   std::memset(stats, 0, size);  // a later release's header has more fields
   std::memcpy(stats, sum.data(), std::min(size, sizeof *stats));

@@ -3,6 +3,7 @@
 
 #include "api/address_format.hpp"
 #include "api/hints.hpp"
+#include "api/nic_info.hpp"
 #include "api/provider.hpp"
 #include "base/interfaces.hpp"
 #include "base/log.hpp"
@@ -86,7 +87,8 @@ int get_info(const InfoQuery& query, fi_info** result) {
   const bool too_old = query.version != 0 && query.version < FI_VERSION(1, 5);
   if (too_old || (query.flags & kFromLayeringProvider) != 0) return -FI_ENODATA;
   auto params = current_params();
-  if (!params.ok() || !has_usable_link(*params)) return -FI_ENODATA;
+  auto ports = params.ok() ? usable_rdma_ports(*params) : params.status();
+  if (!ports.ok()) return -FI_ENODATA;
 
   const fi_info hints = query.hints != nullptr ? *query.hints : fi_info{};
   const auto asked_format = AddressFormat::from(hints.addr_format);
@@ -103,6 +105,7 @@ int get_info(const InfoQuery& query, fi_info** result) {
     info->addr_format = format.value();
     format.store(*source, info->src_addr, info->src_addrlen);
     if (ends->destination) format.store(*ends->destination, info->dest_addr, info->dest_addrlen);
+    if (!ports->empty()) info->nic = describe_nic(ports->front());
     info->next = list.release();
     list = std::move(info);
   }

@@ -21,6 +21,7 @@ template <uint64_t kind, Form form>
     arguments.header.tag = message.tag;
     arguments.iov = {message.msg_iov, message.iov_count};
     arguments.length = *length;
+    arguments.descriptor = first_descriptor(endpoint, message.desc, *length);
     return 0;
   });
 }
@@ -47,14 +48,16 @@ template <uint64_t kind, Form form>
   flags |= side.always | (form == Form::kDefaults ? side.op_flags : 0);
   // These take no data, and programs leave the vector unset.
   const size_t count = (flags & (FI_PEEK | FI_DISCARD)) != 0 ? 0 : message.iov_count;
-  if (!checked_length(message.msg_iov, count)) [[unlikely]]
+  const auto length = checked_length(message.msg_iov, count);
+  if (!length) [[unlikely]]
     return -FI_EINVAL;
 
   return guarded([&] {
     ReceiveArguments arguments{.tagged = kind == FI_TAGGED,
                                .pattern = {{endpoint.only_peer(), message.tag}, message.ignore},
                                .iov = {message.msg_iov, count},
-                               .report = {message.context, kind | FI_RECV, (flags & FI_COMPLETION) != 0}};
+                               .report = {message.context, kind | FI_RECV, (flags & FI_COMPLETION) != 0},
+                               .descriptor = first_descriptor(handle, message.desc, *length)};
     if (kind == FI_MSG && (flags & FI_MULTI_RECV) != 0) {
       if (count != 1) return -FI_EINVAL;
       arguments.multi_minimum = endpoint.multi_receive_minimum();
@@ -75,10 +78,10 @@ template <uint64_t kind, Form form>
 
 template <uint64_t kind, Form form>
 [[gnu::always_inline]] inline ssize_t send_buffer(fid_ep* endpoint, const void* buffer, size_t length,
-                                                  fi_addr_t to, uint64_t tag, std::optional<uint64_t> data,
-                                                  void* context) {
+                                                  void* descriptor, fi_addr_t to, uint64_t tag,
+                                                  std::optional<uint64_t> data, void* context) {
   const iovec iov{const_cast<void*>(buffer), length};
-  return send<kind, form>(endpoint, {&iov, nullptr, 1, to, tag, 0, context, data.value_or(0)},
+  return send<kind, form>(endpoint, {&iov, &descriptor, 1, to, tag, 0, context, data.value_or(0)},
                           data ? FI_REMOTE_CQ_DATA : 0);
 }
 
@@ -92,13 +95,16 @@ fi_msg_tagged with_no_tag(const fi_msg& message) {
 fi_ops_msg message_ops{
     .size = sizeof(fi_ops_msg),
     .recv =
-        [](fid_ep* endpoint, void* buffer, size_t length, void*, fi_addr_t from, void* context) {
+        [](fid_ep* endpoint, void* buffer, size_t length, void* descriptor, fi_addr_t from, void* context) {
           const iovec iov{buffer, length};
-          return receive<FI_MSG, Form::kDefaults>(endpoint, {&iov, nullptr, 1, from, 0, 0, context, 0}, 0);
+          return receive<FI_MSG, Form::kDefaults>(endpoint, {&iov, &descriptor, 1, from, 0, 0, context, 0},
+                                                  0);
         },
     .recvv =
-        [](fid_ep* endpoint, const iovec* iov, void**, size_t count, fi_addr_t from, void* context) {
-          return receive<FI_MSG, Form::kDefaults>(endpoint, {iov, nullptr, count, from, 0, 0, context, 0}, 0);
+        [](fid_ep* endpoint, const iovec* iov, void** descriptors, size_t count, fi_addr_t from,
+           void* context) {
+          return receive<FI_MSG, Form::kDefaults>(endpoint, {iov, descriptors, count, from, 0, 0, context, 0},
+                                                  0);
         },
     .recvmsg =
         [](fid_ep* endpoint, const fi_msg* message, uint64_t flags) {
@@ -106,12 +112,15 @@ fi_ops_msg message_ops{
                                     : -FI_EINVAL;
         },
     .send =
-        [](fid_ep* endpoint, const void* buffer, size_t length, void*, fi_addr_t to, void* context) {
-          return send_buffer<FI_MSG, Form::kDefaults>(endpoint, buffer, length, to, 0, {}, context);
+        [](fid_ep* endpoint, const void* buffer, size_t length, void* descriptor, fi_addr_t to,
+           void* context) {
+          return send_buffer<FI_MSG, Form::kDefaults>(endpoint, buffer, length, descriptor, to, 0, {},
+                                                      context);
         },
     .sendv =
-        [](fid_ep* endpoint, const iovec* iov, void**, size_t count, fi_addr_t to, void* context) {
-          return send<FI_MSG, Form::kDefaults>(endpoint, {iov, nullptr, count, to, 0, 0, context, 0}, 0);
+        [](fid_ep* endpoint, const iovec* iov, void** descriptors, size_t count, fi_addr_t to,
+           void* context) {
+          return send<FI_MSG, Form::kDefaults>(endpoint, {iov, descriptors, count, to, 0, 0, context, 0}, 0);
         },
     .sendmsg =
         [](fid_ep* endpoint, const fi_msg* message, uint64_t flags) {
@@ -120,32 +129,33 @@ fi_ops_msg message_ops{
         },
     .inject =
         [](fid_ep* endpoint, const void* buffer, size_t length, fi_addr_t to) {
-          return send_buffer<FI_MSG, Form::kInject>(endpoint, buffer, length, to, 0, {}, nullptr);
+          return send_buffer<FI_MSG, Form::kInject>(endpoint, buffer, length, nullptr, to, 0, {}, nullptr);
         },
     .senddata =
-        [](fid_ep* endpoint, const void* buffer, size_t length, void*, uint64_t data, fi_addr_t to,
+        [](fid_ep* endpoint, const void* buffer, size_t length, void* descriptor, uint64_t data, fi_addr_t to,
            void* context) {
-          return send_buffer<FI_MSG, Form::kDefaults>(endpoint, buffer, length, to, 0, data, context);
+          return send_buffer<FI_MSG, Form::kDefaults>(endpoint, buffer, length, descriptor, to, 0, data,
+                                                      context);
         },
     .injectdata =
         [](fid_ep* endpoint, const void* buffer, size_t length, uint64_t data, fi_addr_t to) {
-          return send_buffer<FI_MSG, Form::kInject>(endpoint, buffer, length, to, 0, data, nullptr);
+          return send_buffer<FI_MSG, Form::kInject>(endpoint, buffer, length, nullptr, to, 0, data, nullptr);
         }};
 
 fi_ops_tagged tagged_ops{
     .size = sizeof(fi_ops_tagged),
     .recv =
-        [](fid_ep* endpoint, void* buffer, size_t length, void*, fi_addr_t from, uint64_t tag,
+        [](fid_ep* endpoint, void* buffer, size_t length, void* descriptor, fi_addr_t from, uint64_t tag,
            uint64_t ignore, void* context) {
           const iovec iov{buffer, length};
-          return receive<FI_TAGGED, Form::kDefaults>(endpoint,
-                                                     {&iov, nullptr, 1, from, tag, ignore, context, 0}, 0);
+          return receive<FI_TAGGED, Form::kDefaults>(
+              endpoint, {&iov, &descriptor, 1, from, tag, ignore, context, 0}, 0);
         },
     .recvv =
-        [](fid_ep* endpoint, const iovec* iov, void**, size_t count, fi_addr_t from, uint64_t tag,
+        [](fid_ep* endpoint, const iovec* iov, void** descriptors, size_t count, fi_addr_t from, uint64_t tag,
            uint64_t ignore, void* context) {
-          return receive<FI_TAGGED, Form::kDefaults>(endpoint,
-                                                     {iov, nullptr, count, from, tag, ignore, context, 0}, 0);
+          return receive<FI_TAGGED, Form::kDefaults>(
+              endpoint, {iov, descriptors, count, from, tag, ignore, context, 0}, 0);
         },
     .recvmsg =
         [](fid_ep* endpoint, const fi_msg_tagged* message, uint64_t flags) {
@@ -153,14 +163,16 @@ fi_ops_tagged tagged_ops{
                                     : -FI_EINVAL;
         },
     .send =
-        [](fid_ep* endpoint, const void* buffer, size_t length, void*, fi_addr_t to, uint64_t tag,
+        [](fid_ep* endpoint, const void* buffer, size_t length, void* descriptor, fi_addr_t to, uint64_t tag,
            void* context) {
-          return send_buffer<FI_TAGGED, Form::kDefaults>(endpoint, buffer, length, to, tag, {}, context);
+          return send_buffer<FI_TAGGED, Form::kDefaults>(endpoint, buffer, length, descriptor, to, tag, {},
+                                                         context);
         },
     .sendv =
-        [](fid_ep* endpoint, const iovec* iov, void**, size_t count, fi_addr_t to, uint64_t tag,
+        [](fid_ep* endpoint, const iovec* iov, void** descriptors, size_t count, fi_addr_t to, uint64_t tag,
            void* context) {
-          return send<FI_TAGGED, Form::kDefaults>(endpoint, {iov, nullptr, count, to, tag, 0, context, 0}, 0);
+          return send<FI_TAGGED, Form::kDefaults>(endpoint, {iov, descriptors, count, to, tag, 0, context, 0},
+                                                  0);
         },
     .sendmsg =
         [](fid_ep* endpoint, const fi_msg_tagged* message, uint64_t flags) {
@@ -169,16 +181,19 @@ fi_ops_tagged tagged_ops{
         },
     .inject =
         [](fid_ep* endpoint, const void* buffer, size_t length, fi_addr_t to, uint64_t tag) {
-          return send_buffer<FI_TAGGED, Form::kInject>(endpoint, buffer, length, to, tag, {}, nullptr);
+          return send_buffer<FI_TAGGED, Form::kInject>(endpoint, buffer, length, nullptr, to, tag, {},
+                                                       nullptr);
         },
     .senddata =
-        [](fid_ep* endpoint, const void* buffer, size_t length, void*, uint64_t data, fi_addr_t to,
+        [](fid_ep* endpoint, const void* buffer, size_t length, void* descriptor, uint64_t data, fi_addr_t to,
            uint64_t tag, void* context) {
-          return send_buffer<FI_TAGGED, Form::kDefaults>(endpoint, buffer, length, to, tag, data, context);
+          return send_buffer<FI_TAGGED, Form::kDefaults>(endpoint, buffer, length, descriptor, to, tag, data,
+                                                         context);
         },
     .injectdata =
         [](fid_ep* endpoint, const void* buffer, size_t length, uint64_t data, fi_addr_t to, uint64_t tag) {
-          return send_buffer<FI_TAGGED, Form::kInject>(endpoint, buffer, length, to, tag, data, nullptr);
+          return send_buffer<FI_TAGGED, Form::kInject>(endpoint, buffer, length, nullptr, to, tag, data,
+                                                       nullptr);
         }};
 
 }  // namespace tether

@@ -41,27 +41,33 @@ Result<std::unique_ptr<Mr>> Mr::open(Domain& domain, const Arguments& arguments)
   if (arguments.count > 1 || (arguments.iov == nullptr && arguments.count > 0) || arguments.offset != 0) {
     return Status(FI_EINVAL);
   }
-  auto mr = std::make_unique<Mr>(domain, arguments.context);
+  const MutableBytes memory = arguments.count > 0 ? bytes_in(*arguments.iov) : MutableBytes();
+  auto mr = std::make_unique<Mr>(domain, memory, arguments.context);
   mr->key = arguments.requested_key;
   // The key of a region that no peer may use is ignored, and programs pass the same one each time.
   if ((arguments.access & kRemoteAccess) == 0) return mr;
 
   const Domain::Lock lock = domain.lock();
-  const MutableBytes memory = arguments.count > 0 ? bytes_in(*arguments.iov) : MutableBytes();
-  auto key = domain.regions().add({memory, arguments.access}, arguments.requested_key);
+  auto key = domain.regions().add({memory, arguments.access, mr->mem_desc}, arguments.requested_key);
   if (!key.ok()) return key.status();
   mr->key = *key;
   mr->in_table_ = true;
   return mr;
 }
 
-Mr::Mr(Domain& domain, void* context) : Object(FI_CLASS_MR, context), domain_(domain) { mem_desc = this; }
+Mr::Mr(Domain& domain, Bytes memory, void* context)
+    : Object(FI_CLASS_MR, context), domain_(domain), memory_(memory) {
+  const Domain::Lock lock = domain.lock();
+  domain.regions().add(*memory_);
+  mem_desc = &*memory_;
+}
 
 Mr::~Mr() {
-  if (!in_table_) return;
   const Domain::Lock lock = domain_->lock();
-  domain_->regions().remove(key);
+  if (in_table_) domain_->regions().remove(key);
   while (domain_->regions().is_evicting()) domain_->poll(domain_->endpoints());
+  domain_->regions().remove(*memory_);
+  memory_.reset();  // under the lock, since links know it
 }
 
 int Mr::bind(::fid* other, uint64_t flags) {

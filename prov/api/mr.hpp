@@ -1,4 +1,4 @@
-// Memory regions. Local buffers need none, so a region matters only to peers.
+// Memory regions. Local buffers need none, but RDMA registers one that has a region only once.
 #pragma once
 
 #include "api/counter.hpp"
@@ -22,7 +22,7 @@ class Mr final : public Object<Mr, fid_mr> {
   };
 
   static Result<std::unique_ptr<Mr>> open(Domain& domain, const Arguments& arguments);
-  Mr(Domain& domain, void* context);
+  Mr(Domain& domain, Bytes memory, void* context);
   ~Mr();
 
   int bind(::fid* other, uint64_t flags);
@@ -35,6 +35,7 @@ class Mr final : public Object<Mr, fid_mr> {
   Use<Domain> domain_;
   Use<Counter> reads_;
   Use<Counter> writes_;
+  std::optional<KnownMemory> memory_;
   bool in_table_ = false;
 };
 

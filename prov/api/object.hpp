@@ -73,6 +73,7 @@ class Object : public Handle {
   // What `Self` may hide with its own.
   int bind(::fid* /*other*/, uint64_t /*flags*/) { return -FI_ENOSYS; }
   int control(int /*command*/, void* /*argument*/) { return -FI_ENOSYS; }
+  int to_text(char* /*buffer*/, size_t /*length*/) { return -FI_ENOSYS; }
   int open_ops(const char* /*name*/, uint64_t /*flags*/, void** /*table*/) { return -FI_ENOSYS; }
 
  private:
@@ -101,7 +102,10 @@ class Object : public Handle {
           [](::fid* self, const char* name, uint64_t flags, void** table, void* /*context*/) {
             return guarded([&] { return of(self).open_ops(name, flags, table); });
           },
-      .tostr = unsupported,
+      .tostr =
+          [](const ::fid* self, char* buffer, size_t length) {
+            return guarded([&] { return of(const_cast<::fid*>(self)).to_text(buffer, length); });
+          },
       .ops_set = unsupported};
 
   std::atomic<int> users_ = 0;  // sequentially consistent: objects open and close in any thread

@@ -41,6 +41,10 @@ Result<Params> params_for(const fi_info& info, const Key& domain_key) {
   if (key.ok()) key = key_in(info.ep_attr, *key);
   if (!key.ok()) return key.status();
   params->key = *key;
+  if (info.ep_attr != nullptr && info.ep_attr->type == FI_EP_MSG) {
+    params->handshake = Handshake::kTcp;
+    params->verbs_depth = params->verbs_depth.value_or(kConnectionVerbsDepth);
+  }
   return params;
 }
 

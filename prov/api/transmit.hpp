@@ -28,6 +28,13 @@ inline std::optional<size_t> checked_length(const iovec* iov, size_t count) {
   return length;
 }
 
+// Only a rendezvous over RDMA has a use for it. Elsewhere a program may leave the array unset.
+inline const void* first_descriptor(fid_ep* endpoint, void* const* descriptors, size_t length) {
+  return length > kLargestInject && descriptors != nullptr && Endpoint::of(endpoint).uses_descriptors()
+             ? descriptors[0]
+             : nullptr;
+}
+
 struct TransmitCall {
   uint64_t kind;  // the flags of its completion, which are the capabilities that it needs
   Form form;

@@ -73,4 +73,15 @@ Fd::~Fd() {
   close(number_);
 }
 
+Result<Fd> non_blocking_copy_of(int number) {
+  Fd copy(fcntl(number, F_DUPFD_CLOEXEC, 0));
+  if (!copy.valid() || fcntl(number, F_SETFL, fcntl(number, F_GETFL) | O_NONBLOCK) != 0)
+    return Status::from_errno();
+  return copy;
+}
+
+ForeignFd::ForeignFd(int number) : number_(number) { Registry::instance().add(static_cast<size_t>(number)); }
+
+ForeignFd::~ForeignFd() { Registry::instance().remove(static_cast<size_t>(number_)); }
+
 }  // namespace tether

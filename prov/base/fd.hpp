@@ -3,6 +3,8 @@
 
 #include <utility>
 
+#include "base/status.hpp"
+
 namespace tether {
 
 // Peers learn of a death from a hang-up, which a child holding the same socket would hide.
@@ -23,6 +25,21 @@ class Fd {
 
  private:
   int number_ = -1;
+};
+
+// Another descriptor of the same file, which from here on never blocks.
+Result<Fd> non_blocking_copy_of(int number);
+
+// A descriptor that a library owns, and that a forked child must not keep open either.
+class ForeignFd {
+ public:
+  explicit ForeignFd(int number);
+  ForeignFd(const ForeignFd&) = delete;
+  ForeignFd& operator=(const ForeignFd&) = delete;
+  ~ForeignFd();
+
+ private:
+  int number_;
 };
 
 }  // namespace tether

@@ -36,6 +36,25 @@ bool parse_interfaces(std::string_view value, Params& params) {
   return !params.interfaces.empty();
 }
 
+bool parse_devices(std::string_view value, Params& params) {
+  params.devices = split(value, ", \t");
+  return !params.devices.empty();
+}
+
+bool parse_handshake(std::string_view value, Params& params) {
+  const std::string word = normalize(value);
+  if (word == "tcp") params.handshake = Handshake::kTcp;
+  if (word == "ud") params.handshake = Handshake::kDatagram;
+  return word == "auto" || params.handshake != Handshake::kAuto;
+}
+
+bool parse_verbs_depth(std::string_view value, Params& params) {
+  const auto depth = parse_count(value);
+  if (!depth || *depth < 1 || *depth > 16384) return false;
+  params.verbs_depth = static_cast<uint32_t>(*depth);
+  return true;
+}
+
 bool parse_eager_max(std::string_view value, Params& params) {
   return store(parse_size(value), params.eager_max) && params.eager_max <= kLargestEager;
 }
@@ -110,10 +129,20 @@ bool parse_stats(std::string_view value, Params& params) { return store(parse_sw
 
 constexpr auto kTable = std::to_array<ParamSpec>({
     {"LINKS", "The links that may carry data.", "a list out of shm, verbs and tcp", "all", parse_links},
-    {"IFACE", "The network interfaces that may be used, best first.", "a list of interface names",
-     "every interface that is up; loopback only if there is no other", parse_interfaces},
+    {"IFACE", "The network interfaces whose IP addresses may be used, best first.",
+     "a list of interface names", "every interface that is up; loopback only if there is no other",
+     parse_interfaces},
+    {"DEVICE", "The RDMA ports that may be used, best first.",
+     "a list of devices or ports, such as mlx5_0 or mlx5_0:1", "every port, the nearest to the process first",
+     parse_devices},
+    {"HANDSHAKE", "How an FI_EP_RDM endpoint sets up a queue pair with a peer.", "auto, tcp or ud", "auto",
+     parse_handshake},
+    {"VERBS_DEPTH",
+     "The work requests that one peer may have on its send queue. Every other RDMA queue is sized from it.",
+     "a whole number from 1 to 16384", "128; 32 on FI_EP_MSG", parse_verbs_depth},
     {"EAGER_MAX", "The largest eager message. Longer ones go by rendezvous.",
-     "a size from 0 to 64 KiB, such as 8192, 8k or 8 KiB", "8 KiB on shm, 64 KiB on tcp", parse_eager_max},
+     "a size from 0 to 64 KiB, such as 8192, 8k or 8 KiB", "8 KiB on shm, 16 KiB on verbs, 64 KiB on tcp",
+     parse_eager_max},
     {"READ_ALIGN", "Overrides the alignment of the ranges that a rendezvous reads from this sender.",
      "a power of two from 1 to 4096", "64; on tcp 1, unless FI_TETHER_BULK is get", parse_read_align},
     {"MAX_RETRANSMITS", "Retransmits without progress before a rendezvous ends in an error completion.",

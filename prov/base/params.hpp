@@ -21,6 +21,11 @@ inline constexpr size_t kLargestReadAlign = 4096;
 // Requests to one peer that are queued or await an answer. With injects of 4 KiB, that is 4 MiB.
 inline constexpr size_t kMostPending = 1024;
 
+inline constexpr uint32_t kUsualVerbsDepth = 128;
+// A connected endpoint has one peer, and a server has many such endpoints.
+inline constexpr uint32_t kConnectionVerbsDepth = 32;
+
+enum class Handshake { kAuto, kTcp, kDatagram };
 enum class BulkMode { kAuto, kGet, kPipeline };
 
 struct FaultChances {
@@ -33,8 +38,11 @@ struct FaultChances {
 struct Params {
   PerLinkKind<bool> links{{true, true, true}};
   std::vector<std::string> interfaces;  // empty: any
-  std::optional<size_t> eager_max;      // unset: the link's own
-  std::optional<size_t> read_align;     // unset: the link's own
+  std::vector<std::string> devices;     // empty: any
+  Handshake handshake = Handshake::kAuto;
+  std::optional<uint32_t> verbs_depth;
+  std::optional<size_t> eager_max;   // unset: the link's own
+  std::optional<size_t> read_align;  // unset: the link's own
   uint64_t max_retransmits = 5;
   BulkMode bulk = BulkMode::kAuto;
   Duration timeout = std::chrono::seconds(30);

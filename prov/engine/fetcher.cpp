@@ -21,14 +21,18 @@ constexpr Duration kPatience = 50us;
 
 }  // namespace
 
-void Fetcher::fetch(const Start& start, Iov target, Callback<Status> on_finished) {
-  const ReadPlan plan = plan_reads({start.segments.data(), start.segments.size()}, target, start.alignment);
+void Fetcher::fetch(const Start& start, const Buffers& target, Callback<Status> on_finished) {
+  const ReadPlan plan =
+      plan_reads({start.segments.data(), start.segments.size()}, target.iov, start.alignment);
   for (const Patch& patch : plan.patches) {
-    scatter(target, patch.offset, start.edges.subspan(patch.edge_offset, patch.length));
+    scatter(target.iov, patch.offset, start.edges.subspan(patch.edge_offset, patch.length));
   }
   Fetch& fetch = channel_.resources().fetches.acquire(start, target, on_finished);
   fetch.unposted.assign(plan.reads.rbegin(), plan.reads.rend());
-  for (const Read& read : plan.reads) fetch.length += read.length;
+  for (const Read& read : plan.reads) {
+    fetch.length += read.length;
+    if (start.segments[read.segment].key == RemoteKey{}) fetch.epoch = 0;
+  }
   choose_way(fetch);
   fetches_.push_back(fetch);
   if (fetch.unposted.empty()) return finish(fetch, Refusal::kNone);
@@ -68,6 +72,8 @@ void Fetcher::choose_way(Fetch& fetch) {
   const BulkMode mode = channel_.resources().params.bulk;
   fetch.way = mode == BulkMode::kPipeline ? BulkWay::kPull : BulkWay::kRead;
   if (mode != BulkMode::kAuto || !can_read(fetch) || fetch.length == 0) return;
+  // Over a network, a read spares both processes their copies.
+  if (!channel_.link().limits().accepted_is_received) return;
   if (!choice_) choice_ = std::make_unique<BulkChoice>();
   const BulkChoice::Pick pick = choice_->pick(fetch.length, fetches_.empty());
   fetch.way = pick.way;
@@ -107,8 +113,11 @@ bool Fetcher::post(Descriptor& descriptor) {
   if (std::exchange(fetch.has_posted, true) && channel_.resources().faults.refuses_later_post()) return false;
 
   if (fetch.way == BulkWay::kRead) {
-    const RemoteRead remote{
-        {descriptor.landing, read.length}, read.address, fetch.source[read.segment].key, is_auto};
+    const RemoteRead remote{{descriptor.landing, read.length},
+                            read.address,
+                            fetch.source[read.segment].key,
+                            is_auto,
+                            channel_.resources().regions.described_by(fetch.descriptor)};
     const Posted posted = channel_.link().read(remote, handle);
     if (posted == Posted::kDown) suspended_ = true;  // suspend() or fail_all() follows
     if (posted != Posted::kBorrowed) return false;
@@ -127,12 +136,13 @@ bool Fetcher::post(Descriptor& descriptor) {
 void Fetcher::on_read(Token token, Status status) {
   Descriptor& descriptor = *channel_.resources().descriptors.find(token);
   if (status.error() == FI_ECONNABORTED) suspended_ = true;
+  if (status.error() == FI_EOPNOTSUPP) descriptor.fetch.epoch = 0;
   if (status.ok() || (!suspended_ && can_read(descriptor.fetch))) {
     ++channel_.statistics().reads;
     if (descriptor.read.bounce) ++channel_.statistics().bounce_reads;
     status.ok() ? land(descriptor) : fail(descriptor);
   } else {
-    put_back(descriptor);  // the link is ending, or denies reads from now on, which is no fault of this one
+    put_back(descriptor);  // the link is ending, or cannot read this, which is no fault of the piece
   }
   pump();
 }

@@ -11,9 +11,11 @@ class Fetcher {
 
   // Copies as much of the message as `target` holds, and sends FIN. `target` must last until `on_finished`,
   // which may come before this returns.
-  void fetch(const Start& start, Iov target, Callback<Status> on_finished);
+  void fetch(const Start& start, const Buffers& target, Callback<Status> on_finished);
   // Ends the fetch of that send, if there is one, as soon as the link has returned its reads.
   void abort(Handle send, Refusal refusal);
+
+  bool is_idle() const { return fetches_.empty(); }
 
   void on_read(Token token, Status status);
   std::byte* place(Handle descriptor, size_t length);

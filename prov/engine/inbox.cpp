@@ -5,7 +5,8 @@
 
 namespace tether {
 
-Inbox::Receive::Receive(const ReceiveArguments& arguments) : report(arguments.report) {
+Inbox::Receive::Receive(const ReceiveArguments& arguments)
+    : report(arguments.report), descriptor(arguments.descriptor) {
   pattern = arguments.pattern;
   for (const iovec& entry : arguments.iov) iov.push_back(entry);
   if (arguments.multi_minimum) multi = std::make_unique<Multi>(Multi{*arguments.multi_minimum});
@@ -117,7 +118,8 @@ void Inbox::fetch(Fetching& fetching, const Message& message) {
   // A frame in shared memory may have changed since it was checked.
   const auto start = Start::decode(message.body);
   if (!start || start->length != message.length) return fetching.finish(Status(EPROTO));
-  message.peer.fetch(*start, fetching.receive.buffer(), Callback<Status>::to<&Fetching::finish>(&fetching));
+  message.peer.fetch(*start, {fetching.receive.buffer(), fetching.receive.descriptor},
+                     Callback<Status>::to<&Fetching::finish>(&fetching));
 }
 
 void Inbox::Fetching::finish(Status status) {
@@ -206,6 +208,16 @@ void Inbox::fail_receives_from(const Peer& peer, Status status) {
 void Inbox::collect_sources(std::unordered_set<const Session*>& sources) {
   // Not only those in the queues: a multi-receive buffer leaves its queue before it is reported.
   receives_.for_each([&](const Receive& receive) { sources.insert(receive.pattern.wanted.source); });
+}
+
+// Every link asks in the same tick, and one walk serves them all. Counting would burden each receive.
+bool Inbox::lately_awaited(const Session& peer) {
+  if (now() >= awaited_until_) {
+    awaited_.clear();
+    collect_sources(awaited_);
+    awaited_until_ = now() + std::chrono::milliseconds(100);
+  }
+  return awaited_.contains(&peer);
 }
 
 // Posting them all again keeps their order, and lets them meet what `to` has sent already.

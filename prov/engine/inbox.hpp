@@ -19,6 +19,7 @@ struct ReceiveArguments {
   Report report;
   // For a buffer of one entry that takes message after message: it is released when less room is left.
   std::optional<size_t> multi_minimum = {};
+  const void* descriptor = nullptr;
 };
 
 // An eager frame or a start frame, checked.
@@ -59,6 +60,9 @@ class Inbox {
   // Adds the peers that posted receives are directed at.
   void collect_sources(std::unordered_set<const Session*>& sources);
 
+  // Whether a receive was directed at `peer` a moment ago.
+  bool lately_awaited(const Session& peer);
+
   // Of receives and unexpected messages.
   size_t in_use() const { return receives_.in_use() + fetching_.in_use() + unexpected_.in_use(); }
 
@@ -82,6 +86,7 @@ class Inbox {
     boost::container::small_vector<iovec, 1> iov;  // of a multi-receive buffer: what is left of it
     std::unique_ptr<Multi> multi;
     Receive* whole = nullptr;
+    const void* descriptor;
   };
 
   // A receive that has matched a rendezvous.
@@ -136,6 +141,8 @@ class Inbox {
   Pool<Fetching> fetching_;
   Pool<Unexpected> unexpected_;
   std::unordered_multimap<const void*, Unexpected*> claimed_;
+  std::unordered_set<const Session*> awaited_;
+  Time awaited_until_;
 };
 
 }  // namespace tether

@@ -8,7 +8,8 @@ Inbox::Packing Inbox::pack(Receive& buffer, const Message& message) {
   iovec& room = buffer.iov.front();
   if (message.length > room.iov_len && buffer.multi->is_used) return {nullptr, true};
   const iovec place{room.iov_base, std::min(message.length, room.iov_len)};
-  Receive& part = receives_.acquire(ReceiveArguments{false, {}, {&place, 1}, buffer.report});
+  Receive& part =
+      receives_.acquire(ReceiveArguments{false, {}, {&place, 1}, buffer.report, {}, buffer.descriptor});
   part.whole = &buffer;
   room = iovec_of(bytes_in(room).subspan(place.iov_len));
   buffer.multi->is_used = true;

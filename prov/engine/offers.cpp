@@ -20,14 +20,15 @@ uint32_t Offers::alignment() const {
   return static_cast<uint32_t>(params.read_align.value_or(own != 0 ? own : fallback));
 }
 
-StartBody Offers::expose(Offer& offer, Iov source) {
-  offer.iov.assign(source.begin(), source.end());
-  offer.length = total_length(source);
+StartBody Offers::expose(Offer& offer, const Buffers& source) {
+  offer.iov.assign(source.iov.begin(), source.iov.end());
+  offer.length = total_length(source.iov);
   offer.offered_by = this;
   offer.epoch = channel_.session().epoch();
   offered_.push_back(offer);
-  for (const iovec& entry : source) {
-    const RemoteKey key = channel_.link().expose(bytes_in(entry));
+  KnownMemory* const known = channel_.resources().regions.described_by(source.descriptor);
+  for (const iovec& entry : source.iov) {
+    const RemoteKey key = channel_.link().expose(bytes_in(entry), known);
     // A peer that cannot read our memory has no business knowing where it lies.
     const uint64_t address = address_of(entry.iov_base);
     offer.segments.push_back({key != RemoteKey{} ? address : address % alignment(), entry.iov_len, key});

@@ -12,7 +12,7 @@ class Offers {
   // Opens `source` to the peer, if `send_start` takes the body of the start frame and gives true.
   // `on_finished` then says when the peer, or its link, is done with it.
   template <class SendStart>
-  std::optional<Handle> open(Iov source, Callback<Status> on_finished, bool outlasts_close,
+  std::optional<Handle> open(const Buffers& source, Callback<Status> on_finished, bool outlasts_close,
                              SendStart send_start) {
     std::unique_ptr<Offer, Discard> offer(&channel_.resources().offers.acquire(), Discard{this});
     offer->on_finished = on_finished;
@@ -28,6 +28,7 @@ class Offers {
   void on_fin(const FinFrame& fin);
   void on_returned(Token token);
 
+  bool is_idle() const { return offered_.empty(); }
   bool has_pulls() const { return !pulls_.empty(); }
   void serve_pulls();
   // The peer asks again on the next link.
@@ -47,7 +48,7 @@ class Offers {
   };
 
   uint32_t alignment() const;
-  StartBody expose(Offer& offer, Iov source);
+  StartBody expose(Offer& offer, const Buffers& source);
   Offer* find(Handle handle) const;
   void announce_withdrawal(const Offer& offer);
   void answer_check(const Offer& offer, const PullFrame& check);

@@ -34,6 +34,7 @@ Send::Send(Outbox& its_outbox, const SendArguments& arguments)
       iov(arguments.iov.begin(), arguments.iov.end()),
       length(arguments.length),
       results(arguments.results.begin(), arguments.results.end()),
+      descriptor(arguments.descriptor),
       report(arguments.report),
       level(arguments.level),
       inject(arguments.inject),
@@ -184,7 +185,8 @@ bool Outbox::transmit_start(Send& send) {
     if (is_message(header.type)) allowance_.left -= Amount::of_start(total_length(body));
     return true;
   };
-  if (!offers_.open(view_of(send.iov), Callback<Status>::to<&Send::finish>(&send), is_parked, send_start))
+  if (!offers_.open({view_of(send.iov), send.descriptor}, Callback<Status>::to<&Send::finish>(&send),
+                    is_parked, send_start))
     return false;
   ++channel_.statistics().rendezvous;
   channel_.statistics().bytes += send.length;
@@ -214,7 +216,7 @@ bool Outbox::on_reply(Send& send, const AnswerFrame& answer, Bytes body) {
     channel_.statistics().bytes += start->length;
     ++channel_.statistics().rendezvous;
     move(send, Send::kAccessing);
-    fetcher_.fetch(*start, results, Callback<Status>::to<&Send::finish>(&send));
+    fetcher_.fetch(*start, {results, send.descriptor}, Callback<Status>::to<&Send::finish>(&send));
     return true;
   }
   if (answer.refusal == Refusal::kNone) {

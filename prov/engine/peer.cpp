@@ -117,12 +117,16 @@ bool Peer::on_answer_frame(Bytes frame) {
   return true;
 }
 
-void Peer::fetch(const Start& start, Iov target, Callback<Status> on_finished) {
+void Peer::fetch(const Start& start, const Buffers& target, Callback<Status> on_finished) {
   if (has_ended() || winding_down_) return on_finished(end_status());
   fetcher_.fetch(start, target, on_finished);
 }
 
 void Peer::decline(const Start& start) { channel_.send_control(FinFrame{.send = start.send}); }
+
+bool Peer::is_awaited() {
+  return !outbox_.is_idle() || !offers_.is_idle() || !fetcher_.is_idle() || inbox_.lately_awaited(*this);
+}
 
 void Peer::send_what_waits() {
   if (!channel_.has_link() || !channel_.flush_control()) return;

@@ -21,7 +21,7 @@ class Peer final : public Session {
   uint32_t reconnects() const { return reconnects_; }
 
   // As Fetcher::fetch(), even if the peer has gone since it sent `start`.
-  void fetch(const Start& start, Iov target, Callback<Status> on_finished);
+  void fetch(const Start& start, const Buffers& target, Callback<Status> on_finished);
   // Releases the sender of a message that nobody wants.
   void decline(const Start& start);
 
@@ -53,6 +53,7 @@ class Peer final : public Session {
     contain([&] { fetcher_.on_read(token, status); });
   }
   void on_writable() override { flush(); }
+  bool is_awaited() override;
 
   void on_connected(OpeningCredit credit) override;
   void on_interrupted(Status cause) override;

@@ -22,6 +22,17 @@ void RegionTable::remove(uint64_t key) {
   }
 }
 
+KnownMemory* RegionTable::described_by(const void* descriptor) const {
+  return descriptor != nullptr && known_.contains(descriptor)
+             ? static_cast<KnownMemory*>(const_cast<void*>(descriptor))
+             : nullptr;
+}
+
+const void* RegionTable::descriptor_of(const RemoteRanges& ranges) const {
+  const auto first = ranges.empty() ? regions_.end() : regions_.find(ranges.front().key);
+  return first != regions_.end() ? first->second.descriptor : nullptr;
+}
+
 Refusal RegionTable::resolve(const RemoteRanges& ranges, uint64_t access, IovCopy& memory) const {
   for (const RemoteRange& range : ranges) {
     const auto found = regions_.find(range.key);

@@ -2,9 +2,11 @@
 #pragma once
 
 #include <unordered_map>
+#include <unordered_set>
 
 #include "base/list.hpp"
 #include "engine/completion.hpp"
+#include "link/known_memory.hpp"
 #include "wire/frame.hpp"
 
 namespace tether {
@@ -17,6 +19,7 @@ struct RegionRules {
 struct Region {
   MutableBytes memory;
   uint64_t access;  // FI_REMOTE_READ, FI_REMOTE_WRITE
+  const void* descriptor = nullptr;
   Tally* reads = nullptr;
   Tally* writes = nullptr;
 };
@@ -52,6 +55,13 @@ class RegionTable {
   void remove(uint64_t key);
   bool is_evicting() const { return !evicted_.empty(); }
 
+  // A descriptor is the address of a KnownMemory. Programs need none, and some pass anything.
+  void add(KnownMemory& memory) { known_.insert(&memory); }
+  void remove(KnownMemory& memory) { known_.erase(&memory); }
+  bool knows_any_memory() const { return !known_.empty(); }
+  KnownMemory* described_by(const void* descriptor) const;
+  const void* descriptor_of(const RemoteRanges& ranges) const;
+
   // Fills `memory` if every range may be accessed in all the ways of `access`.
   Refusal resolve(const RemoteRanges& ranges, uint64_t access, IovCopy& memory) const;
   void add(RegionUser& user) { users_.push_back(user); }
@@ -61,6 +71,7 @@ class RegionTable {
  private:
   RegionRules rules_;
   std::unordered_map<uint64_t, Region> regions_;
+  std::unordered_set<const void*> known_;
   uint64_t last_key_ = 0;
   List<RegionUser, &RegionUser::hook_> users_;
   List<RegionUser, &RegionUser::hook_> evicted_;

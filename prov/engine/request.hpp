@@ -32,6 +32,12 @@ constexpr Status status_of(Refusal refusal) {
 // When a send may be reported. A rendezvous is reported at its FIN, which meets every level.
 enum class CompletionLevel { kInject, kTransmit, kDelivery, kMatch };
 
+// The memory of a rendezvous, at either end. The descriptor is of its first entry.
+struct Buffers {
+  Iov iov;
+  const void* descriptor;
+};
+
 // A request as the application describes it. Nothing in it outlives the call.
 struct SendArguments {
   MessageHeader header;  // of the kind that carries its bytes; it may become a start frame
@@ -43,6 +49,7 @@ struct SendArguments {
   bool fence = false;   // it waits until every earlier request to its peer is complete
   std::span<const RemoteRange> ranges = {};
   Iov results = {};
+  const void* descriptor = nullptr;  // of `iov`, or of a read's `results`
 };
 
 // The bytes of a rendezvous, from its start frame to its FIN.
@@ -63,18 +70,20 @@ struct Offer {
 
 // The receiver's side of one rendezvous.
 struct Fetch {
-  Fetch(const Start& start, Iov its_target, Callback<Status> its_on_finished)
+  Fetch(const Start& start, const Buffers& buffers, Callback<Status> its_on_finished)
       : on_finished(its_on_finished),
         send(start.send),
         source(start.segments),
         epoch(start.epoch),
-        target(its_target) {}
+        target(buffers.iov),
+        descriptor(buffers.descriptor) {}
 
   Callback<Status> on_finished;
   Handle send;
   Segments source;
-  uint32_t epoch;
-  Iov target;  // the client's
+  uint32_t epoch;  // of the link that it can be read on; 0 if there is none
+  Iov target;      // the client's
+  const void* descriptor;
   ListHook hook;
   ListHook waiting_hook;
 

@@ -36,6 +36,7 @@ struct Send {
   IovCopy iov;
   size_t length;
   IovCopy results;
+  const void* descriptor;
   Report report;
   CompletionLevel level;
   bool inject;

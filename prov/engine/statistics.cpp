@@ -1,6 +1,7 @@
 // What an endpoint has done on each kind of link.
 #include "engine/statistics.hpp"
 
+#include <span>
 #include <utility>
 
 namespace tether {
@@ -20,7 +21,17 @@ constexpr auto kFields = std::to_array<std::pair<const char*, uint64_t Statistic
     {"pulls", &Statistics::pulls},
     {"replayed", &Statistics::replayed},
     {"mismatches", &Statistics::mismatches},
+    {"work_requests", &Statistics::work_requests},
+    {"signalled", &Statistics::signalled},
+    {"registrations", &Statistics::registrations},
+    {"ring_writes", &Statistics::ring_writes},
+    {"pinned", &Statistics::pinned},
+    {"by_tcp", &Statistics::by_tcp},
+    {"by_datagram", &Statistics::by_datagram},
+    {"by_cm", &Statistics::by_cm},
 });
+// The rest are on the line for verbs alone.
+constexpr size_t kCommonFields = kFields.size() - sizeof(WorkCounts) / sizeof(uint64_t);
 
 }  // namespace
 
@@ -36,7 +47,8 @@ std::string describe(const PerLinkKind<Statistics>& statistics) {
   for (const LinkKind kind : kLinkKinds) {
     if (statistics[kind].eager + statistics[kind].rendezvous == 0) continue;
     text.append("tether: link=").append(name_of(kind));
-    for (const auto& [name, field] : kFields) {
+    for (const auto& [name, field] :
+         std::span(kFields).first(kind == LinkKind::kVerbs ? kFields.size() : kCommonFields)) {
       text.append(" ").append(name).append("=").append(std::to_string(statistics[kind].*field));
     }
     text += '\n';

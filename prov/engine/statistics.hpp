@@ -6,10 +6,11 @@
 #include <vector>
 
 #include "base/link_kind.hpp"
+#include "link/work_counts.hpp"
 
 namespace tether {
 
-struct Statistics {
+struct Statistics : WorkCounts {
   // In both directions.
   uint64_t peers = 0;
   uint64_t frames = 0;

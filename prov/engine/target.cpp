@@ -61,7 +61,7 @@ bool Target::write_bulk(Access& access, Bytes body) {
   }
   BulkAccess& bulk = begin_bulk(access);
   bulk.transfer = start->send;
-  fetcher_.fetch(*start, view_of(bulk.memory), Callback<Status>::to<&BulkAccess::finish>(&bulk));
+  fetcher_.fetch(*start, buffers_of(bulk), Callback<Status>::to<&BulkAccess::finish>(&bulk));
   return true;
 }
 
@@ -80,8 +80,8 @@ bool Target::read(Access& access, Bytes body) {
     channel_.send_control(AnswerFrame{.type = FrameType::kReplyStart, .accepted = access.sequence}, start);
     return true;
   };
-  bulk.transfer = *offers_.open(view_of(bulk.memory), Callback<Status>::to<&BulkAccess::finish>(&bulk), false,
-                                send_start);
+  bulk.transfer =
+      *offers_.open(buffers_of(bulk), Callback<Status>::to<&BulkAccess::finish>(&bulk), false, send_start);
   ++channel_.statistics().rendezvous;
   return true;
 }
@@ -125,6 +125,10 @@ BulkAccess& Target::begin_bulk(const Access& access) {
   channel_.resources().regions.add(bulk);
   ++bulk_accesses_;
   return bulk;
+}
+
+Buffers Target::buffers_of(const BulkAccess& bulk) const {
+  return {view_of(bulk.memory), channel_.resources().regions.descriptor_of(bulk.ranges())};
 }
 
 // An operation counts as the same kind at both of its ends, so a fetching atomic is a read.

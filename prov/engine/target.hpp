@@ -32,6 +32,7 @@ class Target {
   bool apply_atomic(Access& access, Bytes body);
   bool admit(Access& access, uint64_t rights);
   BulkAccess& begin_bulk(const Access& access);
+  Buffers buffers_of(const BulkAccess& bulk) const;
   void report(const MessageHeader& header, const RemoteRanges& ranges, Iov memory);
 
   Channel& channel_;

@@ -22,7 +22,7 @@ class LinkLayer : public Link, public LinkSink {
     return below_->send_ref(label, payload, token);
   }
   void recall() override { below_->recall(); }
-  RemoteKey expose(Bytes memory) override { return below_->expose(memory); }
+  RemoteKey expose(Bytes memory, KnownMemory* known) override { return below_->expose(memory, known); }
   void revoke(const RemoteKey& key) override { below_->revoke(key); }
   Posted read(const RemoteRead& read, Token token) override { return below_->read(read, token); }
   void abort() override { below_->abort(); }
@@ -46,6 +46,7 @@ class LinkLayer : public Link, public LinkSink {
     above_.on_read(token, status);
   }
   void on_writable() override { above_.on_writable(); }
+  bool is_awaited() override { return above_.is_awaited(); }
   void on_closed(Status status) override {
     below_.reset();
     above_.on_closed(std::exchange(failure_, std::nullopt).value_or(status));

@@ -11,6 +11,7 @@
 #include "base/iov.hpp"
 #include "base/link_kind.hpp"
 #include "base/status.hpp"
+#include "link/known_memory.hpp"
 #include "wire/start.hpp"
 
 namespace tether {
@@ -29,6 +30,7 @@ struct LinkLimits {
   size_t read_align;          // 0: cannot read. A link may lose the ability at any time.
   size_t largest_read;        // of one read()
   bool accepted_is_received;  // an accepted frame already lies in the peer's memory
+  uint32_t rank = 0;          // of its port among those of this kind; 0 is the best
 };
 
 enum class Posted {
@@ -44,7 +46,8 @@ struct RemoteRead {
   MutableBytes target;
   uint64_t address;
   RemoteKey key;
-  bool with_help;  // the peer may copy a part, if it happens to be polling
+  bool with_help;                // the peer may copy a part, if it happens to be polling
+  KnownMemory* known = nullptr;  // may hold `target`; valid only during the call
 };
 
 class LinkSink {
@@ -58,9 +61,11 @@ class LinkSink {
   virtual std::byte* place(uint64_t label, size_t length) = 0;
   virtual void on_placed(uint64_t label, size_t length) = 0;
   virtual void on_returned(Token borrowed) = 0;
-  // FI_ECONNABORTED: the link is ending.
+  // FI_ECONNABORTED: the link is ending. FI_EOPNOTSUPP: this range cannot be read, though others may.
   virtual void on_read(Token token, Status status) = 0;
   virtual void on_writable() = 0;
+  // Whether anything waits for the peer. A link that must ask to learn of a death then asks more often.
+  virtual bool is_awaited() { return false; }
   // The last upcall, after every token. The sink may destroy the link in it.
   // `status` is ok only when close() got every frame safely to the peer, and FI_ECANCELED when it gave up
   // on the last one alone. FI_ECRC: the bytes were damaged.
@@ -86,8 +91,9 @@ class Link {
   // Stops using borrowed memory at once, by copying what is left. The tokens still come back in a poll.
   virtual void recall() {}
 
-  // Lets the peer read `memory`. A read that revoke() overtakes fails.
-  virtual RemoteKey expose(Bytes /*memory*/) { return {}; }
+  // Lets the peer read `memory`, which may lie in `known`. An empty key means that it cannot. A read that
+  // revoke() overtakes fails, and may end the link.
+  virtual RemoteKey expose(Bytes /*memory*/, KnownMemory* /*known*/) { return {}; }
   virtual void revoke(const RemoteKey& /*key*/) {}
   // A one-sided GET. kBorrowed when it is taken.
   [[nodiscard]] virtual Posted read(const RemoteRead& /*read*/, Token /*token*/) { return Posted::kBusy; }

@@ -49,9 +49,9 @@ void Reactor::poll() {
   const int64_t tick = kernel_tick();
   const bool ticked = std::exchange(tick_, tick) != tick;
   between_polls_with_sleepers_ = false;
-  if (polled_ != nullptr) {
-    if (ticked) polled_->tick();
-    polled_->poll();
+  for (Polled& polled : polled_) {
+    if (ticked) polled.tick();
+    polled.poll();
   }
   if (sockets_are_due(std::exchange(sockets_overdue_, false) || ticked)) {
     poll_sockets();
@@ -64,7 +64,7 @@ void Reactor::poll() {
 
 bool Reactor::sockets_are_due(bool overdue) {
   ++passes_;
-  if (warm_passes_ == 0) return overdue || polled_ == nullptr || passes_ % kColdPeriod == 0;
+  if (warm_passes_ == 0) return overdue || polled_.empty() || passes_ % kColdPeriod == 0;
   --warm_passes_;
   if (overdue || input_streak_ < kFavouriteStreak || passes_ % kFavouritePeriod == 0) return true;
   last_input_->handler_(EPOLLIN);
@@ -144,8 +144,9 @@ Time Reactor::prepare_to_sleep() {
   between_polls_with_sleepers_ = true;
   sockets_overdue_ = true;
   if (!ready_.empty()) return kAtOnce;
-  return std::min(polled_ != nullptr ? polled_->prepare_to_sleep() : kNever,
-                  timers_.empty() ? kNever : timers_.begin()->due_);
+  Time due = timers_.empty() ? kNever : timers_.begin()->due_;
+  for (Polled& polled : polled_) due = std::min(due, polled.prepare_to_sleep());
+  return due;
 }
 
 // An alarm that is set too early only costs a poll, so it is never moved back.

@@ -67,7 +67,7 @@ class Watch {
   uint32_t events_ = 0;
 };
 
-// Shared memory, which raises no event.
+// Shared memory or a completion queue, which raises no event unless it is asked to.
 class Polled {
  public:
   virtual void poll() = 0;
@@ -78,6 +78,10 @@ class Polled {
 
  protected:
   ~Polled() = default;
+
+ private:
+  friend class Reactor;
+  ListHook hook_;
 };
 
 class Reactor {
@@ -113,10 +117,12 @@ class Reactor {
   }
 
   // While there is memory to poll and the sockets are quiet, most polls make no system call.
-  void set_polled(Polled* polled) {
-    polled_ = polled;
+  void add(Polled& polled) {
+    polled_.push_back(polled);
     stir();
   }
+  // Not from within its own poll().
+  static void remove(Polled& polled) { polled.hook_.unlink(); }
   // Says that a socket is in use, so that an answer is likely.
   void warm_up() { warm_passes_ = kWarmPasses; }
   // Says that `watch` had input. One that has it all is read directly, which saves an epoll_wait.
@@ -143,7 +149,7 @@ class Reactor {
   void on_alarm(uint32_t events);
 
   Fd epoll_;
-  Polled* polled_ = nullptr;
+  List<Polled, &Polled::hook_> polled_;
   Tasks ready_;
   Tasks running_;
   Timers timers_;

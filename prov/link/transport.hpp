@@ -30,6 +30,12 @@ class Carrier {
   virtual std::optional<Ip> local_ip() const { return std::nullopt; }
   virtual std::optional<Ip> remote_ip() const { return std::nullopt; }
 
+  // Of a dialled one that takes several steps to open: whether the peer has been asked, and only has to
+  // answer.
+  virtual bool is_heard() const { return false; }
+  // Whether its opening shows that the peer listens at the IP that was dialled.
+  virtual bool has_reached_ip() const { return true; }
+
   // Upcalls start with this, and stop after one hello. A keyed handshake attaches again for the next.
   virtual Status attach(CarrierSink& sink) = 0;
   virtual Status send(const WireHello& hello) = 0;
@@ -45,12 +51,27 @@ class CallSink {
   ~CallSink() = default;
 };
 
+// Whom to dial. Most links need only the location.
+struct Destination : Location {
+  EndpointId id = kUnknownId;
+  Welcome welcome = {};
+  Purpose purpose = Purpose::kSession;
+  bool is_first_link = true;
+  uint32_t worst_rank = UINT32_MAX;  // of our ports
+};
+
 class Transport {
  public:
   virtual ~Transport() = default;
 
   // FI_EAGAIN: somebody is there, but has too many callers just now.
-  virtual Result<std::unique_ptr<Carrier>> dial(const Location& location) = 0;
+  virtual Result<std::unique_ptr<Carrier>> dial(const Destination& destination) = 0;
+  // Answers an invitation to this kind of link that has come over `tcp`, which it may take. Gives the call
+  // that the hello will come on, unless it has given that one before.
+  virtual Result<std::unique_ptr<Carrier>> take_invitation(const Hello& /*hello*/,
+                                                           std::unique_ptr<Carrier>& /*tcp*/) {
+    return Status(FI_EOPNOTSUPP);
+  }
   // Takes over a call whose hello came to another transport of this kind. It leaves `call` empty.
   virtual Result<std::unique_ptr<Carrier>> adopt(Carrier& call) = 0;
   // A link from this endpoint to itself.

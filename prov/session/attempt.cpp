@@ -14,7 +14,8 @@ bool Attempt::try_next_link() {
   while (next_link_ < kLinkKinds.size() && cause_.error() != FI_EAGAIN) {
     Transport* const transport = caller_.transports[kLinkKinds[next_link_++]];
     if (transport == nullptr) continue;
-    auto carrier = transport->dial(location_);
+    auto carrier = transport->dial(destination_);
+    refusal_ = nullptr;
     cause_ = carrier.ok() ? (*carrier)->attach(*this) : carrier.status();
     if (cause_.ok()) {
       carrier_ = std::move(*carrier);
@@ -49,6 +50,9 @@ void Attempt::answer_challenge(const Nonce& challenge) {
 void Attempt::on_hello(const WireHello& wire) {
   const auto answer = Hello::decode(wire);
   if (!answer || answer->verdict == Verdict::kRequest) return on_broken(Status(EPROTO));
+  // An invitation may be refused before there is a request.
+  if (!request_ && (answer->names_sender() || answer->verdict == Verdict::kChallenge))
+    return on_broken(Status(EPROTO));
   if (answer->verdict == Verdict::kChallenge) return answer_challenge(answer->nonce);
   if (!answer->names_sender()) return on_refused(answer->verdict);
   // A connection is answered by a new endpoint, after the listener has checked the id.
@@ -74,6 +78,8 @@ void Attempt::on_refused(Verdict verdict) {
       refusal_ = "the two do not have the same key (auth_key or FI_TETHER_AUTH_KEY)";
       next_link_ = kLinkKinds.size();
       return on_broken(Status(FI_EPERM));
+    case Verdict::kLinkDown:
+      return on_broken(Status(FI_ENETUNREACH));
     case Verdict::kTryAgain:
       return on_broken(Status(FI_EAGAIN));
     case Verdict::kOutOfDescriptors:

@@ -33,15 +33,17 @@ class AttemptSink {
 
 class Attempt final : public CarrierSink {
  public:
-  Attempt(const Caller& caller, const Location& location, AttemptSink& sink)
-      : caller_(caller), location_(location), sink_(sink) {}
+  Attempt(const Caller& caller, const Destination& destination, AttemptSink& sink)
+      : caller_(caller), destination_(destination), sink_(sink) {}
 
   // False if it fails at once. It makes no upcall before the next poll.
   bool try_next_link();
 
-  const Location& location() const { return location_; }
+  const Location& location() const { return destination_; }
   // Whether the peer may have our hello, and may accept it at any moment.
   bool awaits_answer() const { return request_.has_value(); }
+  // Whether it is the peer that we are waiting for.
+  bool is_heard() const { return awaits_answer() || (carrier_ && carrier_->is_heard()); }
   // Why it failed on the last link. FI_EAGAIN: somebody is there, and is crowded.
   Status cause() const { return cause_; }
   // Why the peer will never accept, if it said so.
@@ -55,7 +57,7 @@ class Attempt final : public CarrierSink {
   void on_refused(Verdict verdict);
 
   const Caller& caller_;
-  Location location_;
+  Destination destination_;
   AttemptSink& sink_;
   size_t next_link_ = 0;
   std::unique_ptr<Carrier> carrier_;

@@ -49,7 +49,9 @@ void Dial::start_next_candidate() {
     const Location location{callee_.ips[next_candidate_++], callee_.port};
     const bool is_being_tried = std::ranges::count(attempts_, location, &Attempt::location) > 0;
     if (is_being_tried) continue;
-    if (attempts_.emplace_back(caller_, location, *this).try_next_link()) return wake_at(now() + kStagger);
+    const Destination destination{location, callee_.id, callee_.welcome, errand_.request.purpose,
+                                  !errand_.obituary};
+    if (attempts_.emplace_back(caller_, destination, *this).try_next_link()) return wake_at(now() + kStagger);
     note_failure(attempts_.back());
     attempts_.pop_back();
   }
@@ -71,7 +73,7 @@ void Dial::on_timer() {
   if (is_peer_dead_) return give_up();
   if (is_single() && awaits_answer()) return;
   if (next_candidate_ < callee_.ips.size()) return start_next_candidate();
-  if (awaits_answer()) {
+  if (std::ranges::any_of(attempts_, &Attempt::is_heard)) {
     extend_deadline();
   } else if (last_round_ || is_hopeless()) {
     return give_up();

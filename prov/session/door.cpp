@@ -61,6 +61,7 @@ void Door::on_hello(Visitor& visitor, const WireHello& wire) {
   if (!hello) return remove(visitor);
   const Verdict verdict = screen(visitor, *hello, wire);
   if (verdict == Verdict::kChallenge) return challenge(visitor);
+  if (verdict == Verdict::kInvitation) return pass_on_invitation(visitor, *hello);
   if (verdict != Verdict::kAccepted) {
     report_refusal(*hello, verdict);
     return dismiss(visitor, {.verdict = verdict});
@@ -76,15 +77,27 @@ void Door::on_hello(Visitor& visitor, const WireHello& wire) {
 }
 
 Verdict Door::screen(const Visitor& visitor, const Hello& hello, const WireHello& wire) const {
-  if (hello.verdict != Verdict::kRequest) return Verdict::kIncompatible;
+  const bool is_invitation =
+      hello.verdict == Verdict::kInvitation && visitor.carrier->kind() == LinkKind::kTcp;
+  if (hello.verdict != Verdict::kRequest && !is_invitation) return Verdict::kIncompatible;
   const bool knows_us = hello.callee == own_ || (hello.callee == kUnknownId && admits_anyone_);
   if (!knows_us || hello.purpose != purpose_) return Verdict::kStranger;
+  if (is_invitation)
+    return transports_[LinkKind::kVerbs] != nullptr ? Verdict::kInvitation : Verdict::kLinkBarred;
   if (hello.terms.has(Terms::kKeyed) != static_cast<bool>(key_)) return Verdict::kWrongKey;
   // The caller proves first, so that a stranger gets nothing to try guesses against.
   if (key_ && !visitor.challenge) return Verdict::kChallenge;
   if (key_ && !wire.is_proven(key_, *visitor.challenge)) return Verdict::kWrongKey;
   if (hello.terms.has(Terms::kIntegrity) && !has_crc32c()) return Verdict::kIncompatible;
   return transports_[visitor.carrier->kind()] != nullptr ? Verdict::kAccepted : Verdict::kLinkBarred;
+}
+
+// The caller comes again on the queue pair, and is screened there.
+void Door::pass_on_invitation(Visitor& visitor, const Hello& hello) {
+  auto call = transports_[LinkKind::kVerbs]->take_invitation(hello, visitor.carrier);
+  if (!call.ok()) return dismiss(visitor, {.verdict = Verdict::kLinkDown});
+  remove(visitor);
+  if (*call) on_call(std::move(*call));
 }
 
 void Door::challenge(Visitor& visitor) {
@@ -101,8 +114,13 @@ void Door::challenge(Visitor& visitor) {
 // A caller repeats its dial, and gets one line for all of them.
 void Door::report_refusal(const Hello& hello, Verdict verdict) {
   if (verdict != Verdict::kStranger && verdict != Verdict::kWrongKey) return;
-  if (reported_.size() == kMostReportedRefusals || std::ranges::count(reported_, hello.sender.id) > 0) return;
-  reported_.push_back(hello.sender.id);
+  // An invitation does not say who sends it, but the id that it asks for is as constant.
+  const EndpointId caller = hello.names_sender() ? hello.sender.id : hello.callee;
+  const bool comes_again_over_tcp = !hello.names_sender() && transports_[LinkKind::kTcp] != nullptr;
+  if (comes_again_over_tcp || reported_.size() == kMostReportedRefusals ||
+      std::ranges::count(reported_, caller) > 0)
+    return;
+  reported_.push_back(caller);
   log_new_warning("refused a caller that says it is %s: %s", hello.sender.where().c_str(),
                   verdict == Verdict::kWrongKey ? "wrong key (auth_key or FI_TETHER_AUTH_KEY)"
                   : hello.purpose != purpose_

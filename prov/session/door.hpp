@@ -56,6 +56,7 @@ class Door final : public CallSink {
   void on_hello(Visitor& visitor, const WireHello& wire);
   Verdict screen(const Visitor& visitor, const Hello& hello, const WireHello& wire) const;
   void challenge(Visitor& visitor);
+  void pass_on_invitation(Visitor& visitor, const Hello& hello);
   void make_room_in(Line& line);
   void dismiss(Visitor& visitor, const Hello& answer);
   void remove(Visitor& visitor) { (visitor.challenge ? challenged_ : silent_).erase(visitor.place); }

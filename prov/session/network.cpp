@@ -15,15 +15,19 @@ constexpr int kPortAttempts = 16;
 
 }  // namespace
 
-bool has_usable_link(const Params& params) {
-  if (params.links[LinkKind::kShm] || params.links[LinkKind::kTcp]) return true;
-  log_warning("FI_TETHER_LINKS allows only verbs, and this build has no verbs link; allowed: shm, tcp");
-  return false;
+Result<std::vector<RdmaPort>> usable_rdma_ports(const Params& params) {
+  std::vector<RdmaPort> ports =
+      params.links[LinkKind::kVerbs] ? find_rdma_ports(params) : std::vector<RdmaPort>();
+  if (!ports.empty() || params.links[LinkKind::kShm] || params.links[LinkKind::kTcp]) return ports;
+  log_warning("FI_TETHER_LINKS allows only verbs, and %s; allowed here: shm, tcp",
+              has_verbs() ? "no RDMA device was found" : "this build lacks rdma-core");
+  return Status(FI_ENODATA);
 }
 
 Result<std::unique_ptr<Network>> Network::open(const Params& params, const Address& wanted, Reactor& reactor,
                                                CallSink* sink) {
-  if (!has_usable_link(params)) return Status(FI_ENODATA);
+  auto ports = usable_rdma_ports(params);
+  if (!ports.ok()) return ports.status();
   auto sources = params.interfaces.empty() ? std::vector<Ip>() : usable_ips(params.interfaces, AF_UNSPEC);
   if (!sources.ok()) return sources.status();
 
@@ -31,6 +35,8 @@ Result<std::unique_ptr<Network>> Network::open(const Params& params, const Addre
     auto network = std::make_unique<Network>(reactor, *sources, params.timeout);
     if (params.links[LinkKind::kShm]) network->transports_[LinkKind::kShm] = &network->shm_;
     if (params.links[LinkKind::kTcp]) network->transports_[LinkKind::kTcp] = &network->tcp_;
+    if (!ports->empty()) network->verbs_ = RdmaTransport::open(reactor, params, *ports, network->tcp_);
+    network->transports_[LinkKind::kVerbs] = network->verbs_.get();
     const Status status =
         sink != nullptr ? network->listen(params, wanted, *sink)
                         : network->take_name(params, {wanted.ips.begin(), wanted.ips.end()}, wanted.port);
@@ -63,7 +69,9 @@ Status Network::listen(const Params& params, const Address& wanted, CallSink& si
     }
     advertised.push_back(ip);
   }
-  return advertised.empty() ? skipped : take_name(params, advertised, port);
+  const Status status = advertised.empty() ? skipped : take_name(params, advertised, port);
+  if (status.ok() && verbs_) address_.welcome = verbs_->open_welcome(address_.id, sink);
+  return status;
 }
 
 Result<uint16_t> Network::listen_for_resume(const Ip& in_use, CallSink& sink) {

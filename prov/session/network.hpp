@@ -4,11 +4,12 @@
 #include "base/params.hpp"
 #include "link/shm/transport.hpp"
 #include "link/tcp/transport.hpp"
+#include "link/verbs/verbs.hpp"
 
 namespace tether {
 
-// Whether this build has a link that `params` allows. Warns if not.
-bool has_usable_link(const Params& params);
+// The RDMA ports that `params` allows, best first. It fails, and warns, if that leaves no link at all.
+Result<std::vector<RdmaPort>> usable_rdma_ports(const Params& params);
 
 class Network {
  public:
@@ -26,6 +27,7 @@ class Network {
   // What peers dial: it has a new id, and no wildcard.
   const Address& address() const { return address_; }
   const Transports& transports() const { return transports_; }
+  WorkCounts work_counts() const { return verbs_ ? verbs_->counts() : WorkCounts{}; }
 
  private:
   Status listen(const Params& params, const Address& wanted, CallSink& sink);
@@ -34,6 +36,7 @@ class Network {
   SpareDescriptor spare_;
   ShmTransport shm_;
   TcpTransport tcp_;
+  std::unique_ptr<RdmaTransport> verbs_;
   Transports transports_;
   Address address_;
 };

@@ -17,6 +17,7 @@ constexpr size_t kMostCandidates = 16;
 // Links that carry nothing through before they break. From here on they are paced, and time can run out.
 constexpr uint32_t kFruitlessLinks = 8;
 constexpr Duration kFruitlessPause = 10ms;
+constexpr Duration kFirstScoutPause = 500ms;
 
 }  // namespace
 
@@ -26,6 +27,7 @@ void Session::note_way_back(const Address& advertised, const std::optional<Ip>& 
   // What the application gave us comes first: a forwarded port is in no address that the peer advertises.
   if (address.ips.empty()) address = address_;
   address.id = advertised.id;
+  address.welcome = advertised.welcome;
   for (const Ip& other : advertised.ips) {
     if (advertised.port == address.port && std::ranges::count(address.ips, other) == 0 &&
         address.ips.size() < kMostCandidates)
@@ -70,6 +72,33 @@ void Session::redial(bool is_leaving) {
   dial_ = std::make_unique<Dial>(caller_, way_back_.address,
                                  Errand{request(Purpose::kSession), outage_->deadline, obituary, delay},
                                  static_cast<DialSink&>(*this));
+}
+
+// Among RDMA ports it returns only to the one that it began on. The two sides may rank their ports
+// differently, but they agree on that.
+void Session::look_for_better_link() {
+  const LinkLimits& limits = link_->limits();
+  Transport* const verbs = caller_.transports[LinkKind::kVerbs];
+  const bool is_verbs = limits.kind == LinkKind::kVerbs;
+  if (is_verbs && !first_verbs_rank_) first_verbs_rank_ = limits.rank;
+  const bool is_fallback = is_verbs ? limits.rank > *first_verbs_rank_ : limits.kind == LinkKind::kTcp;
+  if (!is_fallback || scout_pause_ == 0s) scout_pause_ = kFirstScoutPause;
+  if (!is_fallback || verbs == nullptr || !their_terms_.has(Terms::kVerbs) || only_answers_) return;
+  const Address& peer = is_with_self() ? caller_.address : way_back_.address;
+  const Destination destination{{peer.ips.front(), peer.port},
+                                peer.id,
+                                peer.welcome,
+                                Purpose::kSession,
+                                false,
+                                is_verbs ? *first_verbs_rank_ : UINT32_MAX};
+  scout_ = std::make_unique<Scout>(reactor(), *verbs, destination, scout_pause_,
+                                   Callback<>::to<&Session::move_to_better_link>(this));
+}
+
+// Both sides then dial, best link first.
+void Session::move_to_better_link() {
+  log_info("a better link to %s works", address_.where().c_str());
+  if (!is_leaving_) link_->abort();
 }
 
 void Session::on_outage_over() {

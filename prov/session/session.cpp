@@ -21,7 +21,8 @@ Session::Session(Switchboard& switchboard, Address address)
 Terms Session::terms(uint32_t epoch) const {
   return {.features = (caller_.params.integrity ? Terms::kIntegrity : 0) |
                       (caller_.params.key ? Terms::kKeyed : 0) |
-                      (resumable_ != nullptr ? Terms::kResumable : 0),
+                      (resumable_ != nullptr ? Terms::kResumable : 0) |
+                      (caller_.transports[LinkKind::kVerbs] != nullptr ? Terms::kVerbs : 0),
           .epoch = epoch,
           .accepted = resumable_ != nullptr ? resumable_->accepted() : 0,
           .credit = caller_.credit};
@@ -69,9 +70,10 @@ void Session::on_answer(const Hello& answer, Carrier& carrier, Ip ip) {
   if (resumable_ != nullptr ? !resumable_->can_resume_from(answer.terms.accepted)
                             : answer.terms.accepted != 0)
     return owner.cut(Status(FI_ECONNRESET));
+  const std::optional<Ip> reached = carrier.has_reached_ip() ? ip : carrier.remote_ip();
   // If this fails, the dial goes on, and the peer takes the hang-up for a call that never was.
   if (!owner.take_link(carrier, answer.terms).ok()) return;
-  owner.note_way_back(answer.sender, ip, true);
+  owner.note_way_back(answer.sender, reached, carrier.has_reached_ip());
   owner.begin_using_link();
 }
 
@@ -153,7 +155,7 @@ Status Session::take_link(LinkKind kind, const Terms& theirs, const OpenLink& op
   resumable_ = log;
   epoch_ = theirs.epoch;
   checks_integrity_ = checks;
-  their_credit_ = theirs.credit;
+  their_terms_ = theirs;
   calls_crossed_ = 0;
   dial_.reset();
   return {};
@@ -166,6 +168,7 @@ void Session::begin_using_link() {
   outage_over_.cancel();
   if (resumable_->unacknowledged() == 0) outage_.reset();
   log_info("%s is reached again over %s", address_.where().c_str(), name_of(link_->limits().kind));
+  look_for_better_link();
   on_resumed(resumable_->unacknowledged());
 }
 
@@ -173,7 +176,8 @@ void Session::establish() {
   state_ = State::kConnected;
   established_ = link_.get();
   log_info("%s is reached over %s", address_.where().c_str(), name_of(link_->limits().kind));
-  on_connected(their_credit_);
+  look_for_better_link();
+  on_connected(their_terms_.credit);
 }
 
 void Session::leave(Bytes goodbye) {
@@ -189,6 +193,7 @@ void Session::cut(Status cause) {
 
 void Session::on_closed(Status status) {
   established_ = nullptr;
+  scout_.reset();
   if (ending_) return end(*ending_);
   if (is_leaving_ &&
       (status.ok() || status.error() == FI_ECANCELED || state_ == State::kAnswered || resumable_ == nullptr))

@@ -5,6 +5,7 @@
 #include "session/dial.hpp"
 #include "session/door.hpp"
 #include "session/resumable_link.hpp"
+#include "session/scout.hpp"
 
 namespace tether {
 
@@ -135,6 +136,8 @@ class Session : public LinkSink, private DialSink {
   void interrupt(Status cause);
   void redial(bool is_leaving);
   void on_outage_over();
+  void look_for_better_link();
+  void move_to_better_link();
 
   // In connection.cpp.
   void on_connection_answer(const Hello& answer, Carrier& carrier, const Ip& ip);
@@ -149,7 +152,7 @@ class Session : public LinkSink, private DialSink {
   ResumableLink* resumable_ = nullptr;  // `link_`, unless that is plain shared memory
   uint32_t epoch_ = 0;
   bool checks_integrity_ = false;
-  OpeningCredit their_credit_;
+  Terms their_terms_;
 
   std::unique_ptr<Dial> dial_;
   std::unique_ptr<Call> next_call_;  // it is answered once the present link has closed
@@ -160,6 +163,9 @@ class Session : public LinkSink, private DialSink {
 
   WayBack way_back_;
   std::optional<Outage> outage_;
+  std::optional<uint32_t> first_verbs_rank_;
+  std::unique_ptr<Scout> scout_;
+  Duration scout_pause_{};
   bool is_leaving_ = false;
   std::optional<Status> ending_;  // set once we have cut it
   Status cause_;

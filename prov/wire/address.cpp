@@ -29,6 +29,9 @@ std::optional<Address> Address::decode(const NativeAddress& native) {
     return std::nullopt;
   }
   Address address{native.id, native.port, {}};
+  const auto kind = static_cast<Welcome::Kind>(native.welcome >> 24);
+  if (kind == Welcome::Kind::kIpv4 || kind == Welcome::Kind::kLid)
+    address.welcome = {kind, native.welcome & 0xffffffU, native.welcome_place};
   Bytes rest = native.ips;
   for (size_t i = 0; i < v4_count + v6_count; ++i) {
     const size_t size = i < v4_count ? Ip::kV4Bytes : Ip::kV6Bytes;
@@ -39,7 +42,13 @@ std::optional<Address> Address::decode(const NativeAddress& native) {
 }
 
 NativeAddress Address::encode() const {
-  NativeAddress native{NativeAddress::kVersion, 0, port, 0, id, 0, {}};
+  NativeAddress native{NativeAddress::kVersion,
+                       0,
+                       port,
+                       welcome.place,
+                       id,
+                       static_cast<uint32_t>(welcome.kind) << 24 | welcome.number,
+                       {}};
   std::byte* next = native.ips.data();
   for (const Ip& ip : with_ips({ips.data(), ips.size()}, port).ips) {
     next = std::ranges::copy(ip.bytes(), next).out;

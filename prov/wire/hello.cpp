@@ -29,7 +29,7 @@ std::optional<Hello> Hello::decode(const WireHello& wire) {
     if (sum_fits) return std::nullopt;  // one of ours, damaged in that very field
     return Hello{.verdict = Verdict::kIncompatible};
   }
-  if (!sum_fits || wire.verdict > Verdict::kOutOfMemory) return std::nullopt;
+  if (!sum_fits || wire.verdict > Verdict::kInvitation) return std::nullopt;
   if (wire.purpose > Purpose::kConnection || wire.data_length > wire.data.size()) return std::nullopt;
 
   Hello hello{.verdict = wire.verdict,

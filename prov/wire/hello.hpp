@@ -23,7 +23,9 @@ enum class Verdict : uint8_t {
   kWrongKey,
   kTryAgain,  // your hello has not been read, and others need the room
   kOutOfDescriptors,
-  kOutOfMemory
+  kOutOfMemory,
+  kLinkDown,   // no RDMA port here can take the invitation just now
+  kInvitation  // it precedes a request, or answers another invitation; see invitation.hpp
 };
 
 // What a call is for: a session, new or resumed, or the request for an FI_EP_MSG connection.
@@ -44,6 +46,7 @@ struct Terms {
   static constexpr uint32_t kIntegrity = 1;
   static constexpr uint32_t kResumable = 2;  // said only of shared memory, since every other link is
   static constexpr uint32_t kKeyed = 4;      // both must name this one, or neither
+  static constexpr uint32_t kVerbs = 8;      // only says that the sender has that link
 
   uint32_t features = 0;
   uint32_t epoch = 0;     // numbers a session's links from 1. With kDuplicate: that of the latest one.

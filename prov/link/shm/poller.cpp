@@ -23,13 +23,13 @@ RingPoller::Member::Member(RingPoller& poller, RingReader& ring, RingWriter& out
   const size_t index = poller.next_bell_++ % kBells;
   bell_ = uint64_t{1} << index;
   poller.by_bell_[index].push_back(*this);
-  if (poller.members_++ == 0) poller.reactor_.set_polled(&poller);
+  if (poller.members_++ == 0) poller.reactor_.add(poller);
   poller.cool(*this);
 }
 
 RingPoller::Member::~Member() {
   if (hot_) poller_.hot_.erase(std::ranges::find(poller_.hot_, this));
-  if (--poller_.members_ == 0) poller_.reactor_.set_polled(nullptr);
+  if (--poller_.members_ == 0) Reactor::remove(poller_);
 }
 
 void RingPoller::Member::await_room() {

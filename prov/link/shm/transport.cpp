@@ -67,7 +67,7 @@ Status ShmTransport::listen(const Location& location, CallSink& sink) {
   return listener.status();
 }
 
-Result<std::unique_ptr<Carrier>> ShmTransport::dial(const Location& location) {
+Result<std::unique_ptr<Carrier>> ShmTransport::dial(const Destination& location) {
   auto socket = open_stream_socket(AF_UNIX);
   if (!socket.ok()) return socket.status();
   Status status = connect_to(*socket, location);

@@ -16,7 +16,7 @@ class ShmTransport final : public Transport {
 
   Status listen(const Location& location, CallSink& sink);
 
-  Result<std::unique_ptr<Carrier>> dial(const Location& location) override;
+  Result<std::unique_ptr<Carrier>> dial(const Destination& location) override;
   Result<std::unique_ptr<Carrier>> adopt(Carrier& call) override;
   Result<std::unique_ptr<Link>> loop(LinkSink& sink) override;
 

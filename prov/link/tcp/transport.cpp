@@ -83,7 +83,7 @@ Result<uint16_t> TcpTransport::listen(const Location& location, CallSink& sink) 
   return bound->port;
 }
 
-Result<std::unique_ptr<Carrier>> TcpTransport::dial(const Location& location) {
+Result<std::unique_ptr<Carrier>> TcpTransport::dial(const Destination& location) {
   if (!sources_.empty()) {
     auto source = route_source(location.ip);
     if (!source.ok()) return source.status();

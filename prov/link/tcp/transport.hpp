@@ -17,7 +17,7 @@ class TcpTransport final : public Transport {
   // Port 0 takes any. It gives the port.
   Result<uint16_t> listen(const Location& location, CallSink& sink);
 
-  Result<std::unique_ptr<Carrier>> dial(const Location& location) override;
+  Result<std::unique_ptr<Carrier>> dial(const Destination& location) override;
   Result<std::unique_ptr<Carrier>> adopt(Carrier& call) override;
   Result<std::unique_ptr<Link>> loop(LinkSink& sink) override;
 

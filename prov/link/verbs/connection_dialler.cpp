@@ -1,0 +1,118 @@
+// The connecting side of an FI_EP_MSG carrier.
+#include "link/verbs/connection_dialler.hpp"
+
+#include "base/log.hpp"
+#include "base/random.hpp"
+#include "wire/packed_hello.hpp"
+
+namespace tether {
+namespace {
+
+// The listener hangs up as it answers, and rdma_cm may be the slower of the two.
+constexpr Duration kAnswerAfterHangUp = std::chrono::seconds(2);
+
+}  // namespace
+
+Status ConnectionDialler::start() {
+  uint32_t rank = 0;
+  auto way = home_.next_way(rank, destination_.worst_rank, destination_.ip);
+  auto ticket = way.ok() ? random_value<uint64_t>() : way.status();
+  auto tcp = ticket.ok() ? home_.tcp().dial(destination_) : ticket.status();
+  if (!tcp.ok()) return tcp.status();
+  way_ = *way;
+  ticket_ = *ticket;
+  tcp_ = std::move(*tcp);
+  return {};
+}
+
+Status ConnectionDialler::attach(CarrierSink& sink) {
+  sink_ = &sink;
+  return tcp_ ? tcp_->attach(*this) : Status(FI_ECONNRESET);
+}
+
+void ConnectionDialler::on_open() {
+  auto link = home_.open_link(way_, *this);
+  if (!link.ok()) return fail(link.status());
+  link_ = std::move(*link);
+  const Status status = send(
+      Invitation{ticket_, link_->link().address()}.as_hello(Purpose::kConnection, destination_.id).encode());
+  if (!status.ok()) fail(status);
+}
+
+void ConnectionDialler::on_hello(const WireHello& wire) {
+  const auto hello = Hello::decode(wire);
+  const auto invitation = hello ? Invitation::in(*hello) : std::nullopt;
+  if (!invitation) return sink_->on_hello(wire);
+  if (const Status status = tcp_->attach(*this); !status.ok()) return fail(status);
+  if (!std::exchange(is_invited_, true)) return on_invited(*invitation);
+  peer_ = invitation->queue_pair;
+}
+
+void ConnectionDialler::on_broken(Status status) {
+  tcp_.reset();
+  is_open_&& id_ ? home_.reactor().at(now() + kAnswerAfterHangUp, hang_up_) : fail(status);
+}
+
+void ConnectionDialler::on_invited(const Invitation& answer) {
+  const Status status = answer.cm_port != 0 ? call_listener(answer) : Status(FI_ENODEV);
+  if (status.ok()) return;
+  log_info("rdma_cm is passed over: %s", status.text());
+  drop_cm();
+}
+
+Status ConnectionDialler::call_listener(const Invitation& answer) {
+  auto channel =
+      CmChannel::open(home_.reactor(), Callback<CmEvent&>::to<&ConnectionDialler::on_cm_event>(this));
+  auto id = channel.ok() ? (*channel)->make_id() : channel.status();
+  if (!id.ok()) return id.status();
+  channel_ = std::move(*channel);
+  id_ = *id;
+  return cm_resolve_address(id_, {ip_in(answer.cm_ip), answer.cm_port});
+}
+
+void ConnectionDialler::on_cm_event(CmEvent& event) {
+  switch (event.type) {
+    case RDMA_CM_EVENT_ADDR_RESOLVED:
+      if (!cm_resolve_route(id_).ok()) drop_cm();
+      return;
+    case RDMA_CM_EVENT_ROUTE_RESOLVED:
+      return cm_connect(id_, link_->link().address().number, bytes_of(ticket_)).ok() ? open() : drop_cm();
+    case RDMA_CM_EVENT_CONNECT_RESPONSE:
+    case RDMA_CM_EVENT_REJECTED:
+      return on_cm_answer(event.type == RDMA_CM_EVENT_CONNECT_RESPONSE, event.data);
+    default:
+      return drop_cm();
+  }
+}
+
+// A rejection that holds no hello is rdma_cm's own, or says that the answer comes over TCP.
+void ConnectionDialler::on_cm_answer(bool is_acceptance, Bytes data) {
+  const auto hello = unpack_hello(data);
+  if (!hello || hello->magic != WireHello::kMagic || !is_open_) return drop_cm();
+  log_info("rdma_cm brings %s", is_acceptance ? "an acceptance" : "a rejection");
+  if (is_acceptance) {
+    rdma_establish(id_.get());
+    peer_ = take<QueuePairAddress>(data);
+    carrier_ = &WorkCounts::by_cm;
+  }
+  sink_->on_hello(*hello);
+}
+
+void ConnectionDialler::drop_cm() {
+  id_.reset();
+  channel_.reset();
+  tcp_ ? open() : fail_for_hang_up();
+}
+
+void ConnectionDialler::open() {
+  if (!std::exchange(is_open_, true)) sink_->on_open();
+}
+
+Result<std::unique_ptr<Link>> ConnectionDialler::into_link(LinkSink& sink) {
+  const Status status = peer_ ? link_->link().connect(*peer_, VerbsLink::Turn::kFirst) : Status(EPROTO);
+  if (!status.ok()) return status;
+  ++(home_.counts().*carrier_);
+  return link_->claim(sink);
+}
+
+}  // namespace tether

@@ -1,0 +1,122 @@
+// The dialling side of a session's carrier: invites the peer to a queue pair, on one port after another.
+//
+// A datagram that goes unanswered may mean a busy peer, a dead one or a broken path, so after a while the
+// peer's TCP port is dialled too. Unless FI_TETHER_HANDSHAKE is ud, the invitation then also goes that way.
+#include "link/verbs/dialler.hpp"
+
+#include "base/random.hpp"
+
+namespace tether {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Duration kFirstDatagramPause = 8ms;
+constexpr Duration kDatagramPauseBeforeTcp = 128ms;
+constexpr Duration kLongestDatagramPause = 256ms;
+
+}  // namespace
+
+Status VerbsDialler::try_next_port() {
+  waiting_.erase(ticket_);
+  repeat_.cancel();
+  link_.reset();
+  tcp_.reset();
+  recipient_.reset();
+  is_heard_ = has_reached_ip_ = false;
+  auto way = home_.next_way(next_rank_, destination_.worst_rank, destination_.ip);
+  auto ticket = way.ok() ? random_value<uint64_t>() : way.status();
+  if (!ticket.ok()) return ticket.status();
+  way_ = *way;
+  ticket_ = *ticket;
+  const Status status =
+      desk_ != nullptr && &desk_->nic() == way_.nic ? start_datagrams() : Status(FI_ENETDOWN);
+  return status.ok() || home_.handshake() == Handshake::kDatagram ? status : dial_tcp();
+}
+
+Status VerbsDialler::open_link() {
+  if (link_) return {};
+  auto link = home_.open_link(way_, *this);
+  if (link.ok()) link_ = std::move(*link);
+  return link.status();
+}
+
+Status VerbsDialler::start_datagrams() {
+  auto recipient = desk_->recipient_at(destination_.welcome);
+  if (const Status status = recipient.ok() ? open_link() : recipient.status(); !status.ok()) return status;
+  recipient_ = *recipient;
+  waiting_[ticket_] = this;
+  pause_ = kFirstDatagramPause / 2;
+  repeat_datagram();
+  return {};
+}
+
+void VerbsDialler::repeat_datagram() {
+  desk_->send(*recipient_, invitation());
+  pause_ = std::min(2 * pause_, kLongestDatagramPause);
+  home_.reactor().at(now() + pause_, repeat_);
+  if (pause_ != kDatagramPauseBeforeTcp) return;
+  if (const Status status = dial_tcp(); !status.ok()) give_up(status);
+}
+
+Status VerbsDialler::dial_tcp() {
+  auto tcp = home_.tcp().dial(destination_);
+  if (!tcp.ok()) return tcp.status();
+  tcp_ = std::move(*tcp);
+  return tcp_->attach(*this);
+}
+
+WireHello VerbsDialler::invitation() const {
+  return Invitation{ticket_, link_->link().address()}.as_hello(Purpose::kSession, destination_.id).encode();
+}
+
+void VerbsDialler::on_open() {
+  is_heard_ = true;
+  if (home_.handshake() == Handshake::kDatagram) return;
+  Status status = open_link();
+  if (status.ok()) status = tcp_->send(invitation());
+  if (!status.ok()) move_on(status);
+}
+
+void VerbsDialler::on_hello(const WireHello& wire) {
+  const auto hello = Hello::decode(wire);
+  if (!hello || hello->names_sender()) return give_up(Status(EPROTO));
+  // The peer polls, then, and our datagrams do not reach it.
+  if (home_.handshake() == Handshake::kDatagram) return give_up(Status(FI_ETIMEDOUT));
+  if (hello->verdict == Verdict::kLinkDown) return move_on(Status(FI_ENETUNREACH));
+  const auto answer = Invitation::in(*hello);
+  if (!answer) return std::exchange(sink_, nullptr)->on_hello(wire);
+  has_reached_ip_ = true;
+  remote_ip_ = destination_.ip;
+  take_answer(*answer, &WorkCounts::by_tcp);
+}
+
+void VerbsDialler::on_datagram(const Invitation& answer) {
+  if (answer.queue_pair.is_ethernet != 0) remote_ip_ = ip_in(answer.queue_pair.gid);
+  take_answer(answer, &WorkCounts::by_datagram);
+}
+
+void VerbsDialler::take_answer(const Invitation& answer, uint64_t WorkCounts::* carrier) {
+  waiting_.erase(ticket_);
+  repeat_.cancel();
+  tcp_.reset();
+  const Status status = link_->link().connect(answer.queue_pair, VerbsLink::Turn::kFirst);
+  if (!status.ok()) return move_on(status);
+  ++(home_.counts().*carrier);
+  is_heard_ = true;
+  link_->link().verify_path();
+}
+
+void VerbsDialler::on_path_verified() {
+  if (!std::exchange(is_open_, true)) sink_->on_open();
+}
+
+void VerbsDialler::on_link_broken(Status status) { is_open_ ? give_up(status) : move_on(status); }
+
+void VerbsDialler::move_on(Status cause) {
+  if (!try_next_port().ok()) give_up(cause);
+}
+
+void VerbsDialler::give_up(Status cause) { VerbsCarrier::on_link_broken(cause); }
+
+}  // namespace tether

@@ -1,0 +1,50 @@
+// What all of an endpoint's verbs links and carriers have in common.
+#include "link/verbs/home.hpp"
+
+#include "base/log.hpp"
+
+namespace tether {
+
+VerbsHome::VerbsHome(Reactor& reactor, const Params& params, std::vector<RdmaPort> ports, Transport& tcp)
+    : reactor_(reactor),
+      tcp_(tcp),
+      handshake_(params.handshake),
+      depth_(params.verbs_depth.value_or(kUsualVerbsDepth)),
+      ports_(std::move(ports)),
+      nics_(ports_.size()) {}
+
+Result<VerbsHome::Way> VerbsHome::way_at(uint32_t rank, const Gid& peer) {
+  if (!nics_[rank]) {
+    auto nic = Nic::open(reactor_, ports_[rank], rank, depth_, counts_);
+    if (!nic.ok()) {
+      if (!warn_if_exhausted(nic.status(), "open an RDMA device"))
+        log_warning("cannot open %s: %s", ports_[rank].name().c_str(), nic.status().text());
+      return nic.status();
+    }
+    nics_[rank] = std::move(*nic);
+  }
+  auto port = nics_[rank]->address_towards(peer);
+  if (!port.ok()) return port.status();
+  return Way{nics_[rank].get(), *port};
+}
+
+// RoCE is set up for IPv4 far more often than for IPv6, whichever the peer was found by.
+Result<VerbsHome::Way> VerbsHome::next_way(uint32_t& next_rank, uint32_t worst_rank, const Ip& peer) {
+  Result<Way> way = Status(FI_ENETDOWN);
+  while (!way.ok() && next_rank < ports_.size() && next_rank <= worst_rank)
+    way = way_at(next_rank++, gid_of(peer.family() == AF_INET ? peer : Ip::any(AF_INET)));
+  return way;
+}
+
+Result<VerbsHome::Way> VerbsHome::way_to(const QueuePairAddress& peer) {
+  Result<Way> best = Status(FI_ENETDOWN);
+  for (uint32_t rank = 0; rank < ports_.size(); ++rank) {
+    if (ports_[rank].is_ethernet != (peer.is_ethernet != 0)) continue;
+    auto way = way_at(rank, peer.gid);
+    if (way.ok() && way->port.affinity_to(peer) > (best.ok() ? best->port.affinity_to(peer) : std::nullopt))
+      best = way;
+  }
+  return best;
+}
+
+}  // namespace tether

@@ -1,0 +1,45 @@
+// What all of an endpoint's verbs links and carriers have in common.
+#pragma once
+
+#include "link/verbs/new_link.hpp"
+
+namespace tether {
+
+class VerbsHome {
+ public:
+  // A port that is up, and the address to use on it.
+  struct Way {
+    Nic* nic;
+    PortAddress port;
+  };
+
+  VerbsHome(Reactor& reactor, const Params& params, std::vector<RdmaPort> ports, Transport& tcp);
+
+  Reactor& reactor() const { return reactor_; }
+  Transport& tcp() const { return tcp_; }
+  Handshake handshake() const { return handshake_; }
+  WorkCounts& counts() { return counts_; }
+  const WorkCounts& counts() const { return counts_; }
+
+  // The first way from `next_rank` up to `worst_rank`. It moves `next_rank` past that one.
+  Result<Way> next_way(uint32_t& next_rank, uint32_t worst_rank, const Ip& peer);
+  // The likeliest way to a peer that has invited us.
+  Result<Way> way_to(const QueuePairAddress& peer);
+  Result<NewLink::Owned> open_link(const Way& way, NewLink::Owner& owner) {
+    return NewLink::open(nursery_, *way.nic, way.port, owner);
+  }
+
+ private:
+  Result<Way> way_at(uint32_t rank, const Gid& peer);
+
+  Reactor& reactor_;
+  Transport& tcp_;
+  Handshake handshake_;
+  uint32_t depth_;
+  WorkCounts counts_;
+  std::vector<RdmaPort> ports_;
+  std::vector<std::unique_ptr<Nic>> nics_;  // of each port, once it has been needed
+  NewLink::Nursery nursery_;
+};
+
+}  // namespace tether

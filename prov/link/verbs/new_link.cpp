@@ -1,0 +1,48 @@
+// A verbs link that no session has yet. It outlives its owner for as long as a refusal takes to leave.
+#include "link/verbs/new_link.hpp"
+
+#include "base/log.hpp"
+
+namespace tether {
+
+Result<NewLink::Owned> NewLink::open(Nursery& nursery, Nic& nic, const PortAddress& port, Owner& owner) {
+  auto pair = QueuePair::open(nic, port);
+  if (!pair.ok()) {
+    log_warning("cannot make a queue pair on %s: %s", nic.name().c_str(), pair.status().text());
+    return pair.status();
+  }
+  Owned made(&nursery.emplace_front(nursery, owner));
+  made->place_ = nursery.begin();
+  made->link_ = std::make_unique<VerbsLink>(std::move(*pair), *made);
+  return made;
+}
+
+Result<std::unique_ptr<Link>> NewLink::claim(LinkSink& sink) {
+  if (const Status status = link_ ? link_->hand_to(sink) : Status(FI_ECONNRESET); !status.ok()) return status;
+  return {std::move(link_)};
+}
+
+void NewLink::abandon() {
+  owner_ = nullptr;
+  if (!link_) {
+    nursery_.erase(place_);
+    return;
+  }
+  link_->nic().reactor().at(now() + std::chrono::seconds(1), give_up_);
+  link_->close({});
+}
+
+void NewLink::on_frame(Bytes frame) {
+  if (owner_ != nullptr) owner_->on_link_frame(frame);
+}
+
+void NewLink::on_writable() {
+  if (owner_ != nullptr) owner_->on_path_verified();
+}
+
+void NewLink::on_closed(Status status) {
+  link_.reset();
+  owner_ != nullptr ? owner_->on_link_broken(status) : abandon();
+}
+
+}  // namespace tether

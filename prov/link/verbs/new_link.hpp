@@ -1,0 +1,56 @@
+// A verbs link that no session has yet. It outlives its owner for as long as a refusal takes to leave.
+#pragma once
+
+#include "link/verbs/link.hpp"
+
+namespace tether {
+
+class NewLink final : public LinkSink {
+ public:
+  // Each upcall may destroy the owner.
+  class Owner {
+   public:
+    virtual void on_path_verified() {}
+    virtual void on_link_frame(Bytes /*frame*/) {}
+    virtual void on_link_broken(Status status) = 0;
+
+   protected:
+    ~Owner() = default;
+  };
+
+  struct Abandon {
+    void operator()(NewLink* link) const { link->abandon(); }
+  };
+  using Owned = std::unique_ptr<NewLink, Abandon>;
+  // It keeps them all, and must not outlive their NICs.
+  using Nursery = std::list<NewLink>;
+
+  static Result<Owned> open(Nursery& nursery, Nic& nic, const PortAddress& port, Owner& owner);
+  explicit NewLink(Nursery& nursery, Owner& owner) : nursery_(nursery), owner_(&owner) {}
+
+  // Until on_link_broken(), or a claim() that succeeds.
+  bool has_link() const { return link_ != nullptr; }
+  VerbsLink& link() const { return *link_; }
+  Result<std::unique_ptr<Link>> claim(LinkSink& sink);
+
+ private:
+  void abandon();
+  void give_up() { link_->abort(); }
+
+  void on_frame(Bytes frame) override;
+  std::byte* place(uint64_t /*label*/, size_t /*length*/) override { return nullptr; }
+  void on_placed(uint64_t /*label*/, size_t /*length*/) override {}
+  void on_returned(Token /*token*/) override {}
+  void on_read(Token /*token*/, Status /*status*/) override {}
+  void on_writable() override;
+  bool is_awaited() override { return true; }
+  void on_closed(Status status) override;
+
+  Nursery& nursery_;
+  Nursery::iterator place_;
+  Owner* owner_;
+  std::unique_ptr<VerbsLink> link_;
+  Task give_up_{Callback<>::to<&NewLink::give_up>(this)};
+};
+
+}  // namespace tether

@@ -1,0 +1,63 @@
+// One RDMA port as an endpoint has it open: its protection domain, its events, and its queues.
+#pragma once
+
+#include "link/verbs/device.hpp"
+#include "link/verbs/path.hpp"
+#include "link/verbs/queues.hpp"
+#include "link/verbs/verbs.hpp"
+
+namespace tether {
+
+class Nic {
+ public:
+  // What its links have between them, and may have at most.
+  struct Quota {
+    uint32_t rings = 16;
+    uint32_t exposures = 1024;  // a flood of offers is pulled, and pins nothing
+  };
+
+  static Result<std::unique_ptr<Nic>> open(Reactor& reactor, const RdmaPort& port, uint32_t rank,
+                                           uint32_t depth, WorkCounts& counts);
+  Nic(Reactor& reactor, const RdmaPort& port, uint32_t rank, uint32_t depth, WorkCounts& counts,
+      std::unique_ptr<Device> device);
+
+  Reactor& reactor() const { return reactor_; }
+  const std::string& name() const { return name_; }
+  uint32_t rank() const { return rank_; }
+  const ibv_device_attr& facts() const { return device_->facts(); }
+  size_t largest_message() const { return largest_message_; }
+  Registrar& registrar() { return *registrar_; }
+  ibv_comp_channel& channel() const { return *channel_; }
+  WorkCounts& counts() const { return counts_; }
+  Quota& quota() { return quota_; }
+
+  Result<PortAddress> address_towards(const Gid& peer) const {
+    return PortAddress::of(device_->context(), port_, peer);
+  }
+  // Made for the first link, since they pin megabytes.
+  Result<Queues*> queues();
+
+ private:
+  Status start();
+  Status watch(std::optional<Watch>& watch, int descriptor, Callback<uint32_t> handler);
+  void on_completion_event(uint32_t events);
+  void on_device_event(uint32_t events);
+
+  Reactor& reactor_;
+  std::string name_;
+  uint8_t port_;
+  uint32_t rank_;
+  uint32_t depth_;
+  WorkCounts& counts_;
+  size_t largest_message_ = 0;
+  Quota quota_;
+  // Each needs those before it.
+  std::unique_ptr<Device> device_;
+  std::optional<Registrar> registrar_;
+  Ibv<ibv_comp_channel> channel_;
+  std::optional<Watch> completion_events_;
+  std::optional<Watch> device_events_;
+  std::unique_ptr<Queues> queues_;
+};
+
+}  // namespace tether

@@ -1,0 +1,116 @@
+// Dialling and answering over RDMA, by whichever carrier fits.
+#include "link/verbs/transport.hpp"
+
+#include "base/log.hpp"
+#include "link/verbs/connection_dialler.hpp"
+
+namespace tether {
+namespace {
+
+// As many as a door holds callers. Forgetting one only costs a queue pair that nobody uses.
+constexpr size_t kMostRecentAnswers = 128;
+
+}  // namespace
+
+Welcome VerbsTransport::open_welcome(EndpointId own, CallSink& sink) {
+  if (home_.handshake() == Handshake::kTcp) return {};
+  uint32_t rank = 0;
+  auto way = home_.next_way(rank, UINT32_MAX, Ip::any(AF_INET));
+  auto desk = way.ok()
+                  ? WelcomeDesk::open(
+                        *way, Callback<const WelcomeDesk::Arrival&>::to<&VerbsTransport::on_datagram>(this))
+                  : way.status();
+  if (!desk.ok()) {
+    log_info("no calls are taken by datagram: %s", desk.status().text());
+    return {};
+  }
+  desk_ = std::move(*desk);
+  own_ = own;
+  sink_ = &sink;
+  return desk_->address();
+}
+
+// After a break the peer's port may be down, and making a path to it can block for a second. So then TCP asks
+// first, unless the user says otherwise.
+Result<std::unique_ptr<Carrier>> VerbsTransport::dial(const Destination& destination) {
+  if (destination.purpose == Purpose::kConnection) {
+    auto dialler = std::make_unique<ConnectionDialler>(home_, destination);
+    if (const Status status = dialler->start(); !status.ok()) return status;
+    return {std::move(dialler)};
+  }
+  const bool must_use_datagrams = home_.handshake() == Handshake::kDatagram;
+  const bool can_use_datagrams = desk_ && destination.welcome && destination.id != kUnknownId;
+  if (must_use_datagrams && !can_use_datagrams) {
+    log_warning(
+        "FI_TETHER_HANDSHAKE is ud, and %s has no welcome address; that takes a native address, and "
+        "InfiniBand or RoCE on IPv4",
+        desk_ ? destination.text().c_str() : "this endpoint");
+    return Status(FI_EADDRNOTAVAIL);
+  }
+  const bool uses_datagrams = can_use_datagrams && (must_use_datagrams || destination.is_first_link);
+  auto dialler =
+      std::make_unique<VerbsDialler>(home_, destination, uses_datagrams ? desk_.get() : nullptr, diallers_);
+  if (const Status status = dialler->try_next_port(); !status.ok()) return status;
+  return {std::move(dialler)};
+}
+
+Result<VerbsTransport::Taken> VerbsTransport::take(const Invitation& invitation,
+                                                   const std::optional<Ip>& from,
+                                                   uint64_t WorkCounts::* carrier) {
+  const auto earlier = std::ranges::find(recent_answers_, invitation.ticket, &Invitation::ticket);
+  if (earlier != recent_answers_.end()) return Taken{*earlier, nullptr};
+  auto call = std::make_unique<VerbsCarrier>(home_);
+  auto address = call->take_invitation(invitation.queue_pair, from);
+  if (!address.ok()) return address.status();
+  ++(home_.counts().*carrier);
+  if (recent_answers_.size() == kMostRecentAnswers) recent_answers_.pop_front();
+  recent_answers_.push_back({.ticket = invitation.ticket, .queue_pair = *address, .is_answer = 1});
+  return Taken{recent_answers_.back(), std::move(call)};
+}
+
+Result<std::unique_ptr<Carrier>> VerbsTransport::take_invitation(const Hello& hello,
+                                                                 std::unique_ptr<Carrier>& tcp) {
+  const auto invitation = Invitation::in(hello);
+  if (!invitation) return Status(EPROTO);
+  if (hello.purpose == Purpose::kConnection) return connections_.take_invitation(*invitation, tcp);
+  auto taken = take(*invitation, tcp->remote_ip(), &WorkCounts::by_tcp);
+  const Status status =
+      taken.ok() ? tcp->send(taken->answer.as_hello(Purpose::kSession, kUnknownId).encode()) : taken.status();
+  if (!status.ok()) return status;
+  return std::move(taken->call);
+}
+
+// What cannot be answered is dropped, and its sender finds out more over TCP.
+void VerbsTransport::on_datagram(const WelcomeDesk::Arrival& arrival) {
+  const Invitation& invitation = arrival.invitation;
+  if (invitation.is_answer != 0) {
+    if (const auto dialler = diallers_.find(invitation.ticket); dialler != diallers_.end())
+      dialler->second->on_datagram(invitation);
+    return;
+  }
+  if (arrival.hello.callee != own_ || arrival.hello.purpose != Purpose::kSession) return;
+  const auto from =
+      invitation.queue_pair.is_ethernet != 0 ? std::optional(ip_in(invitation.queue_pair.gid)) : std::nullopt;
+  auto sender = desk_->sender_of(arrival);
+  auto taken = sender.ok() ? take(invitation, from, &WorkCounts::by_datagram) : sender.status();
+  if (!taken.ok()) return;
+  desk_->send(*sender, taken->answer.as_hello(Purpose::kSession, kUnknownId).encode());
+  if (taken->call) sink_->on_call(std::move(taken->call));
+}
+
+Result<std::unique_ptr<Carrier>> VerbsTransport::adopt(Carrier& call) {
+  return ConnectionCall::adopt(home_, static_cast<ConnectionCall&>(call));
+}
+
+Result<std::unique_ptr<Link>> VerbsTransport::loop(LinkSink& sink) {
+  VerbsCarrier owner(home_);
+  uint32_t rank = 0;
+  auto way = home_.next_way(rank, UINT32_MAX, Ip::any(AF_INET));
+  auto link = way.ok() ? home_.open_link(*way, owner) : way.status();
+  const Status status =
+      link.ok() ? (*link)->link().connect((*link)->link().address(), VerbsLink::Turn::kFirst) : link.status();
+  if (!status.ok()) return status;
+  return (*link)->claim(sink);
+}
+
+}  // namespace tether

@@ -1,0 +1,43 @@
+// The verbs link as the rest of the provider sees it. This header needs nothing of rdma-core.
+#pragma once
+
+#include "base/params.hpp"
+#include "link/reactor.hpp"
+#include "link/transport.hpp"
+#include "link/work_counts.hpp"
+
+namespace tether {
+
+struct RdmaPort {
+  std::string name() const { return device + ":" + std::to_string(number); }
+
+  std::string device;
+  uint8_t number;
+  bool is_active;
+  bool is_ethernet;
+  size_t mtu;
+  size_t bits_per_second;
+  uint32_t vendor_id;
+  uint32_t part_id;
+  std::string firmware;
+  std::string address;  // its GID; empty if it has none just now
+};
+
+// Whether this build has rdma-core.
+bool has_verbs();
+
+// The ports that `params` allows, best first: those that are up, and of these the nearest to this process.
+std::vector<RdmaPort> find_rdma_ports(const Params& params);
+
+class RdmaTransport : public Transport {
+ public:
+  // `tcp` carries its invitations, whether or not it may carry data. `params` and `ports` are copied.
+  static std::unique_ptr<RdmaTransport> open(Reactor& reactor, const Params& params,
+                                             const std::vector<RdmaPort>& ports, Transport& tcp);
+
+  // Takes calls for endpoint `own` by datagram too, if it can, and gives the address for them.
+  virtual Welcome open_welcome(EndpointId own, CallSink& sink) = 0;
+  virtual const WorkCounts& counts() const = 0;
+};
+
+}  // namespace tether

@@ -1,0 +1,140 @@
+// The welcome queue pair: invitations by unreliable datagram, so that a large job needs no TCP connections.
+#include "link/verbs/welcome_desk.hpp"
+
+#include <tuple>
+
+namespace tether {
+namespace {
+
+// Every datagram lands behind room for a global route header, whether or not it had one.
+constexpr size_t kDatagramBytes = sizeof(ibv_grh) + sizeof(WireHello);
+// "TETH", less the top bit, which only the kernel may set.
+constexpr uint32_t kQueueKey = 0x54455448;
+
+}  // namespace
+
+Result<std::unique_ptr<WelcomeDesk>> WelcomeDesk::open(const VerbsHome::Way& way,
+                                                       Callback<const Arrival&> on_arrival) {
+  if (way.port.mtu < IBV_MTU_512) return Status(FI_EMSGSIZE);
+  auto buffers = BufferPool::make(way.nic->registrar(), kSends + kReceives, kDatagramBytes);
+  if (!buffers.ok()) return buffers.status();
+  auto desk = std::make_unique<WelcomeDesk>(way, std::move(*buffers), on_arrival);
+  if (const Status status = desk->start(); !status.ok()) return status;
+  return desk;
+}
+
+WelcomeDesk::WelcomeDesk(const VerbsHome::Way& way, BufferPool buffers, Callback<const Arrival&> on_arrival)
+    : nic_(*way.nic), port_(way.port), on_arrival_(on_arrival), buffers_(std::move(buffers)) {}
+
+// Its completion queue is always armed, so that an endpoint with no RDMA peer polls nothing.
+Status WelcomeDesk::start() {
+  Status status = own(completions_, ibv_create_cq(nic_.channel().context, kSends + kReceives, &on_notified_,
+                                                  &nic_.channel(), 0));
+  if (status.ok()) status = verbs_status(ibv_req_notify_cq(completions_.get(), 0));
+  if (!status.ok()) return status;
+  ibv_qp_init_attr wanted{};
+  wanted.send_cq = wanted.recv_cq = completions_.get();
+  wanted.cap = {.max_send_wr = kSends,
+                .max_recv_wr = kReceives,
+                .max_send_sge = 1,
+                .max_recv_sge = 1,
+                .max_inline_data = 0};
+  wanted.qp_type = IBV_QPT_UD;
+  wanted.sq_sig_all = 1;
+  status = own(pair_, ibv_create_qp(&nic_.registrar().domain(), &wanted));
+
+  const auto move_to = [&](ibv_qp_state state, int mask) {
+    ibv_qp_attr attributes{};
+    attributes.qp_state = state;
+    attributes.port_num = port_.port;
+    attributes.qkey = kQueueKey;
+    if (status.ok()) status = verbs_status(ibv_modify_qp(pair_.get(), &attributes, IBV_QP_STATE | mask));
+  };
+  move_to(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
+  for (uint32_t i = 0; i < kReceives && status.ok(); ++i) status = post_receive(kSends + i);
+  move_to(IBV_QPS_RTR, 0);
+  move_to(IBV_QPS_RTS, IBV_QP_SQ_PSN);
+  return status;
+}
+
+Welcome WelcomeDesk::address() const {
+  const Ip ip = ip_in(port_.gid);
+  if (!port_.needs_gid) return {Welcome::Kind::kLid, pair_->qp_num, port_.lid};
+  Bytes bytes = ip.bytes();
+  return port_.is_ethernet && ip.family() == AF_INET
+             ? Welcome{Welcome::Kind::kIpv4, pair_->qp_num, *take<uint32_t>(bytes)}
+             : Welcome{};
+}
+
+Result<WelcomeDesk::Recipient> WelcomeDesk::recipient_at(const Welcome& welcome) const {
+  if (welcome.kind != address().kind || !welcome) return Status(FI_ENETUNREACH);
+  return welcome.kind == Welcome::Kind::kLid
+             ? recipient_at({}, static_cast<uint16_t>(welcome.place), welcome.number)
+             : recipient_at(gid_of(Ip(bytes_of(welcome.place))), 0, welcome.number);
+}
+
+// An invitation comes from the port that it names, so the route header, whose layout varies, need not be
+// read.
+Result<WelcomeDesk::Recipient> WelcomeDesk::sender_of(const Arrival& arrival) const {
+  const QueuePairAddress& peer = arrival.invitation.queue_pair;
+  if (!port_.affinity_to(peer)) return Status(FI_ENETUNREACH);
+  return recipient_at(peer.gid, peer.lid, arrival.sender);
+}
+
+Result<WelcomeDesk::Recipient> WelcomeDesk::recipient_at(const Gid& gid, uint16_t lid,
+                                                         uint32_t number) const {
+  // The index of our GID may have changed while the port was down.
+  auto port = nic_.address_towards(port_.gid);
+  if (!port.ok()) return port.status();
+  ibv_ah_attr attributes = port->path_to(gid, lid);
+  Ibv<ibv_ah> path;
+  if (const Status status = own(path, ibv_create_ah(&nic_.registrar().domain(), &attributes)); !status.ok())
+    return status;
+  return Recipient{std::move(path), number};
+}
+
+void WelcomeDesk::send(const Recipient& recipient, const WireHello& hello) {
+  auto* const slot = std::ranges::find(in_flight_, nullptr);
+  if (slot == in_flight_.end()) return;
+  const auto buffer = static_cast<size_t>(slot - in_flight_.begin());
+  copy_bytes(buffers_.at(buffer), bytes_of(hello));
+  ibv_sge entry = buffers_.entry(buffer, sizeof hello);
+  ibv_send_wr request{};
+  request.wr_id = buffer;
+  request.sg_list = &entry;
+  request.num_sge = 1;
+  request.opcode = IBV_WR_SEND;
+  request.wr.ud = {recipient.path.get(), recipient.number, kQueueKey};
+  ibv_send_wr* refused = nullptr;
+  if (ibv_post_send(pair_.get(), &request, &refused) == 0) *slot = recipient.path;
+  nic_.reactor().warm_up();
+}
+
+Status WelcomeDesk::post_receive(uint64_t buffer) {
+  ibv_sge entry = buffers_.entry(buffer, kDatagramBytes);
+  ibv_recv_wr request{.wr_id = buffer, .next = nullptr, .sg_list = &entry, .num_sge = 1};
+  ibv_recv_wr* refused = nullptr;
+  return verbs_status(ibv_post_recv(pair_.get(), &request, &refused));
+}
+
+// It takes what the queue can hold and no more. Whatever comes meanwhile raises another event.
+void WelcomeDesk::on_notified() {
+  ibv_req_notify_cq(completions_.get(), 0);
+  std::array<ibv_wc, kSends + kReceives> batch;
+  const int count = ibv_poll_cq(completions_.get(), batch.size(), batch.data());
+  for (const ibv_wc& completion : std::span(batch).first(static_cast<size_t>(std::max(count, 0)))) {
+    completion.wr_id < kSends ? in_flight_[completion.wr_id].reset() : on_datagram(completion);
+  }
+}
+
+void WelcomeDesk::on_datagram(const ibv_wc& completion) {
+  if (completion.status == IBV_WC_WR_FLUSH_ERR) return;  // posting it again would only bring it back
+  const bool is_whole = completion.status == IBV_WC_SUCCESS && completion.byte_len == kDatagramBytes;
+  Bytes bytes(buffers_.at(completion.wr_id) + sizeof(ibv_grh), sizeof(WireHello));
+  const auto hello = is_whole ? Hello::decode(*take<WireHello>(bytes)) : std::nullopt;
+  std::ignore = post_receive(completion.wr_id);
+  if (const auto invitation = hello ? Invitation::in(*hello) : std::nullopt)
+    on_arrival_({*hello, *invitation, completion.src_qp});
+}
+
+}  // namespace tether

@@ -1,0 +1,55 @@
+// The welcome queue pair: invitations by unreliable datagram, so that a large job needs no TCP connections.
+#pragma once
+
+#include "link/verbs/home.hpp"
+
+namespace tether {
+
+class WelcomeDesk {
+ public:
+  // Where a datagram goes.
+  struct Recipient {
+    std::shared_ptr<ibv_ah> path;
+    uint32_t number;
+  };
+  struct Arrival {
+    Hello hello;
+    Invitation invitation;
+    uint32_t sender;  // the number of its welcome queue pair
+  };
+
+  static Result<std::unique_ptr<WelcomeDesk>> open(const VerbsHome::Way& way,
+                                                   Callback<const Arrival&> on_arrival);
+  WelcomeDesk(const VerbsHome::Way& way, BufferPool buffers, Callback<const Arrival&> on_arrival);
+
+  Nic& nic() const { return nic_; }
+  // Nothing if the native address has no room for that of this port.
+  Welcome address() const;
+
+  Result<Recipient> recipient_at(const Welcome& welcome) const;
+  Result<Recipient> sender_of(const Arrival& arrival) const;
+  // It may be lost, here or on the way.
+  void send(const Recipient& recipient, const WireHello& hello);
+
+ private:
+  static constexpr uint32_t kSends = 16;
+  static constexpr uint32_t kReceives = 48;
+
+  Status start();
+  Result<Recipient> recipient_at(const Gid& gid, uint16_t lid, uint32_t number) const;
+  Status post_receive(uint64_t buffer);
+  void on_notified();
+  void on_datagram(const ibv_wc& completion);
+
+  Nic& nic_;
+  PortAddress port_;
+  Callback<const Arrival&> on_arrival_;
+  Callback<> on_notified_ = Callback<>::to<&WelcomeDesk::on_notified>(this);
+  BufferPool buffers_;  // first those for sends
+  std::array<std::shared_ptr<ibv_ah>, kSends>
+      in_flight_;  // the device needs the path until the send completes
+  Ibv<ibv_cq> completions_;
+  Ibv<ibv_qp> pair_;
+};
+
+}  // namespace tether

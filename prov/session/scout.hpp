@@ -1,0 +1,55 @@
+// For a session on a fallback link: tries the better one now and then, and says when it works.
+#pragma once
+
+#include "link/reactor.hpp"
+#include "link/transport.hpp"
+
+namespace tether {
+
+// It only opens a carrier, which proves the path, and says no hello. So the link in use is not disturbed.
+class Scout final : public CarrierSink {
+ public:
+  // `pause` is the session's, and grows with each try that costs the peer something. `on_found` may destroy
+  // the scout.
+  Scout(Reactor& reactor, Transport& transport, const Destination& destination, Duration& pause,
+        Callback<> on_found)
+      : reactor_(reactor),
+        transport_(transport),
+        destination_(destination),
+        pause_(pause),
+        on_found_(on_found) {
+    wait();
+  }
+
+ private:
+  static constexpr Duration kLongestPause = std::chrono::minutes(1);
+
+  void wait() {
+    carrier_.reset();
+    reactor_.at(now() + pause_, set_out_);
+  }
+
+  void set_out() {
+    auto carrier = transport_.dial(destination_);
+    if (!carrier.ok() || !(*carrier)->attach(*this).ok()) return wait();
+    carrier_ = std::move(*carrier);
+    pause_ = std::min(2 * pause_, kLongestPause);
+  }
+
+  void on_open() override {
+    wait();
+    on_found_();
+  }
+  void on_hello(const WireHello& /*refusal*/) override { wait(); }
+  void on_broken(Status /*status*/) override { wait(); }
+
+  Reactor& reactor_;
+  Transport& transport_;
+  Destination destination_;
+  Duration& pause_;
+  Callback<> on_found_;
+  std::unique_ptr<Carrier> carrier_;
+  Task set_out_{Callback<>::to<&Scout::set_out>(this)};
+};
+
+}  // namespace tether
