@@ -144,7 +144,7 @@ Time Reactor::prepare_to_sleep() {
   between_polls_with_sleepers_ = true;
   sockets_overdue_ = true;
   if (!ready_.empty()) return kAtOnce;
-  Time due = timers_.empty() ? kNever : timers_.begin()->due_;
+  Time due = next_due();
   for (Polled& polled : polled_) due = std::min(due, polled.prepare_to_sleep());
   return due;
 }

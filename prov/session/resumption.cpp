@@ -10,8 +10,10 @@ using namespace std::chrono_literals;
 // An address that the peer has only called from may not lead back to it, as behind a tunnel. This leaves
 // time for its own call, and still finds a death within two seconds.
 constexpr Duration kGraceForCallers = 400ms;
-// For a call that has waited at our door while this process slept.
-constexpr Duration kLastLook = 250ms;
+// For a call that has waited at our door while this process slept. That one may be stale or damaged, so the
+// look should also outlast the client's back-off and its next round.
+constexpr Duration kShortestLastLook = 250ms;
+constexpr Duration kLongestLastLook = 2s;
 // A peer may advertise other IPs in each hello.
 constexpr size_t kMostCandidates = 16;
 // Links that carry nothing through before they break. From here on they are paced, and time can run out.
@@ -51,7 +53,8 @@ void Session::interrupt(Status cause) {
   state_ = State::kResuming;
   const bool was_leaving = std::exchange(is_leaving_, false);
   if (!outage_ || outage_->acknowledged != resumable_->acknowledged())
-    outage_ = {now() + caller_.params.timeout, resumable_->acknowledged()};
+    outage_ = {{}, resumable_->acknowledged()};
+  if (outage_->links_lost < kFruitlessLinks) outage_->deadline = now() + caller_.params.timeout;
   log_info("the link to %s is lost: %s", address_.where().c_str(), cause.text());
   on_interrupted(cause);
   if (++outage_->links_lost > kFruitlessLinks && now() >= outage_->deadline) return cut(Status(FI_ETIMEDOUT));
@@ -103,7 +106,8 @@ void Session::move_to_better_link() {
 
 void Session::on_outage_over() {
   if (std::exchange(outage_->has_looked, true)) return cut(Status(FI_ETIMEDOUT));
-  reactor().at(now() + kLastLook, outage_over_);
+  const Duration look = std::clamp(caller_.params.timeout / 4, kShortestLastLook, kLongestLastLook);
+  reactor().at(now() + look, outage_over_);
 }
 
 }  // namespace tether

@@ -95,9 +95,9 @@ void VerbsLink::post_piece(PieceKind kind, Bytes header, Iov payload, bool has_m
   request.num_sge = length > 0 ? 1 : 0;  // to some devices an entry of no bytes is one of 2 GiB
   request.opcode = IBV_WR_SEND_WITH_IMM;
   request.send_flags = is_inline && length > 0 ? IBV_SEND_INLINE : 0;
-  request.imm_data = htobe32(
-      PieceHeader{kind, has_more, static_cast<uint32_t>(length), ring_ ? ring_->take_consumed_lines() : 0}
-          .encode());
+  const PieceHeader piece{kind, has_more, static_cast<uint32_t>(length),
+                          ring_ ? ring_->take_consumed_lines() : 0};
+  request.imm_data = htobe32(piece.encode());
   const bool is_data = kind == PieceKind::kFrame || kind == PieceKind::kBulk;
   if (is_data && peer_ring_ && peer_ring_->aim(request, length)) ++nic().counts().ring_writes;
   // Closing must learn that a frame has arrived even if the bulk behind it never does.
