@@ -23,9 +23,14 @@ test_mpi_mpi_check_SOURCES = \
 	test/mpi/program/truncation.c
 test_mpi_mpi_check_CPPFLAGS = $(MPI_CFLAGS)
 test_mpi_mpi_check_LDADD = $(MPI_LIBS) -lpthread
+
+check_PROGRAMS += test/mpi/mpi-stream
+test_mpi_mpi_stream_SOURCES = test/mpi/stream.c
+test_mpi_mpi_stream_CPPFLAGS = $(MPI_CFLAGS)
+test_mpi_mpi_stream_LDADD = $(MPI_LIBS)
 endif
 
-EXTRA_DIST += test/run test/tools test/fabtests $(wildcard $(srcdir)/test/mpi/*.*) test/mpi/two-hosts
+EXTRA_DIST += test/run test/tools test/fabtests test/guest $(wildcard $(srcdir)/test/verbs/*.test) $(wildcard $(srcdir)/test/mpi/*.*) test/mpi/two-hosts
 
 .PHONY: test-programs
 test-programs: all-am $(check_PROGRAMS)

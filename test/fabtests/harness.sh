@@ -8,7 +8,9 @@ patience=3000
 # runfabtests.sh kills every process it can see whose name starts with fi_, and listens on a fixed port.
 # So it runs in PID and network namespaces of its own, or not at all.
 contain() {
-  contained=(unshare --net --pid --fork --kill-child --mount-proc)
+  contained=(unshare --pid --fork --kill-child --mount-proc)
+  # The guest's network is its own already, and Soft-RoCE works only in its first namespace.
+  [[ -n ${TETHER_GUEST:-} ]] || contained+=(--net)
   ((EUID == 0)) || contained+=(--map-root-user)
   # shellcheck disable=SC2016 # For the inner shell to expand.
   contained+=(sh -c 'PATH=$PATH:/usr/sbin:/sbin ip link set lo up && exec "$@"' contained)

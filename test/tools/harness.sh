@@ -42,6 +42,8 @@ need_prefix() {
   [[ ${!1} == /* && -e ${!1}/$3 ]] || fail "$1 should be an absolute path with $3 under it"
 }
 
+need_guest() { [[ -n ${TETHER_GUEST:-} ]] || skip "it runs only in the guest (test/guest/check)"; }
+
 need_bench() {
   bench=$build_dir/util/tether-bench
   need "$bench" "building it takes CLI11 and hwloc"
