@@ -101,7 +101,7 @@ void Session::look_for_better_link() {
 // Both sides then dial, best link first.
 void Session::move_to_better_link() {
   log_info("a better link to %s works", address_.where().c_str());
-  if (!is_leaving_) link_->abort();
+  if (!is_leaving_) link_->sever();
 }
 
 void Session::on_outage_over() {

@@ -100,7 +100,7 @@ void FakeLink::recall() {
   }
 }
 
-RemoteKey FakeLink::expose(Bytes memory) {
+RemoteKey FakeLink::expose(Bytes memory, KnownMemory* /*known*/) {
   if (end_.kind == LinkKind::kTcp) return {};
   const RemoteKey key{{end_.wire, ++keys_}};
   if (!ending_) end_.exposures.push_back({key, memory});

@@ -65,7 +65,7 @@ Time Host::prepare_to_sleep() {
   return due;
 }
 
-Result<std::unique_ptr<Carrier>> Host::Port::dial(const Location& location) {
+Result<std::unique_ptr<Carrier>> Host::Port::dial(const Destination& location) {
   return host_.net().dial(host_, kind_, location);
 }
 

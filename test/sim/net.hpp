@@ -45,7 +45,7 @@ class Host final : public Polled {
    public:
     Port(Host& host, LinkKind kind) : host_(host), kind_(kind) {}
 
-    Result<std::unique_ptr<Carrier>> dial(const Location& location) override;
+    Result<std::unique_ptr<Carrier>> dial(const Destination& location) override;
     Result<std::unique_ptr<Carrier>> adopt(Carrier& call) override;
     Result<std::unique_ptr<Link>> loop(LinkSink& sink) override;
 

@@ -35,6 +35,7 @@ class VerbsLink final : public Link, public QueueMember {
   // Here `last_frame` may be empty.
   void close(Bytes last_frame) override;
   void abort() override;
+  void sever() override { end(Status(FI_ECONNABORTED)); }
 
  private:
   enum class State { kUnconnected, kListening, kOpen, kClosing, kDraining, kEnded };
