@@ -7,8 +7,9 @@ build_dir=$source_dir/build
 # By their names in Debian 12.
 packages=(
   g++ make autoconf automake pkgconf libfabric-dev libboost-dev # The plugin needs these.
-  libibverbs-dev librdmacm-dev libisal-dev libsodium-dev        # Optional libraries.
-  libcli11-dev libhwloc-dev lowdown                             # tether-bench and the manual.
+  libibverbs-dev librdmacm-dev libhwloc-dev                     # RDMA.
+  libisal-dev libsodium-dev                                     # Integrity and keys.
+  libcli11-dev lowdown                                          # tether-bench and the manual.
   libfabric-bin libopenmpi-dev openmpi-bin iproute2             # The demonstration.
   libcriterion-dev libseccomp-dev hpcc nftables                 # The tests.
 )
