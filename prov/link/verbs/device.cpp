@@ -29,7 +29,7 @@ void drop_device_mappings() {
 }
 
 void prepare_for_forks() {
-  // Since Linux 5.9 a fork copies pinned pages at once, and this does nothing.
+  // A recent kernel copies pinned pages at a fork, and needs nothing.
   if (ibv_is_fork_initialized() == IBV_FORK_DISABLED) ibv_fork_init();
   pthread_atfork(nullptr, nullptr, drop_device_mappings);
 }

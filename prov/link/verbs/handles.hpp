@@ -25,8 +25,9 @@ struct ReleaseVerbsObject {
 template <class T>
 using Ibv = std::unique_ptr<T, ReleaseVerbsObject>;
 
-// Why a call has just given null. Not every driver sets errno.
-inline Status verbs_failure() { return Status(errno > 0 ? errno : FI_EIO); }
+// Why a call has just given null. Not every driver sets errno, and an old EAGAIN would be taken for "try
+// again".
+inline Status verbs_failure() { return Status(errno > 0 && errno != EAGAIN ? errno : FI_EIO); }
 
 // Of a call that gives 0 or an error number. Some drivers give -1, or the number negated.
 inline Status verbs_status(int result) { return result == -1 ? verbs_failure() : Status(std::abs(result)); }

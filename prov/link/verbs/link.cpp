@@ -12,6 +12,8 @@ constexpr uint32_t kIdleProbeTicks = 60;
 constexpr uint32_t kListeningTicks = 20;
 constexpr uint32_t kLastFrameTicks = 4;  // behind bulk that nobody reads
 constexpr uint32_t kDrainTicks = 4;
+// For a receive that was under way, which the marker does not cover. Not every device has the event for it.
+constexpr Duration kReceiveFlush = std::chrono::milliseconds(1);
 
 LinkLimits limits_on(const Nic& nic) {
   return {.kind = LinkKind::kVerbs,
@@ -69,7 +71,8 @@ void VerbsLink::on_sent(const ibv_wc& completion) {
     if (work->read) finish_read(*work, has_failed ? Status(FI_ECONNABORTED) : Status());
   }
   if (state_ == State::kClosing && outgoing_.empty() && pair_->is_idle()) end({});
-  if (state_ == State::kDraining && has_marker_ && pair_->is_idle()) nic().reactor().soon(report_end_);
+  if (state_ == State::kDraining && has_marker_ && pair_->is_idle() && !report_end_.pending())
+    nic().reactor().at(now() + kReceiveFlush, report_end_);
   if (state_ == State::kOpen && std::exchange(is_verifying_, false)) sink_->on_writable();
 }
 
@@ -153,10 +156,12 @@ void VerbsLink::end(Status status) {
   end_status_ = status;
   waiting_ticks_ = 0;
   pair_->halt();
-  has_posted && !status.ok() ? on_room() : nic().reactor().soon(report_end_);
+  has_posted ? on_room() : nic().reactor().soon(report_end_);
 }
 
 void VerbsLink::report_end() {
+  pair_->queues().poll_to_the_end();
+  report_end_.cancel();
   state_ = State::kEnded;
   is_delivering_ = false;
   pair_->destroy();

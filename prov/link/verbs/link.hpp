@@ -78,6 +78,8 @@ class VerbsLink final : public Link, public QueueMember {
 
   // In receiving.cpp.
   void on_received(const ibv_wc& completion, Bytes buffer) override;
+  // These give false for what no honest peer sends.
+  bool take_piece(const ibv_wc& completion, Bytes buffer);
   bool on_piece(const PieceHeader& header, Bytes bytes);
   bool on_frame_piece(Bytes bytes, bool has_more);
   void offer_ring();

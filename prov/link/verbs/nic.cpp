@@ -79,7 +79,11 @@ void Nic::on_device_event(uint32_t /*events*/) {
   if (ibv_get_async_event(&device_->context(), &event) != 0) return;
   ibv_ack_async_event(&event);
   log_info("%s: %s", name_.c_str(), ibv_event_type_str(event.event_type));
-  if (event.event_type == IBV_EVENT_DEVICE_FATAL) device_events_->stop();  // it may stay readable for ever
+  if (event.event_type == IBV_EVENT_DEVICE_FATAL) {
+    // Both may stay ready for ever.
+    device_events_->stop();
+    completion_events_->stop();
+  }
   if (!queues_) return;
   switch (event.event_type) {
     case IBV_EVENT_QP_FATAL:

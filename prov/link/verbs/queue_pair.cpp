@@ -10,7 +10,7 @@ namespace {
 
 constexpr uint32_t kPacketNumberMask = 0xffffff;
 constexpr int kMostReadsAtOnce = 16;
-// No query gives a device's limit; one that is asked for too much refuses the queue pair.
+// No query gives a device's limit; one that is asked for too much refuses the queue pair, or grants less.
 constexpr std::array<uint32_t, 3> kInlineSizes{192, 64, 0};
 // Eight tries of 4.096 us * 2^14 find a dead peer in about half a second.
 constexpr uint8_t kAckTimeout = 14;
@@ -42,8 +42,8 @@ Status QueuePair::create() {
     wanted.cap.max_inline_data = size;
     wanted.qp_type = IBV_QPT_RC;
     status = own(pair_, ibv_create_qp(&nic_.registrar().domain(), &wanted));
-    largest_inline_ = size;
-    if (status.error() != EINVAL) break;
+    largest_inline_ = std::min(size, wanted.cap.max_inline_data);
+    if (status.ok()) break;
   }
   if (!status.ok()) return status;
   address_ = {.gid = port_.gid,

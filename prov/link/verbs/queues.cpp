@@ -64,6 +64,7 @@ void Queues::fail_all(Status cause) {
 
 void Queues::on_tick() {
   reactor_.at(now() + kTick, tick_);
+  std::ignore = refill();
   for (const auto& [number, member] : members_) member->on_tick();
 }
 
@@ -107,6 +108,10 @@ void Queues::poll() {
   while (!unhandled_.empty()) dispatch(*std::exchange(unhandled_, unhandled_.subspan(1)).data());
   // What is refused stays here, and goes with the next batch.
   if (spent_buffers_.size() >= sizing_.refill_batch()) std::ignore = refill();
+}
+
+void Queues::poll_to_the_end() {
+  for (size_t batches = sizing_.completions() / kBatch + 2; batches > 0 && fetch(); --batches) poll();
 }
 
 void Queues::dispatch(const ibv_wc& completion) {

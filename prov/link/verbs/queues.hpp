@@ -65,6 +65,8 @@ class Queues final : public Polled {
   void await_room(QueueMember& member);
 
   void poll() override;
+  // Some drivers delete the completions of a queue pair that is destroyed, and their buffers would be lost.
+  void poll_to_the_end();
   void tick() override {}
   Time prepare_to_sleep() override;
 

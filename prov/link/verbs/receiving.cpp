@@ -1,6 +1,7 @@
 // The part of a verbs link that takes pieces in, and gives a busy peer an inbox ring.
 #include <endian.h>
 
+#include "base/log.hpp"
 #include "link/verbs/link.hpp"
 
 namespace tether {
@@ -24,21 +25,33 @@ void VerbsLink::on_received(const ibv_wc& completion, Bytes buffer) {
     kept_until_heard_.reset();
     on_room();
   }
+  // After a piece that was not handled, no later one may be.
+  Status status(FI_ENOMEM);
+  try {
+    status = take_piece(completion, buffer) ? Status() : Status(EPROTO);
+  } catch (const std::bad_alloc&) {
+    warn_if_exhausted(status, "take a frame");
+  }
+  if (status.ok()) return;
+  is_delivering_ = false;
+  end(status);
+}
+
+bool VerbsLink::take_piece(const ibv_wc& completion, Bytes buffer) {
   const PieceHeader header = PieceHeader::decode(be32toh(completion.imm_data));
   const bool is_in_ring = completion.opcode == IBV_WC_RECV_RDMA_WITH_IMM;
   const bool is_sound =
       (completion.wc_flags & IBV_WC_WITH_IMM) != 0 && header.length <= kLargestPiece &&
       (is_in_ring ? ring_ && header.kind <= PieceKind::kBulk : completion.byte_len == header.length) &&
       (!peer_ring_ || peer_ring_->take_back(header.returned_lines));
-  if (!is_sound || !on_piece(header, is_in_ring ? ring_->next(header.length) : buffer.first(header.length))) {
-    is_delivering_ = false;
-    return end(Status(EPROTO));
-  }
+  if (!is_sound || !on_piece(header, is_in_ring ? ring_->next(header.length) : buffer.first(header.length)))
+    return false;
   if (is_in_ring) {
     ring_->consume(header.length);
     if (ring_->owes_many_lines() && outgoing_.empty()) queue(PieceKind::kNothing, {});
   }
   if (header.kind != PieceKind::kNothing && ++pieces_received_ == kBusyPieces) offer_ring();
+  return true;
 }
 
 bool VerbsLink::on_piece(const PieceHeader& header, Bytes bytes) {

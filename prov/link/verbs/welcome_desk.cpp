@@ -94,20 +94,27 @@ Result<WelcomeDesk::Recipient> WelcomeDesk::recipient_at(const Gid& gid, uint16_
 }
 
 void WelcomeDesk::send(const Recipient& recipient, const WireHello& hello) {
-  auto* const slot = std::ranges::find(in_flight_, nullptr);
-  if (slot == in_flight_.end()) return;
-  const auto buffer = static_cast<size_t>(slot - in_flight_.begin());
-  copy_bytes(buffers_.at(buffer), bytes_of(hello));
-  ibv_sge entry = buffers_.entry(buffer, sizeof hello);
-  ibv_send_wr request{};
-  request.wr_id = buffer;
-  request.sg_list = &entry;
-  request.num_sge = 1;
-  request.opcode = IBV_WR_SEND;
-  request.wr.ud = {recipient.path.get(), recipient.number, kQueueKey};
-  ibv_send_wr* refused = nullptr;
-  if (ibv_post_send(pair_.get(), &request, &refused) == 0) *slot = recipient.path;
+  if (waiting_.size() < kMostWaiting) waiting_.emplace_back(recipient, hello);
+  post_waiting();
   nic_.reactor().warm_up();
+}
+
+void WelcomeDesk::post_waiting() {
+  for (size_t buffer = 0; buffer < kSends && !waiting_.empty(); ++buffer) {
+    if (in_flight_[buffer]) continue;
+    const auto& [recipient, hello] = waiting_.front();
+    copy_bytes(buffers_.at(buffer), bytes_of(hello));
+    ibv_sge entry = buffers_.entry(buffer, sizeof hello);
+    ibv_send_wr request{};
+    request.wr_id = buffer;
+    request.sg_list = &entry;
+    request.num_sge = 1;
+    request.opcode = IBV_WR_SEND;
+    request.wr.ud = {recipient.path.get(), recipient.number, kQueueKey};
+    ibv_send_wr* refused = nullptr;
+    if (ibv_post_send(pair_.get(), &request, &refused) == 0) in_flight_[buffer] = recipient.path;
+    waiting_.pop_front();
+  }
 }
 
 Status WelcomeDesk::post_receive(uint64_t buffer) {
@@ -125,6 +132,7 @@ void WelcomeDesk::on_notified() {
   for (const ibv_wc& completion : std::span(batch).first(static_cast<size_t>(std::max(count, 0)))) {
     completion.wr_id < kSends ? in_flight_[completion.wr_id].reset() : on_datagram(completion);
   }
+  post_waiting();
 }
 
 void WelcomeDesk::on_datagram(const ibv_wc& completion) {

@@ -1,6 +1,8 @@
 // The welcome queue pair: invitations by unreliable datagram, so that a large job needs no TCP connections.
 #pragma once
 
+#include <deque>
+
 #include "link/verbs/home.hpp"
 
 namespace tether {
@@ -34,10 +36,12 @@ class WelcomeDesk {
  private:
   static constexpr uint32_t kSends = 16;
   static constexpr uint32_t kReceives = 48;
+  static constexpr size_t kMostWaiting = 1024;  // for a free send
 
   Status start();
   Result<Recipient> recipient_at(const Gid& gid, uint16_t lid, uint32_t number) const;
   Status post_receive(uint64_t buffer);
+  void post_waiting();
   void on_notified();
   void on_datagram(const ibv_wc& completion);
 
@@ -48,6 +52,7 @@ class WelcomeDesk {
   BufferPool buffers_;  // first those for sends
   std::array<std::shared_ptr<ibv_ah>, kSends>
       in_flight_;  // the device needs the path until the send completes
+  std::deque<std::pair<Recipient, WireHello>> waiting_;
   Ibv<ibv_cq> completions_;
   Ibv<ibv_qp> pair_;
 };

@@ -15,7 +15,7 @@ class Window {
   Status open(Registrar& registrar, Bytes memory, KnownMemory* known, unsigned access) {
     memory_ = memory;
     access_ = access;
-    if (registrar.has_windows()) {
+    if (registrar.has_windows() && memory.size() <= kLargestWindow) {
       // This fails for memory that we may only read, which then goes without a window.
       auto pinned = registrar.pin_for_transfer(memory, known);
       if (pinned.ok() && own(window_, ibv_alloc_mw(&registrar.domain(), IBV_MW_TYPE_2)).ok()) {
@@ -44,6 +44,8 @@ class Window {
   ListHook unbound_hook;
 
  private:
+  static constexpr size_t kLargestWindow = size_t{1} << 31;  // on mlx5
+
   Bytes memory_;
   unsigned access_ = 0;
   Registration registration_;
