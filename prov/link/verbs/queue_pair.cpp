@@ -12,9 +12,9 @@ constexpr uint32_t kPacketNumberMask = 0xffffff;
 constexpr int kMostReadsAtOnce = 16;
 // No query gives a device's limit; one that is asked for too much refuses the queue pair, or grants less.
 constexpr std::array<uint32_t, 3> kInlineSizes{192, 64, 0};
-// Eight tries of 4.096 us * 2^14 find a dead peer in about half a second.
+// Seven tries of 4.096 us * 2^14 find a dead peer in about half a second.
 constexpr uint8_t kAckTimeout = 14;
-constexpr uint8_t kRetries = 7;
+constexpr uint8_t kRetries = 6;  // Soft-RoCE takes 7 for ever
 // A peer with no receive posted is only busy, so that is retried for ever, every 0.64 ms.
 constexpr uint8_t kRetryForEver = 7;
 constexpr uint8_t kNotReadyPause = 12;

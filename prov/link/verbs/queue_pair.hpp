@@ -1,6 +1,7 @@
 // One reliable connected queue pair: its states, and the work requests that are on its send queue.
 #pragma once
 
+#include <boost/circular_buffer.hpp>
 #include <boost/container/deque.hpp>
 
 #include "link/verbs/nic.hpp"
@@ -73,7 +74,8 @@ class QueuePair {
   uint32_t first_packet_;
   QueuePairAddress address_{};
   size_t largest_inline_ = 0;
-  boost::container::deque<Work> works_;
+  // Posting never allocates, so a link can send, probe and drain when there is no memory.
+  boost::circular_buffer<Work> works_{queues_.sizing().send_queue()};
   uint64_t retired_ = 0;  // works are numbered from 1
   uint32_t signalled_ = 0;
   uint32_t since_signalled_ = 0;

@@ -7,6 +7,7 @@ namespace tether {
 namespace {
 
 constexpr const char* kThroughBuffers = "long messages are copied through buffers";
+constexpr uint32_t kSoftRoceVendor = 0xffffff;
 
 }  // namespace
 
@@ -56,6 +57,13 @@ bool VerbsLink::pump() {
   while (!outgoing_.empty()) {
     if (!has_room()) return false;
     if (!unbound_.empty()) {
+      // Soft-RoCE runs a bind again when it retransmits anything ahead of it. That fails, and the queue pair
+      // may then fall silent for good.
+      if (nic().facts().vendor_id == kSoftRoceVendor && !pair_->is_idle()) {
+        if (!pair_->awaits_completion()) post_piece(PieceKind::kNothing, {}, {}, false, true);
+        pair_->queues().await_room(*this);
+        return false;
+      }
       post(unbound_.front().bind_request(), {});
       unbound_.pop_front();
       continue;
