@@ -28,6 +28,7 @@ test_api_api_tests_SOURCES = \
   test/api/harness/stream.cpp \
   test/api/harness/stream.hpp \
   test/api/harness/suite.hpp \
+  test/environment.hpp \
   test/api/addressing_test.cpp \
   test/api/admission_test.cpp \
   test/api/arguments_test.cpp \

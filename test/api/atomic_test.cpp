@@ -206,7 +206,7 @@ Test(atomic, four_processes_on_two_links_fetch_each_value_once) {
   auto* const all = static_cast<uint64_t*>(mapping);
   std::deque<Child> children;
   for (size_t i = 0; i < kAdders; ++i) {
-    const Variable links("FI_TETHER_LINKS", kLinks[i % std::size(kLinks)].name);
+    const Variable links("FI_TETHER_LINKS", tested_links()[i % tested_links().size()].name);
     fetched_values = all + i * kAdditions;
     children.emplace_back(add_to_the_word);
   }

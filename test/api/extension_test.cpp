@@ -227,7 +227,7 @@ Test(extension, either_end_of_a_connection_may_cut_it_under_a_stream_with_any_ad
 }
 
 Test(extension, faults_can_be_set_replaced_and_cleared) {
-  for (const Link& link : kLinks) {
+  for (const Link& link : tested_links()) {
     run_in({link, "get", nullptr, "bulk=1"}, [] {
       Pair pair;
       const auto set = [&](const char* faults) {

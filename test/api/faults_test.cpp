@@ -26,7 +26,7 @@ void fail_on_both_sides(Pair& pair, size_t size, Arrival arrival) {
 
 // Each of these runs loses a message, which must come with a warning that names the limit.
 void with_faults(const char* faults, Body body) {
-  for (const Link& link : kLinks) {
+  for (const Link& link : tested_links()) {
     for (const char* alignment : {"4", "64"}) {
       StderrCapture capture;
       run_in({link, "get", alignment, faults}, body);

@@ -183,7 +183,7 @@ Test(getinfo, the_choice_of_links_changes_nothing_that_it_reports) {
     return text + std::to_string(info->addr_format);
   };
   const std::string by_default = describe();
-  for (const Link& link : kLinks) {
+  for (const Link& link : tested_links()) {
     const Variable links("FI_TETHER_LINKS", link.name);
     check_text(describe(), by_default.c_str());
   }

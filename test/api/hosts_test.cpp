@@ -181,7 +181,7 @@ Test(hosts, sigkill_leaves_nothing_in_dev_shm_or_tmp) {
   in_namespaces(CLONE_NEWNS, [](const Channel&) {
     const char* const directories[] = {"/dev/shm", "/tmp"};
     for (const char* path : directories) check_ok(mount("tmpfs", path, "tmpfs", 0, nullptr), "mount");
-    for (const Link& link : kLinks) {
+    for (const Link& link : tested_links()) {
       const Variable links("FI_TETHER_LINKS", link.name);
       // Both ends die, so that neither can tidy up for the other.
       Child child([](const Channel& parent) {

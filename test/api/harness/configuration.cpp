@@ -1,9 +1,15 @@
 // Runs test bodies under each configuration, and reads the statistics lines.
 #include "configuration.hpp"
 
+#include <criterion/criterion.h>
+
 #include <cinttypes>
 #include <cstdio>
+#include <span>
 #include <string_view>
+
+#include "../../environment.hpp"
+#include "sanitizers.hpp"
 
 namespace tether::test {
 namespace {
@@ -28,7 +34,16 @@ constexpr struct {
     {"pulls", &Statistics::pulls},
     {"replayed", &Statistics::replayed},
     {"mismatches", &Statistics::mismatches},
+    {"work_requests", &Statistics::work_requests},
+    {"signalled", &Statistics::signalled},
+    {"registrations", &Statistics::registrations},
+    {"ring_writes", &Statistics::ring_writes},
+    {"pinned", &Statistics::pinned},
+    {"by_tcp", &Statistics::by_tcp},
+    {"by_datagram", &Statistics::by_datagram},
+    {"by_cm", &Statistics::by_cm},
 };
+constexpr size_t kFieldsOfEveryLink = 12;
 
 void add_line(Statistics& sum, const std::string& line) {
   char link[16];
@@ -40,7 +55,8 @@ void add_line(Statistics& sum, const std::string& line) {
   const Case reading("%s", line.c_str());
   sum.links.append(sum.links.empty() ? "" : ",").append(link);
   const char* rest = line.c_str();
-  for (const auto& field : kFields) {
+  const bool is_verbs = std::string_view(link) == kVerbs.name;
+  for (const auto& field : std::span(kFields).first(is_verbs ? std::size(kFields) : kFieldsOfEveryLink)) {
     rest += length;
     char name[16];
     uint64_t value = 0;
@@ -53,6 +69,22 @@ void add_line(Statistics& sum, const std::string& line) {
 const char* or_default(const char* value) { return value != nullptr ? value : "default"; }
 
 }  // namespace
+
+std::vector<Link> tested_links() {
+  std::vector<Link> links;
+  for (const Link& link : {kShm, kTcp, kVerbs}) {
+    if (is_tested(link)) links.push_back(link);
+  }
+  return links;
+}
+
+bool is_tested(const Link& link) { return is_link_tested(link.name); }
+
+void skip_unless_tested(const Link& link) {
+  if (is_tested(link)) return;
+  excuse_leaks();
+  cr_skip_test("it is about %s, which TETHER_TEST_LINKS leaves out", link.name);
+}
 
 Statistics record_statistics(const std::string& output) {
   Statistics sum;
@@ -108,17 +140,17 @@ void check_path(const Statistics& receiver, Cuts cuts, Where where) {
 }
 
 void on_each_link(Body body) {
-  for (const Link& link : kLinks) run_in({link}, body);
+  for (const Link& link : tested_links()) run_in({link}, body);
 }
 
 void in_each_bulk_mode(Body body) {
-  for (const Link& link : kLinks) {
+  for (const Link& link : tested_links()) {
     for (const char* bulk : {"auto", "pipeline", "get"}) run_in({link, bulk}, body);
   }
 }
 
 void under_each_fault(Body body) {
-  for (const Link& link : kLinks) {
+  for (const Link& link : tested_links()) {
     for (const char* alignment : {"4", "64"}) {
       for (const char* faults : {"bulk=0.2,seed=1", "bounce=0.2,seed=2", "second_post=0.2,seed=3"}) {
         run_in({link, "get", alignment, faults}, body);

@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include "check.hpp"
 
@@ -17,6 +19,8 @@ constexpr size_t kSmall = 100;
 constexpr size_t kLarge = 150'001;
 
 struct Link {
+  bool operator==(const Link& other) const { return std::string_view(name) == other.name; }
+
   const char* name;
   size_t eager_max;  // The default.
   bool can_read;
@@ -24,7 +28,14 @@ struct Link {
 
 constexpr Link kShm{"shm", 8 * kKiB, true};
 constexpr Link kTcp{"tcp", 64 * kKiB, false};
-constexpr Link kLinks[] = {kShm, kTcp};
+constexpr Link kVerbs{"verbs", 16 * kKiB, true};
+
+// What "each link" means: those that TETHER_TEST_LINKS lists, or else shm and tcp.
+std::vector<Link> tested_links();
+bool is_tested(const Link& link);
+
+// For a test that is about this link alone. Only the test's own thread may call it.
+void skip_unless_tested(const Link& link);
 
 // Null leaves a variable unset.
 struct Configuration {
@@ -49,6 +60,15 @@ struct Statistics {
   uint64_t pulls = 0;
   uint64_t replayed = 0;
   uint64_t mismatches = 0;
+  // Only the line for verbs has the rest.
+  uint64_t work_requests = 0;
+  uint64_t signalled = 0;
+  uint64_t registrations = 0;
+  uint64_t ring_writes = 0;
+  uint64_t pinned = 0;
+  uint64_t by_tcp = 0;
+  uint64_t by_datagram = 0;
+  uint64_t by_cm = 0;
 };
 
 // Parses what an endpoint printed as it closed, and passes any other line on to stderr.

@@ -52,7 +52,8 @@ inline void check_no_event(fid_ep* endpoint, Where where = Where::current()) {
 
 // The link of the running configuration.
 inline fi_tether_link configured_link() {
-  return configuration().link.name == std::string(kShm.name) ? FI_TETHER_LINK_SHM : FI_TETHER_LINK_TCP;
+  if (configuration().link == kVerbs) return FI_TETHER_LINK_VERBS;
+  return configuration().link == kShm ? FI_TETHER_LINK_SHM : FI_TETHER_LINK_TCP;
 }
 
 }  // namespace tether::test

@@ -60,7 +60,7 @@ void on_each_link_apart(Body body) {
   static Link link_to_use;
   body_to_run = body;
   std::deque<Child> children;
-  for (const Link& link : kLinks) {
+  for (const Link& link : tested_links()) {
     link_to_use = link;
     children.emplace_back([](const Channel&) { run_in({link_to_use}, body_to_run); });
   }

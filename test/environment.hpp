@@ -1,0 +1,32 @@
+// What the environment tells the link suite and the API tests: which links to test, and on what machine.
+#pragma once
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <string_view>
+
+namespace tether::test {
+
+// TETHER_TEST_LINKS is a list with commas. A misspelt name is fatal, or tests would pass on no link at all.
+inline bool is_link_tested(std::string_view name) {
+  const char* const chosen = std::getenv("TETHER_TEST_LINKS");
+  const std::string_view list = chosen != nullptr && *chosen != '\0' ? chosen : "shm,tcp";
+  bool is_listed = false;
+  for (size_t start = 0; start <= list.size();) {
+    const size_t end = std::min(list.find(',', start), list.size());
+    const std::string_view item = list.substr(start, end - start);
+    if (item != "shm" && item != "tcp" && item != "verbs") {
+      std::fputs("TETHER_TEST_LINKS may list only shm, tcp and verbs\n", stderr);
+      std::abort();
+    }
+    is_listed |= item == name;
+    start = end + 1;
+  }
+  return is_listed;
+}
+
+// The machine of test/guest/run, which is some tens of times slower than its host.
+inline bool is_emulated() { return std::getenv("TETHER_GUEST") != nullptr; }
+
+}  // namespace tether::test
