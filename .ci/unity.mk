@@ -1,7 +1,7 @@
 # As a build folder's GNUmakefile, compiles each of these targets as one file. Headers take most of the time
 # of any other file, so this is several times faster. Names must differ across a target, as for .ci/tidy.
 united := libtether_a libtether_fi_so util_tether_bench \
-	test_api_api_tests test_link_link_tests test_unit_unit_tests
+	test_api_api_tests test_link_link_tests test_unit_unit_tests test_verbs_verbs_tests
 
 $(foreach target,$(united),$(eval override $(target)_OBJECTS = $(target).united.o))
 include Makefile

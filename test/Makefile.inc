@@ -4,6 +4,7 @@ if HAVE_TESTS
 include test/unit/Makefile.inc
 include test/link/Makefile.inc
 include test/api/Makefile.inc
+include test/verbs/Makefile.inc
 endif
 include test/sim/Makefile.inc
 

@@ -1,0 +1,106 @@
+// An RDMA port that goes down and comes back: every operation still takes effect once, and in order.
+#include <cinttypes>
+
+#include "guest.hpp"
+#include "test/api/harness/stream.hpp"
+
+using namespace tether::test;
+
+GUEST_SUITE(failover);
+
+namespace {
+
+// A stream that may use verbs and TCP.
+struct Failover {
+  [[nodiscard]] uint64_t frames_on(fi_tether_link link) const {
+    return live_statistics(near.ep(), link).frames + live_statistics(far.ep(), link).frames;
+  }
+
+  // Sets the state of d0, and waits until both ends have resumed on a link of this kind.
+  void switch_port(const char* state, fi_tether_link link) {
+    const Case name("d0 goes %s", state);
+    const uint32_t near_before = peer_status(near.ep(), near.peer()).reconnects;
+    const uint32_t far_before = peer_status(far.ep(), far.peer()).reconnects;
+    const auto has_resumed = [link](const Stream& stream, uint32_t before) {
+      const fi_tether_peer peer = peer_status(stream.ep(), stream.peer());
+      return peer.link == link && peer.reconnects > before;
+    };
+    traffic.step();
+    set_interface("d0", state);
+    traffic.run_until([&] { return has_resumed(near, near_before) && has_resumed(far, far_before); },
+                      "the session to move");
+  }
+
+  void check_runs_on(fi_tether_link link, Where where = Where::current()) {
+    const uint64_t on_link = frames_on(link);
+    const uint64_t elsewhere = frames_on(FI_TETHER_LINK_NONE) - on_link;
+    traffic.advance(1, where);
+    check(frames_on(link) > on_link, "no frame took the link", where);
+    check_eq(frames_on(FI_TETHER_LINK_NONE) - frames_on(link), elsewhere, "frames on other links", where);
+  }
+
+  void check_runs_on_device(const char* used, const char* unused, Where where = Where::current()) {
+    const uint64_t used_before = packets_sent_by(used);
+    const uint64_t unused_before = packets_sent_by(unused);
+    check_runs_on(FI_TETHER_LINK_VERBS, where);
+    check(packets_sent_by(used) > used_before, "the device sent nothing", where);
+    check_eq(packets_sent_by(unused), unused_before, "packets of the other device", where);
+  }
+
+  void finish() {
+    traffic.finish();
+    const fi_tether_stats statistics = live_statistics(near.ep());
+    report("%s, %" PRIu64 " reconnects, %" PRIu64 " frames replayed; frames on verbs %" PRIu64
+           ", on TCP %" PRIu64,
+           near.summary().c_str(), statistics.reconnects, statistics.replayed,
+           frames_on(FI_TETHER_LINK_VERBS), frames_on(FI_TETHER_LINK_TCP));
+  }
+
+  Variable links{"FI_TETHER_LINKS", "verbs,tcp"};
+  Pair pair{{.caps = kAccessCaps}};
+  Stream near{pair.sender, pair.sender.peer(pair.receiver)};
+  Stream far{pair.receiver, pair.receiver.peer(pair.sender)};
+  Traffic traffic{&near, &far};
+};
+
+}  // namespace
+
+Test(failover, a_stream_moves_to_tcp_and_back_five_times) {
+  Failover run;
+  run.check_runs_on(FI_TETHER_LINK_VERBS);
+  uint64_t reads_before_return = 0;
+  for (int round = 1; round <= 5; ++round) {
+    const Case name("round %d", round);
+    run.switch_port("down", FI_TETHER_LINK_TCP);
+    run.check_runs_on(FI_TETHER_LINK_TCP);
+    reads_before_return = verbs_statistics(run.near.ep()).reads;
+    run.switch_port("up", FI_TETHER_LINK_VERBS);
+    run.check_runs_on(FI_TETHER_LINK_VERBS);
+  }
+  run.traffic.run_until([&] { return verbs_statistics(run.near.ep()).reads > reads_before_return; },
+                        "an RDMA READ after the last return");
+  run.finish();
+  check(live_statistics(run.near.ep()).replayed + live_statistics(run.far.ep()).replayed > 0,
+        "no move met a frame in flight");
+}
+
+Test(failover, a_stream_moves_to_the_second_device_and_back) {
+  add_second_device();
+  Failover run;
+  run.check_runs_on_device("rxe0", "rxe1");
+  run.switch_port("down", FI_TETHER_LINK_VERBS);
+  run.check_runs_on_device("rxe1", "rxe0");
+  check_eq(run.frames_on(FI_TETHER_LINK_TCP), 0, "frames on TCP");
+  run.switch_port("up", FI_TETHER_LINK_VERBS);
+  run.check_runs_on_device("rxe0", "rxe1");
+  run.finish();
+}
+
+Test(failover, a_stream_that_starts_with_the_port_down_moves_to_it) {
+  set_interface("d0", "down");
+  Failover run;
+  run.check_runs_on(FI_TETHER_LINK_TCP);
+  run.switch_port("up", FI_TETHER_LINK_VERBS);
+  run.check_runs_on(FI_TETHER_LINK_VERBS);
+  run.finish();
+}

@@ -1,0 +1,45 @@
+// What every file of these tests includes: the guest's network, and the statistics of verbs.
+#pragma once
+
+#include "test/api/harness/extension.hpp"
+#include "test/api/harness/host.hpp"
+#include "test/api/harness/suite.hpp"
+
+// Declares a suite that is skipped outside the guest, and starts with FI_TETHER_LINKS=verbs.
+#define GUEST_SUITE(name)                                                                    \
+  TestSuite(name, .init = tether::test::set_up_guest, .fini = tether::test::tear_down_guest, \
+            .timeout = tether::test::kTimeLimit)
+
+namespace tether::test {
+
+void set_up_guest();
+void tear_down_guest();
+
+// These last until the test ends. TCP stays on loopback throughout.
+
+void set_interface(const char* name, const char* state);
+
+// Adds rxe1 on the interface d1, in a subnet of its own.
+void add_second_device();
+
+// Adds rxe1 and rxe2 at the ends of a veth pair, d1 and d2. Within one device, packets pass no filter.
+void add_wired_devices();
+
+// Counts the arriving packets that `match` selects, in nft's terms, and gives them the verdict.
+void filter_packets(const std::string& match, const char* verdict);
+[[nodiscard]] bool has_filter_matched();
+void stop_filtering();
+
+// By the kernel's count.
+uint64_t packets_sent_by(const std::string& device);
+
+inline fi_tether_stats verbs_statistics(fid_ep* endpoint) {
+  return live_statistics(endpoint, FI_TETHER_LINK_VERBS);
+}
+
+inline fi_tether_stats verbs_statistics(const Endpoint& endpoint) { return verbs_statistics(endpoint.ep()); }
+
+// Prints a line of measurements.
+[[gnu::format(printf, 1, 2)]] void report(const char* format, ...);
+
+}  // namespace tether::test

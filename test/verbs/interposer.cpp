@@ -1,0 +1,255 @@
+// Definitions that the plugin finds before those of libibverbs and librdmacm. Each passes its call on.
+#include "interposer.hpp"
+
+#include <dlfcn.h>
+#include <infiniband/verbs.h>
+#include <rdma/rdma_cma.h>
+
+#include <cerrno>
+#include <map>
+#include <optional>
+#include <type_traits>
+#include <utility>
+
+#include "test/api/harness/check.hpp"
+
+namespace tether::test {
+namespace {
+
+struct Ledger {
+  std::map<std::string, size_t> calls;
+  std::map<std::string, int> held;
+  std::optional<size_t> until_failure;
+  const char* failed = nullptr;
+  ibv_context_ops driver{};  // Every device here has the same one.
+};
+
+// It is never destroyed, since libraries release objects as the process exits.
+Ledger& ledger() {
+  static auto* const only = new Ledger;
+  return *only;
+}
+
+template <typename Function>
+Function* original(Function* /*ours*/, const char* name) {
+  static void* const library = dlopen("librdmacm.so.1", RTLD_NOW);  // It brings libibverbs.
+  void* const function = library != nullptr ? dlsym(library, name) : nullptr;
+  if (function == nullptr) fail(std::string("rdma-core lacks ") + name);
+  return reinterpret_cast<Function*>(function);
+}
+
+bool is_to_fail(const char* name) {
+  ++ledger().calls[name];
+  std::optional<size_t>& left = ledger().until_failure;
+  if (!left || (*left)-- > 0) return false;
+  left.reset();
+  ledger().failed = name;
+  errno = ENOMEM;
+  return true;
+}
+
+template <typename Object>
+Object* note_made(const char* kind, Object* object) {
+  if (object != nullptr) ++ledger().held[kind];
+  return object;
+}
+
+// An object that is still in use is not released.
+int note_released(const char* kind, int result = 0) {
+  if (result == 0) --ledger().held[kind];
+  return result;
+}
+
+// The calls that verbs.h makes through a context's table.
+ibv_context* intercept(ibv_context* context) {
+  if (context == nullptr) return nullptr;
+  ibv_context_ops& ops = context->ops;
+  ledger().driver = ops;
+  ops.alloc_mw = [](ibv_pd* domain, ibv_mw_type type) {
+    return is_to_fail("ibv_alloc_mw") ? nullptr : note_made("window", ledger().driver.alloc_mw(domain, type));
+  };
+  ops.dealloc_mw = [](ibv_mw* window) { return note_released("window", ledger().driver.dealloc_mw(window)); };
+  ops.post_srq_recv = [](ibv_srq* queue, ibv_recv_wr* first, ibv_recv_wr** refused) {
+    *refused = first;
+    return is_to_fail("ibv_post_srq_recv") ? ENOMEM : ledger().driver.post_srq_recv(queue, first, refused);
+  };
+  ops.req_notify_cq = [](ibv_cq* queue, int only_solicited) {
+    // Only the first belongs to a queue's set-up.
+    const bool fails = queue->comp_events_completed == 0 && is_to_fail("ibv_req_notify_cq");
+    return fails ? ENOMEM : ledger().driver.req_notify_cq(queue, only_solicited);
+  };
+  ops.post_send = [](ibv_qp* pair, ibv_send_wr* first, ibv_send_wr** refused) {
+    for (const ibv_send_wr* request = first; request != nullptr; request = request->next) {
+      if (request->opcode == IBV_WR_RDMA_READ) ++ledger().calls["RDMA READ"];
+    }
+    return ledger().driver.post_send(pair, first, refused);
+  };
+  return context;
+}
+
+}  // namespace
+
+size_t calls_of(const std::string& name) { return ledger().calls[name]; }
+
+std::string held_objects() {
+  std::string text;
+  for (const auto& [kind, count] : ledger().held) {
+    if (count != 0) text += kind + ": " + std::to_string(count) + "; ";
+  }
+  return text;
+}
+
+void fail_acquisition_after(size_t skipped) { ledger().until_failure = skipped; }
+
+const char* stop_failing() {
+  ledger().until_failure.reset();
+  return std::exchange(ledger().failed, nullptr);
+}
+
+// Each takes the function that it is called from, for its type, and that function's name.
+namespace {
+
+template <typename Object, typename... Arguments>
+Object* acquire(const char* kind, Object* (*ours)(Arguments...), const char* name,
+                std::type_identity_t<Arguments>... arguments) {
+  return is_to_fail(name) ? nullptr : note_made(kind, original(ours, name)(arguments...));
+}
+
+template <typename Object>
+int release(const char* kind, int (*ours)(Object*), const char* name, Object* object) {
+  return note_released(kind, original(ours, name)(object));
+}
+
+template <typename Result, typename... Arguments>
+Result attempt(int failure, Result (*ours)(Arguments...), const char* name,
+               std::type_identity_t<Arguments>... arguments) {
+  return is_to_fail(name) ? failure : original(ours, name)(arguments...);
+}
+
+}  // namespace
+}  // namespace tether::test
+
+using namespace tether::test;
+
+#undef ibv_reg_mr
+#pragma GCC visibility push(default)
+extern "C" {
+
+ibv_device** ibv_get_device_list(int* count) { return acquire("list", ibv_get_device_list, __func__, count); }
+
+void ibv_free_device_list(ibv_device** list) {
+  note_released("list");
+  original(ibv_free_device_list, __func__)(list);
+}
+
+ibv_context* ibv_open_device(ibv_device* device) {
+  return intercept(acquire("context", ibv_open_device, __func__, device));
+}
+
+int ibv_close_device(ibv_context* context) { return release("context", ibv_close_device, __func__, context); }
+
+ibv_pd* ibv_alloc_pd(ibv_context* context) { return acquire("domain", ibv_alloc_pd, __func__, context); }
+
+int ibv_dealloc_pd(ibv_pd* domain) { return release("domain", ibv_dealloc_pd, __func__, domain); }
+
+ibv_comp_channel* ibv_create_comp_channel(ibv_context* context) {
+  return acquire("channel", ibv_create_comp_channel, __func__, context);
+}
+
+int ibv_destroy_comp_channel(ibv_comp_channel* channel) {
+  return release("channel", ibv_destroy_comp_channel, __func__, channel);
+}
+
+ibv_cq* ibv_create_cq(ibv_context* context, int size, void* user, ibv_comp_channel* channel, int vector) {
+  return acquire("completion queue", ibv_create_cq, __func__, context, size, user, channel, vector);
+}
+
+int ibv_destroy_cq(ibv_cq* queue) { return release("completion queue", ibv_destroy_cq, __func__, queue); }
+
+ibv_srq* ibv_create_srq(ibv_pd* domain, ibv_srq_init_attr* wanted) {
+  return acquire("receive queue", ibv_create_srq, __func__, domain, wanted);
+}
+
+int ibv_destroy_srq(ibv_srq* queue) { return release("receive queue", ibv_destroy_srq, __func__, queue); }
+
+ibv_qp* ibv_create_qp(ibv_pd* domain, ibv_qp_init_attr* wanted) {
+  return acquire("queue pair", ibv_create_qp, __func__, domain, wanted);
+}
+
+int ibv_modify_qp(ibv_qp* pair, ibv_qp_attr* attributes, int mask) {
+  if (attributes->qp_state == IBV_QPS_ERR) return original(ibv_modify_qp, __func__)(pair, attributes, mask);
+  return attempt(ENOMEM, ibv_modify_qp, __func__, pair, attributes, mask);
+}
+
+int ibv_destroy_qp(ibv_qp* pair) { return release("queue pair", ibv_destroy_qp, __func__, pair); }
+
+// verbs.h chooses one of these two.
+ibv_mr* ibv_reg_mr(ibv_pd* domain, void* memory, size_t length, int access) {
+  return ibv_reg_mr_iova2(domain, memory, length, reinterpret_cast<uintptr_t>(memory),
+                          static_cast<unsigned>(access));
+}
+
+ibv_mr* ibv_reg_mr_iova2(ibv_pd* domain, void* memory, size_t length, uint64_t address, unsigned access) {
+  return acquire("region", ibv_reg_mr_iova2, __func__, domain, memory, length, address, access);
+}
+
+int ibv_dereg_mr(ibv_mr* region) { return release("region", ibv_dereg_mr, __func__, region); }
+
+ibv_ah* ibv_create_ah(ibv_pd* domain, ibv_ah_attr* attributes) {
+  return acquire("path", ibv_create_ah, __func__, domain, attributes);
+}
+
+int ibv_destroy_ah(ibv_ah* path) { return release("path", ibv_destroy_ah, __func__, path); }
+
+rdma_event_channel* rdma_create_event_channel() {
+  return acquire("event channel", rdma_create_event_channel, __func__);
+}
+
+void rdma_destroy_event_channel(rdma_event_channel* channel) {
+  note_released("event channel");
+  original(rdma_destroy_event_channel, __func__)(channel);
+}
+
+int rdma_create_id(rdma_event_channel* channel, rdma_cm_id** id, void* user, rdma_port_space space) {
+  const int result = attempt(-1, rdma_create_id, __func__, channel, id, user, space);
+  if (result == 0) note_made("identifier", *id);
+  return result;
+}
+
+// A request comes with an identifier of its own.
+int rdma_get_cm_event(rdma_event_channel* channel, rdma_cm_event** event) {
+  const int result = original(rdma_get_cm_event, __func__)(channel, event);
+  if (result == 0 && (*event)->event == RDMA_CM_EVENT_CONNECT_REQUEST) note_made("identifier", (*event)->id);
+  return result;
+}
+
+int rdma_destroy_id(rdma_cm_id* id) { return release("identifier", rdma_destroy_id, __func__, id); }
+
+int rdma_bind_addr(rdma_cm_id* id, sockaddr* address) {
+  return attempt(-1, rdma_bind_addr, __func__, id, address);
+}
+
+int rdma_listen(rdma_cm_id* id, int backlog) { return attempt(-1, rdma_listen, __func__, id, backlog); }
+
+int rdma_resolve_addr(rdma_cm_id* id, sockaddr* source, sockaddr* target, int milliseconds) {
+  return attempt(-1, rdma_resolve_addr, __func__, id, source, target, milliseconds);
+}
+
+int rdma_resolve_route(rdma_cm_id* id, int milliseconds) {
+  return attempt(-1, rdma_resolve_route, __func__, id, milliseconds);
+}
+
+int rdma_connect(rdma_cm_id* id, rdma_conn_param* parameters) {
+  return attempt(-1, rdma_connect, __func__, id, parameters);
+}
+
+int rdma_accept(rdma_cm_id* id, rdma_conn_param* parameters) {
+  return attempt(-1, rdma_accept, __func__, id, parameters);
+}
+
+int rdma_reject(rdma_cm_id* id, const void* data, uint8_t length) {
+  return attempt(-1, rdma_reject, __func__, id, data, length);
+}
+
+}  // extern "C"
+#pragma GCC visibility pop
