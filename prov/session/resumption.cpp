@@ -45,7 +45,7 @@ void Session::note_way_back(const Address& advertised, const std::optional<Ip>& 
 Status Session::break_link() {
   if (established_ == nullptr) return Status(FI_ENOTCONN);
   if (link_->limits().kind == LinkKind::kShm) return Status(FI_EOPNOTSUPP);
-  link_->abort();
+  link_->sever();
   return {};
 }
 
@@ -101,7 +101,7 @@ void Session::look_for_better_link() {
 // Both sides then dial, best link first.
 void Session::move_to_better_link() {
   log_info("a better link to %s works", address_.where().c_str());
-  if (!is_leaving_) link_->abort();
+  if (!is_leaving_) link_->sever();
 }
 
 void Session::on_outage_over() {

@@ -18,6 +18,7 @@ class Net;
 class Host final : public Polled {
  public:
   Host(Net& net, size_t node);
+  virtual ~Host() = default;
 
   Net& net() const { return net_; }
   size_t node() const { return node_; }
@@ -44,7 +45,7 @@ class Host final : public Polled {
    public:
     Port(Host& host, LinkKind kind) : host_(host), kind_(kind) {}
 
-    Result<std::unique_ptr<Carrier>> dial(const Location& location) override;
+    Result<std::unique_ptr<Carrier>> dial(const Destination& location) override;
     Result<std::unique_ptr<Carrier>> adopt(Carrier& call) override;
     Result<std::unique_ptr<Link>> loop(LinkSink& sink) override;
 
