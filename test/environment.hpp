@@ -1,12 +1,15 @@
-// What the environment tells the link suite and the API tests: which links to test, and on what machine.
+// What the environment tells the tests: which links to test, and on what machine.
 #pragma once
 
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <string_view>
+#include <type_traits>
 
 namespace tether::test {
+
+inline bool is_link(std::string_view name) { return name == "shm" || name == "tcp" || name == "verbs"; }
 
 // TETHER_TEST_LINKS is a list with commas. A misspelt name is fatal, or tests would pass on no link at all.
 inline bool is_link_tested(std::string_view name) {
@@ -16,7 +19,7 @@ inline bool is_link_tested(std::string_view name) {
   for (size_t start = 0; start <= list.size();) {
     const size_t end = std::min(list.find(',', start), list.size());
     const std::string_view item = list.substr(start, end - start);
-    if (item != "shm" && item != "tcp" && item != "verbs") {
+    if (!is_link(item)) {
       std::fputs("TETHER_TEST_LINKS may list only shm, tcp and verbs\n", stderr);
       std::abort();
     }
@@ -28,5 +31,11 @@ inline bool is_link_tested(std::string_view name) {
 
 // The machine of test/guest/run, which is some tens of times slower than its host.
 inline bool is_emulated() { return std::getenv("TETHER_GUEST") != nullptr; }
+
+// A count or a limit, and what stands for it on that machine.
+template <class T>
+T unless_emulated(T usual, std::type_identity_t<T> emulated) {
+  return is_emulated() ? emulated : usual;
+}
 
 }  // namespace tether::test

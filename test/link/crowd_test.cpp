@@ -13,7 +13,7 @@ void pass_stalled_readers(Rig& rig, size_t count, size_t length) {
   sleepy.stalled = true;
   for (End* end : blocked) end->fill(kLargestFrame);
 
-  for (size_t i = 0; i < 600; ++i) rig.send(rig.near, noise(length, i));
+  for (size_t i = 0; i < unless_emulated(600U, 30); ++i) rig.send(rig.near, noise(length, i));
   rig.poll_until([&] { return rig.far.has_everything(); });
 
   sleepy.stalled = false;
@@ -48,7 +48,7 @@ TEST_ON_EACH_LINK(crowd, every_one_of_many_peers_is_heard) {
   Rig rig(kind);
   std::vector<End*> ends(80);
   for (End*& end : ends) end = &rig.connect(rig.near_host, rig.far_host);
-  for (const size_t burst : {size_t{1}, size_t{100}, size_t{1}}) {
+  for (const size_t burst : {size_t{1}, unless_emulated<size_t>(100, 20), size_t{1}}) {
     rig.settle();
     for (End* end : ends) {
       for (size_t i = 0; i < burst; ++i) rig.send(*end, noise(40, i));

@@ -24,7 +24,7 @@ void read_late(LinkKind kind, void (*end)(End&)) {
   rig.send(rig.near, noise(20'000, 1));
   end(rig.near);
   rig.poll_until([&] { return rig.near.closed.has_value(); });
-  for (size_t i = 0; i < 600; ++i) rig.send(other, noise(kLargestFrame, i + 2));
+  for (size_t i = 0; i < unless_emulated(600U, 30); ++i) rig.send(other, noise(kLargestFrame, i + 2));
   rig.far_host.stalled = false;
   rig.poll_until([&] { return rig.far.closed.has_value(); });
   cr_assert(rig.far.has_everything() || !rig.near.closed->ok());
@@ -81,7 +81,9 @@ TEST_ON_EACH_LINK(ending, an_aborted_links_frames_outlive_later_traffic_to_other
 TEST_ON_EACH_LINK(ending, an_ending_link_refuses_and_an_aborted_one_delivers_nothing_more) {
   for (const bool gently : {true, false}) {
     Rig rig(kind);
+    rig.far_host.stalled = true;
     send_a_few(rig);
+    rig.far_host.stalled = false;
     rig.far.after_frame = [&] {
       if (rig.far.frames == 1) gently ? rig.far.close(noise(8)) : rig.far.link->abort();
       cr_assert(rig.far.send(noise(8)) == Posted::kDown);

@@ -1,20 +1,28 @@
 // Guarantees 1 and 2: frames arrive whole, in order and once, and a refusal takes nothing.
 #include "link/shm/ring.hpp"
 #include "test/link/rig.hpp"
+#include "wire/piece.hpp"
 
 namespace tether {
 
 TEST_ON_EACH_LINK(frames, every_size_arrives_whole_in_order_and_once) {
   Rig rig(kind);
-  for (size_t length = 1; length <= kLargestFrame; ++length) rig.send(rig.near, noise(length, length));
+  size_t sent = 0;
+  for (size_t length = 1; length <= kLargestFrame; ++length) {
+    // An emulated machine takes only the shortest, the longest, and those around the end of a piece.
+    if (test::is_emulated() && length > 300 && length < kLargestFrame && (length + 2) % kLargestPiece > 4)
+      continue;
+    rig.send(rig.near, noise(length, length));
+    ++sent;
+  }
   rig.poll_until([&] { return rig.far.has_everything(); });
   rig.settle();
-  cr_assert(rig.far.frames == kLargestFrame);
+  cr_assert(rig.far.frames == sent);
 }
 
 TEST_ON_EACH_LINK(frames, both_directions_flow_at_once) {
   Rig rig(kind);
-  for (size_t i = 0; i < 3000; ++i) {
+  for (size_t i = 0; i < unless_emulated(3000U, 300); ++i) {
     rig.send(rig.near, noise(1 + i * 7919 % 3000, i));
     rig.send(rig.far, noise(1 + i * 104729 % 20000, i + 1));
   }
@@ -25,7 +33,7 @@ TEST_ON_EACH_LINK(frames, both_directions_flow_at_once) {
 TEST_ON_EACH_LINK(frames, payload_that_looks_like_a_ring_stamp_is_no_frame) {
   Rig rig(kind);
   uint32_t position = 0;
-  for (size_t i = 0; position < 40 * kRingSlots; ++i) {
+  for (size_t i = 0; position < unless_emulated(40U, 4) * kRingSlots; ++i) {
     Buffer frame(1 + i * 331 % 1024);
     for (uint32_t slot = 1; slot * kLine <= frame.size(); ++slot) {
       const std::array<uint32_t, 2> forged{position + slot + kRingSlots + 1,
@@ -76,7 +84,7 @@ TEST_ON_EACH_LINK(frames, bulk_keeps_its_place_and_lands_where_the_sink_says) {
 TEST_ON_EACH_LINK(frames, unwanted_bulk_is_dropped_and_its_neighbours_arrive) {
   Rig rig(kind);
   const size_t largest = rig.near.link->limits().largest_bulk;
-  for (const size_t length : {size_t{1}, size_t{5000}, largest, largest}) {
+  for (const size_t length : {size_t{1}, std::min<size_t>(5000, largest), largest, largest}) {
     rig.send_bulk(rig.near, End::kUnwanted, noise(length));
     rig.send(rig.near, noise(30, length));
     rig.send_bulk(rig.near, End::kUnwanted, noise(length));

@@ -12,6 +12,16 @@ Status read_and_wait(Rig& rig, const RemoteRead& read) {
   return rig.near.reads[token];
 }
 
+// The peer learns of a key from a frame, and a link may wait for that frame to open the memory.
+RemoteKey offer(Rig& rig, Bytes memory) {
+  const RemoteKey key = rig.far.link->expose(memory, nullptr);
+  const bool was_stalled = std::exchange(rig.far_host.stalled, false);
+  rig.send(rig.far, noise(sizeof key));
+  rig.poll_until([&] { return rig.near.has_everything(); });
+  rig.far_host.stalled = was_stalled;
+  return key;
+}
+
 void deny_cross_memory_reads() {
   scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
   cr_assert(seccomp_rule_add(filter, SCMP_ACT_ERRNO(EPERM), SCMP_SYS(process_vm_readv), 0) == 0);
@@ -34,10 +44,11 @@ TEST_ON_EACH_READING_LINK(reads, a_read_fills_its_range_and_no_more_while_the_ow
   Rig rig(kind);
   rig.far_host.stalled = true;
   const LinkLimits limits = rig.near.link->limits();
-  const Bytes source = noise(limits.largest_read + limits.read_align);
-  const RemoteKey key = rig.far.link->expose(source);
+  const size_t longest = std::min(limits.largest_read, kLongestNoise - limits.read_align);
+  const Bytes source = noise(longest + limits.read_align);
+  const RemoteKey key = offer(rig, source);
   for (const bool with_help : {false, true}) {
-    for (const size_t length : {limits.read_align, 1000 * limits.read_align, limits.largest_read}) {
+    for (const size_t length : {limits.read_align, 1000 * limits.read_align, longest}) {
       Buffer target(length + 2);
       const MutableBytes inside = MutableBytes(target).subspan(1, length);
       const Bytes wanted = source.subspan(limits.read_align, length);
@@ -52,13 +63,15 @@ TEST_ON_EACH_READING_LINK(reads, a_read_of_memory_that_is_not_exposed_fails) {
   const struct {
     const char* name;
     void (*withdraw)(Link&, RemoteKey&);
+    bool is_gradual = false;  // a queue pair serves reads until it has closed
   } cases[] = {
       {"revoked", [](Link& owner, RemoteKey& key) { owner.revoke(key); }},
       {"revoked and exposed anew",
-       [](Link& owner, RemoteKey& key) { owner.revoke(key), owner.expose(noise(64 << 10)); }},
-      {"the owner closed", [](Link& owner, RemoteKey&) { owner.close(noise(8)); }},
+       [](Link& owner, RemoteKey& key) { owner.revoke(key), owner.expose(noise(64 << 10), nullptr); }},
+      {"the owner closed", [](Link& owner, RemoteKey&) { owner.close(noise(8)); }, true},
       {"the owner aborted", [](Link& owner, RemoteKey&) { owner.abort(); }},
-      {"a wrong key", [](Link&, RemoteKey& key) { key.words[1] ^= 1; }},
+      {"a wrong key",
+       [](Link& owner, RemoteKey& key) { key.words[owner.limits().kind == LinkKind::kVerbs ? 0 : 1] ^= 1; }},
   };
   for (const auto& test : cases) {
     for (const bool with_help : {false, true}) {
@@ -66,12 +79,15 @@ TEST_ON_EACH_READING_LINK(reads, a_read_of_memory_that_is_not_exposed_fails) {
       rig.far_host.stalled = true;
       Buffer target(64 << 10);
       const Bytes source = noise(target.size());
-      RemoteKey key = rig.far.link->expose(source);
+      RemoteKey key = offer(rig, source);
       rig.near.expect(noise(8));
       test.withdraw(*rig.far.link, key);
+      if (test.is_gradual && kind == LinkKind::kVerbs)
+        repeat_until([&] { rig.far_host.poll(); }, [&] { return rig.far.closed.has_value(); });
       cr_expect(!read_and_wait(rig, {target, address_of(source.data()), key, with_help}).ok(), "%s",
                 test.name);
-      cr_expect(rig.near.link->limits().read_align != 0, "%s", test.name);
+      cr_expect(rig.near.closed ? kind == LinkKind::kVerbs : rig.near.link->limits().read_align != 0, "%s",
+                test.name);
     }
   }
 }
@@ -80,20 +96,22 @@ TEST_ON_EACH_READING_LINK(reads, abort_gives_every_queued_read_back_as_failed) {
   Rig rig(kind);
   Buffer target(4096);
   const Bytes source = noise(target.size());
-  const RemoteRead read{target, address_of(source.data()), rig.far.link->expose(source), false};
-  for (int i = 0; i < 5; ++i) rig.near.read(read);
+  const RemoteRead read{target, address_of(source.data()), offer(rig, source), false};
+  // What fits in a send queue is with the device at once, and may succeed.
+  const size_t started = kind == LinkKind::kVerbs ? kUsualVerbsDepth : 0;
+  for (size_t i = 0; i < started + 5; ++i) rig.near.read(read);
   rig.near.link->abort();
   cr_assert(rig.near.link->read(read, 0) == Posted::kDown);
   rig.poll_until([&] { return rig.near.closed.has_value(); });
-  cr_assert(rig.near.reads.size() == 5);
-  for (const auto& [token, status] : rig.near.reads) cr_expect(!status.ok());
+  cr_assert(rig.near.reads.size() == started + 5);
+  for (const auto& [token, status] : rig.near.reads) cr_expect(token <= started || !status.ok());
 }
 
 TIMED_TEST(reads_shm, a_denied_read_costs_the_link_its_reads_and_nothing_else) {
   Rig rig(LinkKind::kShm);
   Buffer target(64 << 10);
   const Bytes source = noise(target.size());
-  const RemoteRead read{target, address_of(source.data()), rig.far.link->expose(source), true};
+  const RemoteRead read{target, address_of(source.data()), offer(rig, source), true};
   must(read_and_wait(rig, read));
   deny_cross_memory_reads();
   const Token first = rig.near.read(read);

@@ -14,7 +14,13 @@ void End::on_open() {
   said_hello_ = true;
 }
 
+// It has come over TCP, and the caller's hello follows on the queue pair.
+void End::take_invitation(const Hello& hello) {
+  shake_hands(must(host_.transport().take_invitation(hello, carrier_)));
+}
+
 void End::on_hello(const WireHello& hello) {
+  if (hello.verdict == Verdict::kInvitation) return take_invitation(Hello::decode(hello).value_or(Hello()));
   WireHello answer = hello;
   answer.verdict = Verdict::kAccepted;
   if (!said_hello_) must(carrier_->send(answer));
@@ -143,7 +149,7 @@ Rig::Rig(LinkKind kind)
 
 End& Rig::connect(Host& caller, Host& callee) {
   End& end = caller.ends().emplace_back(caller);
-  end.shake_hands(must(caller.transport().dial(callee.location())));
+  end.shake_hands(must(caller.transport().dial({callee.location()})));
   poll_until([&] { return end.link != nullptr; });
   cr_assert(end.link->limits().kind == kind_);
   end.peer = &callee.ends().back();
@@ -163,7 +169,7 @@ void Rig::poll_until(const std::function<bool()>& done, std::source_location cal
 
 void Rig::settle() {
   // Quiet sockets are looked at once in a kernel tick, which is 10 ms at most.
-  const Time end = now() + std::chrono::milliseconds(25);
+  const Time end = now() + std::chrono::milliseconds(unless_emulated(25, 200));
   int polls = 0;
   poll_until([&] { return ++polls > 100 && now() > end; });
 }

@@ -7,9 +7,12 @@
 #include <set>
 
 #include "session/network.hpp"
+#include "test/environment.hpp"
 #include "test/unit/support.hpp"
 
 namespace tether {
+
+using test::unless_emulated;
 
 class Host;  // NOLINT(cppcoreguidelines-virtual-class-destructor): it is final
 
@@ -61,8 +64,10 @@ class End final : public LinkSink, public CarrierSink {
   void on_returned(Token token) override;
   void on_read(Token token, Status status) override;
   void on_writable() override;
+  bool is_awaited() override { return true; }
   void on_closed(Status status) override;
   void check_upcall() const;
+  void take_invitation(const Hello& hello);
 
   Host& host_;
   std::unique_ptr<Carrier> carrier_;

@@ -49,7 +49,7 @@ struct HelpedRead {
     rig.far_host.stalled = true;
     reader_waits_for_owner = true;
     owner_may_finish = false;
-    token = rig.near.read({target, address_of(source.data()), rig.far.link->expose(source), true});
+    token = rig.near.read({target, address_of(source.data()), rig.far.link->expose(source, nullptr), true});
     owner = std::jthread([this] {
       while (!owner_is_writing) rig.far_host.poll();
     });

@@ -14,6 +14,11 @@
 #include <sanitizer/lsan_interface.h>
 #endif
 
+#include <criterion/hooks.h>
+#include <criterion/internal/ordered-set.h>
+
+#include "test/environment.hpp"
+
 namespace tether {
 
 void abort_on_leak() {
@@ -93,3 +98,22 @@ void must(Status status, std::source_location caller) {
 }
 
 }  // namespace tether
+
+// Disabled tests would be reported as skipped, so these suites are taken off Criterion's list instead.
+ReportHook(PRE_ALL)(criterion_test_set* all) {
+  static criterion_ordered_set_node* left_out = nullptr;  // so that they are no leak
+  for (criterion_ordered_set_node** place = &all->suites->first; *place != nullptr;) {
+    criterion_ordered_set_node* const node = *place;
+    const auto& suite = *reinterpret_cast<const criterion_suite_set*>(node + 1);
+    const std::string_view name = suite.suite.name;
+    const std::string_view ending = name.substr(name.rfind('_') + 1);
+    if (!tether::test::is_link(ending) || tether::test::is_link_tested(ending)) {
+      place = &node->next;
+      continue;
+    }
+    --all->suites->size;
+    all->tests -= suite.tests->size;
+    *place = std::exchange(node->next, left_out);
+    left_out = node;
+  }
+}

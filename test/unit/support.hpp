@@ -21,16 +21,19 @@
 #define TIMED_TEST(suite, name) Test(suite, name, .fini = tether::abort_on_leak, .timeout = 60)
 
 // The table of links: one test on each, whose body gets the link as `kind`. A new link adds a line here.
-#define TEST_ON_EACH_LINK(suite, name)                            \
-  static void name(tether::LinkKind kind);                        \
-  TIMED_TEST(suite##_shm, name) { name(tether::LinkKind::kShm); } \
-  TIMED_TEST(suite##_tcp, name) { name(tether::LinkKind::kTcp); } \
+// A suite whose name ends in that of a link is left out unless the link is tested; see test/environment.hpp.
+#define TEST_ON_EACH_LINK(suite, name)                                \
+  static void name(tether::LinkKind kind);                            \
+  TIMED_TEST(suite##_shm, name) { name(tether::LinkKind::kShm); }     \
+  TIMED_TEST(suite##_tcp, name) { name(tether::LinkKind::kTcp); }     \
+  TIMED_TEST(suite##_verbs, name) { name(tether::LinkKind::kVerbs); } \
   static void name(tether::LinkKind kind)
 
 // The same, for the links that have one-sided reads.
-#define TEST_ON_EACH_READING_LINK(suite, name)                    \
-  static void name(tether::LinkKind kind);                        \
-  TIMED_TEST(suite##_shm, name) { name(tether::LinkKind::kShm); } \
+#define TEST_ON_EACH_READING_LINK(suite, name)                        \
+  static void name(tether::LinkKind kind);                            \
+  TIMED_TEST(suite##_shm, name) { name(tether::LinkKind::kShm); }     \
+  TIMED_TEST(suite##_verbs, name) { name(tether::LinkKind::kVerbs); } \
   static void name(tether::LinkKind kind)
 
 namespace tether {
