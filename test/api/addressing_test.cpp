@@ -1,7 +1,6 @@
 // Endpoint names: the native format, socket addresses, nodes and services.
 #include <arpa/inet.h>
 #include <rdma/fi_cm.h>
-#include <sched.h>
 #include <unistd.h>
 
 #include <cstring>
@@ -13,9 +12,6 @@ using namespace tether::test;
 API_SUITE(addressing);
 
 namespace {
-
-// Tests that name a port run in a network namespace of their own, where every port is free.
-constexpr const char* kService = "9228";
 
 void skip_without_ipv6() {
   sockaddr_in6 loopback{};
@@ -54,13 +50,14 @@ void converse(Endpoint& client, fi_addr_t server_entry, Endpoint& server) {
 void reach_by_name(uint32_t format, const char* server_node, const char* dialled_node) {
   const Case name("format %u, listening on %s", format, server_node != nullptr ? server_node : "any address");
   Endpoint server(
-      {.address_format = format, .node = server_node, .service = kService, .getinfo_flags = FI_SOURCE});
-  Endpoint client({.address_format = format, .node = dialled_node, .service = kService});
+      {.address_format = format, .node = server_node, .service = service_port(), .getinfo_flags = FI_SOURCE});
+  Endpoint client({.address_format = format, .node = dialled_node, .service = service_port()});
   converse(client, client.peer(destination_of(client.info())), server);
 
   Endpoint second({.address_format = format});
   fi_addr_t entry = FI_ADDR_NOTAVAIL;
-  check_eq(fi_av_insertsvc(second.av(), dialled_node, kService, &entry, 0, nullptr), 1, "fi_av_insertsvc");
+  check_eq(fi_av_insertsvc(second.av(), dialled_node, service_port(), &entry, 0, nullptr), 1,
+           "fi_av_insertsvc");
   converse(second, entry, server);
 }
 
@@ -117,7 +114,7 @@ Test(addressing, ipv6_carries_messages) {
 }
 
 Test(addressing, a_host_and_a_port_reach_a_named_service) {
-  in_namespaces(CLONE_NEWNET, [](const Channel&) {
+  with_ports_to_itself([](const Channel&) {
     on_each_link([] {
       for (const uint32_t format : {FI_FORMAT_UNSPEC, FI_SOCKADDR, FI_SOCKADDR_IN}) {
         reach_by_name(format, "127.0.0.1", "127.0.0.1");
@@ -129,7 +126,7 @@ Test(addressing, a_host_and_a_port_reach_a_named_service) {
 
 Test(addressing, an_ipv6_host_and_a_port_reach_a_named_service) {
   skip_without_ipv6();
-  in_namespaces(CLONE_NEWNET, [](const Channel&) {
+  with_ports_to_itself([](const Channel&) {
     on_each_link([] {
       for (const uint32_t format : {FI_FORMAT_UNSPEC, FI_SOCKADDR_IN6}) {
         reach_by_name(format, "::1", "::1");
@@ -140,26 +137,26 @@ Test(addressing, an_ipv6_host_and_a_port_reach_a_named_service) {
 }
 
 Test(addressing, a_client_may_start_before_its_server) {
-  in_namespaces(CLONE_NEWNET, [](const Channel&) {
+  with_ports_to_itself([](const Channel&) {
     on_each_link([] {
-      Endpoint client({.node = "127.0.0.1", .service = kService});
+      Endpoint client({.node = "127.0.0.1", .service = service_port()});
       Send early(client, client.peer(destination_of(client.info())), kLarge);
       progress_for(0.05);
-      Endpoint server({.node = "127.0.0.1", .service = kService, .getinfo_flags = FI_SOURCE});
+      Endpoint server({.node = "127.0.0.1", .service = service_port(), .getinfo_flags = FI_SOURCE});
       Receive(server, kLarge).expect(early);
     });
   });
 }
 
 Test(addressing, a_place_that_cannot_be_used_is_refused) {
-  in_namespaces(CLONE_NEWNET, [](const Channel&) {
+  with_ports_to_itself([](const Channel&) {
     const struct {
       const char* name;
       Options options;
     } cases[] = {
         {"a name where a number is promised", {.node = "no-such-host", .getinfo_flags = FI_NUMERICHOST}},
         {"an IPv6 node in the IPv4 format",
-         {.address_format = FI_SOCKADDR_IN, .node = "::1", .service = kService}},
+         {.address_format = FI_SOCKADDR_IN, .node = "::1", .service = service_port()}},
         {"an unknown service", {.node = "127.0.0.1", .service = "no-such-service"}},
         {"a port beyond 65535", {.node = "127.0.0.1", .service = "70000"}},
     };
@@ -168,24 +165,24 @@ Test(addressing, a_place_that_cannot_be_used_is_refused) {
       check_eq(get_info(make_hints(test.options).get(), test.options).result, -FI_ENODATA, "fi_getinfo");
     }
 
-    const Options named{.node = "127.0.0.1", .service = kService, .getinfo_flags = FI_SOURCE};
+    const Options named{.node = "127.0.0.1", .service = service_port(), .getinfo_flags = FI_SOURCE};
     const Endpoint first(named);
     const Domain domain(named);
     fid_ep* second = nullptr;
     StderrCapture capture;
     const int result = fi_endpoint(domain.domain.get(), domain.info.get(), &second, nullptr);
-    check_contains(capture.finish(), kService);
+    check_contains(capture.finish(), service_port());
     check_eq(result, -FI_EADDRINUSE, "a second endpoint on the port");
   });
 }
 
 Test(addressing, a_host_and_port_pass_to_the_endpoint_that_follows_there) {
-  in_namespaces(CLONE_NEWNET, [](const Channel&) {
+  with_ports_to_itself([](const Channel&) {
     on_each_link([] {
-      Endpoint client({.node = "127.0.0.1", .service = kService});
+      Endpoint client({.node = "127.0.0.1", .service = service_port()});
       const fi_addr_t entry = client.peer(destination_of(client.info()));
       for (int life = 0; life < 3; ++life) {
-        Endpoint server({.node = "127.0.0.1", .service = kService, .getinfo_flags = FI_SOURCE});
+        Endpoint server({.node = "127.0.0.1", .service = service_port(), .getinfo_flags = FI_SOURCE});
         flush(server, client);
         converse(client, entry, server);
         server.close();

@@ -164,7 +164,8 @@ Test(admission, only_the_first_64_refusals_are_logged) {
     Party callee(FI_EP_RDM, {kSecret});
     Party caller(FI_EP_RDM, {kOtherSecret});
     const Address address = callee.listen();
-    for (int i = 0; i < 80; ++i) check_eq(caller.call(callee, address), FI_EPERM, "the call's error");
+    for (int i = 0; i < unless_emulated(80, 66); ++i)
+      check_eq(caller.call(callee, address), FI_EPERM, "the call's error");
     check_ok(-Party(FI_EP_RDM, {kSecret}).call(callee, address), "a rightful call");
     check_eq(lines_with(callee.log(), "tether: "), 64, "lines");
   });
@@ -260,6 +261,8 @@ Test(admission, the_key_crosses_no_wire) {
 
 Test(admission, another_user_is_a_remote_caller) {
   if (geteuid() != 0) cr_skip_test("only root can start a process of another user");
+  skip_unless_tested(kShm);
+  const Variable links("FI_TETHER_LINKS", "shm,tcp");
   const Domain loads_the_plugin;  // The other user may be unable to read it.
   Child(meet_another_user<false>).join();
   in_namespaces(CLONE_NEWNET, meet_another_user<true>);

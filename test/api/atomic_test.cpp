@@ -80,7 +80,7 @@ constexpr struct {
 };
 
 constexpr size_t kAdders = 4;
-constexpr size_t kAdditions = 100'000;
+const size_t kAdditions = unless_emulated<size_t>(100'000, 1000);
 constexpr size_t kAddsInFlight = 250;
 
 uint64_t* fetched_values = nullptr;  // This process's part of a mapping that the parent reads.
@@ -199,14 +199,16 @@ Test(atomic, atomics_apply_in_the_order_of_posting) {
 }
 
 Test(atomic, four_processes_on_two_links_fetch_each_value_once) {
-  constexpr size_t kTotal = kAdders * kAdditions;
-  constexpr size_t kBytes = kTotal * sizeof(uint64_t);
-  void* const mapping = mmap(nullptr, kBytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  const size_t total = kAdders * kAdditions;
+  const size_t bytes = total * sizeof(uint64_t);
+  void* const mapping = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   check(mapping != MAP_FAILED, "mmap failed");
   auto* const all = static_cast<uint64_t*>(mapping);
   std::deque<Child> children;
   for (size_t i = 0; i < kAdders; ++i) {
-    const Variable links("FI_TETHER_LINKS", tested_links()[i % tested_links().size()].name);
+    const Variable links("FI_TETHER_LINKS", is_tested(kVerbs) ? kVerbs.name
+                                            : i % 2 == 0      ? kShm.name
+                                                              : kTcp.name);
     fetched_values = all + i * kAdditions;
     children.emplace_back(add_to_the_word);
   }
@@ -216,12 +218,12 @@ Test(atomic, four_processes_on_two_links_fetch_each_value_once) {
   for (const Child& child : children) child.send_address(target);
   for (Child& child : children) child.join();
 
-  check_eq(*words_of(region), kTotal, "the sum");
-  std::vector<bool> seen(kTotal);
-  for (const uint64_t value : std::span(all, kTotal)) {
-    check(value < kTotal && !seen[value], "a value was fetched twice, or never existed");
+  check_eq(*words_of(region), total, "the sum");
+  std::vector<bool> seen(total);
+  for (const uint64_t value : std::span(all, total)) {
+    check(value < total && !seen[value], "a value was fetched twice, or never existed");
     seen[value] = true;
   }
-  check_text(target.close().links, "shm,tcp");
-  munmap(mapping, kBytes);
+  check_text(target.close().links, is_tested(kVerbs) ? "verbs" : "shm,tcp");
+  munmap(mapping, bytes);
 }

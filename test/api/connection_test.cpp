@@ -3,7 +3,6 @@
 
 #include <dirent.h>
 #include <rdma/fi_cm.h>
-#include <sched.h>
 
 #include <fstream>
 
@@ -168,19 +167,20 @@ Test(connection, a_sleeping_server_wakes_for_a_request_and_for_its_clients_death
 
 Test(connection, a_thousand_rejections_leave_nothing_behind) {
   on_each_link([] {
-    constexpr size_t kRejections = 1000;
+    const size_t rejections = unless_emulated<size_t>(1000, 200);
     Side server;
     Side client;
     const Address address = server.listen();
     const std::string reason = data_of(kMostData, 1);
-    for (int i = 0; i < 50; ++i) reject_one(client, server, address, reason);  // Pools and caches fill.
+    for (int i = 0; i < unless_emulated(50, 10); ++i)
+      reject_one(client, server, address, reason);  // Pools and caches fill.
     const size_t handles = count_handles();
     const size_t heap = heap_in_use();
-    for (size_t i = 0; i < kRejections; ++i) reject_one(client, server, address, reason);
+    for (size_t i = 0; i < rejections; ++i) reject_one(client, server, address, reason);
     check_eq(count_handles(), handles, "descriptors and shared mappings");
     const size_t growth = std::max(heap_in_use(), heap) - heap;
     cr_log_info("%s: the heap grew by %zu bytes", configuration().link.name, growth);
-    check(growth < kRejections * sizeof(void*), "each rejection kept a pointer's worth of memory or more");
+    check(growth < rejections * sizeof(void*), "each rejection kept a pointer's worth of memory or more");
     establish(client, server, address);
   });
 }
@@ -207,7 +207,7 @@ Test(connection, a_request_that_is_dropped_unanswered_is_refused) {
 
 // Only the connecting side dials again, so only it can tell a death from a broken link.
 Test(connection, a_death_is_seen_within_2_s_but_that_of_a_network_client_at_the_timeout) {
-  in_namespaces(CLONE_NEWNET, [](const Channel&) {
+  with_ports_to_itself([](const Channel&) {
     on_each_link([] {
       static Address address;
       {

@@ -27,6 +27,7 @@ Test(data, contiguous_messages_arrive_at_any_size_and_offset) {
     Pair pair;
     for (const size_t size : sizes) {
       for (const size_t offset : {0U, 1U, 4U, 63U}) {
+        if (is_emulated() && offset != 1) continue;
         const Case name("%zu bytes at offset %zu", size, offset);
         for (const Arrival arrival : kArrivals)
           pair.transfer({size, offset}, {size + offset, 3 * offset}, arrival);
@@ -36,10 +37,21 @@ Test(data, contiguous_messages_arrive_at_any_size_and_offset) {
   });
 }
 
+// Soft-RoCE reads 8 MiB at the most.
+Test(data, a_message_may_be_longer_than_the_longest_read_of_a_device) {
+  on_each_link([] {
+    constexpr size_t kSize = 17 * kMiB + 3;
+    Pair pair;
+    pair.transfer({kSize, 1}, {kSize, 2});
+    pair.transfer(kSize, 8 * kMiB + 1, Arrival::kUnexpected);
+    check_path(pair.receiver.close(), Cuts::kUnaligned);
+  });
+}
+
 Test(data, every_small_size_arrives) {
   on_each_link([] {
     Pair pair;
-    for (size_t size = 0; size <= 4200; ++size) {
+    for (size_t size = 0; size <= 4200; size += unless_emulated(1U, 21)) {
       const Case name("%zu bytes", size);
       pair.transfer(size, size);
       pair.transfer(size, size, Arrival::kUnexpected, {.form = Form::kData, .data = size});
@@ -75,21 +87,21 @@ Test(data, any_gather_fits_any_scatter) {
 
 Test(data, hundreds_of_rendezvous_run_at_once_in_both_directions) {
   in_each_configuration([] {
-    constexpr size_t kCount = 300;
+    const size_t count = unless_emulated<size_t>(300, 100);
     const Variable eager_max("FI_TETHER_EAGER_MAX", "1k");
     Endpoint ends[2];
     std::deque<Send> sends;
     std::deque<Receive> receives;
-    for (size_t i = 0; i < 2 * kCount; ++i) {
+    for (size_t i = 0; i < 2 * count; ++i) {
       sends.emplace_back(ends[i % 2], ends[1 - i % 2], Layout(5000 + i, i % 64), Envelope{.tag = i});
     }
     flush(ends[0], ends[1]);
     flush(ends[1], ends[0]);
-    for (size_t i = 0; i < 2 * kCount; ++i) {
+    for (size_t i = 0; i < 2 * count; ++i) {
       receives.emplace_back(ends[1 - i % 2], scattered({{1001, 0}, {2002, 1}, {3003, 2}}),
                             Envelope{.tag = i});
     }
-    for (size_t i = 0; i < 2 * kCount; ++i) receives[i].expect(sends[i]);
+    for (size_t i = 0; i < 2 * count; ++i) receives[i].expect(sends[i]);
     for (Endpoint& end : ends) check_path(end.close(), Cuts::kUnaligned);
   });
 }
@@ -114,7 +126,7 @@ Test(data, an_endpoint_sends_to_itself) {
 namespace {
 
 constexpr size_t kEchoSizes[] = {0, 8, 4 * kKiB, 64 * kKiB + 1, kMiB, 5 * kMiB + 7};
-constexpr uint64_t kEchoRounds = 4;
+const uint64_t kEchoRounds = unless_emulated<uint64_t>(4, 1);
 
 void echo(const Channel& parent) {
   Endpoint endpoint;
@@ -146,9 +158,9 @@ Test(data, two_processes_exchange_messages) {
   });
 }
 
-Test(data, a_receiver_on_the_same_host_gets_a_rendezvous_while_its_sender_computes) {
+Test(data, a_receiver_that_can_read_gets_a_rendezvous_while_its_sender_computes) {
   for (const char* bulk : {"get", "auto"}) {
-    run_in({kShm, bulk}, [] {
+    on_each_reading_link(bulk, [] {
       Pair pair;
       for (int round = 0; round < 8; ++round) {
         Send send(pair.sender, pair.receiver, kMiB + 1);

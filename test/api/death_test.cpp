@@ -1,8 +1,7 @@
 // The table of deaths in tether-guarantees(7): which operations fail, how, and when.
 //
-// A dead peer's port is dialled again, so each test has a namespace where no other program can take it.
+// A dead peer's port is dialled again, so each test keeps other programs from taking it where it can.
 #include <rdma/fi_atomic.h>
-#include <sched.h>
 
 #include <deque>
 #include <optional>
@@ -80,7 +79,7 @@ void check_dead(Endpoint& endpoint, fi_addr_t peer, int error, const char* peer_
 }
 
 fi_tether_event await_death(const Endpoint& endpoint, int error) {
-  if (configured_link() == FI_TETHER_LINK_TCP) expect_event(endpoint.ep(), FI_TETHER_EVENT_LINK_LOST);
+  if (configured_link() != FI_TETHER_LINK_SHM) expect_event(endpoint.ep(), FI_TETHER_EVENT_LINK_LOST);
   const fi_tether_event event = expect_event(endpoint.ep(), FI_TETHER_EVENT_PEER_DEAD);
   check_eq(event.error, error, "the event's error");
   check_eq(event.link, configured_link(), "the event's link");
@@ -214,7 +213,7 @@ void replace_the_process(Reunion reunion) {
   const Case name("reunion %d", static_cast<int>(reunion));
   const uint32_t format = reunion == Reunion::kNewAddress ? FI_FORMAT_UNSPEC : FI_SOCKADDR_IN;
   service_options = {
-      .address_format = format, .node = "127.0.0.1", .service = "9228", .getinfo_flags = FI_SOURCE};
+      .address_format = format, .node = "127.0.0.1", .service = service_port(), .getinfo_flags = FI_SOURCE};
   Child child([](const Channel& parent) {
     Endpoint endpoint(service_options);
     parent.send_address(endpoint);
@@ -250,7 +249,7 @@ void replace_the_process(Reunion reunion) {
 }  // namespace
 
 Test(death, every_operation_on_a_killed_peer_fails_within_2_s_after_its_last_messages) {
-  in_namespaces(CLONE_NEWNET, [](const Channel&) {
+  with_ports_to_itself([](const Channel&) {
     on_each_link(outlive_a_killed_peer<false>);
     on_each_link(outlive_a_killed_peer<true>);
   });
@@ -259,19 +258,24 @@ Test(death, every_operation_on_a_killed_peer_fails_within_2_s_after_its_last_mes
 Test(death, either_side_may_be_killed_at_any_turn_of_a_keyed_handshake) {
   const Variable timeout("FI_TETHER_TIMEOUT", "100ms");
   const Variable key("FI_TETHER_AUTH_KEY", "it makes the handshake longer");
-  in_namespaces(CLONE_NEWNET,
-                [](const Channel&) { on_each_link([] { kill_on_either_side(false, kLarge, 4); }); });
+  with_ports_to_itself([](const Channel&) { on_each_link([] { kill_on_either_side(false, kLarge, 4); }); });
 }
 
 Test(death, either_side_may_be_killed_in_the_middle_of_a_rendezvous) {
-  in_namespaces(CLONE_NEWNET, [](const Channel&) {
-    for (const Configuration& way : {Configuration{kShm, "auto"}, {kShm, "pipeline"}, {kShm, "get"}, {kTcp}})
-      run_in(way, [] { kill_on_either_side(true, 8 * kMiB, 2); });
+  with_ports_to_itself([](const Channel&) {
+    for (const Configuration& way : {Configuration{kShm, "auto"},
+                                     {kShm, "pipeline"},
+                                     {kShm, "get"},
+                                     {kTcp},
+                                     {kVerbs, "pipeline"},
+                                     {kVerbs, "get"}}) {
+      if (is_tested(way.link)) run_in(way, [] { kill_on_either_side(true, 8 * kMiB, 2); });
+    }
   });
 }
 
 Test(death, a_restarted_process_is_a_new_peer_and_gets_nothing_old) {
-  in_namespaces(CLONE_NEWNET, [](const Channel&) {
+  with_ports_to_itself([](const Channel&) {
     on_each_link([] {
       for (const Reunion reunion : {Reunion::kNewAddress, Reunion::kItCalls, Reunion::kInsertedAgain})
         replace_the_process(reunion);
@@ -313,18 +317,19 @@ Test(death, an_outage_longer_than_the_timeout_fails_busy_idle_and_unreached_peer
 
 Test(death, a_peer_that_was_never_reached_fails_at_the_timeout_and_is_dialled_again) {
   const Variable timeout("FI_TETHER_TIMEOUT", "200ms");
-  in_namespaces(CLONE_NEWNET, [](const Channel&) {
+  with_ports_to_itself([](const Channel&) {
     on_each_link([] {
       Endpoint client(kEveryCap);
       fi_addr_t entry = FI_ADDR_NOTAVAIL;
-      check_eq(fi_av_insertsvc(client.av(), "127.0.0.1", "9228", &entry, 0, nullptr), 1, "fi_av_insertsvc");
+      check_eq(fi_av_insertsvc(client.av(), "127.0.0.1", service_port(), &entry, 0, nullptr), 1,
+               "fi_av_insertsvc");
       Receive(client, kSmall, {.from = entry}).wait(FI_ECONNREFUSED);
       const Stopwatch dialling;
-      Dependants(client, entry).expect(FI_ECONNREFUSED, "127.0.0.1:9228");
+      Dependants(client, entry).expect(FI_ECONNREFUSED, (std::string("127.0.0.1:") + service_port()).c_str());
       check(dialling.seconds() >= 0.19, "the operations failed before the timeout");
       check_eq(peer_status(client.ep(), entry).state, FI_TETHER_PEER_IDLE, "the state");
 
-      Endpoint server({.node = "127.0.0.1", .service = "9228", .getinfo_flags = FI_SOURCE});
+      Endpoint server({.node = "127.0.0.1", .service = service_port(), .getinfo_flags = FI_SOURCE});
       Send send(client, entry, kLarge, {.tag = 1});
       Receive(server, kLarge, {.ignore = kAnyTag}).expect(send);
     });

@@ -130,7 +130,7 @@ Test(extension, a_peer_goes_through_its_states_and_asking_dials_nobody) {
                0);
 
     const fi_tether_ops& ops = tether_ops(pair.sender.ep());
-    const bool can_resume = configured_link() == FI_TETHER_LINK_TCP;
+    const bool can_resume = configured_link() != FI_TETHER_LINK_SHM;
     if (can_resume) {
       pair.receiver.pause();
       cut_link(pair.sender.ep(), peer);
@@ -150,7 +150,7 @@ Test(extension, a_peer_goes_through_its_states_and_asking_dials_nobody) {
 }
 
 Test(extension, events_come_in_order_from_the_first_fi_open_ops_on) {
-  run_in({kTcp}, [] {
+  on_each_network_link([] {
     Pair pair({.address_format = FI_SOCKADDR_IN});
     pair.flush();
     cut_and_resume(pair);
@@ -160,7 +160,7 @@ Test(extension, events_come_in_order_from_the_first_fi_open_ops_on) {
                            fi_addr_t entry) {
       const Case name("event %d", type);
       const fi_tether_event event = expect_event(at.ep(), type);
-      check_eq(event.link, FI_TETHER_LINK_TCP, "the event's link");
+      check_eq(event.link, configured_link(), "the event's link");
       check_eq(event.error > 0, type == FI_TETHER_EVENT_LINK_LOST, "whether the event has an error");
       check_eq(event.missed, 0, "missed");
       check_eq(event.addr, entry, "the event's address");
@@ -182,7 +182,8 @@ Test(extension, events_come_in_order_from_the_first_fi_open_ops_on) {
 }
 
 Test(extension, past_1024_unread_events_the_oldest_are_dropped_and_counted) {
-  run_in({kTcp}, [] {
+  if (is_emulated()) skip("500 new links take too long on an emulated machine");
+  on_each_network_link([] {
     constexpr uint32_t kCuts = kKeptEvents / 2 + 3;
     Pair pair;
     pair.flush();
@@ -203,14 +204,14 @@ Test(extension, past_1024_unread_events_the_oldest_are_dropped_and_counted) {
 
 // It needs no namespace, and so the sanitizers look for leaks after it.
 Test(extension, either_end_of_a_connection_may_cut_it_under_a_stream_with_any_address) {
-  run_in({kTcp}, [] {
+  on_each_network_link([] {
     Side server;
     Side client;
     establish(client, server, server.listen());
     Stream near(client.domain, client.ep.get(), client.cq.get(), FI_ADDR_UNSPEC);
     Stream far(server.domain, server.ep.get(), server.cq.get(), FI_ADDR_UNSPEC);
     Traffic traffic{&near, &far};
-    for (uint32_t cuts = 1; cuts <= 20; ++cuts) {
+    for (uint32_t cuts = 1; cuts <= unless_emulated(20U, 4); ++cuts) {
       traffic.advance(1);
       cut_link(cuts % 2 == 0 ? near.ep() : far.ep(), cuts);
       const auto has_resumed = [&](const Stream& end) {

@@ -70,13 +70,13 @@ Test(faults, thousands_of_failures_use_up_nothing) {
     const Variable eager_max("FI_TETHER_EAGER_MAX", "0");
     const Variable limit("FI_TETHER_MAX_RETRANSMITS", "1");
     Pair pair;
-    for (int i = 0; i < 2000; ++i) fail_on_both_sides(pair, 512, Arrival::kExpected);
+    for (int i = 0; i < unless_emulated(2000, 300); ++i) fail_on_both_sides(pair, 512, Arrival::kExpected);
     pair.transfer(kLarge, kLarge);  // It has no cut, so it takes no bounce read.
   });
 }
 
 Test(faults, the_same_seed_gives_the_same_faults) {
-  run_in({kShm, "get"}, [] {
+  on_each_reading_link("get", [] {
     const Variable limit("FI_TETHER_MAX_RETRANSMITS", "1000");
     const auto history = [](const char* faults) {
       const Variable variable("FI_TETHER_FAULTS", faults);

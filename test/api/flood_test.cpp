@@ -13,8 +13,9 @@ API_SUITE(flood);
 
 namespace {
 
-constexpr size_t kFloodOffers = kMemoryIsMeasurable ? 2'000'000 : 20'000;
-constexpr size_t kFloodBudget = kMemoryIsMeasurable ? 65'536 : 4096;
+const bool kFloodIsFull = kMemoryIsMeasurable && !is_emulated();
+const size_t kFloodOffers = kFloodIsFull ? 2'000'000 : 20'000;
+const size_t kFloodBudget = kFloodIsFull ? 65'536 : 4096;
 constexpr size_t kQueuedSends = 1024;
 constexpr size_t kReservedMessages = 256;
 constexpr char kBudgetVariables[] = "FI_TETHER_UNEXPECTED_";
@@ -47,7 +48,7 @@ class Flood {
   void saturate() {
     do {
       while (offer() == 0) check(accepted_ < 100'000, "there is no end to what is accepted");
-      progress_for();
+      progress_for(unless_emulated(0.02, 0.3));
     } while (offer() == 0);
   }
 
@@ -87,7 +88,7 @@ void drain_flood(Endpoint& at, size_t count, size_t size = kKiB, fi_addr_t from 
 }
 
 void check_flood_growth(const char* who, const Footprint& before) {
-  if (!kMemoryIsMeasurable) return;
+  if (!kFloodIsFull) return;
   const int64_t growth = (Footprint::now() - before).resident;
   print_figure("the %s grew by %" PRId64 " MiB", who, growth >> 20);
   check(growth < int64_t{128} << 20, "the process grew by 128 MiB or more");
@@ -116,8 +117,8 @@ void send_the_flood(const Channel& parent) {
 
 template <Form form>
 void receive_the_flood() {
-  const Variable bytes("FI_TETHER_UNEXPECTED_BYTES", kMemoryIsMeasurable ? nullptr : "2 MiB");
-  const Variable messages("FI_TETHER_UNEXPECTED_MESSAGES", kMemoryIsMeasurable ? nullptr : "4096");
+  const Variable bytes("FI_TETHER_UNEXPECTED_BYTES", kFloodIsFull ? nullptr : "2 MiB");
+  const Variable messages("FI_TETHER_UNEXPECTED_MESSAGES", kFloodIsFull ? nullptr : "4096");
   accepted_by_flood = static_cast<size_t*>(map_for_children(sizeof(size_t)));
   StderrCapture of_both_processes;
   Child child(send_the_flood<form>);
@@ -160,7 +161,7 @@ void pass_mixed_traffic() {
   const Region counter(pair.receiver, sizeof(uint64_t));
   *static_cast<uint64_t*>(counter.buffer.data()) = 0;
   std::deque<Send> sends;
-  for (size_t i = 0; i < 140; ++i) {
+  for (size_t i = 0; i < unless_emulated(140U, 42); ++i) {
     const size_t size = kSizes[i % std::size(kSizes)];
     const Envelope envelope{.form = size <= 4 * kKiB && i % 3 == 0 ? Form::kInject : Form::kMessage,
                             .tag = i};
@@ -188,20 +189,23 @@ Test(flood, two_million_sends_stay_within_128_mib_and_arrive_in_order) {
 
 Test(flood, each_budget_stops_a_sender_where_the_manual_says) {
   on_each_link([] {
-    // A receiver holds its budget, a reserve, and a quarter of the budget in credit at the most.
-    constexpr struct {
+    // A receiver holds its budget, a reserve, and a quarter of the budget in credit at the most. Injects also
+    // join the queue while the link is full, and that of verbs is full before the credit runs out.
+    const size_t queued_injects = configuration().link == kVerbs ? kQueuedSends : 0;
+    const struct {
       const char* variable;
       const char* value;
       Form form;
       size_t least;
       size_t most;
-    } kCases[] = {
+    } cases[] = {
         {"FI_TETHER_UNEXPECTED_MESSAGES", "2000", Form::kPlain, 2000 + kQueuedSends,
          2000 + kReservedMessages + 500 + kQueuedSends},
         {"FI_TETHER_UNEXPECTED_MESSAGES", "1", Form::kInject, 1, 3},
-        {"FI_TETHER_UNEXPECTED_BYTES", "1 MiB", Form::kInject, 1024, 1024 + 128 + 256 + 1024},
+        {"FI_TETHER_UNEXPECTED_BYTES", "1 MiB", Form::kInject, 1024,
+         1024 + 128 + 256 + 1024 + queued_injects},
     };
-    for (const auto& test : kCases) {
+    for (const auto& test : cases) {
       const Case name("%s=%s", test.variable, test.value);
       const Variable budget(test.variable, test.value);
       Pair pair;

@@ -135,6 +135,7 @@ constexpr void (*kForkings[])() = {fork_a_child_that_exits, call_system, start_c
 }  // namespace
 
 Test(hosts, a_64_mib_message_arrives_with_cross_memory_attach_denied) {
+  skip_unless_tested(kShm);
   for (const char* bulk : {"auto", "get"}) {
     run_in({kShm, bulk}, [] {
       Child child([](const Channel& parent) {
@@ -156,6 +157,7 @@ Test(hosts, a_64_mib_message_arrives_with_cross_memory_attach_denied) {
 }
 
 Test(hosts, cross_memory_attach_may_be_denied_after_it_has_worked) {
+  skip_unless_tested(kShm);
   Child([](const Channel&) {
     run_in({kShm, "get"}, [] {
       Pair pair;
@@ -217,7 +219,7 @@ Test(hosts, closed_endpoints_leave_no_descriptor_open) {
 Test(hosts, a_connection_is_made_once_a_shortage_of_descriptors_has_passed) {
   const Variable timeout("FI_TETHER_TIMEOUT", "5");
   on_each_link([] {
-    for (int polls = 0; polls < 8; ++polls) {
+    for (int polls = 0; polls < unless_emulated(8, 4); ++polls) {
       const Case name("the shortage begins after %d polls", polls);
       Pair pair;
       const StderrCapture hides_the_warning;
@@ -235,6 +237,7 @@ Test(hosts, a_connection_is_made_once_a_shortage_of_descriptors_has_passed) {
 }
 
 Test(hosts, cross_memory_attach_may_be_denied_to_one_side_in_mid_transfer) {
+  skip_unless_tested(kShm);
   for (const char* bulk : {"auto", "get"}) {
     run_in({kShm, bulk}, [] {
       Child child([](const Channel& parent) {

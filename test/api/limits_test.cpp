@@ -171,6 +171,7 @@ void run_out_while_receiving(const Channel& parent) {
 }  // namespace
 
 Test(limits, running_out_of_descriptors_fails_new_peers_by_name_and_spares_the_others) {
+  const Variable handshake("FI_TETHER_HANDSHAKE", "tcp");  // A call by datagram takes no descriptor.
   on_each_link_apart(watch_a_shortage<NoDescriptors>);
 }
 
@@ -255,7 +256,7 @@ Test(limits, the_1025th_unanswered_request_waits_for_room) {
 
 Test(limits, no_more_is_sent_than_can_be_replayed) {
   const Variable replay("FI_TETHER_REPLAY_BYTES", "16k");
-  run_in({kTcp}, [] {
+  on_each_network_link([] {
     Pair pair;
     pair.flush();
     pair.receiver.pause();
@@ -288,7 +289,7 @@ Test(limits, an_answer_to_a_connection_with_257_bytes_of_data_is_refused) {
 
 Test(limits, with_integrity_a_read_of_memory_that_keeps_changing_runs_out_of_retransmits) {
   const Variable integrity("FI_TETHER_INTEGRITY", "1");
-  run_in({kShm, "get"}, [] {
+  on_each_reading_link("get", [] {
     Pair pair({.caps = kAccessCaps});
     Region region(pair.receiver, kLarge);
     pair.flush();

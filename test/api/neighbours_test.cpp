@@ -183,13 +183,14 @@ Test(neighbours, sixteen_ranks_on_two_cores_talk_all_to_all) {
   check_ok(sched_getaffinity(0, sizeof cores, &cores), "sched_getaffinity");
   for (size_t core = 0; CPU_COUNT(&cores) > 2; ++core) CPU_CLR(core, &cores);
   check_ok(sched_setaffinity(0, sizeof cores, &cores), "sched_setaffinity");
-  on_each_link([] { launch_job({16, plain_rank}); });
+  on_each_link([] { launch_job({unless_emulated<size_t>(16, 5), plain_rank}); });
 }
 
 Test(neighbours, ranks_in_other_pid_mount_and_user_namespaces_talk_on_every_link) {
   const Domain loads_the_plugin;  // The build may lie in the /tmp that is about to be hidden.
   in_namespaces(CLONE_NEWNS, [](const Channel&) {
-    for (const Configuration& chosen : {Configuration{kShm, "auto"}, {kShm, "get"}, {kTcp}}) {
+    for (const Configuration& chosen : {Configuration{kShm, "auto"}, {kShm, "get"}, {kTcp}, {kVerbs}}) {
+      if (!is_tested(chosen.link)) continue;
       run_in(chosen, [] {
         launch_job({plain_rank, rank_with_own_pids, rank_with_own_pids, rank_with_own_mounts,
                     rank_with_own_users, rank_with_own_users});

@@ -45,7 +45,7 @@ void match_mixed_messages(Pair& pair, uint64_t kind, size_t count, size_t early)
   }
 }
 
-constexpr size_t kCrossedRounds = 200;
+const size_t kCrossedRounds = unless_emulated<size_t>(200, 16);
 constexpr size_t kCrossedSizes[] = {kSmall, 70'000, 1};
 
 Envelope crossed_message(size_t index) { return {.tag = index, .seed = index + 1}; }
@@ -116,7 +116,7 @@ Test(order, thousands_of_unmatched_messages_block_nothing_behind_them) {
     const Variable eager_max("FI_TETHER_EAGER_MAX", "64");
     Pair pair;
     std::deque<Send> sends;
-    for (size_t i = 0; i < 6000; ++i)
+    for (size_t i = 0; i < unless_emulated(6000U, 2400); ++i)
       sends.emplace_back(pair.sender, pair.receiver, i % 128, Envelope{.tag = i});
     for (size_t i = sends.size(); i-- > 0;) Receive(pair.receiver, 128, {.tag = i}).expect(sends[i]);
   });

@@ -1,6 +1,7 @@
 // The FI_TETHER_* variables: what they take, and how they refuse.
 #include <string>
 
+#include "harness/host.hpp"
 #include "harness/suite.hpp"
 
 using namespace tether::test;
@@ -57,6 +58,7 @@ Test(params, a_bad_value_is_refused_by_name_with_what_is_allowed) {
 }
 
 Test(params, a_link_that_is_not_there_is_refused_by_name) {
+  if (has_rdma_device()) skip("this host has every link");
   const Variable links("FI_TETHER_LINKS", "verbs");
   StderrCapture capture;
   const int result = get_info(make_hints().get()).result;
@@ -94,7 +96,8 @@ Test(params, other_values_are_read_as_people_type_them) {
     bool (*took_effect)(const Statistics& receiver);
   } kCases[] = {
       {"FI_TETHER_LINKS", "TCP", [](const Statistics& s) { return s.links == "tcp"; }},
-      {"FI_TETHER_LINKS", " tcp, verbs ", [](const Statistics& s) { return s.links == "tcp"; }},
+      {"FI_TETHER_LINKS", " tcp, verbs ",
+       [](const Statistics& s) { return s.links == "tcp" || s.links == "verbs"; }},
       {"FI_TETHER_LINKS", "tcp,shm", [](const Statistics& s) { return s.links == "shm"; }},
       {"FI_TETHER_LINKS", "", [](const Statistics& s) { return s.links == "shm"; }},
       {"FI_TETHER_IFACE", " lo, ", [](const Statistics& s) { return s.peers == 1; }},

@@ -143,9 +143,9 @@ void outwait_stopped_peers() {
   for (size_t i = 0; i < kBacklog; ++i)
     sends.emplace_back(endpoint, flooded.peer, kBacklogSize, Envelope{.tag = i, .seed = i + 1});
 
-  // Over TCP, this outlasts the 0.5 s after which silence is a lost link, and then the timeout as well.
+  // Over a network, this outlasts the 0.5 s after which silence is a lost link, and then the timeout as well.
   const bool is_tcp = configured_link() == FI_TETHER_LINK_TCP;
-  doze_for(is_tcp ? 2 : 0.6);
+  doze_for(configuration().link == kShm ? 0.6 : 2);
   if (is_tcp) check(shell_succeeds("ss -Htno | grep -q persist"), "no TCP window is full");
   check(!sends.front().done && !awaited.done, "an operation that needs a stopped peer has ended");
   check_no_event(endpoint.ep());
@@ -274,16 +274,19 @@ Test(resume, a_stream_moves_to_the_second_path_when_the_first_goes_down_for_good
 
 Test(resume, peers_that_are_stopped_for_longer_than_the_timeout_lose_nothing) {
   const Variable timeout("FI_TETHER_TIMEOUT", "300ms");
+  if (!is_tested(kTcp)) return on_each_link(outwait_stopped_peers);
   in_network_with(kSocketLister, [](const Channel&) { on_each_link(outwait_stopped_peers); });
 }
 
-// Both links wait side by side.
+// The links wait side by side.
 Test(resume, a_receiver_may_be_enabled_or_first_poll_seconds_after_the_send) {
   const Variable shorter_than_the_wait("FI_TETHER_TIMEOUT", "1");
-  Latecomers on_shm(kShm);
-  Latecomers on_tcp(kTcp);
+  const std::vector<Link> links = tested_links();
+  std::deque<Latecomers> all(links.begin(), links.end());
   doze_for(2);
-  for (const auto& [late, link] : {std::pair{&on_shm, kShm}, {&on_tcp, kTcp}}) {
+  for (size_t i = 0; i < links.size(); ++i) {
+    const Link& link = links[i];
+    Latecomers* const late = &all[i];
     const Case name("link %s", link.name);
     late->pair.receiver.resume();
     Receive(late->pair.receiver, kSmall).expect(kSmall, {.seed = 1});

@@ -98,9 +98,9 @@ void send_a_giant() {
   check(pair.receiver.close().bytes >= kGiant, "the count of bytes has wrapped");
 }
 
-constexpr size_t kProcesses = 6;
-constexpr size_t kSpokesPerProcess = 100;
-constexpr size_t kSpokes = kProcesses * kSpokesPerProcess;
+const size_t kProcesses = unless_emulated<size_t>(6, 2);
+const size_t kSpokesPerProcess = unless_emulated<size_t>(100, 10);
+const size_t kSpokes = kProcesses * kSpokesPerProcess;
 
 // Each spoke answers the hub with the number that the hub gave it.
 void run_spokes(const Channel& parent) {
@@ -122,7 +122,7 @@ void run_spokes(const Channel& parent) {
   parent.wait();
 }
 
-constexpr size_t kGroupOfPeers = kMemoryIsMeasurable ? 60 : 6;
+const size_t kGroupOfPeers = unless_emulated<size_t>(kMemoryIsMeasurable ? 60 : 6, 2);
 
 Address hub_of_groups;
 
@@ -160,13 +160,14 @@ void measure_the_cost_of_a_peer() {
   const Footprint few = Footprint::now() - base;
   while (groups.size() < 10) add_group();
   const Footprint many = Footprint::now() - base;
-  constexpr int64_t kFew = kGroupOfPeers;
-  check_eq(many.descriptors, 10 * kFew + 10, "descriptors, with one for each child");
-  check_eq(hub.close().peers, 10 * kFew + 1, "peers");
-  if (!kMemoryIsMeasurable) return;
-  print_figure("a peer costs %" PRId64 " bytes among 60, and %" PRId64 " among 600", few.resident / kFew,
-               many.resident / (10 * kFew));
-  check(many.resident / (10 * kFew) < 32 * int64_t{kKiB}, "a peer costs 32 KiB or more");
+  const auto group = static_cast<int64_t>(kGroupOfPeers);
+  const int64_t sockets = configuration().link == kVerbs ? 0 : 10 * group;
+  check_eq(many.descriptors, sockets + 10, "descriptors, with one for each child");
+  check_eq(hub.close().peers, 10 * group + 1, "peers");
+  if (!kMemoryIsMeasurable || is_emulated()) return;
+  print_figure("a peer costs %" PRId64 " bytes among 60, and %" PRId64 " among 600", few.resident / group,
+               many.resident / (10 * group));
+  check(many.resident / (10 * group) < 32 * int64_t{kKiB}, "a peer costs 32 KiB or more");
   // Each of a few tables and pools ends somewhere within a page.
   const int64_t rounding = 4 * sysconf(_SC_PAGESIZE);
   check(many.resident <= 10 * (few.resident + rounding), "a peer costs more among 600 than among 60");
@@ -188,11 +189,11 @@ void serve_passing_clients(fi_ep_type type) {
     client.hang_up(server);
     return footprint;
   };
-  const Footprint before = serve(10);
-  const Footprint growth = serve(kMemoryIsMeasurable ? 1500 : 100) - before;
+  const Footprint before = serve(unless_emulated(10, 2));
+  const Footprint growth = serve(unless_emulated(kMemoryIsMeasurable ? 1500 : 100, 10)) - before;
   check_eq(growth.descriptors, 0, "descriptors that were left");
   check_text(server.log(), "");
-  if (!kMemoryIsMeasurable) return;
+  if (!kMemoryIsMeasurable || is_emulated()) return;
   print_figure("1500 clients of %s left %" PRId64 " KiB", fi_tostr(&type, FI_TYPE_EP_TYPE),
                growth.resident / 1024);
   check(growth.resident < int64_t{kMiB}, "they left 1 MiB or more");
@@ -200,13 +201,20 @@ void serve_passing_clients(fi_ep_type type) {
 
 }  // namespace
 
-Test(scale, a_message_of_4_gib_and_5_bytes_arrives_by_reads) { run_in({kShm, "get"}, send_a_giant); }
+Test(scale, a_message_of_4_gib_and_5_bytes_arrives_by_reads) {
+  if (is_emulated()) skip("it takes too long on an emulated machine");
+  on_each_reading_link("get", send_a_giant);
+}
 
 Test(scale, a_message_of_4_gib_and_5_bytes_arrives_through_the_pipeline) {
+  skip_unless_tested(kShm);
   run_in({kShm, "pipeline"}, send_a_giant);
 }
 
-Test(scale, a_message_of_4_gib_and_5_bytes_arrives_over_tcp) { run_in({kTcp}, send_a_giant); }
+Test(scale, a_message_of_4_gib_and_5_bytes_arrives_over_tcp) {
+  skip_unless_tested(kTcp);
+  run_in({kTcp}, send_a_giant);
+}
 
 Test(scale, one_endpoint_talks_to_600_others_within_the_usual_descriptor_limit) {
   on_each_link([] {

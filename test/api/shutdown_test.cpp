@@ -1,5 +1,4 @@
 // What the survivors see when an endpoint closes, a process is killed, or nobody listens.
-#include <sched.h>
 #include <unistd.h>
 
 #include <deque>
@@ -195,9 +194,8 @@ Test(shutdown, the_exit_of_a_forked_child_leaves_its_parents_connections_alone) 
   });
 }
 
-// In a namespace, no other program can take over the port that is dialled.
 Test(shutdown, a_send_to_an_address_where_nobody_listens_fails_after_the_timeout) {
-  in_namespaces(CLONE_NEWNET, [](const Channel&) {
+  with_ports_to_itself([](const Channel&) {
     on_each_link([] {
       const Variable timeout("FI_TETHER_TIMEOUT", "200ms");
       Pair pair;
@@ -236,7 +234,7 @@ Test(shutdown, a_sender_closes_and_exits_while_its_last_messages_are_unread) {
 }
 
 Test(shutdown, closing_resumes_a_broken_link_to_deliver_what_has_completed) {
-  run_in({kTcp}, [] {
+  on_each_network_link([] {
     Child child([](const Channel& parent) {
       Endpoint endpoint;
       const fi_addr_t peer = endpoint.peer(parent.exchange(endpoint));

@@ -1,7 +1,6 @@
 // Callers that are no peers, on a listener that has real work to do.
 #include <netinet/in.h>
 #include <poll.h>
-#include <sched.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
@@ -27,12 +26,13 @@ sockaddr_in loopback_place(const Address& address) {
   return {AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}, {}};
 }
 
-// A plain connection to where an endpoint of this test listens for the running link.
+// A plain connection to where an endpoint of this test listens for the running link. Verbs is asked for on
+// TCP.
 class Stranger {
  public:
   explicit Stranger(const Address& address) {
     const sockaddr_in place = loopback_place(address);
-    if (std::string_view(configuration().link.name) == kTcp.name) {
+    if (configuration().link != kShm) {
       dial(AF_INET, &place, sizeof place);
       return;
     }
@@ -171,7 +171,7 @@ void crowd_the_door(bool after_a_hello) {
 }  // namespace
 
 Test(strangers, a_scan_an_http_request_and_random_bytes_disturb_no_peer) {
-  in_namespaces(CLONE_NEWNET, [](const Channel&) {
+  with_ports_to_itself([](const Channel&) {
     on_each_link([] {
       for (const fi_ep_type type : kPartyTypes) {
         const Case name("type %d", type);
@@ -182,16 +182,16 @@ Test(strangers, a_scan_an_http_request_and_random_bytes_disturb_no_peer) {
 }
 
 Test(strangers, of_more_than_128_silent_callers_the_oldest_make_room) {
-  in_namespaces(CLONE_NEWNET, [](const Channel&) {
+  with_ports_to_itself([](const Channel&) {
     on_each_link([] { crowd_the_door(false); });
     const Case name("silent when challenged");
     const Variable key("FI_TETHER_AUTH_KEY", "a key");
-    run_in({kTcp}, [] { crowd_the_door(true); });
+    if (is_tested(kTcp)) run_in({kTcp}, [] { crowd_the_door(true); });
   });
 }
 
 Test(strangers, a_silent_caller_has_the_timeout_but_from_1_to_5_seconds) {
-  in_namespaces(CLONE_NEWNET, [](const Channel&) {
+  with_ports_to_itself([](const Channel&) {
     on_each_link_apart([] {
       constexpr struct {
         const char* timeout;

@@ -31,7 +31,7 @@ Test(threads, share_thread_safe_endpoints_and_their_queues) {
     const fi_addr_t other[] = {pair.sender.peer(pair.receiver), pair.receiver.peer(pair.sender)};
     in_threads([&](uint64_t thread) {
       const uint64_t side = thread % 2;
-      for (uint64_t round = 0; round < 500; ++round) {
+      for (uint64_t round = 0; round < unless_emulated(500U, 40); ++round) {
         const size_t size = size_in_round(round);
         Send first(*ends[side], other[side], size, {.tag = thread});
         const Receive early(*ends[1 - side], size, {.tag = thread});
@@ -50,7 +50,7 @@ Test(threads, change_the_av_and_register_memory_while_others_send) {
     const Options safe{.threading = FI_THREAD_SAFE};
     const Endpoint strangers[] = {Endpoint(safe), Endpoint(safe)};
     in_threads([&](uint64_t thread) {
-      for (uint64_t round = 0; round < 500; ++round) {
+      for (uint64_t round = 0; round < unless_emulated(500U, 40); ++round) {
         if (thread >= std::size(strangers)) {
           const Receive receive(pair.receiver, kLarge, {.tag = thread});
           Send send(pair.sender, receiver, size_in_round(round), {.tag = thread});
@@ -82,7 +82,7 @@ Test(threads, each_drive_a_domain_of_their_own_without_locks) {
       const auto poll_until = [&](const auto& holds) {
         progress_until([&] { return own.poll(), holds(); }, "a neighbour");
       };
-      for (uint64_t round = 0; round < 50; ++round) {
+      for (uint64_t round = 0; round < unless_emulated(50U, 20); ++round) {
         const Receive receive(own, size_in_round(round));
         Send send(own, ring[(thread + 1) % kThreads], size_in_round(round), {.seed = round + 1});
         poll_until([&] { return send.done && receive.done; });

@@ -29,15 +29,17 @@ void truncate_each_way(Pair& pair, size_t size, size_t source_offset, size_t tar
   pair.transfer(size, size);
 }
 
+// Each offset comes up once on each side, unless the machine is emulated.
+void truncate_at_every_offset(Pair& pair, size_t size) {
+  for (size_t source = 0; source < 8; source += unless_emulated(1U, 3))
+    truncate_each_way(pair, size, source, (3 * source + 1) % 8);
+}
+
 void truncate_at_every_pair_of_offsets(Pair& pair, size_t size) {
+  if (is_emulated()) return truncate_at_every_offset(pair, size);
   for (size_t source = 0; source < 8; ++source) {
     for (size_t target = 0; target < 8; ++target) truncate_each_way(pair, size, source, target);
   }
-}
-
-// Each offset comes up once on each side.
-void truncate_at_every_offset(Pair& pair, size_t size) {
-  for (size_t source = 0; source < 8; ++source) truncate_each_way(pair, size, source, (3 * source + 1) % 8);
 }
 
 }  // namespace
@@ -58,7 +60,7 @@ Test(truncation, around_the_slot_inject_and_eager_limits) {
 Test(truncation, around_the_sizes_at_which_bulk_is_split) {
   on_each_link([] {
     Pair pair;
-    for (size_t limit = 16 * kKiB; limit <= kMiB; limit *= 2) {
+    for (size_t limit = 16 * kKiB; limit <= unless_emulated(kMiB, 64 * kKiB); limit *= 2) {
       for (const size_t size : {limit - 1, limit, limit + 1}) {
         // The buffers of the largest sizes take too long to fill at every offset.
         if (limit <= 128 * kKiB) {

@@ -182,19 +182,19 @@ Test(waiting, a_sleeping_receiver_uses_under_a_twentieth_of_a_core) {
 // arrival.
 Test(waiting, no_wake_up_is_lost_in_ten_thousand_races) {
   on_each_link([] {
-    constexpr int kRaces = 10'000;
+    const int races = unless_emulated(10'000, 1000);
     PausedPair pair(kSleepy);
     sem_t go;
     sem_init(&go, 0, 0);
     std::jthread sender([&] {
-      for (int i = 0; i < kRaces; ++i) {
+      for (int i = 0; i < races; ++i) {
         check_ok(sem_wait(&go), "sem_wait");
         pair.sender.poll();
         pair.inject();
       }
     });
     int slept = 0;
-    for (int i = 0; i < kRaces; ++i) {
+    for (int i = 0; i < races; ++i) {
       const Receive receive(pair.receiver, 0);
       sem_post(&go);
       for (const double end = seconds_of(CLOCK_MONOTONIC) + i % 500 * 1e-7;

@@ -44,6 +44,11 @@ void fail(const std::string& what, Where where) {
   _exit(EXIT_FAILURE);
 }
 
+void skip(const std::string& reason) {
+  excuse_leaks();
+  cr_skip_test("%s", reason.c_str());
+}
+
 void fail_unequal(int64_t actual, int64_t expected, const char* what, Where where) {
   fail(what + (": got " + describe(actual)) + ", expected " + describe(expected), where);
 }

@@ -5,6 +5,8 @@
 #include <source_location>
 #include <string>
 
+#include "../../environment.hpp"
+
 namespace tether::test {
 
 using Where = std::source_location;
@@ -15,6 +17,9 @@ constexpr double kTimeLimit = 180;
 // Fails the test. Criterion can only be reached from the test's own thread, so any other thread or process
 // prints the message and exits with a failure.
 [[noreturn]] void fail(const std::string& what, Where where = Where::current());
+
+// Ends the test as skipped. Only the test's own thread may call it.
+void skip(const std::string& reason);
 
 inline void check(bool holds, const char* what, Where where = Where::current()) {
   if (!holds) fail(what, where);

@@ -1,15 +1,10 @@
 // Runs test bodies under each configuration, and reads the statistics lines.
 #include "configuration.hpp"
 
-#include <criterion/criterion.h>
-
 #include <cinttypes>
 #include <cstdio>
 #include <span>
 #include <string_view>
-
-#include "../../environment.hpp"
-#include "sanitizers.hpp"
 
 namespace tether::test {
 namespace {
@@ -81,9 +76,8 @@ std::vector<Link> tested_links() {
 bool is_tested(const Link& link) { return is_link_tested(link.name); }
 
 void skip_unless_tested(const Link& link) {
-  if (is_tested(link)) return;
-  excuse_leaks();
-  cr_skip_test("it is about %s, which TETHER_TEST_LINKS leaves out", link.name);
+  if (!is_tested(link))
+    skip(std::string("it is about ") + link.name + ", which TETHER_TEST_LINKS leaves out");
 }
 
 Statistics record_statistics(const std::string& output) {
@@ -141,6 +135,20 @@ void check_path(const Statistics& receiver, Cuts cuts, Where where) {
 
 void on_each_link(Body body) {
   for (const Link& link : tested_links()) run_in({link}, body);
+}
+
+void on_each_network_link(Body body) {
+  if (!is_tested(kVerbs)) skip_unless_tested(kTcp);
+  for (const Link& link : tested_links()) {
+    if (link != kShm) run_in({link}, body);
+  }
+}
+
+void on_each_reading_link(const char* bulk, Body body) {
+  if (!is_tested(kVerbs)) skip_unless_tested(kShm);
+  for (const Link& link : tested_links()) {
+    if (link.can_read) run_in({link, bulk}, body);
+  }
 }
 
 void in_each_bulk_mode(Body body) {

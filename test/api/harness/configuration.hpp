@@ -93,6 +93,12 @@ void check_path(const Statistics& receiver, Cuts cuts, Where where = Where::curr
 // Each link, with default settings.
 void on_each_link(Body body);
 
+// Each link that crosses a network, and so resumes after a break. The test is skipped if there is none.
+void on_each_network_link(Body body);
+
+// Each link that has one-sided reads, likewise.
+void on_each_reading_link(const char* bulk, Body body);
+
 // Each link, with each value of FI_TETHER_BULK.
 void in_each_bulk_mode(Body body);
 

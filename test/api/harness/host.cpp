@@ -8,6 +8,7 @@
 #include <cstdarg>
 #include <cstdio>
 #include <deque>
+#include <filesystem>
 
 namespace tether::test {
 namespace {
@@ -46,6 +47,11 @@ void* map_for_children(size_t size) {
   void* const memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   check(memory != MAP_FAILED, "cannot map shared memory");
   return memory;
+}
+
+bool has_rdma_device() {
+  std::error_code error;
+  return !std::filesystem::is_empty("/dev/infiniband", error) && !error;
 }
 
 size_t lines_with(std::string_view text, std::string_view part) {

@@ -31,6 +31,8 @@ struct Footprint {
 // Zeroed memory that later children share. It lasts as long as the process.
 void* map_for_children(size_t size);
 
+bool has_rdma_device();
+
 size_t lines_with(std::string_view text, std::string_view part);
 
 // Like on_each_link(), but all at once and each in a new process: for bodies that mostly wait, that measure

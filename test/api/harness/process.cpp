@@ -1,9 +1,9 @@
 // Forks, talks to, and reaps the other processes of a test.
 #include "process.hpp"
 
-#include <criterion/criterion.h>
 #include <fcntl.h>
 #include <net/if.h>
+#include <netinet/in.h>
 #include <sched.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
@@ -17,8 +17,6 @@
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
-
-#include "sanitizers.hpp"
 
 namespace tether::test {
 namespace {
@@ -86,11 +84,25 @@ int probe_namespaces(int kinds, const Need* need) {
 }
 
 void skip_unless_possible(int kinds, const Need* need) {
+  if ((kinds & CLONE_NEWNET) != 0 && is_tested(kVerbs))
+    skip("it needs a network namespace, which has no RDMA device");
   const int error = probe_namespaces(kinds, need);
   if (error == 0) return;
-  excuse_leaks();
-  if (need != nullptr && error == kNeedNotMet) cr_skip_test("it needs %s", need->what);
-  cr_skip_test("this user may not make namespaces: %s", std::strerror(error));
+  if (need != nullptr && error == kNeedNotMet) skip(std::string("it needs ") + need->what);
+  skip(std::string("this user may not make namespaces: ") + std::strerror(error));
+}
+
+uint16_t port_for_services = 9228;
+
+uint16_t find_free_port() {
+  sockaddr_in place{AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
+  socklen_t length = sizeof place;
+  const int fd = socket(AF_INET, SOCK_STREAM, 0);
+  if (fd < 0) fail("cannot open a socket");
+  check_ok(bind(fd, reinterpret_cast<sockaddr*>(&place), length), "bind");
+  check_ok(getsockname(fd, reinterpret_cast<sockaddr*>(&place), &length), "getsockname");
+  close(fd);
+  return ntohs(place.sin_port);
 }
 
 }  // namespace
@@ -177,6 +189,17 @@ size_t limit_descriptors(size_t wanted) {
 void in_namespaces(int kinds, void (*body)(const Channel& parent)) {
   skip_unless_possible(kinds, nullptr);
   Child(body, kinds).join();
+}
+
+void with_ports_to_itself(void (*body)(const Channel& parent)) {
+  if (!is_tested(kVerbs)) return in_namespaces(CLONE_NEWNET, body);
+  port_for_services = find_free_port();
+  Child(body).join();
+}
+
+const char* service_port() {
+  static const std::string text = std::to_string(port_for_services);
+  return text.c_str();
 }
 
 bool shell_succeeds(const std::string& command) {

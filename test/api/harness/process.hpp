@@ -57,8 +57,14 @@ class Child : public Channel {
 size_t limit_descriptors(size_t wanted);
 
 // Runs `body` in a child with new namespaces of the given CLONE_NEW* kinds, or skips the test if this user
-// may not make them. A new network namespace has loopback, up, and no other interface.
+// may not make them. A new network namespace has loopback, up, and no other interface. It has no RDMA
+// device either, so a test that needs one of these namespaces is skipped when verbs is tested.
 void in_namespaces(int kinds, void (*body)(const Channel& parent));
+
+// Runs `body` in a child, where service_port() is free. That is in a new network namespace, in which no other
+// program can take a port that is let go, unless verbs is tested: its device would stay outside.
+void with_ports_to_itself(void (*body)(const Channel& parent));
+const char* service_port();
 
 // Runs a shell command, with the administrator's tools on its path, and says whether it succeeded.
 [[nodiscard]] bool shell_succeeds(const std::string& command);
