@@ -42,6 +42,10 @@ Result<Params> params_for(const fi_info& info, const Key& domain_key) {
   if (!key.ok()) return key.status();
   params->has_key_from_program = static_cast<bool>(*key);
   if (*key) params->key = *key;
+  if (info.ep_attr != nullptr && info.ep_attr->type == FI_EP_MSG) {
+    params->handshake = Handshake::kTcp;
+    params->verbs_depth = params->verbs_depth.value_or(kConnectionVerbsDepth);
+  }
   return params;
 }
 

@@ -99,7 +99,7 @@ Posted FakeLink::send_ref(uint64_t /*label*/, Bytes payload, Token token) {
   return Posted::kBorrowed;
 }
 
-RemoteKey FakeLink::expose(Bytes memory) {
+RemoteKey FakeLink::expose(Bytes memory, KnownMemory* /*known*/) {
   if (limits().kind != LinkKind::kShm) return {};
   if (!end_) exposed_[++last_key_] = memory;
   return {{last_key_, 1}};
@@ -179,7 +179,7 @@ void FakeLink::touch_memory() const {
   for (const auto& [target, token] : reads_) touch(target);
 }
 
-Result<std::unique_ptr<Carrier>> FakeTransport::dial(const Location& location) {
+Result<std::unique_ptr<Carrier>> FakeTransport::dial(const Destination& location) {
   if (!dial_outcome.ok()) return dial_outcome;
   const std::shared_ptr<Line> line = make_line(location.ip);
   line->is_connecting = true;

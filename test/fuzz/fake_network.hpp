@@ -45,7 +45,7 @@ class FakeLink final : public Link {
   Posted send(Bytes header, Iov payload) override;
   Posted send_ref(uint64_t label, Bytes payload, Token token) override;
   void recall() override { borrowed_ = {}; }
-  RemoteKey expose(Bytes memory) override;
+  RemoteKey expose(Bytes memory, KnownMemory* known) override;
   void revoke(const RemoteKey& key) override { exposed_.erase(key.words[0]); }
   Posted read(const RemoteRead& read, Token token) override;
   void close(Bytes last_frame) override;
@@ -90,7 +90,7 @@ class FakeTransport final : public Transport {
  public:
   FakeTransport(Reactor& reactor, LinkKind kind) : reactor_(reactor), kind_(kind) {}
 
-  Result<std::unique_ptr<Carrier>> dial(const Location& location) override;
+  Result<std::unique_ptr<Carrier>> dial(const Destination& location) override;
   Result<std::unique_ptr<Carrier>> adopt(Carrier& call) override;
   Result<std::unique_ptr<Link>> loop(LinkSink& /*sink*/) override { return Status(FI_ENOSYS); }
 

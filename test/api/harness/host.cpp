@@ -8,6 +8,7 @@
 #include <cstdarg>
 #include <cstdio>
 #include <deque>
+#include <filesystem>
 
 namespace tether::test {
 namespace {
@@ -48,6 +49,11 @@ void* map_for_children(size_t size) {
   return memory;
 }
 
+bool has_rdma_device() {
+  std::error_code error;
+  return !std::filesystem::is_empty("/dev/infiniband", error) && !error;
+}
+
 size_t lines_with(std::string_view text, std::string_view part) {
   size_t count = 0;
   for (size_t at = text.find(part); at != std::string_view::npos; at = text.find(part, text.find('\n', at)))
@@ -60,7 +66,7 @@ void on_each_link_apart(Body body) {
   static Link link_to_use;
   body_to_run = body;
   std::deque<Child> children;
-  for (const Link& link : kLinks) {
+  for (const Link& link : tested_links()) {
     link_to_use = link;
     children.emplace_back([](const Channel&) { run_in({link_to_use}, body_to_run); });
   }
