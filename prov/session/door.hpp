@@ -33,7 +33,7 @@ class Door final : public CallSink {
   void on_call(std::unique_ptr<Carrier> carrier) override;
 
  private:
-  struct Visitor;  // NOLINT(cppcoreguidelines-virtual-class-destructor): it is final
+  struct Visitor;                   // NOLINT(cppcoreguidelines-virtual-class-destructor): it is final
   using Line = std::list<Visitor>;  // oldest first
 
   // A connection that has yet to be admitted.

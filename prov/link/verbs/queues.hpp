@@ -2,6 +2,7 @@
 #pragma once
 
 #include <unordered_map>
+#include <vector>
 
 #include "link/reactor.hpp"
 #include "link/verbs/registrar.hpp"
