@@ -35,7 +35,7 @@ void describe_access(const Operation& operation, SendArguments& arguments) {
 
 Node::Node(Host& host, Load& load) : host_(host), engine_(reactor_, host.plan().params, regions_) {
   const Plan& plan = host.net().plan();
-  reactor_.set_polled(&host_);
+  reactor_.add(host_);
   engine_.switchboard().go_live(host.net().address_of(index()), host.transports(), plan.has_bare_addresses);
   const Completer own{&completions_, &tally_};
   const Completer other{&completions_};

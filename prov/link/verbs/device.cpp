@@ -24,8 +24,8 @@ void drop_device_mappings() {
     std::istringstream(line) >> std::hex >> start >> dash >> end;
   }
   for (const auto& [start, end] : ranges)
-    mmap(reinterpret_cast<void*>(start), end - start, PROT_READ | PROT_WRITE,
-         MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+    std::ignore = mmap(reinterpret_cast<void*>(start), end - start, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
 }
 
 void prepare_for_forks() {

@@ -26,7 +26,7 @@ class QueueMember {
   ~QueueMember() = default;
 
  private:
-  friend class Queues;
+  friend class Queues;  // NOLINT(cppcoreguidelines-virtual-class-destructor): it is final
   ListHook waiting_hook_;
 };
 
