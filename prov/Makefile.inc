@@ -65,6 +65,8 @@ libtether_a_SOURCES = \
 	prov/link/shm/transport.hpp \
 	prov/link/socket.cpp \
 	prov/link/socket.hpp \
+	prov/link/tcp/burst.cpp \
+	prov/link/tcp/burst.hpp \
 	prov/link/tcp/link.cpp \
 	prov/link/tcp/link.hpp \
 	prov/link/tcp/reader.cpp \

@@ -24,6 +24,10 @@ const char* describe_error(fid_cq* /*cq*/, int error, const void* data, char* bu
                    buffer, length);
 }
 
+[[gnu::flatten]] ssize_t read_at_once(fid_cq* cq, void* entries, size_t count) {
+  return Cq::of(cq).read(entries, count, nullptr);
+}
+
 // The condition is only a hint, and one entry is always worth returning.
 ssize_t read_blocking_from(fid_cq* cq, void* entries, size_t count, fi_addr_t* sources,
                            const void* /*condition*/, int timeout) {
@@ -32,7 +36,7 @@ ssize_t read_blocking_from(fid_cq* cq, void* entries, size_t count, fi_addr_t* s
 
 fi_ops_cq cq_ops{
     .size = sizeof(fi_ops_cq),
-    .read = [](fid_cq* cq, void* entries, size_t count) { return Cq::of(cq).read(entries, count, nullptr); },
+    .read = read_at_once,
     .readfrom = entry_point<&Cq::read>,
     .readerr = entry_point<&Cq::read_error>,
     .sread = [](fid_cq* cq, void* entries, size_t count, const void* condition,
@@ -61,9 +65,10 @@ Cq::Cq(Domain& domain, size_t entry_size, void* context)
 }
 
 inline ssize_t Cq::read(void* entries, size_t count, fi_addr_t* sources) {
-  const Domain::Lock lock = domain_->lock();
+  Domain::Lock lock = domain_->lock();
   if (queue_.empty() || count == 0 || (++reads_ % kMostReadsWithoutPoll == 0 && queue_.size() < kLongBacklog))
     domain_->poll(waiter_);
+  domain_->note_read(lock, !queue_.empty());
   return take(entries, count, sources);
 }
 

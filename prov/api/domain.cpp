@@ -107,6 +107,12 @@ void Domain::unfollow(Waiter& waiter) {
   std::erase(followers_, &waiter);
 }
 
+void Domain::yield(Lock& lock) {
+  fruitless_reads_ = 0;
+  const Unlocked unlocked(lock);
+  std::this_thread::yield();
+}
+
 void Domain::rest(Lock& lock, Waiter* armed, const Patience& patience) {
   if (armed != nullptr) armed->begin_sleep();
   if (const Unlocked unlocked(lock); armed != nullptr) {

@@ -38,6 +38,7 @@ class Domain final : public Object<Domain, fid_domain> {
 
   // It holds nothing where the application promises to use one thread at a time.
   Lock lock() { return needs_lock_ ? Lock(mutex_) : Lock(); }
+  bool needs_lock() const { return needs_lock_; }
   // An event queue is no part of the domain, so any thread may read it. From here on, lock() locks.
   std::mutex& share_with_eq();
 
@@ -61,6 +62,14 @@ class Domain final : public Object<Domain, fid_domain> {
     });
   }
 
+  // After a read that does not block. A program that has spun for a while in vain may be keeping its peer off
+  // this core, and the kernel is asked whether anybody else wants it.
+  void note_read(Lock& lock, bool was_fruitful) {
+    fruitless_reads_ = was_fruitful ? 0 : fruitless_reads_ + 1;
+    if (fruitless_reads_ == kReadsBeforeYield) [[unlikely]]
+      yield(lock);
+  }
+
   // Polls `waiter` until `is_done()`, and sleeps, without the lock, until `changes` or an endpoint has
   // news. False if the time runs out.
   template <class IsDone>
@@ -76,6 +85,9 @@ class Domain final : public Object<Domain, fid_domain> {
   }
 
  private:
+  static constexpr uint32_t kReadsBeforeYield = 1024;
+
+  void yield(Lock& lock);
   static void rest(Lock& lock, Waiter* armed, const Patience& patience);
   void make_progress();
 
@@ -88,7 +100,8 @@ class Domain final : public Object<Domain, fid_domain> {
   RegionTable regions_;
   Waiter endpoints_;
   std::vector<Waiter*> followers_{&endpoints_};
-  bool polled_ = false;  // by the application, since the progress thread last looked
+  bool polled_ = false;           // by the application, since the progress thread last looked
+  uint32_t fruitless_reads_ = 0;  // in a row
   bool closing_ = false;
   std::unique_ptr<std::thread> progress_thread_;
   pid_t process_;

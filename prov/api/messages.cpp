@@ -26,7 +26,8 @@ template <uint64_t kind, Form form>
   });
 }
 
-int probe(Inbox& inbox, const ReceiveArguments& arguments, uint64_t flags) {
+// It takes a copy, so that the arguments of other receives can stay in registers.
+[[gnu::noinline]] int probe(Inbox& inbox, ReceiveArguments arguments, uint64_t flags) {
   const bool claim = (flags & FI_CLAIM) != 0;
   const bool discard = (flags & FI_DISCARD) != 0;
   if (claim && arguments.report.context == nullptr) return -FI_EINVAL;
@@ -45,7 +46,8 @@ template <uint64_t kind, Form form>
     return endpoint.refusal(kind | FI_RECV);
   if ((flags & ~(kReceiveFlags | (kind == FI_TAGGED ? kProbeFlags : FI_MULTI_RECV))) != 0) [[unlikely]]
     return -FI_EBADFLAGS;
-  flags |= side.always | (form == Form::kDefaults ? side.op_flags : 0);
+  // The mask tells the compiler that these bring no probe.
+  flags |= (side.always | (form == Form::kDefaults ? side.op_flags : 0)) & kReceiveOpFlags;
   // These take no data, and programs leave the vector unset.
   const size_t count = (flags & (FI_PEEK | FI_DISCARD)) != 0 ? 0 : message.iov_count;
   const auto length = checked_length(message.msg_iov, count);
@@ -85,6 +87,36 @@ template <uint64_t kind, Form form>
                           data ? FI_REMOTE_CQ_DATA : 0);
 }
 
+template <uint64_t kind, bool has_data>
+[[gnu::noinline]] ssize_t inject_anyhow(fid_ep* endpoint, const void* buffer, size_t length, uint64_t data,
+                                        fi_addr_t to, uint64_t tag) {
+  return send_buffer<kind, Form::kInject>(endpoint, buffer, length, nullptr, to, tag,
+                                          has_data ? std::optional(data) : std::nullopt, nullptr);
+}
+
+// The commonest call of all goes from its registers to the ring. Whatever is unusual takes the long way.
+template <uint64_t kind, bool has_data>
+[[gnu::flatten]] ssize_t inject(fid_ep* handle, const void* buffer, size_t length, uint64_t data,
+                                fi_addr_t to, uint64_t tag) {
+  Endpoint& endpoint = Endpoint::of(handle);
+  Peer* const peer = endpoint.domain().needs_lock() ? nullptr : endpoint.engine().last_peer_at(to);
+  constexpr uint8_t kFlags =
+      (kind == FI_TAGGED ? MessageHeader::kTagged : 0) | (has_data ? MessageHeader::kHasData : 0);
+  if (peer == nullptr || !endpoint.transmit().can(kind | FI_SEND) || (buffer == nullptr && length > 0) ||
+      !peer->outbox().send_in_ring(kFlags, tag, data, {static_cast<const std::byte*>(buffer), length}))
+      [[unlikely]]
+    return inject_anyhow<kind, has_data>(handle, buffer, length, data, to, tag);
+  endpoint.engine().resources().completers.send.write_success({nullptr, kind | FI_SEND, false});
+  return 0;
+}
+
+template <uint64_t kind>
+[[gnu::flatten]] ssize_t receive_buffer(fid_ep* endpoint, void* buffer, size_t length, void* descriptor,
+                                        fi_addr_t from, uint64_t tag, uint64_t ignore, void* context) {
+  const iovec iov{buffer, length};
+  return receive<kind, Form::kDefaults>(endpoint, {&iov, &descriptor, 1, from, tag, ignore, context, 0}, 0);
+}
+
 fi_msg_tagged with_no_tag(const fi_msg& message) {
   return {message.msg_iov, message.desc, message.iov_count, message.addr, 0, 0,
           message.context, message.data};
@@ -96,9 +128,7 @@ fi_ops_msg message_ops{
     .size = sizeof(fi_ops_msg),
     .recv =
         [](fid_ep* endpoint, void* buffer, size_t length, void* descriptor, fi_addr_t from, void* context) {
-          const iovec iov{buffer, length};
-          return receive<FI_MSG, Form::kDefaults>(endpoint, {&iov, &descriptor, 1, from, 0, 0, context, 0},
-                                                  0);
+          return receive_buffer<FI_MSG>(endpoint, buffer, length, descriptor, from, 0, 0, context);
         },
     .recvv =
         [](fid_ep* endpoint, const iovec* iov, void** descriptors, size_t count, fi_addr_t from,
@@ -127,30 +157,20 @@ fi_ops_msg message_ops{
           return message != nullptr ? send<FI_MSG, Form::kExplicit>(endpoint, with_no_tag(*message), flags)
                                     : -FI_EINVAL;
         },
-    .inject =
-        [](fid_ep* endpoint, const void* buffer, size_t length, fi_addr_t to) {
-          return send_buffer<FI_MSG, Form::kInject>(endpoint, buffer, length, nullptr, to, 0, {}, nullptr);
-        },
+    .inject = [](fid_ep* endpoint, const void* buffer, size_t length,
+                 fi_addr_t to) { return inject<FI_MSG, false>(endpoint, buffer, length, 0, to, 0); },
     .senddata =
         [](fid_ep* endpoint, const void* buffer, size_t length, void* descriptor, uint64_t data, fi_addr_t to,
            void* context) {
           return send_buffer<FI_MSG, Form::kDefaults>(endpoint, buffer, length, descriptor, to, 0, data,
                                                       context);
         },
-    .injectdata =
-        [](fid_ep* endpoint, const void* buffer, size_t length, uint64_t data, fi_addr_t to) {
-          return send_buffer<FI_MSG, Form::kInject>(endpoint, buffer, length, nullptr, to, 0, data, nullptr);
-        }};
+    .injectdata = [](fid_ep* endpoint, const void* buffer, size_t length, uint64_t data,
+                     fi_addr_t to) { return inject<FI_MSG, true>(endpoint, buffer, length, data, to, 0); }};
 
 fi_ops_tagged tagged_ops{
     .size = sizeof(fi_ops_tagged),
-    .recv =
-        [](fid_ep* endpoint, void* buffer, size_t length, void* descriptor, fi_addr_t from, uint64_t tag,
-           uint64_t ignore, void* context) {
-          const iovec iov{buffer, length};
-          return receive<FI_TAGGED, Form::kDefaults>(
-              endpoint, {&iov, &descriptor, 1, from, tag, ignore, context, 0}, 0);
-        },
+    .recv = receive_buffer<FI_TAGGED>,
     .recvv =
         [](fid_ep* endpoint, const iovec* iov, void** descriptors, size_t count, fi_addr_t from, uint64_t tag,
            uint64_t ignore, void* context) {
@@ -179,21 +199,14 @@ fi_ops_tagged tagged_ops{
           return message != nullptr ? send<FI_TAGGED, Form::kExplicit>(endpoint, *message, flags)
                                     : -FI_EINVAL;
         },
-    .inject =
-        [](fid_ep* endpoint, const void* buffer, size_t length, fi_addr_t to, uint64_t tag) {
-          return send_buffer<FI_TAGGED, Form::kInject>(endpoint, buffer, length, nullptr, to, tag, {},
-                                                       nullptr);
-        },
+    .inject = [](fid_ep* endpoint, const void* buffer, size_t length, fi_addr_t to,
+                 uint64_t tag) { return inject<FI_TAGGED, false>(endpoint, buffer, length, 0, to, tag); },
     .senddata =
         [](fid_ep* endpoint, const void* buffer, size_t length, void* descriptor, uint64_t data, fi_addr_t to,
            uint64_t tag, void* context) {
           return send_buffer<FI_TAGGED, Form::kDefaults>(endpoint, buffer, length, descriptor, to, tag, data,
                                                          context);
         },
-    .injectdata =
-        [](fid_ep* endpoint, const void* buffer, size_t length, uint64_t data, fi_addr_t to, uint64_t tag) {
-          return send_buffer<FI_TAGGED, Form::kInject>(endpoint, buffer, length, nullptr, to, tag, data,
-                                                       nullptr);
-        }};
+    .injectdata = inject<FI_TAGGED, true>};
 
 }  // namespace tether

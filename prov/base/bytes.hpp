@@ -37,6 +37,27 @@ inline void copy_bytes(std::byte* target, Bytes source) {
   if (!source.empty()) std::memcpy(target, source.data(), source.size());
 }
 
+// The same, for sizes at which a call would cost more than the copy. Its moves are no wider than a word,
+// since a load that spans two recent stores waits until all earlier stores have reached the cache.
+inline void copy_few_bytes(std::byte* target, Bytes source) {
+  const size_t size = source.size();
+  const auto move_ends = [&](size_t width, size_t inset) {
+    std::memcpy(target + inset, source.data() + inset, width);
+    std::memcpy(target + size - width - inset, source.data() + size - width - inset, width);
+  };
+  if (size > 32) {
+    std::memcpy(target, source.data(), size);
+  } else if (size >= 8) {
+    move_ends(8, 0);
+    if (size > 16) move_ends(8, 8);
+  } else if (size >= 4) {
+    move_ends(4, 0);
+  } else if (size > 0) {
+    move_ends(1, 0);
+    target[size / 2] = source[size / 2];
+  }
+}
+
 // `alignment` is a power of two.
 constexpr uint64_t align_down(uint64_t value, uint64_t alignment) { return value & ~(alignment - 1); }
 constexpr uint64_t align_up(uint64_t value, uint64_t alignment) {

@@ -66,31 +66,83 @@ constexpr size_t kDatatypeCount = std::tuple_size_v<Datatypes>;
 constexpr size_t kOperationCount = std::tuple_size_v<decltype(kOperations)>;
 static_assert(kDatatypeCount == FI_UINT128 + 1 && kOperationCount == FI_MSWAP + 1);
 
-constexpr size_t kLargestElement = sizeof(std::complex<long double>);
-using Element = std::array<std::byte, kLargestElement>;
-// Replaces `value` by the result. The others are null where the operation ignores them.
-using Step = void (*)(std::byte* value, const std::byte* operand, const std::byte* comparand);
+// What one call applies. Operands and comparands are null where the operation ignores them.
+struct Elements {
+  MutableBytes target;
+  const std::byte* operands;
+  const std::byte* comparands;
+  std::byte* old_values;
+};
 
 template <class T>
-T load(const std::byte* bytes) {
+T load(const std::byte* bytes, size_t at) {
   T value{};
-  if (bytes != nullptr) std::memcpy(&value, bytes, sizeof value);
+  if (bytes != nullptr) std::memcpy(&value, bytes + at, sizeof value);
   return value;
 }
+
+template <class T, size_t operation>
+T result_of(T old, const Elements& elements, size_t at) {
+  return static_cast<T>(std::get<operation>(kOperations)(old, load<T>(elements.operands, at),
+                                                         load<T>(elements.comparands, at)));
+}
+
+template <size_t size>
+using WordOf =
+    std::tuple_element_t<std::countr_zero(size), std::tuple<uint8_t, uint16_t, uint32_t, uint64_t>>;
+
+// Other domains, and other processes that share the memory, may be at the same word. Relaxed: the frames
+// that lead here and away order everything else.
+template <class T, size_t operation>
+void apply_to_words(Elements elements) {
+  using Word = WordOf<sizeof(T)>;
+  for (size_t at = 0; at < elements.target.size(); at += sizeof(T)) {
+    const std::atomic_ref word(*reinterpret_cast<Word*>(&elements.target[at]));
+    Word before = 0;
+    if constexpr (Integer<T> && operation == FI_SUM) {
+      before = word.fetch_add(load<Word>(elements.operands, at), std::memory_order_relaxed);
+    } else {
+      before = word.load(std::memory_order_relaxed);
+      Word after = 0;
+      do {
+        after = std::bit_cast<Word>(result_of<T, operation>(std::bit_cast<T>(before), elements, at));
+      } while (after != before && !word.compare_exchange_weak(before, after, std::memory_order_relaxed));
+    }
+    std::memcpy(elements.old_values + at, &before, sizeof before);
+  }
+}
+
+std::mutex atomics_mutex;
+
+// For what no instruction covers. It is atomic among the domains of this process.
+template <class T, size_t operation>
+void apply_under_lock(const Elements& elements) {
+  const std::scoped_lock lock(atomics_mutex);
+  copy_bytes(elements.old_values, elements.target);
+  for (size_t at = 0; at < elements.target.size(); at += sizeof(T)) {
+    // Assigning to a copy of the old value keeps a long double's padding as it was, and our stack out of it.
+    alignas(T) std::array<std::byte, sizeof(T)> value;
+    std::memcpy(value.data(), elements.old_values + at, sizeof(T));
+    *std::launder(reinterpret_cast<T*>(value.data())) =
+        result_of<T, operation>(load<T>(elements.old_values, at), elements, at);
+    // A region that peers may only read can be in read-only memory.
+    if (std::memcmp(value.data(), elements.old_values + at, sizeof(T)) != 0)
+      copy_bytes(&elements.target[at], value);
+  }
+}
+
+using Step = void (*)(const Elements& elements);
 
 template <class T, size_t operation>
 constexpr Step step_for() {
   if constexpr (!std::invocable<std::tuple_element_t<operation, decltype(kOperations)>, T, T, T>) {
     return nullptr;
+  } else if constexpr (sizeof(T) > sizeof(uint64_t)) {
+    return apply_under_lock<T, operation>;
   } else {
-    return [](std::byte* value, const std::byte* operand, const std::byte* comparand) {
-      // Assigning to a copy of the old value keeps a long double's padding as it was, and our stack out of
-      // it.
-      alignas(T) Element result;
-      std::memcpy(result.data(), value, sizeof(T));
-      *std::launder(reinterpret_cast<T*>(result.data())) = static_cast<T>(
-          std::get<operation>(kOperations)(load<T>(value), load<T>(operand), load<T>(comparand)));
-      std::memcpy(value, result.data(), sizeof(T));
+    return [](const Elements& elements) {
+      address_of(elements.target.data()) % sizeof(T) == 0 ? apply_to_words<T, operation>(elements)
+                                                          : apply_under_lock<T, operation>(elements);
     };
   }
 }
@@ -111,33 +163,6 @@ constexpr auto kSteps = std::apply(
     },
     Datatypes());
 
-// Other domains, and other processes that share the memory, may be at the same word. Relaxed: the frames
-// that lead here and away order everything else.
-template <class Word>
-void apply_to_word(std::byte* target, Step step, const std::byte* operand, const std::byte* comparand,
-                   Element& old) {
-  const std::atomic_ref word(*reinterpret_cast<Word*>(target));
-  Word before = word.load(std::memory_order_relaxed);
-  Word after = 0;
-  do {
-    after = before;
-    step(reinterpret_cast<std::byte*>(&after), operand, comparand);
-  } while (after != before && !word.compare_exchange_weak(before, after, std::memory_order_relaxed));
-  std::memcpy(old.data(), &before, sizeof before);
-}
-
-// For what no instruction covers. It is atomic among the domains of this process.
-void apply_under_lock(MutableBytes target, Step step, const std::byte* operand, const std::byte* comparand,
-                      Element& old) {
-  static std::mutex mutex;
-  const std::scoped_lock lock(mutex);
-  copy_bytes(old.data(), target);
-  Element value = old;
-  step(value.data(), operand, comparand);
-  // A region that peers may only read can be in read-only memory.
-  if (value != old) copy_bytes(target.data(), std::span(value).first(target.size()));
-}
-
 }  // namespace
 
 bool AtomicKind::exists_in(AtomicClass family) const {
@@ -154,22 +179,8 @@ size_t AtomicKind::element_size() const { return kSteps[datatype].size; }
 
 void AtomicKind::apply(MutableBytes target, const std::byte* operands, const std::byte* comparands,
                        std::byte* old_values) const {
-  const size_t size = element_size();
-  const Step step = kSteps[datatype].steps[operation];
-  const bool is_word = size <= sizeof(uint64_t) && address_of(target.data()) % size == 0;
-  constexpr std::array kByWidth{apply_to_word<uint8_t>, apply_to_word<uint16_t>, apply_to_word<uint32_t>,
-                                apply_to_word<uint64_t>};
-  for (size_t at = 0; at < target.size(); at += size) {
-    const std::byte* const operand = has_operand() ? operands + at : nullptr;
-    const std::byte* const comparand = compares() ? comparands + at : nullptr;
-    Element old{};
-    if (is_word) {
-      kByWidth[static_cast<size_t>(std::countr_zero(size))](&target[at], step, operand, comparand, old);
-    } else {
-      apply_under_lock(target.subspan(at, size), step, operand, comparand, old);
-    }
-    std::memcpy(old_values + at, old.data(), size);
-  }
+  kSteps[datatype].steps[operation](
+      {target, has_operand() ? operands : nullptr, compares() ? comparands : nullptr, old_values});
 }
 
 }  // namespace tether

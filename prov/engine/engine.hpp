@@ -20,14 +20,15 @@ class Engine {
   Peer& make_only_peer();
   // Null if the table has nothing at `index`.
   Peer* peer_at(fi_addr_t index) {
-    if (only_peer_ != nullptr) return only_peer_;
-    Peer* const known = index < peers_.size() ? peers_[index] : nullptr;
+    Peer* const known = last_peer_at(index);
     if (known != nullptr && !known->has_ended()) [[likely]]
       return known;
-    return meet(index);
+    return only_peer_ != nullptr ? only_peer_ : meet(index);
   }
+  // What that gave last for an index of the table, if anything. It may have ended since.
+  Peer* last_peer_at(fi_addr_t index) const { return index < peers_.size() ? peers_[index] : nullptr; }
 
-  // The same, but null also for a peer that has no session. It dials nobody.
+  // As peer_at(), but null also for a peer that has no session. It dials nobody.
   Peer* known_peer_at(fi_addr_t index);
 
   // Cancels one receive that has not matched, or one send that has not begun.

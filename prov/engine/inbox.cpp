@@ -1,16 +1,7 @@
 // An endpoint's receives and unexpected messages, and what happens when they meet.
 #include "engine/inbox.hpp"
 
-#include "engine/peer.hpp"
-
 namespace tether {
-
-Inbox::Receive::Receive(const ReceiveArguments& arguments)
-    : report(arguments.report), descriptor(arguments.descriptor) {
-  pattern = arguments.pattern;
-  for (const iovec& entry : arguments.iov) iov.push_back(entry);
-  if (arguments.multi_minimum) multi = std::make_unique<Multi>(Multi{*arguments.multi_minimum});
-}
 
 const Address* Inbox::Receive::source() const {
   return pattern.wanted.source != nullptr ? &pattern.wanted.source->address() : nullptr;
@@ -27,14 +18,6 @@ void Inbox::report_sources_from(const AddressTable& table, bool strangers_are_er
   strangers_are_errors_ = strangers_are_errors;
 }
 
-fi_addr_t Inbox::index_of(Peer& peer) const {
-  return sources_ != nullptr ? peer.index_in(*sources_) : FI_ADDR_NOTAVAIL;
-}
-
-void Inbox::post(const ReceiveArguments& arguments) {
-  match_or_queue(receives_.acquire(arguments), queues_[arguments.tagged]);
-}
-
 void Inbox::match_or_queue(Receive& receive, Queues& queues) {
   if (receive.multi) [[unlikely]] {
     if (!fill_multi(receive, queues)) return;
@@ -49,10 +32,10 @@ void Inbox::match_or_queue(Receive& receive, Queues& queues) {
   queues.posted.push(receive);
 }
 
-void Inbox::on_message(const Message& message) {
+void Inbox::deliver_or_keep(Receive* receive, Message message) {
   Queues& queues = queues_[message.header.has(MessageHeader::kTagged)];
-  while (auto* const receive =
-             static_cast<Receive*>(queues.posted.find({&message.peer, message.header.tag}))) {
+  const Envelope envelope{&message.peer, message.header.tag};
+  for (; receive != nullptr; receive = static_cast<Receive*>(queues.posted.find(envelope))) {
     if (!receive->multi) [[likely]] {
       queues.posted.remove(*receive);
       return deliver(*receive, message);
@@ -72,19 +55,8 @@ void Inbox::release(Unexpected& unexpected) {
 
 void Inbox::foresee(std::span<const Envelope> envelopes) {
   queues_[1].posted.prefetch(envelopes, sizeof(Receive), [](const PostedEntry& entry) {
-    const Iov buffer = static_cast<const Receive&>(entry).buffer();
-    if (!buffer.empty()) __builtin_prefetch(buffer.front().iov_base);
+    __builtin_prefetch(static_cast<const Receive&>(entry).only.iov_base);
   });
-}
-
-inline Completion Inbox::completion_for(const Report& report, const Message& message) const {
-  const bool has_data = message.header.has(MessageHeader::kHasData);
-  return {.context = report.context,
-          .flags = report.flags | (has_data ? FI_REMOTE_CQ_DATA : 0),
-          .length = message.length,
-          .data = has_data ? message.header.data : 0,
-          .tag = message.header.tag,
-          .source = index_of(message.peer)};
 }
 
 void Inbox::deliver(Receive& receive, const Message& message) {
@@ -106,7 +78,7 @@ void Inbox::deliver(Receive& receive, const Message& message) {
 
 inline void Inbox::complete(Receive& receive, Completion& completion) {
   if (receive.whole != nullptr) [[unlikely]] {
-    completion.buffer = receive.iov.front().iov_base;
+    completion.buffer = receive.only.iov_base;
     complete_part(*receive.whole, completion);
   } else {
     resources_.completers.receive.write(receive.report, completion);

@@ -4,13 +4,10 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "engine/address_table.hpp"
 #include "engine/matcher.hpp"
-#include "engine/resources.hpp"
+#include "engine/peer.hpp"
 
 namespace tether {
-
-class Session;
 
 struct ReceiveArguments {
   bool tagged;
@@ -39,9 +36,17 @@ class Inbox {
   // Completions then say who sent the message. With `strangers_are_errors`, one from a peer that is not in
   // `table` is an error entry with its address.
   void report_sources_from(const AddressTable& table, bool strangers_are_errors);
-  fi_addr_t index_of(Peer& peer) const;
+  fi_addr_t index_of(Peer& peer) const {
+    return sources_ != nullptr ? peer.index_in(*sources_) : FI_ADDR_NOTAVAIL;
+  }
 
-  void post(const ReceiveArguments& arguments);
+  void post(const ReceiveArguments& arguments) {
+    Receive& receive = receives_.acquire(arguments);
+    Queues& queues = queues_[arguments.tagged];
+    const Peer* const source = arguments.pattern.wanted.source;
+    const bool just_waits = queues.unexpected.empty() && (source == nullptr || !source->has_ended());
+    just_waits ? queues.posted.push(receive) : match_or_queue(receive, queues);
+  }
   // Reports the message that post() would take, or FI_ENOMSG. It may then be set aside for the receive's
   // context, or be thrown away.
   enum class AfterPeek { kLeave, kClaim, kDiscard };
@@ -50,7 +55,17 @@ class Inbox {
   Status take_claimed(const ReceiveArguments& arguments, bool discard_it);
   bool cancel(const void* context);
 
-  void on_message(const Message& message);
+  // Inlined, so that a short message goes from the link to its buffer and its queue with no stop in memory.
+  void on_message(const Message& message) {
+    PostedQueue& posted = queues_[message.header.has(MessageHeader::kTagged)].posted;
+    auto* const receive = static_cast<Receive*>(posted.find({&message.peer, message.header.tag}));
+    if (receive == nullptr || !receive->takes_plainly(message) || strangers_are_errors_) [[unlikely]]
+      return deliver_or_keep(receive, message);
+    copy_few_bytes(bytes_in(receive->only).data(), message.body);
+    resources_.completers.receive.write(receive->report, completion_for(receive->report, message));
+    posted.remove(*receive);
+    receives_.release(*receive);
+  }
   // With this many tagged receives posted, it pays to hear of tagged messages early.
   bool is_crowded() const { return queues_[1].posted.is_crowded(); }
   void foresee(std::span<const Envelope> envelopes);
@@ -77,13 +92,26 @@ class Inbox {
 
   // Kept small: with thousands posted, matching costs what its cache misses cost.
   struct Receive : PostedEntry {
-    explicit Receive(const ReceiveArguments& arguments);
-    Iov buffer() const { return {iov.data(), iov.size()}; }
+    explicit Receive(const ReceiveArguments& arguments)
+        : report{arguments.report.context, arguments.report.flags, arguments.report.on_success},
+          only(arguments.iov.size() == 1 ? arguments.iov.front() : iovec{}),
+          descriptor(arguments.descriptor) {
+      pattern = arguments.pattern;
+      if (arguments.iov.size() > 1)
+        several = std::make_unique<IovCopy>(arguments.iov.begin(), arguments.iov.end());
+      if (arguments.multi_minimum) multi = std::make_unique<Multi>(Multi{*arguments.multi_minimum});
+    }
+
+    Iov buffer() const { return several ? view_of(*several) : Iov(&only, 1); }
+    bool takes_plainly(const Message& message) const {
+      return message.header.type == FrameType::kEager && message.length <= only.iov_len && !multi;
+    }
     // Null unless it is directed.
     const Address* source() const;
 
     Report report;
-    boost::container::small_vector<iovec, 1> iov;  // of a multi-receive buffer: what is left of it
+    iovec only;  // empty if there are several; of a multi-receive buffer, what is left of it
+    std::unique_ptr<IovCopy> several;
     std::unique_ptr<Multi> multi;
     Receive* whole = nullptr;
     const void* descriptor;
@@ -114,12 +142,22 @@ class Inbox {
   };
 
   void match_or_queue(Receive& receive, Queues& queues);
+  // `receive` is the oldest that accepts it, if there is one.
+  void deliver_or_keep(Receive* receive, Message message);
   void deliver(Receive& receive, const Message& message);
   void fetch(Fetching& fetching, const Message& message);
   void complete(Receive& receive, Completion& completion);
   void discard(Unexpected& unexpected);
   void release(Unexpected& unexpected);
-  Completion completion_for(const Report& report, const Message& message) const;
+  Completion completion_for(const Report& report, const Message& message) const {
+    const bool has_data = message.header.has(MessageHeader::kHasData);
+    return {.context = report.context,
+            .flags = report.flags | (has_data ? FI_REMOTE_CQ_DATA : 0),
+            .length = message.length,
+            .data = has_data ? message.header.data : 0,
+            .tag = message.header.tag,
+            .source = index_of(message.peer)};
+  }
   void fail(Receive& receive, Status status);
 
   // Multi-receive buffers.

@@ -31,20 +31,22 @@ uint64_t PatternClass::hash(const Envelope& envelope) const {
   return stir(stir(envelope.tag & ~ignore) + ignore + (directed ? address_of(envelope.source) : 0));
 }
 
-PostedEntry* PostedQueue::search(const Envelope& envelope) {
-  if (size_ <= kShortQueue) {
-    const auto entry =
-        std::ranges::find_if(entries_, [&](const PostedEntry& e) { return e.pattern.accepts(envelope); });
-    return entry != entries_.end() ? &*entry : nullptr;
-  }
-  update_index();
+// The newest few stay out of the index: a receive that is posted and matched at once never enters it.
+PostedEntry* PostedQueue::search(Envelope envelope) {
+  if (size_ - in_index_ > kShortQueue) update_index();
+  const auto accepts = [&](const PostedEntry& entry) { return entry.pattern.accepts(envelope); };
   PostedEntry* oldest = nullptr;
   for (const ClassCount& count : classes_) {
-    PostedEntry* const entry = index_.find(count.kind.hash(envelope),
-                                           [&](const PostedEntry& e) { return e.pattern.accepts(envelope); });
+    PostedEntry* const entry = index_.find(count.kind.hash(envelope), accepts);
     if (entry != nullptr && (oldest == nullptr || entry->sequence < oldest->sequence)) oldest = entry;
   }
-  return oldest;
+  if (oldest != nullptr) return oldest;
+  const auto entry = std::find_if(first_unindexed(), entries_.end(), accepts);
+  return entry != entries_.end() ? &*entry : nullptr;
+}
+
+PostedQueue::Entries::iterator PostedQueue::first_unindexed() {
+  return std::prev(entries_.end(), static_cast<ptrdiff_t>(size_ - in_index_));
 }
 
 void PostedQueue::prefetch(std::span<const Envelope> envelopes, size_t entry_size,
@@ -72,20 +74,21 @@ void PostedQueue::update_index() {
   if (!index_.has_room_for(size_)) {
     index_.reset(size_);
     classes_.clear();
-    indexed_ = 0;
+    in_index_ = 0;
   }
-  for (auto entry = first_after(entries_, indexed_); entry != entries_.end(); ++entry) {
+  for (auto entry = first_unindexed(); entry != entries_.end(); ++entry) {
     const PatternClass kind = entry->pattern.kind();
     auto count = std::ranges::find(classes_, kind, &ClassCount::kind);
     if (count == classes_.end()) count = classes_.insert(count, {kind, 0});
     ++count->entries;
     index_.insert(kind.hash(entry->pattern.wanted), entry->link, *entry);
-    indexed_ = entry->sequence;
+    ++in_index_;
   }
 }
 
 void PostedQueue::remove_from_index(PostedEntry& entry) {
   entry.link.hook.unlink();
+  --in_index_;
   const auto count = std::ranges::find(classes_, entry.pattern.kind(), &ClassCount::kind);
   if (--count->entries == 0) classes_.erase(count);
 }

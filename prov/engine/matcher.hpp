@@ -84,14 +84,15 @@ class PostedQueue {
     size_t entries;
   };
 
-  PostedEntry* search(const Envelope& envelope);
+  PostedEntry* search(Envelope envelope);
+  Entries::iterator first_unindexed();
   void update_index();
   void remove_from_index(PostedEntry& entry);
 
   Entries entries_;
   size_t size_ = 0;
   uint64_t pushed_ = 0;
-  uint64_t indexed_ = 0;  // entries up to this sequence are in the index
+  size_t in_index_ = 0;  // the oldest entries
   HashChains<PostedEntry> index_;
   std::vector<ClassCount> classes_;  // of the entries in the index
 };
@@ -113,8 +114,9 @@ class UnexpectedQueue {
     ++size_;
   }
 
+  bool empty() const { return size_ == 0; }
   // The oldest message that `pattern` accepts.
-  UnexpectedEntry* find(const Pattern& pattern) { return entries_.empty() ? nullptr : search(pattern); }
+  UnexpectedEntry* find(const Pattern& pattern) { return empty() ? nullptr : search(pattern); }
   void remove(UnexpectedEntry& entry);
 
  private:

@@ -5,7 +5,7 @@ namespace tether {
 
 // A message that would be cut short in what is left may fit the next buffer, so it ends this one.
 Inbox::Packing Inbox::pack(Receive& buffer, const Message& message) {
-  iovec& room = buffer.iov.front();
+  iovec& room = buffer.only;
   if (message.length > room.iov_len && buffer.multi->is_used) return {nullptr, true};
   const iovec place{room.iov_base, std::min(message.length, room.iov_len)};
   Receive& part =

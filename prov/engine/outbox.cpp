@@ -51,6 +51,22 @@ void Send::copy_if_injected() {
 
 void Send::finish(Status status) { outbox->finish(*this, status); }
 
+Status Outbox::send(const SendArguments& arguments) {
+  if (arguments.level > level_on_acceptance_ || arguments.fence || !may_send_at_once(arguments.length))
+    return enqueue(arguments);
+  const MessageHeader& header = arguments.header;
+  if (arguments.iov.size() != 1 ||
+      !send_in_ring(header.flags, header.tag, header.data, bytes_in(arguments.iov.front()))) {
+    const Posted posted = channel_.send(bytes_of(header), arguments.iov);
+    // The caller's retry costs less than a copy; but a stream of bulk would keep it out for long.
+    if (posted == Posted::kBusy && arguments.inject && !offers_.has_pulls()) return Status(FI_EAGAIN);
+    if (posted != Posted::kAccepted) return enqueue(arguments);
+    count_eager_message(arguments.length);
+  }
+  channel_.resources().completers.send.write_success(arguments.report);
+  return {};
+}
+
 Status Outbox::enqueue(const SendArguments& arguments) {
   Session& session = channel_.session();
   if (session.has_ended() || is_peer_closing_) return refuse_for_ended_peer(arguments);
@@ -120,6 +136,7 @@ Outbox::Way Outbox::way_of(const Request& request) const {
 void Outbox::on_connected(OpeningCredit credit) { allowance_.left = {credit.messages, credit.bytes}; }
 
 void Outbox::on_link() {
+  ring_ = channel_.link().ring();
   level_on_acceptance_ =
       channel_.link().limits().accepted_is_received ? CompletionLevel::kTransmit : CompletionLevel::kInject;
 }

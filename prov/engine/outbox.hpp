@@ -3,6 +3,7 @@
 
 #include "engine/fetcher.hpp"
 #include "engine/offers.hpp"
+#include "link/shm/ring.hpp"
 
 namespace tether {
 
@@ -12,23 +13,16 @@ class Outbox {
       : channel_(channel), offers_(offers), fetcher_(fetcher) {}
 
   // A message. FI_EAGAIN has no side effect.
-  Status send(const SendArguments& arguments) {
-    // Closed (no length is below 0) while there is no link, or anything is queued.
-    if (arguments.length < direct_below_ && arguments.level <= level_on_acceptance_ && !arguments.fence &&
-        allowance_.left.messages > 0 && allowance_.left.bytes > 0) [[likely]] {
-      const Posted posted = channel_.send(bytes_of(arguments.header), arguments.iov);
-      if (posted == Posted::kAccepted) [[likely]] {
-        ++sent_;
-        allowance_.left -= Amount::of_eager(arguments.length);
-        ++channel_.statistics().eager;
-        channel_.statistics().bytes += arguments.length;
-        channel_.resources().completers.send.write_success(arguments.report);
-        return {};
-      }
-      // The caller's retry costs less than a copy; but a stream of bulk would keep it out for long.
-      if (posted == Posted::kBusy && arguments.inject && !offers_.has_pulls()) return Status(FI_EAGAIN);
-    }
-    return enqueue(arguments);
+  Status send(const SendArguments& arguments);
+  // The same for one that is complete once it lies in a shared-memory ring, and that the caller reports.
+  // False, with no side effect, if it cannot go there now.
+  [[gnu::always_inline]] bool send_in_ring(uint8_t flags, uint64_t tag, uint64_t data, Bytes payload) {
+    if (ring_ == nullptr || !may_send_at_once(payload.size()) ||
+        !ring_->write_eager(flags, tag, data, payload))
+      return false;
+    ++channel_.statistics().frames;
+    count_eager_message(payload.size());
+    return true;
   }
   // The same, for any kind of request.
   Status enqueue(const SendArguments& arguments);
@@ -60,6 +54,16 @@ class Outbox {
   using Sends = List<Send, &Send::hook>;
   enum class Way { kWait, kFrame, kRendezvous };
 
+  bool may_send_at_once(size_t length) const {
+    return length < direct_below_ && allowance_.left.messages > 0 && allowance_.left.bytes > 0;
+  }
+  void count_eager_message(size_t length) {
+    ++sent_;
+    allowance_.left -= Amount::of_eager(length);
+    ++channel_.statistics().eager;
+    channel_.statistics().bytes += length;
+  }
+
   Status refuse_for_ended_peer(const SendArguments& arguments);
   bool has_room_for(const SendArguments& arguments) const;
   template <class Request>
@@ -84,7 +88,8 @@ class Outbox {
   Channel& channel_;
   Offers& offers_;
   Fetcher& fetcher_;
-  size_t direct_below_ = 0;
+  size_t direct_below_ = 0;     // 0 while there is no link, or anything is queued
+  RingWriter* ring_ = nullptr;  // of the latest link
   CompletionLevel level_on_acceptance_ = CompletionLevel::kInject;
   Allowance allowance_;
   uint64_t sent_ = 0;

@@ -12,19 +12,23 @@ Peer::Peer(Switchboard& switchboard, const Address& address, Resources& resource
       channel_(*this, resources, Callback<>::to<&Peer::flush>(this)),
       grant_(resources.budget, Callback<>::to<&Channel::flush_soon>(&channel_)) {}
 
-void Peer::on_frame(Bytes frame) {
+[[gnu::flatten]] void Peer::on_frame(Bytes frame) {
   contain([&] {
     note_frame();
     ++channel_.statistics().frames;
     const FrameType type = type_of(frame);
-    if (is_request(type) ? on_request(frame) : on_control(type, frame)) return;
-    log_warning("%s sent a frame of type %d that is malformed or past a limit, and is cut off",
-                address().where().c_str(), static_cast<int>(type));
-    cut(Status(EPROTO));
+    if (!(is_request(type) ? on_request(frame) : on_control(type, frame))) [[unlikely]]
+      reject_frame(type);
   });
 }
 
-void Peer::run_out_of_memory() {
+[[gnu::noinline]] void Peer::reject_frame(FrameType type) {
+  log_warning("%s sent a frame of type %d that is malformed or past a limit, and is cut off",
+              address().where().c_str(), static_cast<int>(type));
+  cut(Status(EPROTO));
+}
+
+[[gnu::noinline]] void Peer::run_out_of_memory() {
   cut(Status(FI_ENOMEM));
   warn_if_exhausted(Status(FI_ENOMEM), "serve a peer, which is cut off");
 }
@@ -44,9 +48,10 @@ inline bool Peer::on_request(Bytes frame) {
   const auto header = take<MessageHeader>(frame);
   if (!header) return false;
   if (winding_down_) return true;
-  if (!(is_message(header->type) ? on_message(*header, frame)
-                                 : !channel_.is_swamped() && target_.on_request(*header, frame, accepted_ + 1,
-                                                                                inbox_.index_of(*this)))) {
+  if (header->type == FrameType::kEager) [[likely]] {
+    ++channel_.statistics().eager;
+    if (!on_message({*this, *header, frame, frame.size()})) return false;
+  } else if (!on_other_request(*header, frame)) {
     return false;
   }
   ++accepted_;
@@ -58,25 +63,23 @@ inline bool Peer::on_request(Bytes frame) {
   return true;
 }
 
-inline bool Peer::on_message(const MessageHeader& header, Bytes body) {
-  Statistics& statistics = channel_.statistics();
-  size_t length = body.size();
-  if (header.type == FrameType::kStart) {
-    const auto start = Start::decode(body);
-    if (!start) return false;
-    length = start->length;
-    ++statistics.rendezvous;
-  } else {
-    ++statistics.eager;
-  }
-  const Message message{*this, header, body, length};
+inline bool Peer::on_message(const Message& message) {
   if (!grant_.charge(message.cost())) return false;
-  statistics.bytes += length;
+  channel_.statistics().bytes += message.length;
   inbox_.on_message(message);
   return true;
 }
 
-bool Peer::on_control(FrameType type, Bytes frame) {
+[[gnu::noinline]] bool Peer::on_other_request(MessageHeader header, Bytes body) {
+  if (header.type != FrameType::kStart)
+    return !channel_.is_swamped() && target_.on_request(header, body, accepted_ + 1, inbox_.index_of(*this));
+  const auto start = Start::decode(body);
+  if (!start) return false;
+  ++channel_.statistics().rendezvous;
+  return on_message({*this, header, body, start->length});
+}
+
+[[gnu::noinline]] bool Peer::on_control(FrameType type, Bytes frame) {
   switch (type) {
     case FrameType::kPull:
     case FrameType::kCheck: {
@@ -235,7 +238,7 @@ void Peer::record(PeerEvent::Type type, Status cause) {
   events.push(std::move(event));
 }
 
-void Peer::look_up_index(const AddressTable& table) {
+[[gnu::noinline]] void Peer::look_up_index(const AddressTable& table) {
   index_ = table.find(address());
   for (const Address& alias : aliases_) index_ = std::min(index_, table.find(alias));
   index_version_ = table.version();

@@ -8,6 +8,7 @@
 namespace tether {
 
 class Inbox;
+struct Message;
 
 class Peer final : public Session {
  public:
@@ -41,9 +42,11 @@ class Peer final : public Session {
   void on_frame(Bytes frame) override;
   void foresee(std::span<const Bytes> frames) override;
   bool on_request(Bytes frame);
-  bool on_message(const MessageHeader& header, Bytes body);
+  bool on_message(const Message& message);
+  bool on_other_request(MessageHeader header, Bytes body);
   bool on_control(FrameType type, Bytes frame);
   bool on_answer_frame(Bytes frame);
+  void reject_frame(FrameType type);
   std::byte* place(uint64_t label, size_t length) override { return fetcher_.place(label, length); }
   void on_placed(uint64_t label, size_t length) override {
     contain([&] { fetcher_.on_placed(label, length); });

@@ -50,6 +50,8 @@ struct RemoteRead {
   KnownMemory* known = nullptr;  // may hold `target`; valid only during the call
 };
 
+class RingWriter;
+
 class LinkSink {
  public:
   // `frame` is valid until this returns, and the peer may still be able to change it.
@@ -87,6 +89,8 @@ class Link {
   [[nodiscard]] virtual Posted send(Bytes header, Iov payload) = 0;
   // A bulk frame, which is not empty. It keeps its place among the other frames, and lands by place().
   [[nodiscard]] virtual Posted send_ref(uint64_t label, Bytes payload, Token token) = 0;
+  // If it has one, writing a frame there does what send() does, without a call.
+  virtual RingWriter* ring() { return nullptr; }
 
   // Stops using borrowed memory at once, by copying what is left. The tokens still come back in a poll.
   virtual void recall() {}

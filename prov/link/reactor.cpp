@@ -12,13 +12,14 @@ namespace {
 // A spinning process looks at quiet sockets every few tens of microseconds, for under 1% of its time.
 constexpr uint32_t kColdPeriod = 2048;
 // A socket that had this many inputs in a row is read directly, and the others less often.
-constexpr uint32_t kFavouriteStreak = 8;
-constexpr uint32_t kFavouritePeriod = 16;
+constexpr uint32_t kFavouriteStreak = 16;
+constexpr uint32_t kFavouritePeriod = 32;
 
 }  // namespace
 
 Status Watch::want(uint32_t events) {
   if (events == events_) return {};
+  if (reactor_.favourite_ == this && !reactor_.drop_favourite()) return Status::from_errno();
   epoll_event event{events, {.ptr = this}};
   if (epoll_ctl(reactor_.epoll_.get(), events_ == 0 ? EPOLL_CTL_ADD : EPOLL_CTL_MOD, fd(), &event) != 0) {
     return Status::from_errno();
@@ -50,31 +51,56 @@ void Reactor::poll() {
   const bool ticked = std::exchange(tick_, tick) != tick;
   between_polls_with_sleepers_ = false;
   for (Polled& polled : polled_) {
-    if (ticked) polled.tick();
+    if (ticked) [[unlikely]]
+      polled.tick();
     polled.poll();
   }
-  if (sockets_are_due(std::exchange(sockets_overdue_, false) || ticked)) {
+  if (sockets_are_due(std::exchange(sockets_overdue_, false) || ticked)) [[unlikely]] {
     poll_sockets();
     if (!timers_.empty()) wake_timers();
   }
-  if (!ready_.empty()) run_tasks();
+  if (!ready_.empty()) [[unlikely]]
+    run_tasks();
   if (sleepers_ > 0) [[unlikely]]
     set_alarm(prepare_to_sleep());
 }
 
-bool Reactor::sockets_are_due(bool overdue) {
+inline bool Reactor::sockets_are_due(bool overdue) {
   ++passes_;
-  if (warm_passes_ == 0) return overdue || polled_.empty() || passes_ % kColdPeriod == 0;
-  --warm_passes_;
-  if (overdue || input_streak_ < kFavouriteStreak || passes_ % kFavouritePeriod == 0) return true;
-  last_input_->handler_(EPOLLIN);
-  return false;
+  if (warm_passes_ > 0) [[unlikely]]
+    return poll_warm_sockets() || overdue;
+  return overdue || polled_.empty() || passes_ % kColdPeriod == 0;
 }
 
+// True if the others are due.
+bool Reactor::poll_warm_sockets() {
+  if (--warm_passes_ == 0 && !drop_favourite()) warm_up();
+  if (favourite_ == nullptr) return true;
+  favourite_->handler_(EPOLLIN);
+  return passes_ % kFavouritePeriod == 0;
+}
+
+// Each segment for a socket in an epoll set costs its sender a callback, so the favourite leaves the set,
+// unless somebody may sleep on it.
 void Reactor::note_input(Watch& watch) {
-  input_streak_ = &watch == last_input_ ? std::min(input_streak_ + 1, kFavouriteStreak) : 1;
-  last_input_ = &watch;
   warm_up();
+  if (&watch == favourite_) return;
+  drop_favourite();
+  input_streak_ = std::exchange(last_input_, &watch) == &watch ? input_streak_ + 1 : 1;
+  if (input_streak_ < kFavouriteStreak || favourite_ != nullptr || watch.events_ != EPOLLIN) return;
+  favourite_ = &watch;
+  favourite_is_unlisted_ = !alarm_ && epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, watch.fd(), nullptr) == 0;
+}
+
+// False if epoll has no room for it, and it must be read directly for longer.
+bool Reactor::drop_favourite() {
+  if (favourite_ == nullptr) return true;
+  epoll_event event{favourite_->events_, {.ptr = favourite_}};
+  if (favourite_is_unlisted_ && epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, favourite_->fd(), &event) != 0)
+    return false;
+  favourite_ = nullptr;
+  input_streak_ = 0;
+  return true;
 }
 
 void Reactor::poll_sockets() {
@@ -90,10 +116,8 @@ void Reactor::forget(Watch& watch) {
   for (epoll_event& event : batch_) {
     if (event.data.ptr == &watch) event.data.ptr = nullptr;
   }
-  if (last_input_ == &watch) {
-    last_input_ = nullptr;
-    input_streak_ = 0;
-  }
+  if (last_input_ == &watch) last_input_ = nullptr;
+  if (favourite_ == &watch) favourite_ = nullptr;
 }
 
 void Reactor::at(Time due, Task& task) {
@@ -124,6 +148,7 @@ void Reactor::run_tasks() {
 
 Status Reactor::allow_sleep() {
   if (alarm_) return {};
+  if (!drop_favourite()) return Status::from_errno();
   Fd timer(timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC));
   if (!timer.valid()) return Status::from_errno();
   const Status status =

@@ -95,6 +95,8 @@ class Reactor {
     sockets_overdue_ = true;
     poll();
   }
+  // Counts polls, and wraps.
+  uint32_t passes() const { return passes_; }
 
   // Runs `task` at the end of this poll; or of the next, if this one has reached its tasks.
   void soon(Task& task) {
@@ -144,6 +146,8 @@ class Reactor {
   static constexpr int kBatch = 64;
 
   bool sockets_are_due(bool overdue);
+  bool poll_warm_sockets();
+  bool drop_favourite();
   void poll_sockets();
   void wake_timers();
   void run_tasks();
@@ -163,6 +167,8 @@ class Reactor {
   uint32_t warm_passes_ = 0;
   Watch* last_input_ = nullptr;
   uint32_t input_streak_ = 0;
+  Watch* favourite_ = nullptr;  // only while the sockets are warm
+  bool favourite_is_unlisted_ = false;
   std::array<epoll_event, kBatch> events_{};
   std::span<epoll_event> batch_;  // the part of `events_` that is being handled
 

@@ -19,8 +19,6 @@ constexpr LinkLimits kShmLimits{.kind = LinkKind::kShm,
 static_assert(kShmLimits.eager_max + sizeof(MessageHeader) <= kLongestRecord);
 static_assert(slots_for(kLargestLastFrame) == 1);
 
-// Longer frames go through the pool, so that the ring holds many.
-constexpr size_t kLongestInline = 1024 + kLine;
 // Of a pooled frame, so that its header and the start of its payload miss together.
 constexpr size_t kPrefetchedBytes = 1024;
 constexpr uint32_t kRecordsPerPoll = 64;
@@ -57,7 +55,7 @@ ShmLink::ShmLink(ShmHome& home, ShmPeer peer, uint64_t salt, LinkSink& sink)
 Posted ShmLink::send(Bytes header, Iov payload) {
   const size_t length = header.size() + total_length(payload);
   if (length > kLongestInline) return send_long(RecordKind::kFrame, header, payload, length);
-  if (!open_ || !writer_.has_room(length)) [[unlikely]]
+  if (!writer_.has_room(length)) [[unlikely]]
     return refuse();
   write_inline(RecordKind::kFrame, header, payload, length);
   return Posted::kAccepted;
@@ -76,7 +74,7 @@ inline void ShmLink::write_inline(RecordKind kind, Bytes header, Iov payload, si
 }
 
 Posted ShmLink::send_long(RecordKind kind, Bytes header, Iov payload, size_t length) {
-  if (!open_ || !writer_.has_room(sizeof(PoolReference))) return refuse();
+  if (!writer_.has_room(sizeof(PoolReference))) return refuse();
   // The payload starts on a line, which makes both of its copies faster.
   const size_t padding = align_up(header.size(), kLine) - header.size();
   const size_t span = align_up(padding + length, kLine);
@@ -234,6 +232,7 @@ void ShmLink::abort() { end(Status(FI_ECONNABORTED)); }
 void ShmLink::end(Status status) {
   if (!std::exchange(open_, false)) return;
   end_status_ = status;
+  writer_.close();
   exposures_.revoke_all();
   // A live peer reads on after close() or abort(), so its chunks are never reused.
   // Release and acquire: these two pair with each other across the link.

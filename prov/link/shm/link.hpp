@@ -40,6 +40,7 @@ class ShmLink final : public Link {
 
   Posted send(Bytes header, Iov payload) override;
   Posted send_ref(uint64_t label, Bytes payload, Token token) override;
+  RingWriter* ring() override { return &writer_; }
   RemoteKey expose(Bytes memory, KnownMemory* /*known*/) override { return exposures_.expose(memory); }
   void revoke(const RemoteKey& key) override { exposures_.revoke(key); }
   Posted read(const RemoteRead& read, Token token) override;

@@ -8,6 +8,8 @@ namespace tether {
 
 inline constexpr size_t kSlotHeader = offsetof(Slot, bytes);
 inline constexpr size_t kLongestRecord = kLongestRun * kLine - kSlotHeader;
+// Longer frames go through the pool, so that the ring holds many.
+inline constexpr size_t kLongestInline = 1024 + kLine;
 
 constexpr uint32_t slots_for(size_t length) {
   return static_cast<uint32_t>((kSlotHeader + length + kLine - 1) / kLine);
@@ -36,12 +38,27 @@ class RingWriter {
   // One more one-slot record always fits after this one, for the link's last frame.
   bool has_room(size_t length) {
     const uint32_t end = position_ + slots_for(length) + kKeptFree;
-    return end - consumed_ <= kRingSlots || end - refresh_consumed() <= kRingSlots;
+    return end - consumed_ <= capacity_ || end - refresh_consumed() <= capacity_;
+  }
+  // From here on it has no room.
+  void close() { capacity_ = 0; }
+
+  // False, with nothing written, unless the frame is short and fits. A header that came whole would be put
+  // together on the stack, and reading it back would wait for the previous record to reach the cache.
+  [[gnu::always_inline]] bool write_eager(uint8_t flags, uint64_t tag, uint64_t data, Bytes payload) {
+    const size_t length = sizeof(MessageHeader) + payload.size();
+    if (length > kLongestInline || !has_room(length)) [[unlikely]]
+      return false;
+    std::byte* const record = next_record();
+    new (record) MessageHeader{.type = FrameType::kEager, .flags = flags, .tag = tag, .data = data};
+    copy_few_bytes(record + sizeof(MessageHeader), payload);
+    publish(RecordKind::kFrame, length);
+    return true;
   }
 
   std::byte* next_record() { return record_at(slot_at(position_)); }
 
-  void publish(RecordKind kind, size_t length) {
+  [[gnu::always_inline]] void publish(RecordKind kind, size_t length) {
     Slot& slot = slot_at(position_);
     const uint32_t stamp = position_ + 1;
     unstamped_[position_++ % kRingSlots] = false;
@@ -72,6 +89,7 @@ class RingWriter {
   Callback<> wake_reader_;
   uint32_t position_ = 0;
   uint32_t consumed_ = 0;
+  uint32_t capacity_ = kRingSlots;
   std::array<bool, kRingSlots> unstamped_{};  // slots that began no record on their last lap
 };
 

@@ -1,8 +1,6 @@
 // A link over one TCP connection.
 #include "link/tcp/link.hpp"
 
-#include <linux/tcp.h>
-#include <netinet/in.h>
 #include <sys/socket.h>
 
 namespace tether {
@@ -26,8 +24,6 @@ constexpr Duration kLastFrameGrace = 1s;
 
 Result<std::unique_ptr<Link>> TcpLink::open(Reactor& reactor, Fd socket, const Watchdog& watchdog,
                                             LinkSink& sink) {
-  const int on = 1;
-  if (setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) != 0) return Status::from_errno();
   if (const Status status = Watchdog::guard_link(socket.get()); !status.ok()) return status;
   auto link = std::make_unique<TcpLink>(reactor, std::move(socket), watchdog, sink);
   if (const Status status = link->watch_.want(EPOLLIN); !status.ok()) return status;
@@ -41,16 +37,23 @@ TcpLink::TcpLink(Reactor& reactor, Fd socket, const Watchdog& watchdog, LinkSink
       watch_(reactor, std::move(socket), Callback<uint32_t>::to<&TcpLink::on_ready>(this)),
       reader_(sink),
       writer_(watch_.fd()),
-      watchdog_(watchdog) {}
+      burst_(reactor, watch_.fd()),
+      watchdog_(watchdog) {
+  burst_.release();
+}
 
 Posted TcpLink::send(Bytes header, Iov payload) {
   // Once anything is refused, so is everything, or small frames could keep a bulk frame out for ever.
   if (state_ != State::kOpen || owes_writable_ || writer_.backlog() >= kLargestBacklog) return refuse();
-  return after_write(writer_.write(header, payload)) ? Posted::kAccepted : Posted::kDown;
+  const bool in_burst = burst_.takes_frame();
+  if (!after_write(writer_.write(header, payload, in_burst))) return Posted::kDown;
+  if (in_burst) burst_.hold();
+  return Posted::kAccepted;
 }
 
 Posted TcpLink::send_ref(uint64_t label, Bytes payload, Token token) {
   if (state_ != State::kOpen || !writer_.idle()) return refuse();
+  burst_.release();
   if (!after_write(writer_.write_bulk(label, payload))) return Posted::kDown;
   if (!writer_.borrowing()) return Posted::kAccepted;
   borrowed_ = token;
@@ -117,7 +120,8 @@ void TcpLink::close(Bytes last_frame) {
   if (state_ != State::kOpen) return;  // it is ending already
   state_ = State::kClosing;
   must_arrive_ = writer_.end_of_last_frame();
-  after_write(writer_.write(last_frame, {}));
+  burst_.release();
+  after_write(writer_.write(last_frame, {}, false));
   reactor_.soon(linger_);
 }
 
@@ -142,6 +146,7 @@ void TcpLink::sever() {
 void TcpLink::end(Status status) {
   if (std::exchange(state_, State::kEnded) == State::kEnded) return;
   if (end_status_.ok() || status.error() == FI_ECRC) end_status_ = status;
+  burst_.release();
   reader_.stop_delivering();
   watch_.stop();
   reactor_.soon(report_end_);

@@ -1,7 +1,7 @@
 // A link over one TCP connection.
 #pragma once
 
-#include "link/reactor.hpp"
+#include "link/tcp/burst.hpp"
 #include "link/tcp/reader.hpp"
 #include "link/tcp/watchdog.hpp"
 #include "link/tcp/writer.hpp"
@@ -45,6 +45,7 @@ class TcpLink final : public Link {
   Watch watch_;
   StreamReader reader_;
   StreamWriter writer_;
+  Burst burst_;
   Watchdog watchdog_;
   State state_ = State::kOpen;
   bool owes_writable_ = false;

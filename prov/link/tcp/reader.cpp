@@ -3,6 +3,7 @@
 
 #include <sys/socket.h>
 
+#include "link/tcp/burst.hpp"
 #include "link/tcp/stream.hpp"
 
 namespace tether {
@@ -27,6 +28,7 @@ Status StreamReader::read(int socket) {
     if (status.ok()) status = parse();
     if (!status.ok()) return status;
   }
+  if (std::exchange(is_in_burst_, false)) Burst::ask_for_the_rest(socket);
   return {};
 }
 
@@ -78,6 +80,7 @@ Status StreamReader::parse() {
     if (!label) break;
     if (!prefix->is_intact(*label)) return Status(FI_ECRC);
     if (length == 0 || length > (bulk ? kLargestTcpBulk : kLargestFrame)) return Status(EPROTO);
+    is_in_burst_ = prefix->is_in_burst();
     if (bulk) {
       bulk_label_ = *label;
       bulk_left_ = length;

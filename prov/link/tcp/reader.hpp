@@ -28,6 +28,7 @@ class StreamReader {
   size_t buffered_ = 0;  // the start of one frame
   uint64_t bulk_label_ = 0;
   size_t bulk_left_ = 0;
+  bool is_in_burst_ = false;  // the latest frame of this read
 };
 
 }  // namespace tether

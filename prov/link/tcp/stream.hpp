@@ -8,6 +8,8 @@ namespace tether {
 
 struct StreamPrefix {
   static constexpr uint32_t kBulk = 1U << 31;
+  // The sender's kernel may hold later frames back until this one is acknowledged.
+  static constexpr uint32_t kInBurst = 1U << 30;
 
   // A frame that is not bulk has label 0.
   static constexpr StreamPrefix of(uint32_t shape, uint64_t label) {
@@ -16,7 +18,8 @@ struct StreamPrefix {
   }
 
   bool is_bulk() const { return (shape & kBulk) != 0; }
-  size_t length() const { return shape & ~kBulk; }
+  bool is_in_burst() const { return (shape & kInBurst) != 0; }
+  size_t length() const { return shape & ~(kBulk | kInBurst); }
   bool is_intact(uint64_t label) const { return check == of(shape, label).check; }
 
   uint32_t shape;

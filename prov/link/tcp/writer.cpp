@@ -20,8 +20,10 @@ void skip(Bytes& bytes, size_t& count) {
 
 }  // namespace
 
-Status StreamWriter::write(Bytes header, Iov payload) {
-  const auto prefix = StreamPrefix::of(static_cast<uint32_t>(header.size() + total_length(payload)), 0);
+Status StreamWriter::write(Bytes header, Iov payload, bool in_burst) {
+  const auto prefix = StreamPrefix::of(
+      static_cast<uint32_t>(header.size() + total_length(payload)) | (in_burst ? StreamPrefix::kInBurst : 0),
+      0);
   const size_t length = sizeof prefix + prefix.length();
   boost::container::static_vector<iovec, 2 + kFrameIovLimit> parts{iovec_of(bytes_of(prefix)),
                                                                    iovec_of(header)};

@@ -13,7 +13,7 @@ class StreamWriter {
   explicit StreamWriter(int socket) : socket_(socket) {}
 
   // These two take the frame whatever the backlog is. An error is final.
-  Status write(Bytes header, Iov payload);
+  Status write(Bytes header, Iov payload, bool in_burst);
   // Only while idle(). It borrows what the socket leaves of `payload`.
   Status write_bulk(uint64_t label, Bytes payload);
   Status flush();

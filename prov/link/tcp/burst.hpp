@@ -1,0 +1,34 @@
+// Lets the kernel join the frames that are sent between two polls into few segments.
+//
+// Nagle's algorithm is on while a burst lasts. What it holds back is in the kernel already, and leaves at the
+// sender's next poll or with the next acknowledgement, which a receiver that is polling sends at once.
+#pragma once
+
+#include "link/reactor.hpp"
+
+namespace tether {
+
+class Burst {
+ public:
+  Burst(Reactor& reactor, int socket) : reactor_(reactor), socket_(socket) {}
+
+  // Before each frame. True if it is part of a burst; hold() must then follow it.
+  bool takes_frame();
+  void hold();
+  // Sends what is held back. It is also for a new socket, and for one that is about to close.
+  void release();
+
+  // For the receiver of a burst's frame.
+  static void ask_for_the_rest(int socket);
+
+ private:
+  Reactor& reactor_;
+  int socket_;
+  uint32_t pass_ = 0;    // of the reactor, at the latest frame
+  uint32_t frames_ = 0;  // since that pass began
+  bool follows_long_burst_ = false;
+  bool is_holding_ = true;
+  Task release_{Callback<>::to<&Burst::release>(this)};
+};
+
+}  // namespace tether
