@@ -42,18 +42,34 @@ if HAVE_BENCH
 bin_PROGRAMS += util/tether-bench
 util_tether_bench_SOURCES = \
 	prov/base/text.cpp \
+	util/bench/alone.cpp \
+	util/bench/case.hpp \
 	util/bench/channel.cpp util/bench/channel.hpp \
+	util/bench/connected.cpp util/bench/connected.hpp \
 	util/bench/cpus.cpp util/bench/cpus.hpp \
+	util/bench/crowd.cpp \
+	util/bench/csv.cpp util/bench/csv.hpp \
+	util/bench/delivery.cpp \
 	util/bench/endpoint.cpp util/bench/endpoint.hpp \
 	util/bench/main.cpp \
 	util/bench/messages.cpp util/bench/messages.hpp \
+	util/bench/one_sided.cpp \
 	util/bench/options.cpp util/bench/options.hpp \
-	util/bench/reset.cpp util/bench/reset.hpp \
+	util/bench/other_host.cpp util/bench/other_host.hpp \
+	util/bench/ping_pong.hpp \
+	util/bench/provider.cpp util/bench/provider.hpp \
+	util/bench/raw_memory.cpp \
+	util/bench/raw_tcp.cpp \
 	util/bench/run.cpp util/bench/run.hpp \
+	util/bench/shared.cpp util/bench/shared.hpp \
 	util/bench/side.cpp util/bench/side.hpp \
+	util/bench/sockets.cpp util/bench/sockets.hpp \
 	util/bench/system.hpp \
 	util/bench/table.cpp util/bench/table.hpp \
-	util/bench/workload.cpp util/bench/workload.hpp
+	util/bench/tagged.cpp \
+	util/bench/team.hpp \
+	util/bench/workload.cpp util/bench/workload.hpp \
+	util/bench/workloads.hpp
 util_tether_bench_CPPFLAGS = $(AM_CPPFLAGS) $(BENCH_CFLAGS)
 util_tether_bench_LDADD = $(BENCH_LIBS) $(FABRIC_LIBS)
 endif

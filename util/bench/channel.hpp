@@ -7,16 +7,17 @@
 #include <type_traits>
 #include <utility>
 
+#include "util/bench/system.hpp"
+
 namespace tether::bench {
 
 class Channel {
  public:
   static std::pair<Channel, Channel> make_pair();
 
-  Channel(Channel&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
-  ~Channel();
+  explicit Channel(Descriptor socket) : socket_(std::move(socket)) {}
 
-  [[nodiscard]] int fd() const { return fd_; }
+  [[nodiscard]] int fd() const { return socket_.get(); }
 
   // True if `receive` would not block: a record has come, or the other end is closed.
   [[nodiscard]] bool ready(std::chrono::milliseconds wait = {}) const;
@@ -36,12 +37,10 @@ class Channel {
   }
 
  private:
-  explicit Channel(int fd) : fd_(fd) {}
-
   void send_bytes(const void* bytes, std::size_t size) const;
   bool receive_bytes(void* bytes, std::size_t size) const;
 
-  int fd_;
+  Descriptor socket_;
 };
 
 }  // namespace tether::bench

@@ -40,14 +40,18 @@ struct Message {
   void fill_body(std::uint64_t batch) const;
   void check_body(std::uint64_t batch) const;
 
+  // Write and read a whole body as fast as memory allows, for use while the clock runs.
+  void paint_body(std::uint64_t serial) const;
+  void check_paint(std::uint64_t serial) const;
+
  private:
   [[noreturn]] static void throw_wrong_stamp(std::uint64_t serial);
 };
 
-// Messages of one size, each on cache lines of its own.
+// Messages of one size, each on cache lines of its own, `offset` bytes from the start of the first.
 class MessagePool {
  public:
-  MessagePool(std::size_t count, std::size_t size);
+  MessagePool(std::size_t count, std::size_t size, std::size_t offset);
 
   [[nodiscard]] std::span<Message> messages() { return messages_; }
 

@@ -1,8 +1,9 @@
-// Forks and supervises the two sides. The parent never initialises libfabric, so no run inherits any state.
+// Forks and supervises the ranks. The parent never initialises libfabric, so no run inherits any state.
 #include "util/bench/run.hpp"
 
 #include <poll.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -10,10 +11,12 @@
 #include <csignal>
 #include <cstdio>
 #include <cstring>
+#include <deque>
 #include <functional>
 #include <stdexcept>
 #include <tuple>
 
+#include "util/bench/side.hpp"
 #include "util/bench/system.hpp"
 
 namespace tether::bench {
@@ -34,7 +37,7 @@ Report report_on(const std::function<Sample()>& work) {
   try {
     report.sample = work();
   } catch (const std::exception& error) {
-    std::snprintf(report.error.data(), report.error.size(), "%s", error.what());
+    copy_text(report.error, error.what());
   }
   return report;
 }
@@ -60,7 +63,7 @@ class Child {
   Sample collect() {
     const std::optional<Report> report = reports_.receive<Report>();
     const int status = reap();
-    if (!report) throw std::runtime_error("one of the two processes " + describe_end(status));
+    if (!report) throw std::runtime_error("one of the processes " + describe_end(status));
     if (report->error.front() != '\0') throw std::runtime_error(report->error.data());
     return report->sample;
   }
@@ -94,43 +97,89 @@ class Child {
   pid_t pid_ = 0;
 };
 
-void wait_for_any(std::span<pollfd> entries, Clock::time_point deadline) {
+// Returns the index of the first entry that is ready.
+std::size_t wait_for_any(std::span<pollfd> entries, Clock::time_point deadline) {
   const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now()).count();
   const int timeout = std::max(0, static_cast<int>(left));
   if (check_system(poll(entries.data(), entries.size(), timeout), "poll") == 0) {
     throw std::runtime_error("the run did not finish in time (see --timeout)");
   }
+  const auto ready = std::ranges::find_if(entries, [](const pollfd& entry) { return entry.revents != 0; });
+  return static_cast<std::size_t>(ready - entries.begin());
 }
 
 // Takes the reports as they come, so that the first failure is the one that is told. Gives the first child's
-// sample.
-Sample collect_both(std::array<Child*, 2> children, Clock::time_point deadline) {
-  std::array<pollfd, 2> entries{{{children[0]->fd(), POLLIN, 0}, {children[1]->fd(), POLLIN, 0}}};
+// sample. A hang-up of `other_host`, if there is one, is a failure too.
+Sample collect_all(std::deque<Child>& children, const Channel* other_host, Clock::time_point deadline) {
+  std::vector<pollfd> entries;
+  entries.reserve(children.size() + 1);
+  for (const Child& child : children) entries.push_back({child.fd(), POLLIN, 0});
+  if (other_host != nullptr) entries.push_back({other_host->fd(), POLLRDHUP, 0});
   Sample sample{};
-  while (entries[0].fd >= 0 || entries[1].fd >= 0) {
-    wait_for_any(entries, deadline);
-    const std::size_t index = entries[0].revents != 0 ? 0 : 1;
-    const Sample reported = children[index]->collect();
+  for (std::size_t left = children.size(); left > 0; --left) {
+    const std::size_t index = wait_for_any(entries, deadline);
+    if (index == children.size()) throw OtherHostQuit();
+    const Sample reported = children[index].collect();
     if (index == 0) sample = reported;
     entries[index].fd = -1;
   }
   return sample;
 }
 
+// Joins every two ranks by a channel, which `channels` keeps.
+std::vector<Team> teams_on_this_host(unsigned ranks, std::deque<std::pair<Channel, Channel>>& channels) {
+  std::vector<Team> teams(ranks);
+  for (unsigned rank = 0; rank < ranks; ++rank) {
+    teams[rank].rank = rank;
+    teams[rank].channels.resize(ranks);
+    for (unsigned earlier = 0; earlier < rank; ++earlier) {
+      const auto& ends = channels.emplace_back(Channel::make_pair());
+      teams[rank].channels[earlier] = &ends.first;
+      teams[earlier].channels[rank] = &ends.second;
+    }
+  }
+  return teams;
+}
+
+// A crowd and a load of idle peers both need more descriptors than the usual soft limit.
+void allow_all_descriptors() {
+  rlimit limit{};
+  check_system(getrlimit(RLIMIT_NOFILE, &limit), "getrlimit");
+  limit.rlim_cur = limit.rlim_max;
+  check_system(setrlimit(RLIMIT_NOFILE, &limit), "setrlimit");
+}
+
 }  // namespace
 
-Sample run_once(const Case& subject, const Options& options, const Cpus& cpus, CpuPair pair) {
-  // The warm-up and the timed batch each take about `time` at most.
-  const auto allowed = std::chrono::ceil<Clock::duration>(2 * options.time + options.timeout);
-  const auto play = [&](Role role, unsigned cpu, const Channel& partner) {
-    cpus.pin(cpu);
-    return run_side(subject, role, options.time, partner);
-  };
-  const auto ends = Channel::make_pair();
-  std::fflush(stdout);  // Or a child that calls exit would print it again.
-  Child leader([&] { return play(Role::kLeader, pair[0], ends.first); });
-  Child follower([&] { return play(Role::kFollower, pair[1], ends.second); });
-  return collect_both({&leader, &follower}, Clock::now() + allowed);
+Runner::Runner(const Options& options, const OtherHost* other_host)
+    : options_(options), other_host_(other_host), pair_(cpus_.choose(options.cpus)) {
+  allow_all_descriptors();
+}
+
+Sample Runner::run(const Case& subject) const {
+  if (other_host_ == nullptr) {
+    std::deque<std::pair<Channel, Channel>> channels;
+    return run_ranks(subject, teams_on_this_host(subject.ranks, channels));
+  }
+  const Team team = other_host_->team();
+  const Sample sample = run_ranks(subject, {team});
+  other_host_->finish_run(options_.timeout);
+  return sample;
+}
+
+Sample Runner::run_ranks(const Case& subject, const std::vector<Team>& teams) const {
+  // The warm-up and the timed batch each take about `time` at most, and trying variants a few times that.
+  const auto allowed = std::chrono::ceil<Clock::duration>(8 * options_.length.time + options_.timeout);
+  std::fflush(nullptr);  // Or a child that calls exit would write it again.
+  std::deque<Child> children;
+  for (const Team& team : teams) {
+    children.emplace_back([&] {
+      cpus_.pin(pair_[team.rank % pair_.size()]);
+      return run_side(subject, team, options_.length);
+    });
+  }
+  return collect_all(children, other_host_ != nullptr ? &other_host_->channel() : nullptr,
+                     Clock::now() + allowed);
 }
 
 }  // namespace tether::bench

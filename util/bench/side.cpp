@@ -1,10 +1,13 @@
-// Runs batches of rounds in step with the other process, and sizes them to the time that was asked for.
+// Runs batches of rounds in step with the other processes, and sizes them to the time that was asked for.
 #include "util/bench/side.hpp"
 
+#include <algorithm>
 #include <cmath>
-#include <cstdio>
 #include <cstdlib>
 #include <filesystem>
+#include <vector>
+
+#include "util/bench/workload.hpp"
 
 namespace tether::bench {
 namespace {
@@ -14,72 +17,74 @@ constexpr double kWarmUpShare = 0.125;
 
 class Side {
  public:
-  Side(const Case& subject, Role role, const Channel& partner)
-      : role_(role),
-        partner_(partner),
-        workload_(Workload::make(subject.test, role, subject.size, subject.posted)),
-        endpoint_(subject.provider, subject.posted) {
-    endpoint_.set_peer(exchange(endpoint_.address()));
-    workload_->start(endpoint_);
-  }
+  Side(const Case& subject, const Team& team) : team_(team), workload_(Workload::make(subject, team)) {}
 
-  Sample measure(Seconds time) {
+  Sample measure(Length length) {
     run_batch(1);  // Pays for the connection.
     std::uint64_t rounds = 1;
     Seconds elapsed{};
-    while ((elapsed = run_batch(rounds)) < time * kWarmUpShare) rounds *= 2;
-    rounds = static_cast<std::uint64_t>(std::ceil(static_cast<double>(rounds) * (time / elapsed)));
+    while ((elapsed = run_batch(rounds)) < length.time * kWarmUpShare) rounds *= 2;
 
     Sample sample{};
+    if (workload_->variants() > 1) copy_text(sample.variant, select_fastest(rounds));
+    rounds = static_cast<std::uint64_t>(std::ceil(static_cast<double>(rounds) * (length.time / elapsed)));
+    if (length.rounds > 0) rounds = length.rounds;
     sample.per_message = run_batch(rounds) / (rounds * workload_->messages_per_round());
     if (const std::optional<Delays> delays = workload_->delays()) {
       sample.delays = *delays;
       sample.per_message = delays->median;
     }
-    std::snprintf(sample.provider.data(), sample.provider.size(), "%s", endpoint_.provider());
+    copy_text(sample.provider, workload_->provider());
     return sample;
   }
 
  private:
-  // Returns the leader's time on both sides, so that both size the next batch alike.
+  // Tries each variant twice, since the first batch warms its memory. Returns the name of the fastest.
+  std::string select_fastest(std::uint64_t rounds) {
+    std::vector<Seconds> times;
+    for (std::size_t variant = 0; variant < workload_->variants(); ++variant) {
+      workload_->select(variant);
+      const Seconds first = run_batch(rounds);
+      times.push_back(std::min(first, run_batch(rounds)));
+    }
+    return workload_->select(static_cast<std::size_t>(std::ranges::min_element(times) - times.begin()));
+  }
+
+  // Returns the leader's time on every side, so that all size the next batch alike.
   Seconds run_batch(std::uint64_t rounds) {
-    ++batch_;
-    for (const Message& message : workload_->sources()) message.fill_body(batch_);
-    exchange(batch_);  // Neither starts while the other is still filling or checking.
+    const auto idle = [this] { workload_->poll(); };
+    workload_->prepare(++batch_);
+    team_.gather(batch_, idle);  // None starts while another is still filling or checking.
 
     const auto start = std::chrono::steady_clock::now();
-    workload_->run(endpoint_, rounds);
+    workload_->run(rounds);
+    workload_->flush();
     const Seconds ours = std::chrono::steady_clock::now() - start;
 
-    const Seconds theirs = exchange(ours);
-    workload_->check_last_round(batch_);
-    return role_ == Role::kLeader ? ours : theirs;
+    const Seconds leaders = team_.gather(ours, idle).front();
+    workload_->verify(batch_);
+    return leaders;
   }
 
-  // Keeps polling meanwhile, since the other side may be waiting for a message that we have injected.
-  // The parent holds both ends open, and ends this process if the other one dies.
-  template <typename Record>
-  Record exchange(const Record& ours) {
-    partner_.send(ours);
-    while (!partner_.ready()) endpoint_.poll();
-    return partner_.receive<Record>().value();
-  }
-
-  Role role_;
-  const Channel& partner_;
+  const Team& team_;
   std::unique_ptr<Workload> workload_;
-  Endpoint endpoint_;
   std::uint64_t batch_ = 0;
 };
 
-}  // namespace
-
-Sample run_side(const Case& subject, Role role, Seconds time, const Channel& partner) {
-  // libfabric reads these at this process's first call. A choice of links by the user stands.
+// libfabric reads these at this process's first call. A choice of links or interfaces by the user stands.
+void set_environment(const Case& subject, const Team& team) {
   if (!subject.plugin.empty())
     setenv("FI_PROVIDER_PATH", std::filesystem::absolute(subject.plugin).c_str(), 1);
   if (subject.test == Test::kReset) setenv("FI_TETHER_LINKS", "tcp", 0);
-  return Side(subject, role, partner).measure(time);
+  // Tether's entries cover all interfaces unless this narrows them.
+  if (team.one_host) setenv("FI_TETHER_IFACE", "lo", 0);
+}
+
+}  // namespace
+
+Sample run_side(const Case& subject, const Team& team, Length length) {
+  set_environment(subject, team);
+  return Side(subject, team).measure(length);
 }
 
 }  // namespace tether::bench

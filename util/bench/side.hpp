@@ -1,32 +1,19 @@
-// What each of the two processes does in one run: connect, warm up, time a batch and check it.
+// What each process does in one run: connect, warm up, time a batch and check it.
 #pragma once
 
-#include <array>
-#include <cstddef>
-#include <string>
+#include <cstdint>
 
-#include "util/bench/channel.hpp"
-#include "util/bench/options.hpp"
-#include "util/bench/workload.hpp"
+#include "util/bench/case.hpp"
+#include "util/bench/team.hpp"
 
 namespace tether::bench {
 
-// One row of the results.
-struct Case {
-  Test test;
-  std::string provider;
-  std::string plugin;
-  std::size_t size;
-  std::size_t posted;
+// How long the timed batch is.
+struct Length {
+  Seconds time{0.2};
+  std::uint64_t rounds = 0;  // Unless 0, it takes the place of the time.
 };
 
-struct Sample {
-  Seconds per_message;  // In the reset test, the median delay.
-  Delays delays;
-  std::array<char, 64> provider;  // The exact name, as libfabric gave it.
-};
-
-// Plays `role` for about `time`, opposite the process at the other end of `partner`.
-Sample run_side(const Case& subject, Role role, Seconds time, const Channel& partner);
+Sample run_side(const Case& subject, const Team& team, Length length);
 
 }  // namespace tether::bench

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cinttypes>
 #include <cstdio>
 #include <functional>
 
@@ -32,11 +33,12 @@ double paired_ratio(const Row& row, const Row& baseline) {
   return median(ratios);
 }
 
-const char* describe(Test test) {
-  if (test == Test::kLatency) return "latency: one way, half of a round trip";
-  if (test == Test::kStream) return "stream: windows of 64 messages";
-  if (test == Test::kReset) return "reset: from the reset of the link to the next delivered message";
-  return "match: windows of messages to receives drawn at random";
+std::string describe_conditions(const Case& common) {
+  std::string text;
+  if (common.test == Test::kCrowd) text += ", " + std::to_string(common.ranks) + " ranks";
+  if (common.fresh) text += ", each payload written and read in full";
+  if (common.offset > 0) text += ", buffers at offset " + std::to_string(common.offset);
+  return text;
 }
 
 void print_delays(const Row& row) {
@@ -51,7 +53,7 @@ void print_delays(const Row& row) {
   std::printf(" %9.1f %9.1f %7zu", median(deciles) * kMillion, slowest.count() * kMillion, count);
 }
 
-void print_row(const Row& row, const Row* baseline) {
+void print_row(const Row& row, const Row* baseline, bool with_load) {
   const Case& subject = row.subject;
   const std::vector<double> seconds = seconds_of(row);
   const auto [fastest, slowest] = std::ranges::minmax(seconds);
@@ -59,6 +61,7 @@ void print_row(const Row& row, const Row* baseline) {
 
   std::printf("%-18s %10s", row.samples.front().provider.data(), format_size(subject.size).c_str());
   if (subject.test == Test::kMatch) std::printf(" %8zu", subject.posted);
+  if (with_load) std::printf(" %18s", subject.load.text().c_str());
   std::printf(" %11.4f", typical * kMillion);
   if (subject.test == Test::kStream) {
     std::printf(" %12.0f %10.1f", 1 / typical, static_cast<double>(subject.size) / typical / kMillion);
@@ -67,6 +70,8 @@ void print_row(const Row& row, const Row* baseline) {
   std::printf(" %6.1f%%", 100 * (slowest - fastest) / typical);
   if (baseline != nullptr) std::printf(" %7.2f", paired_ratio(row, *baseline));
   if (!subject.plugin.empty()) std::printf("  %s", subject.plugin.c_str());
+  if (const auto& variant = row.samples.back().variant; variant.front() != '\0')
+    std::printf("  (%s)", variant.data());
   std::printf("\n");
 }
 
@@ -80,24 +85,35 @@ std::string format_size(std::size_t bytes) {
 }
 
 void print_heading(const Options& options, CpuPair cpus) {
-  std::printf("# %s\n", describe(options.test));
-  std::printf("# libfabric %u.%u, CPUs %u and %u, median of %u x %g s, payload checked\n",
-              FI_MAJOR(fi_version()), FI_MINOR(fi_version()), cpus[0], cpus[1], options.runs,
-              options.time.count());
+  const Test test = options.common.test;
+  std::printf("# %s: %s%s\n", traits(test).name, traits(test).summary,
+              describe_conditions(options.common).c_str());
+  std::printf("# libfabric %u.%u, ", FI_MAJOR(fi_version()), FI_MINOR(fi_version()));
+  if (options.connect.empty()) {
+    std::printf("CPUs %u and %u", cpus[0], cpus[1]);
+  } else {
+    std::printf("CPU %u and host %s", cpus[0], options.connect.c_str());
+  }
+  if (options.length.rounds > 0) {
+    std::printf(", median of %u x %" PRIu64 " rounds, payload checked\n", options.runs,
+                options.length.rounds);
+  } else {
+    std::printf(", median of %u x %g s, payload checked\n", options.runs, options.length.time.count());
+  }
   std::printf("%-18s %10s", "provider", "size");
-  if (options.test == Test::kMatch) std::printf(" %8s", "posted");
-  std::printf(" %11s", options.test == Test::kReset ? "us/reset" : "us/message");
-  if (options.test == Test::kStream) std::printf(" %12s %10s", "messages/s", "MB/s");
-  if (options.test == Test::kReset) std::printf(" %9s %9s %7s", "90%", "slowest", "resets");
+  if (test == Test::kMatch) std::printf(" %8s", "posted");
+  if (options.loaded()) std::printf(" %18s", "load");
+  std::printf(" %11s", test == Test::kReset ? "us/reset" : "us/message");
+  if (test == Test::kStream) std::printf(" %12s %10s", "messages/s", "MB/s");
+  if (test == Test::kReset) std::printf(" %9s %9s %7s", "90%", "slowest", "resets");
   std::printf(" %7s", "spread");
-  if (options.providers.size() * options.plugins.size() * options.posted.size() > 1)
-    std::printf(" %7s", "ratio");
+  if (options.cases_at(0).size() > 1) std::printf(" %7s", "ratio");
   if (!options.plugins.front().empty()) std::printf("  plugin");
   std::printf("\n");
 }
 
-void print_rows(std::span<const Row> rows) {
-  for (const Row& row : rows) print_row(row, rows.size() > 1 ? &rows.front() : nullptr);
+void print_rows(const Options& options, std::span<const Row> rows) {
+  for (const Row& row : rows) print_row(row, rows.size() > 1 ? &rows.front() : nullptr, options.loaded());
 }
 
 }  // namespace tether::bench
