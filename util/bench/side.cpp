@@ -13,7 +13,7 @@ namespace tether::bench {
 namespace {
 
 // The warm-up ends with a batch that takes this share of the time; it predicts the length of the timed one.
-constexpr double kWarmUpShare = 0.125;
+constexpr double kWarmUpShare = 1.0 / 16;
 
 class Side {
  public:
@@ -23,7 +23,7 @@ class Side {
     run_batch(1);  // Pays for the connection.
     std::uint64_t rounds = 1;
     Seconds elapsed{};
-    while ((elapsed = run_batch(rounds)) < length.time * kWarmUpShare) rounds *= 2;
+    while ((elapsed = better_of_two(rounds)) < length.time * kWarmUpShare) rounds *= 2;
 
     Sample sample{};
     if (workload_->variants() > 1) copy_text(sample.variant, select_fastest(rounds));
@@ -39,13 +39,18 @@ class Side {
   }
 
  private:
-  // Tries each variant twice, since the first batch warms its memory. Returns the name of the fastest.
+  // One batch alone may have met cold memory or lost its CPU.
+  Seconds better_of_two(std::uint64_t rounds) {
+    const Seconds first = run_batch(rounds);
+    return std::min(first, run_batch(rounds));
+  }
+
+  // Returns its name.
   std::string select_fastest(std::uint64_t rounds) {
     std::vector<Seconds> times;
     for (std::size_t variant = 0; variant < workload_->variants(); ++variant) {
       workload_->select(variant);
-      const Seconds first = run_batch(rounds);
-      times.push_back(std::min(first, run_batch(rounds)));
+      times.push_back(better_of_two(rounds));
     }
     return workload_->select(static_cast<std::size_t>(std::ranges::min_element(times) - times.begin()));
   }
