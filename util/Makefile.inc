@@ -2,6 +2,9 @@
 
 EXTRA_DIST += util/check util/demo util/demo-resets util/hpccinf.txt util/isolate util/jobs.sh \
 	util/mpirun-tether util/setup.sh util/with-resets
+EXTRA_DIST += util/compare util/comparison/__main__.py util/comparison/host.py \
+	util/comparison/mpi_ping_pong.c util/comparison/plot.py util/comparison/probes.py \
+	util/comparison/report.py util/comparison/results.py util/comparison/rows.py
 
 noinst_LIBRARIES += util/examples/libsetup.a
 util_examples_libsetup_a_SOURCES = util/examples/setup.c util/examples/setup.h

@@ -11,6 +11,7 @@ packages=(
   libisal-dev libsodium-dev                                     # Integrity and keys.
   libcli11-dev lowdown                                          # tether-bench and the manual.
   libfabric-bin libopenmpi-dev openmpi-bin iproute2             # The demonstration.
+  python3 gnuplot-nox valgrind                                  # util/compare.
   libcriterion-dev libseccomp-dev hpcc nftables                 # The tests.
 )
 

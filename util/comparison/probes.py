@@ -1,0 +1,204 @@
+"""The ways to take one figure. Each probe has a `name`, and a `measure` that starts fresh processes."""
+
+import contextlib
+import csv
+import dataclasses
+import functools
+import os
+import re
+import time
+from pathlib import Path
+
+from host import PATIENCE, Absent, Failed, finish, installed, is_isolated, named_folder, run, started
+
+
+def tether_settings(host, link):
+    """Tether's defaults, but for a forced link. The statistics are printed as an endpoint closes."""
+    settings = {"FI_PROVIDER_PATH": host.build, "FI_TETHER_IFACE": "lo", "FI_TETHER_STATS": 1}
+    return settings | ({"FI_TETHER_LINKS": link} if link == "tcp" else {})
+
+
+def require_link(output, link):
+    if f"tether: link={link} " not in output:
+        raise Failed(f"the run did not use Tether's {link} link:\n{output.strip()}")
+
+
+def run_bench(host, arguments, link=None, tool=()):
+    """Runs tether-bench, on libfabric 2.x if that is installed, and returns its output."""
+    settings = tether_settings(host, link)
+    with contextlib.suppress(Absent):
+        settings["LD_LIBRARY_PATH"] = installed("TETHER_LIBFABRIC_2", "libfabric.so.1").parent
+    cpus = ["--cpus", ",".join(host.cpus)] if host.cpus else []
+    output = run([*tool, host.bench, *arguments, "--runs", 1, *cpus], settings)
+    if link:
+        require_link(output, link)
+    return output
+
+
+@dataclasses.dataclass(frozen=True)
+class Bench:
+    """A provider or a limit, as tether-bench measures it."""
+
+    provider: str
+    arguments: tuple
+    link: str | None = None  # The one that Tether must use.
+    label: str | None = None
+
+    @property
+    def name(self):
+        return self.label or self.provider
+
+    def measure(self, host, seconds):
+        figures = host.scratch / "run.csv"
+        self.run(host, ["--time", seconds, "--csv", figures])
+        with figures.open(newline="") as file:
+            return float(next(csv.DictReader(file))["microseconds"])
+
+    def run(self, host, more, tool=()):
+        try:
+            run_bench(host, [*self.arguments, "--provider", self.provider, *more], self.link, tool)
+        except Failed as failure:
+            pattern = "libfabric has no provider|libfabric offers only|attach: Operation not permitted"
+            if self.provider != "tether" and re.search(pattern, str(failure)):
+                raise Absent(f"this libfabric or kernel does not offer {self.provider}") from None
+            raise
+
+
+class Instructions(Bench):
+    """What callgrind counts for one message of the solo test: its send, its receive and their loop."""
+
+    ROUNDS = 10_000
+
+    def measure(self, host, _seconds):
+        counts = host.scratch / f"callgrind-{self.provider}"
+        # Each batch gets a numbered file, and the timed batch is the last.
+        # callgrind keeps only one action for each pattern, so the two are spelt differently.
+        tool = ["valgrind", "--tool=callgrind", f"--callgrind-out-file={counts}.%p"]
+        tool += ["--toggle-collect=*Solo::run*", "--dump-after=*::Solo::run*"]
+        self.run(host, ["--time", "1ms", "--rounds", self.ROUNDS], tool)
+        batches = list(host.scratch.glob(f"{counts.name}.*.*"))
+        if not batches:
+            raise Absent("tether-bench has no symbols for callgrind")
+        last = max(batches, key=lambda path: int(path.suffix[1:])).read_text()
+        for path in batches:
+            path.unlink()
+        return int(re.search(r"^totals: (\d+)", last, re.MULTILINE)[1]) / self.ROUNDS
+
+
+@dataclasses.dataclass(frozen=True)
+class Ucx:
+    """A test of ucx_perftest, over shared memory."""
+
+    test: str
+    size: int
+    per_second: int  # Roughly how many iterations fit, since ucx_perftest takes a count and no time.
+    name = "UCX"
+    PORT = 13337
+
+    def measure(self, host, seconds):
+        program = installed("TETHER_MPICH", "bin/ucx_perftest")
+        if not is_isolated():
+            raise Absent("ucx_perftest listens on every interface, and there is no network namespace for it")
+        count = max(1000, round(self.per_second * seconds))
+        command = [program, "-p", self.PORT, "-t", self.test, "-s", self.size, "-n", count, "-w", count // 4]
+        settings = {"UCX_TLS": "sm,self"}
+        with started([*command, "-c", host.cpus[1]], settings) as server:
+            self.await_listener(server)
+            output = run([*command, "-c", host.cpus[0], "-f", "-v", "127.0.0.1"], settings)
+            finish(server)
+        # The rate has more digits than the time, and in tag_lat it is that of single messages too.
+        lines = [line for line in output.splitlines() if re.match(r"iterations,|\d+,", line)]
+        if len(lines) != 2:
+            raise Failed(f"ucx_perftest printed no figure:\n{output.strip()}")
+        return 1e6 / float(next(csv.DictReader(lines))["overall_mr"])
+
+    def await_listener(self, server):
+        listening = f":{self.PORT:04X} 00000000:0000 0A "
+        deadline = time.monotonic() + PATIENCE
+        while listening not in Path("/proc/self/net/tcp").read_text():
+            if server.poll() is not None or time.monotonic() > deadline:
+                raise Failed(f"ucx_perftest did not listen:\n{finish(server).strip()}")
+            time.sleep(0.005)
+
+
+@functools.cache
+def ping_pong_for(host, library, headers):
+    """Compiles the MPI program. Each argument is the variable that names a prefix."""
+    lib = installed(library, "lib/libmpi.so").parent
+    include = installed(headers, "include/mpi.h").parent
+    source = Path(__file__).with_name("mpi_ping_pong.c")
+    program = host.scratch / f"ping-pong-{library}"
+    run(
+        [
+            "cc",
+            "-std=c11",
+            "-O2",
+            f"-I{include}",
+            source,
+            f"-L{lib}",
+            f"-Wl,-rpath,{lib}",
+            "-lmpi",
+            "-o",
+            program,
+        ]
+    )
+    return program
+
+
+def run_ping_pong(launcher, program, host, size, seconds, settings):
+    output = run(
+        [*launcher, "-n", 2, program, size, seconds, *host.cpus], settings | {"TMPDIR": host.scratch}
+    )
+    figure = re.search(r"^microseconds: (\S+)$", output, re.MULTILINE)
+    if not figure:
+        raise Failed(f"the MPI ping-pong printed no figure:\n{output.strip()}")
+    return float(figure[1]), output
+
+
+@dataclasses.dataclass(frozen=True)
+class OpenMpi:
+    """Open MPI 5, on Tether as tether-mpi(7) says or on its own shared memory."""
+
+    size: int
+    on_tether: bool
+
+    @property
+    def name(self):
+        return "tether" if self.on_tether else "Open MPI"
+
+    def measure(self, host, seconds):
+        program = ping_pong_for(host, "TETHER_OPENMPI5", "TETHER_OPENMPI5")
+        launcher = [installed("TETHER_OPENMPI5", "bin/mpirun"), "--allow-run-as-root", "--bind-to", "none"]
+        settings = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,sm"}
+        if self.on_tether:
+            settings = tether_settings(host, "shm") | {
+                "FI_PROVIDER": "tether",
+                "OMPI_MCA_pml": "cm",
+                "OMPI_MCA_mtl": "ofi",
+                "OMPI_MCA_btl": "self,ofi",
+                "OMPI_MCA_opal_common_ofi_provider_include": "tether",
+            }
+        figure, output = run_ping_pong(launcher, program, host, self.size, seconds, settings)
+        if self.on_tether:
+            require_link(output, "shm")
+        return figure
+
+
+@dataclasses.dataclass(frozen=True)
+class IntelMpi:
+    """Intel MPI on its own shared memory. Its runtime has no headers, and shares MPICH's binary interface."""
+
+    size: int
+    name = "Intel MPI"
+
+    def measure(self, host, seconds):
+        program = ping_pong_for(host, "TETHER_INTEL_MPI", "TETHER_MPICH")
+        launcher = installed("TETHER_INTEL_MPI", "bin/mpiexec")
+        settings = {
+            "PATH": f"{launcher.parent}:{os.environ['PATH']}",
+            "I_MPI_ROOT": named_folder("TETHER_INTEL_MPI"),
+            "I_MPI_FABRICS": "shm",
+            "I_MPI_HYDRA_IFACE": "lo",
+            "I_MPI_PIN": 0,
+        }
+        return run_ping_pong([launcher], program, host, self.size, seconds, settings)[0]

@@ -1,0 +1,94 @@
+"""Writes the results as a table, as a summary and as CSV."""
+
+import collections
+import csv
+import textwrap
+from statistics import median
+
+from host import Absent
+
+LINE = "{:<28} {:>9}  {:<11} {:>9} {:>6} {:>11} {:>7} {:<8} {}"
+HEADING = LINE.format("row", "Tether", "peer", "its", "ratio", "spread", "target", "verdict", "limit")
+
+
+def figure(value):
+    """Three significant digits, with no exponent."""
+    if value is None:
+        return "-"
+    decimals = sum(value < bound for bound in (100, 10, 1, 0.1))
+    return f"{value:.{decimals}f}"
+
+
+def table_lines(result):
+    row, limit = result.row, result.fastest_limit()
+    for comparison in result.comparisons():
+        ratios, target = comparison.ratios, comparison.target
+        yield LINE.format(
+            row.name,
+            figure(result.typical(row.tether)),
+            comparison.peer.name,
+            figure(result.typical(comparison.peer)),
+            f"{median(ratios):.2f}" if ratios else "-",
+            f"{min(ratios):.2f}-{max(ratios):.2f}" if len(ratios) > 1 else "-",
+            "-" if target is None else f"{'^' if target > comparison.stated else ''}{target:.2f}",
+            comparison.verdict,
+            f"{figure(result.typical(limit))} {limit.name}" if limit else "",
+        ).rstrip()
+
+
+def verdicts(results):
+    return collections.Counter(each.verdict for result in results for each in result.comparisons())
+
+
+def summary_lines(results):
+    counts = verdicts(results)
+    yield f"Targets: {counts['holds']} hold, {counts['MISSED']} missed. {counts['skipped']} comparisons skipped."
+    missed = [result.row.name for result in results if verdicts([result])["MISSED"]]
+    if missed:
+        yield from textwrap.wrap(
+            "Missed: " + " ".join(missed), 110, subsequent_indent="  ", break_on_hyphens=False
+        )
+    absences = set()
+    for result in results:
+        for probe, trouble in result.troubles.items():
+            if isinstance(trouble, Absent):
+                absences.add(f"Skipped: {trouble}")
+            else:
+                yield f"FAILED: {result.row.name}, {probe.name}: {trouble}"
+    yield from sorted(absences)
+
+
+def write_csv(path, heading, records):
+    with path.open("w", newline="") as file:
+        csv.writer(file, lineterminator="\n").writerows([heading.split(), *map(rounded, records)])
+
+
+def rounded(record):
+    return [f"{value:.6g}" if isinstance(value, float) else value for value in record]
+
+
+def write_table(path, results):
+    def records(result):
+        row, limit = result.row, result.fastest_limit()
+        for each in result.comparisons():
+            spread = (median(each.ratios), min(each.ratios), max(each.ratios)) if each.ratios else (None,) * 3
+            yield (
+                *(row.name, row.size, row.unit, result.typical(row.tether)),
+                *(each.peer.name, result.typical(each.peer), *spread),
+                *(each.stated, each.target, each.verdict, limit and limit.name, result.typical(limit)),
+            )
+
+    heading = (
+        "row bytes unit tether peer peer_figure ratio lowest highest stated target verdict limit limit_figure"
+    )
+    write_csv(path, heading, (record for result in results for record in records(result)))
+
+
+def write_runs(path, results):
+    records = (
+        (result.row.name, result.row.size, probe.name, turn, result.row.unit, value)
+        for result in results
+        for probe, values in result.figures.items()
+        for turn, value in enumerate(values, 1)
+    )
+    write_csv(path, "row bytes measured turn unit figure", records)
