@@ -7,6 +7,12 @@
 #include <array>
 
 namespace tether::bench {
+namespace {
+
+// An end that closes with records unread resets the connection.
+bool met_closed_end(ssize_t result) { return result < 0 && (errno == ECONNRESET || errno == EPIPE); }
+
+}  // namespace
 
 std::pair<Channel, Channel> Channel::make_pair() {
   std::array<int, 2> fds{};
@@ -19,12 +25,15 @@ bool Channel::ready(std::chrono::milliseconds wait) const {
   return poll(&entry, 1, static_cast<int>(wait.count())) > 0;
 }
 
+// If the other end is closed, the next `receive` tells.
 void Channel::send_bytes(const void* bytes, std::size_t size) const {
-  check_system(::send(fd(), bytes, size, MSG_NOSIGNAL), "send");
+  const ssize_t sent = ::send(fd(), bytes, size, MSG_NOSIGNAL);
+  if (!met_closed_end(sent)) check_system(sent, "send");
 }
 
 bool Channel::receive_bytes(void* bytes, std::size_t size) const {
-  return std::cmp_equal(check_system(recv(fd(), bytes, size, MSG_WAITALL), "recv"), size);
+  const ssize_t received = recv(fd(), bytes, size, MSG_WAITALL);
+  return !met_closed_end(received) && std::cmp_equal(check_system(received, "recv"), size);
 }
 
 }  // namespace tether::bench
