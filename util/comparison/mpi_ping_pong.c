@@ -1,5 +1,5 @@
 /* The latency test of tether-bench for any MPI library: ping-pong SIZE SECONDS CPU CPU, on two ranks. */
-#define _GNU_SOURCE
+#define _GNU_SOURCE  // NOLINT(bugprone-reserved-identifier): glibc names it so.
 #include <mpi.h>
 #include <sched.h>
 #include <stdint.h>
@@ -9,7 +9,7 @@
 
 enum { kPage = 4096 };
 
-struct pair {
+struct Pair {
   int rank;
   size_t size;
   unsigned char* out;
@@ -42,18 +42,18 @@ static unsigned char pattern(unsigned batch, size_t offset) {
   return (unsigned char)((offset * UINT64_C(0x9e3779b97f4a7c15) >> 56) + batch);
 }
 
-static void give(const struct pair* pair) {
+static void give(const struct Pair* pair) {
   memcpy(pair->out, &pair->serial, sizeof pair->serial);
   MPI_Send(pair->out, (int)pair->size, MPI_BYTE, 1 - pair->rank, 0, MPI_COMM_WORLD);
 }
 
-static void take(const struct pair* pair) {
+static void take(const struct Pair* pair) {
   MPI_Recv(pair->in, (int)pair->size, MPI_BYTE, 1 - pair->rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
   require(memcmp(pair->in, &pair->serial, sizeof pair->serial) == 0, "wrong serial number");
 }
 
 /* Returns the seconds that rank 0 took, on both ranks. */
-static double run_batch(struct pair* pair, long rounds) {
+static double run_batch(struct Pair* pair, long rounds) {
   ++pair->batch;
   for (size_t i = sizeof pair->serial; i < pair->size; ++i) pair->out[i] = pattern(pair->batch, i);
   MPI_Barrier(MPI_COMM_WORLD);
@@ -75,7 +75,7 @@ static double run_batch(struct pair* pair, long rounds) {
 }
 
 /* One batch alone may have paid for the connection or lost its CPU. */
-static double better_of_two(struct pair* pair, long rounds) {
+static double better_of_two(struct Pair* pair, long rounds) {
   const double first = run_batch(pair, rounds);
   const double second = run_batch(pair, rounds);
   return first < second ? first : second;
@@ -83,7 +83,7 @@ static double better_of_two(struct pair* pair, long rounds) {
 
 int main(int argc, char** argv) {
   MPI_Init(&argc, &argv);
-  struct pair pair = {0};
+  struct Pair pair = {0};
   int ranks = 0;
   MPI_Comm_rank(MPI_COMM_WORLD, &pair.rank);
   MPI_Comm_size(MPI_COMM_WORLD, &ranks);

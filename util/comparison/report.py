@@ -42,7 +42,7 @@ def verdicts(results):
 
 def summary_lines(results):
     counts = verdicts(results)
-    yield f"Targets: {counts['holds']} hold, {counts['MISSED']} missed. {counts['skipped']} comparisons skipped."
+    yield f"Targets: {counts['holds']} hold, {counts['MISSED']} missed. Peers skipped: {counts['skipped']}."
     missed = [result.row.name for result in results if verdicts([result])["MISSED"]]
     if missed:
         yield from textwrap.wrap(

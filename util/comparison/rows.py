@@ -97,12 +97,8 @@ def scale():
         yield against_provider("crowd", "shm", "crowd", size)
     for size in (8, 64 * KIB, MIB):
         yield against_provider("busy", "shm", "busy", size)
-    yield Row(
-        "getinfo",
-        0,
-        bench("tether", "getinfo", 0),
-        {bench(name, "getinfo", 0): 1.0 for name in ("shm", "tcp")},
-    )
+    targets = {bench(name, "getinfo", 0): 1.0 for name in ("shm", "tcp")}
+    yield Row("getinfo", 0, bench("tether", "getinfo", 0), targets)
 
 
 def one_sided():
