@@ -2,6 +2,9 @@
 
 EXTRA_DIST += util/check util/demo util/demo-resets util/hpccinf.txt util/isolate util/jobs.sh \
 	util/mpirun-tether util/setup.sh util/with-resets
+EXTRA_DIST += util/compare util/comparison/__main__.py util/comparison/host.py \
+	util/comparison/mpi_ping_pong.c util/comparison/plot.py util/comparison/probes.py \
+	util/comparison/report.py util/comparison/results.py util/comparison/rows.py
 
 noinst_LIBRARIES += util/examples/libsetup.a
 util_examples_libsetup_a_SOURCES = util/examples/setup.c util/examples/setup.h
@@ -42,18 +45,34 @@ if HAVE_BENCH
 bin_PROGRAMS += util/tether-bench
 util_tether_bench_SOURCES = \
 	prov/base/text.cpp \
+	util/bench/alone.cpp \
+	util/bench/case.hpp \
 	util/bench/channel.cpp util/bench/channel.hpp \
+	util/bench/connected.cpp util/bench/connected.hpp \
 	util/bench/cpus.cpp util/bench/cpus.hpp \
+	util/bench/crowd.cpp \
+	util/bench/csv.cpp util/bench/csv.hpp \
+	util/bench/delivery.cpp \
 	util/bench/endpoint.cpp util/bench/endpoint.hpp \
 	util/bench/main.cpp \
 	util/bench/messages.cpp util/bench/messages.hpp \
+	util/bench/one_sided.cpp \
 	util/bench/options.cpp util/bench/options.hpp \
-	util/bench/reset.cpp util/bench/reset.hpp \
+	util/bench/other_host.cpp util/bench/other_host.hpp \
+	util/bench/ping_pong.hpp \
+	util/bench/provider.cpp util/bench/provider.hpp \
+	util/bench/raw_memory.cpp \
+	util/bench/raw_tcp.cpp \
 	util/bench/run.cpp util/bench/run.hpp \
+	util/bench/shared.cpp util/bench/shared.hpp \
 	util/bench/side.cpp util/bench/side.hpp \
+	util/bench/sockets.cpp util/bench/sockets.hpp \
 	util/bench/system.hpp \
 	util/bench/table.cpp util/bench/table.hpp \
-	util/bench/workload.cpp util/bench/workload.hpp
+	util/bench/tagged.cpp \
+	util/bench/team.hpp \
+	util/bench/workload.cpp util/bench/workload.hpp \
+	util/bench/workloads.hpp
 util_tether_bench_CPPFLAGS = $(AM_CPPFLAGS) $(BENCH_CFLAGS)
 util_tether_bench_LDADD = $(BENCH_LIBS) $(FABRIC_LIBS)
 endif
