@@ -7,6 +7,9 @@
 #include "base/crc.hpp"
 #include "link/shm/ring.hpp"
 #include "test/unit/forged.hpp"
+#include "wire/invitation.hpp"
+#include "wire/packed_hello.hpp"
+#include "wire/piece.hpp"
 
 namespace tether {
 namespace {
@@ -98,10 +101,10 @@ TIMED_TEST(golden, a_proof_covers_every_bit_but_the_checksum) {
 
 TIMED_TEST(golden, the_numbers_of_verdicts_refusals_and_records) {
   using enum Verdict;
-  expect_bytes(
-      bytes_of(std::array{kRequest, kAccepted, kDuplicate, kRejected, kEnded, kStranger, kLinkBarred,
-                          kIncompatible, kChallenge, kWrongKey, kTryAgain, kOutOfDescriptors, kOutOfMemory}),
-      "00 01 02 03 04 05 06 07 08 09 0a 0b 0c");
+  expect_bytes(bytes_of(std::array{kRequest, kAccepted, kDuplicate, kRejected, kEnded, kStranger, kLinkBarred,
+                                   kIncompatible, kChallenge, kWrongKey, kTryAgain, kOutOfDescriptors,
+                                   kOutOfMemory, kLinkDown, kInvitation}),
+               "00 01 02 03 04 05 06 07 08 09 0a 0b 0c 0d 0e");
   expect_bytes(bytes_of(std::array{Refusal::kNone, Refusal::kReadsFailed, Refusal::kNoSuchKey,
                                    Refusal::kNoAccess, Refusal::kClosing}),
                "00 01 02 03 04");
@@ -212,6 +215,86 @@ TIMED_TEST(golden, the_other_frames) {
                "22 000000 01020304 1112131415161718");
   for (unsigned type = 1; type <= 34; ++type)
     cr_expect(is_replayed(static_cast<FrameType>(type)) == (type <= 22));
+}
+
+TIMED_TEST(golden, an_invitation) {
+  const auto gid_from = [](std::string_view hex) {
+    Gid gid{};
+    copy_bytes(gid.data(), from_hex(hex));
+    return gid;
+  };
+  const Invitation invitation{.ticket = kGoldenOne,
+                              .queue_pair = {.gid = gid_from("a0a1a2a3a4a5a6a7a8a9aaabacadaeaf"),
+                                             .number = 0x030201,
+                                             .first_packet = 0x060504,
+                                             .lid = 0x0807,
+                                             .mtu = 5,
+                                             .read_depth = 16,
+                                             .is_ethernet = 1,
+                                             .reserved = {}},
+                              .cm_ip = gid_from("00000000000000000000ffff c0000201"),
+                              .cm_port = 0xabcd,
+                              .is_answer = 1};
+  constexpr std::string_view kGolden =
+      "1112131415161718 a0a1a2a3a4a5a6a7a8a9aaabacadaeaf 01020300 04050600 0708 05 10 01 000000 "
+      "00000000000000000000ffffc0000201 cdab 01 0000000000";
+  const WireHello wire = invitation.as_hello(Purpose::kConnection, kGoldenTwo).encode();
+  expect_bytes(bytes_of(wire).first(40),
+               "54455448 0200 0e 01 00000000 00000000 0000000000000000 00000000 00000000 2122232425262728");
+  expect_bytes(bytes_of(wire).subspan(104, 4), "0000 4000");
+  expect_bytes(bytes_of(wire).subspan(160, 64), kGolden);
+
+  auto hello = Hello::decode(wire);
+  cr_assert(hello.has_value());
+  const auto decoded = Invitation::in(*hello);
+  cr_assert(decoded.has_value());
+  expect_bytes(bytes_of(*decoded), kGolden);
+  hello->data.pop_back();
+  cr_expect(!Invitation::in(*hello), "63 bytes are an invitation");
+  cr_expect(!Invitation::in({.data = PrivateData(64)}), "a request is an invitation");
+}
+
+TIMED_TEST(golden, a_packed_hello) {
+  // Words 0 to 10, 12, 13, 15, 26, 27 and 40 are set.
+  constexpr std::string_view kGolden =
+      "ffb7000c0001 00000000000000 "
+      "54455448 02000101 03000000 01020304 1112131415161718 00010000 00000200 2122232425262728 "
+      "0101cdab 8877665544332211 c0000201 34120300 bc0ca559 68692100";
+  expect_bytes(pack_hello(golden_acceptance()), kGolden);
+
+  const Buffer packed = from_hex(kGolden);
+  const Buffer followed = flatten({packed, from_hex("e0e1")}, {});
+  Bytes rest = followed;
+  const auto hello = unpack_hello(rest);
+  cr_expect(hello && same_bytes(bytes_of(*hello), bytes_of(golden_acceptance())));
+  expect_bytes(rest, "e0e1");
+  for (size_t length = 0; length < packed.size(); ++length) {
+    Bytes cut = Bytes(packed).first(length);
+    cr_expect(!unpack_hello(cut), "%zu bytes are a whole hello", length);
+  }
+}
+
+TIMED_TEST(golden, the_pieces_of_a_queue_pair) {
+  using enum PieceKind;
+  constexpr struct {
+    PieceHeader header;
+    uint32_t word;
+  } kCases[] = {
+      {{kNothing, false, 0, 0}, 0x00000000},     {{kNothing, false, 0, 0x7fff}, 0xfffe0000},
+      {{kFrame, true, 4224, 0}, 0x00010809},     {{kBulk, false, 0x1fff, 0}, 0x0001fff2},
+      {{kRingOffer, false, 16, 1}, 0x00020103},  {{kRingRetire, false, 0, 1024}, 0x08000004},
+      {{kRingRetired, false, 0, 0}, 0x00000005},
+  };
+  for (const auto& [header, word] : kCases) {
+    const PieceHeader decoded = PieceHeader::decode(word);
+    cr_expect(header.encode() == word, "encoding %08x", word);
+    cr_expect(decoded.kind == header.kind && decoded.has_more == header.has_more &&
+                  decoded.length == header.length && decoded.returned_lines == header.returned_lines,
+              "decoding %08x", word);
+  }
+  expect_bytes(bytes_of(RingOffer{.address = kGoldenOne, .key = kGoldenTwo}),
+               "1112131415161718 2122232425262728");
+  cr_expect(kLargestPiece == 4224 && kInboxRingLines == 1024 && kInboxRingLine == 64);
 }
 
 TIMED_TEST(golden, the_layout_of_shared_memory) {
