@@ -1,12 +1,15 @@
-// Fuzzes the decoders of addresses and hellos. An input is a byte of options, and then a hello.
+// Fuzzes the decoders of addresses, hellos, invitations and the headers of pieces. An input is a byte of
+// options, and then a hello, whole or packed.
 #include "base/iov.hpp"
 #include "test/fuzz/target.hpp"
-#include "wire/hello.hpp"
+#include "wire/invitation.hpp"
+#include "wire/packed_hello.hpp"
+#include "wire/piece.hpp"
 
 namespace tether {
 namespace {
 
-enum HelloOption : unsigned { kKeepsChecksum = 1, kHasKey = 2, kRepairsProof = 4 };
+enum HelloOption : unsigned { kKeepsChecksum = 1, kHasKey = 2, kRepairsProof = 4, kIsPacked = 8 };
 
 constexpr Nonce kFuzzChallenge{1, 2};
 
@@ -56,12 +59,40 @@ void check_hello(const Hello& hello, const Key& key) {
           "a proof holds for one key and one challenge");
 }
 
+void check_invitation(const Hello& hello) {
+  const auto invitation = Invitation::in(hello);
+  require(invitation.has_value() ==
+              (hello.verdict == Verdict::kInvitation && hello.data.size() >= sizeof(Invitation)),
+          "an invitation has its verdict and all of its bytes");
+  if (!invitation) return;
+  const auto carrier = Hello::decode(invitation->as_hello(hello.purpose, hello.callee).encode());
+  const auto again = carrier ? Invitation::in(*carrier) : std::nullopt;
+  require(again && same_layout(*again, *invitation), "an invitation keeps its fields");
+}
+
+void check_piece_header(uint32_t word) {
+  require(PieceHeader::decode(word).encode() == word, "each bit of a piece's header is in one field");
+}
+
+void check_packing(const WireHello& wire) {
+  const std::vector<std::byte> packed = pack_hello(wire);
+  Bytes whole = packed;
+  Bytes cut = whole.first(whole.size() - 1);
+  const auto again = unpack_hello(whole);
+  require(again && same_layout(*again, wire) && whole.empty(), "a hello that we pack unpacks");
+  require(!unpack_hello(cut), "a packed hello that is cut short does not unpack");
+}
+
+WireHello unpacked_or_blank(Bytes packed) { return unpack_hello(packed).value_or(WireHello{}); }
+
 void fuzz_hello(Bytes bytes) {
   static const Key shared_key = key_from(1);
   FuzzInput input(bytes);
   const uint8_t options = input.byte();
   const Key key = (options & kHasKey) != 0 ? shared_key : Key();
-  auto wire = input.value<WireHello>();
+  auto wire = (options & kIsPacked) != 0 ? unpacked_or_blank(input.rest()) : input.value<WireHello>();
+  check_packing(wire);
+  for (const uint32_t word : std::bit_cast<HelloWords>(wire)) check_piece_header(word);
   const bool repairs_proof = key && (options & kRepairsProof) != 0;
   if (repairs_proof) {
     WireHello covered = wire;
@@ -80,6 +111,7 @@ void fuzz_hello(Bytes bytes) {
                                               : hello->verdict == Verdict::kIncompatible,
           "a hello that decodes is whole, or is of another version");
   check_hello(*hello, key);
+  check_invitation(*hello);
 }
 
 Seeds hello_seeds() {
@@ -95,6 +127,10 @@ Seeds hello_seeds() {
     for (const uint8_t options : {uint8_t{0}, uint8_t{kKeepsChecksum | kHasKey}})
       seeds.push_back(flatten({bytes_of(options), bytes_of(hello.encode(key_from(1), kFuzzChallenge))}, {}));
   }
+  const Invitation invitation{.ticket = 5, .queue_pair = {}, .cm_port = 4001, .is_answer = 1};
+  const WireHello wire = invitation.as_hello(Purpose::kConnection, 7).encode();
+  seeds.push_back(flatten({bytes_of(uint8_t{0}), bytes_of(wire)}, {}));
+  seeds.push_back(flatten({bytes_of(uint8_t{kIsPacked}), pack_hello(wire)}, {}));
   return seeds;
 }
 
