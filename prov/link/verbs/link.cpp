@@ -33,7 +33,8 @@ VerbsLink::VerbsLink(std::unique_ptr<QueuePair> pair, LinkSink& sink)
 }
 
 VerbsLink::~VerbsLink() {
-  pair_->destroy();
+  if (state_ < State::kDraining) pair_->halt();
+  destroy_pair();
   pair_->queues().leave(pair_->number());
   nic().quota().exposures += static_cast<uint32_t>(exposures_.in_use());
   drop_ring();
@@ -159,12 +160,19 @@ void VerbsLink::end(Status status) {
   has_posted ? on_room() : nic().reactor().soon(report_end_);
 }
 
+// A device may refuse to destroy a queue pair that has a window bound to it, as Soft-RoCE does.
+void VerbsLink::destroy_pair() {
+  exposures_.for_each([](Window& window) { window.unbind(); });
+  if (ring_) ring_->window().unbind();
+  pair_->destroy();
+}
+
 void VerbsLink::report_end() {
   pair_->queues().poll_to_the_end();
   report_end_.cancel();
   state_ = State::kEnded;
   is_delivering_ = false;
-  pair_->destroy();
+  destroy_pair();
   while (auto work = pair_->retire(nullptr)) {
     if (work->read) finish_read(*work, Status(FI_ECONNABORTED));
   }

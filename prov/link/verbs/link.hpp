@@ -62,6 +62,7 @@ class VerbsLink final : public Link, public QueueMember {
   void on_fault(Status cause) override { end(cause); }
   void probe_if_due(bool has_sent, bool has_received);
   void end(Status status);
+  void destroy_pair();
   void report_end();
 
   // In sending.cpp.

@@ -41,6 +41,9 @@ class Window {
     return request;
   }
 
+  // For a queue pair that has halted. The memory stays registered.
+  void unbind() { window_.reset(); }
+
   ListHook unbound_hook;
 
  private:
