@@ -1,4 +1,6 @@
 // The part of a session that is particular to FI_EP_MSG: one request, and the application's answer.
+#include <tuple>
+
 #include "session/switchboard.hpp"
 
 namespace tether {
@@ -16,7 +18,11 @@ Status Session::accept(Call& call, uint16_t resume_port, const PrivateData& data
                        ConnectionObserver& observer) {
   Transport* const transport = caller_.transports[call.carrier->kind()];
   auto carrier = transport != nullptr ? transport->adopt(*call.carrier) : Status(FI_EOPNOTSUPP);
-  if (!carrier.ok()) return carrier.status();
+  if (!carrier.ok()) {
+    // After a mere hang-up the caller would ask again, on its next link.
+    std::ignore = call.answer({.verdict = Verdict::kRejected, .sender = caller_.address});
+    return carrier.status();
+  }
   call.carrier = std::move(*carrier);
   Terms theirs = call.request.terms;
   theirs.accepted = 0;
