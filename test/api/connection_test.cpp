@@ -56,6 +56,33 @@ double seconds_to_outlive(const Side& survivor, Child& other) {
   return seconds;
 }
 
+// The client is gone by now. Whether that is known at fi_accept or a moment later is up to the link.
+void accept_in_vain(Side& server, const Event& request) {
+  const Variable timeout("FI_TETHER_TIMEOUT", "100ms");  // Until then, a network client might dial again.
+  check_ok(fi_accept(server.open(request.info.get()), nullptr, 0), "fi_accept");
+  if (server.is_next_event_good(server)) {
+    server.expect(server, FI_CONNECTED);
+    server.expect(server, FI_SHUTDOWN);
+  } else {
+    server.expect(server, 0, FI_ECONNABORTED);
+  }
+  check(!server.has_event(), "an event follows the end");
+  server.close();
+}
+
+// `leave` has a client ask for a connection and go away, and gives the request.
+void outlive_clients(Event (*leave)(const Side& server, const Address& address)) {
+  constexpr size_t kClients = 3;
+  Side server;
+  const Address address = server.listen();
+  accept_in_vain(server, leave(server, address));  // The listener opens what it keeps.
+  const size_t handles = count_handles();
+  for (size_t i = 0; i < kClients; ++i) accept_in_vain(server, leave(server, address));
+  check_eq(count_handles(), handles, "descriptors and shared mappings");
+  Side client;
+  establish(client, server, address);
+}
+
 constexpr uint32_t kFormats[] = {FI_FORMAT_UNSPEC, FI_SOCKADDR_IN};
 
 }  // namespace
@@ -172,8 +199,7 @@ Test(connection, a_thousand_rejections_leave_nothing_behind) {
     Side client;
     const Address address = server.listen();
     const std::string reason = data_of(kMostData, 1);
-    for (int i = 0; i < unless_emulated(50, 10); ++i)
-      reject_one(client, server, address, reason);  // Pools and caches fill.
+    for (int i = 0; i < 50; ++i) reject_one(client, server, address, reason);  // Pools and caches fill.
     const size_t handles = count_handles();
     const size_t heap = heap_in_use();
     for (size_t i = 0; i < rejections; ++i) reject_one(client, server, address, reason);
@@ -202,6 +228,32 @@ Test(connection, a_request_that_is_dropped_unanswered_is_refused) {
     check_eq(fi_accept(server.open(orphan.info.get()), nullptr, 0), -FI_EOPBADSTATE, "a late fi_accept");
     server.close();
     establish(client, server, server.listen());
+  });
+}
+
+Test(connection, a_client_that_closes_before_the_acceptance_is_reported_and_leaves_nothing) {
+  on_each_link([] {
+    outlive_clients([](const Side& server, const Address& address) {
+      Side client;
+      client.connect(address);
+      return server.expect(client, FI_CONNREQ);
+    });
+  });
+}
+
+Test(connection, a_client_that_dies_before_the_acceptance_is_reported_and_leaves_nothing) {
+  on_each_link([] {
+    outlive_clients([](const Side& server, const Address& address) {
+      Child child([](const Channel& parent) {
+        Side client;
+        client.connect(parent.receive_address());
+        client.expect(client, FI_CONNECTED);
+      });
+      child.send_address(address);
+      Event request = server.expect(server, FI_CONNREQ);
+      child.kill();
+      return request;
+    });
   });
 }
 

@@ -19,9 +19,11 @@ Result<std::unique_ptr<Carrier>> ConnectionCall::adopt(VerbsHome& home, Connecti
   const Status status = link.ok()
                             ? (*link)->link().connect(call.invitation_.queue_pair, VerbsLink::Turn::kSecond)
                             : link.status();
-  if (!status.ok()) return status;
+  // That fails if the caller has hung up, which a queue pair that only listens would not show.
+  auto tcp = status.ok() ? home.tcp().adopt(*call.tcp_) : status;
+  if (!tcp.ok()) return tcp.status();
   adopted->link_ = std::move(*link);
-  adopted->tcp_ = std::move(call.tcp_);
+  adopted->tcp_ = std::move(*tcp);
   adopted->request_ = std::move(call.request_);
   return {std::move(adopted)};
 }

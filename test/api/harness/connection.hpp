@@ -66,14 +66,27 @@ struct Side {
     return fi_eq_read(eq.get(), &type, &entry, sizeof entry, FI_PEEK) != -FI_EAGAIN;
   }
 
-  // The next event. Until it comes, `other` makes progress too.
-  Event expect(const Side& other, uint32_t type, int error = 0, Where where = Where::current()) const {
+  // Until it comes, `other` makes progress too.
+  void await_event(const Side& other, Where where = Where::current()) const {
     progress_until(
         [&] {
           std::ignore = other.has_event();
           return has_event();
         },
         "an event", where);
+  }
+
+  // Waits for the next event, leaves it queued, and says whether it is no error.
+  [[nodiscard]] bool is_next_event_good(const Side& other, Where where = Where::current()) const {
+    await_event(other, where);
+    uint32_t type = 0;
+    fi_eq_cm_entry entry{};
+    return fi_eq_read(eq.get(), &type, &entry, sizeof entry, FI_PEEK) > 0;
+  }
+
+  // Takes the next event.
+  Event expect(const Side& other, uint32_t type, int error = 0, Where where = Where::current()) const {
+    await_event(other, where);
     alignas(fi_eq_cm_entry) char bytes[sizeof(fi_eq_cm_entry) + kMostData];
     Event event;
     const ssize_t size = fi_eq_read(eq.get(), &event.type, bytes, sizeof bytes, 0);
