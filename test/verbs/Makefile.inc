@@ -15,6 +15,7 @@ test_verbs_verbs_tests_SOURCES = \
   test/api/harness/stream.cpp \
   test/verbs/acquisition_test.cpp \
   test/verbs/cost_test.cpp \
+  test/verbs/damage_test.cpp \
   test/verbs/device_test.cpp \
   test/verbs/failover_test.cpp \
   test/verbs/guest.cpp \

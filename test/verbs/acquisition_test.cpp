@@ -39,19 +39,6 @@ void fail_each_in_turn(Body body, std::initializer_list<const char*> must_fail) 
   }
 }
 
-// Takes the next event, and says whether it is no error.
-bool is_next_event_good(const Side& side, const Side& other) {
-  progress_until(
-      [&] {
-        std::ignore = other.has_event();
-        return side.has_event();
-      },
-      "the outcome of a connection");
-  uint32_t type = 0;
-  fi_eq_cm_entry entry{};
-  return fi_eq_read(side.eq.get(), &type, &entry, sizeof entry, FI_PEEK) > 0;
-}
-
 // A connection is tied to its link once it is requested, so from then on it may fail, but must say so.
 void connect_or_hear_why_not() {
   Side server;
@@ -68,9 +55,9 @@ void connect_or_hear_why_not() {
   check_ok(fi_ep_bind(opened, &server.eq->fid, 0), "binding the EQ");
   check_ok(fi_ep_bind(opened, &server.cq->fid, FI_TRANSMIT | FI_RECV), "binding the CQ");
   const bool is_accepted =
-      fi_enable(opened) == 0 && fi_accept(opened, nullptr, 0) == 0 && is_next_event_good(server, client);
+      fi_enable(opened) == 0 && fi_accept(opened, nullptr, 0) == 0 && server.is_next_event_good(client);
   if (!is_accepted) server.close();
-  if (is_next_event_good(client, server) && is_accepted) pass_message(client, server, kSmall);
+  if (client.is_next_event_good(server) && is_accepted) pass_message(client, server, kSmall);
 }
 
 }  // namespace

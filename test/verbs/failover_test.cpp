@@ -104,3 +104,22 @@ Test(failover, a_stream_that_starts_with_the_port_down_moves_to_it) {
   run.check_runs_on(FI_TETHER_LINK_VERBS);
   run.finish();
 }
+
+Test(failover, with_no_other_link_a_send_waits_for_the_port_but_only_until_the_timeout) {
+  for (const bool returns : {true, false}) {
+    const Case name("the port %s", returns ? "returns" : "stays down");
+    const Variable timeout("FI_TETHER_TIMEOUT", returns ? nullptr : "500ms");
+    Pair pair;
+    const fi_addr_t peer = pair.sender.peer(pair.receiver);
+    pair.flush();
+    set_interface("d0", "down");
+    Send send(pair.sender, peer, kLarge);
+    if (returns) {
+      await_state(pair.sender.ep(), peer, FI_TETHER_PEER_RESUMING);
+      set_interface("d0", "up");
+      Receive(pair.receiver, kLarge).expect(send);
+    } else {
+      send.wait(FI_ETIMEDOUT);
+    }
+  }
+}

@@ -13,7 +13,8 @@
 namespace tether::test {
 namespace {
 
-// A file, so that the next test also cleans up after one that crashed.
+// A file, since the next process cleans up: deleting a device waits until its users have exited, and a test
+// that has failed is still one of them.
 constexpr const char* kChangeMark = "/run/tether-network-is-changed";
 
 // The kernel keeps each of a device's counters for 10 ms.
@@ -54,12 +55,6 @@ void set_up_guest() {
   set_up();
   restore_network();
   check_ok(setenv("FI_TETHER_LINKS", "verbs", 1), "setenv");
-}
-
-void tear_down_guest() {
-  if (!is_in_guest()) return;
-  restore_network();
-  tear_down();
 }
 
 void set_interface(const char* name, const char* state) {
@@ -116,5 +111,6 @@ void report(const char* format, ...) {
   criterion_options.jobs = 1;
   const bool has_failed = should_run && criterion_run_all_tests(tests) == 0;
   criterion_finalize(tests);
+  if (tether::test::is_in_guest()) tether::test::restore_network();
   return has_failed ? EXIT_FAILURE : EXIT_SUCCESS;
 }

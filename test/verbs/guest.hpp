@@ -6,14 +6,13 @@
 #include "test/api/harness/suite.hpp"
 
 // Declares a suite that is skipped outside the guest, and starts with FI_TETHER_LINKS=verbs.
-#define GUEST_SUITE(name)                                                                    \
-  TestSuite(name, .init = tether::test::set_up_guest, .fini = tether::test::tear_down_guest, \
+#define GUEST_SUITE(name)                                                              \
+  TestSuite(name, .init = tether::test::set_up_guest, .fini = tether::test::tear_down, \
             .timeout = tether::test::kTimeLimit)
 
 namespace tether::test {
 
 void set_up_guest();
-void tear_down_guest();
 
 // These last until the test ends. TCP stays on loopback throughout.
 

@@ -30,8 +30,10 @@ void check_carried(Carrier carrier, fid_ep* caller, fid_ep* callee, Where where 
   }
 }
 
+// It has one IP, since a silent peer is invited once for each.
 struct EndpointOn : Variable, Endpoint {
-  explicit EndpointOn(const char* device) : Variable("FI_TETHER_DEVICE", device) {}
+  explicit EndpointOn(const char* device)
+      : Variable("FI_TETHER_DEVICE", device), Endpoint({.node = "127.0.0.1", .getinfo_flags = FI_SOURCE}) {}
 };
 
 std::string private_data(size_t size) {

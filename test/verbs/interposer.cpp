@@ -21,6 +21,7 @@ struct Ledger {
   std::map<std::string, int> held;
   std::optional<size_t> until_failure;
   const char* failed = nullptr;
+  bool is_damage_due = false;
   ibv_context_ops driver{};  // Every device here has the same one.
 };
 
@@ -54,10 +55,24 @@ Object* note_made(const char* kind, Object* object) {
   return object;
 }
 
-// An object that is still in use is not released.
+// The provider does not try again, so an object that is still in use would be held for good.
 int note_released(const char* kind, int result = 0) {
-  if (result == 0) --ledger().held[kind];
+  if (result != 0) fail(std::string("a ") + kind + " was not released: error " + std::to_string(result));
+  --ledger().held[kind];
   return result;
+}
+
+void damage_if_due(const ibv_send_wr& request) {
+  constexpr uint32_t kLong = 1024;
+  if (request.num_sge == 0 || request.sg_list->length < kLong ||
+      !std::exchange(ledger().is_damage_due, false))
+    return;
+  ibv_sge& entry = *request.sg_list;
+  if (request.opcode == IBV_WR_RDMA_READ) {
+    entry.length /= 2;
+  } else {
+    reinterpret_cast<unsigned char*>(entry.addr)[entry.length / 2] ^= 1;
+  }
 }
 
 // The calls that verbs.h makes through a context's table.
@@ -81,6 +96,7 @@ ibv_context* intercept(ibv_context* context) {
   ops.post_send = [](ibv_qp* pair, ibv_send_wr* first, ibv_send_wr** refused) {
     for (const ibv_send_wr* request = first; request != nullptr; request = request->next) {
       if (request->opcode == IBV_WR_RDMA_READ) ++ledger().calls["RDMA READ"];
+      damage_if_due(*request);
     }
     return ledger().driver.post_send(pair, first, refused);
   };
@@ -105,6 +121,8 @@ const char* stop_failing() {
   ledger().until_failure.reset();
   return std::exchange(ledger().failed, nullptr);
 }
+
+void damage_next_long_request() { ledger().is_damage_due = true; }
 
 // Each takes the function that it is called from, for its type, and that function's name.
 namespace {

@@ -1,4 +1,4 @@
-// Stands between the provider and rdma-core, to count calls and objects and to make one call fail.
+// Stands between the provider and rdma-core, to count calls and objects, and to spoil one call.
 #pragma once
 
 #include <cstddef>
@@ -17,5 +17,9 @@ void fail_acquisition_after(size_t skipped);
 
 // Gives the name of the call that failed, or null if its turn never came.
 const char* stop_failing();
+
+// The next work request of at least 1 KiB goes wrong: a bit of a SEND or a WRITE flips, or a READ falls
+// short.
+void damage_next_long_request();
 
 }  // namespace tether::test
