@@ -43,7 +43,11 @@ void flood_one_receiver(size_t messages_each) {
   }
   for (size_t i = 0; i < sends.size(); ++i) receives[i].expect(sends[i]);
   check_unbroken(receiver);
-  for (const Endpoint& sender : senders) check_unbroken(sender);
+  // A goodbye needs a receive buffer, and the shortest queue has fewer than there are senders.
+  for (; !senders.empty(); senders.pop_back()) {
+    check_unbroken(senders.back());
+    progress_for();
+  }
 }
 
 constexpr size_t kLockLimit = 512 * kKiB;
