@@ -12,14 +12,14 @@ from pathlib import Path
 import report
 from host import Absent, Failed, Host
 from plot import write_plot
-from probes import run_bench
+from probes import find, run_bench
 from results import Result
-from rows import ROWS
+from rows import ROWS, Row
 
 FAILED, MISSED = 1, 3
 
 
-def parse_options():
+def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="util/compare",
         description=__doc__,
@@ -47,6 +47,7 @@ def parse_options():
     add(
         "--cpus",
         type=lambda text: tuple(text.split(",")),
+        default=(),
         metavar="A,B",
         help="the two CPUs to run on (default: the first two cores)",
     )
@@ -63,29 +64,29 @@ def parse_options():
     return options
 
 
-def matches(row, pattern):
+def matches(row: Row, pattern: str) -> bool:
     return fnmatch.fnmatchcase(row.name + "/", pattern.rstrip("/") + "/*")
 
 
-def survey(options, scratch):
+def survey(options: argparse.Namespace, scratch: Path) -> tuple[Host, str]:
     """Lets tether-bench choose or check the CPUs. Returns the host, and a line that describes it."""
     for name in ("util/tether-bench", "libtether-fi.so"):
         if not (options.build / name).exists():
             raise Absent(f"there is no {name} in {options.build}")
     heading = run_bench(Host(options.build, scratch, options.cpus), ["getinfo", "--time", "1ms"])
-    version, *cpus = re.search(r"libfabric (\S+), CPUs (\d+) and (\d+)", heading).groups()
+    version, *cpus = find(r"libfabric (\S+), CPUs (\d+) and (\d+)", heading).groups()
     model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     text = f"{model[1] if model else 'unnamed CPU'}, CPUs {' and '.join(cpus)}, libfabric {version}"
     return Host(options.build, scratch, cpus=tuple(cpus)), text
 
 
-def show_progress(text):
+def show_progress(text: str) -> None:
     """Where there is no terminal to write over, the table's growth is the progress."""
     if sys.stderr.isatty():
         print(f"\r\033[K{text}", end="", file=sys.stderr, flush=True)
 
 
-def measure(row, place, host, options):
+def measure(row: Row, place: str, host: Host, options: argparse.Namespace) -> Result:
     result = Result(row)
     result.measure(
         host, options.runs, options.time, lambda turn: show_progress(f"{place} {row.name}, turn {turn + 1}")
@@ -95,7 +96,7 @@ def measure(row, place, host, options):
     return result
 
 
-def write_files(folder, results, scratch):
+def write_files(folder: Path, results: list[Result], scratch: Path) -> None:
     report.write_table(folder / "table.csv", results)
     report.write_runs(folder / "runs.csv", results)
     names = "table.csv and runs.csv"
@@ -107,7 +108,7 @@ def write_files(folder, results, scratch):
     print(f"Wrote {names} in {folder}")
 
 
-def compare(options, scratch):
+def compare(options: argparse.Namespace, scratch: Path) -> int:
     start = time.monotonic()
     host, description = survey(options, scratch)
     options.output.mkdir(parents=True, exist_ok=True)
@@ -126,7 +127,7 @@ def compare(options, scratch):
     return MISSED if report.verdicts(results)["MISSED"] else 0
 
 
-def main():
+def main() -> int:
     # Unwinding ends the programs that are running, and removes the scratch folder.
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda caught, _frame: sys.exit(128 + caught))

@@ -7,10 +7,15 @@ import os
 import shlex
 import signal
 import subprocess
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 SOURCE = Path(__file__).resolve().parents[2]
 PATIENCE = 60  # Seconds, for any one program.
+
+# Each word and value is passed on as its text.
+Words = Sequence[object]
+Settings = Mapping[str, object]
 
 
 class Absent(Exception):
@@ -25,14 +30,14 @@ class Failed(Exception):
 class Host:
     build: Path
     scratch: Path
-    cpus: tuple | None  # None leaves the choice to tether-bench.
+    cpus: tuple[str, ...]  # Empty, it leaves the choice to tether-bench.
 
     @property
-    def bench(self):
+    def bench(self) -> Path:
         return self.build / "util/tether-bench"
 
 
-def named_folder(variable):
+def named_folder(variable: str) -> Path:
     """The folder that a variable names. Those of MPICH default to where .ci/run installs it."""
     if os.environ.get(variable):
         return Path(os.environ[variable]).absolute()
@@ -43,7 +48,7 @@ def named_folder(variable):
     raise Absent(f"{variable} is not set")
 
 
-def installed(variable, name):
+def installed(variable: str, name: str) -> Path:
     """A file under the folder that a variable names."""
     path = named_folder(variable) / name
     if not path.exists():
@@ -52,7 +57,9 @@ def installed(variable, name):
 
 
 @contextlib.contextmanager
-def started(command, settings, folder=None):
+def started(
+    command: Words, settings: Settings, folder: Path | None = None
+) -> Iterator[subprocess.Popen[str]]:
     """Runs a program with no settings of any library but these, and ends it and its children at the end."""
     libraries = ("FI_", "UCX_", "OMPI_", "PRTE_", "I_MPI_")
     environment = {name: value for name, value in os.environ.items() if not name.startswith(libraries)}
@@ -83,23 +90,25 @@ def started(command, settings, folder=None):
                         process.wait(2)
 
 
-def finish(process):
+def finish(process: subprocess.Popen[str]) -> str:
     """Waits for a program to succeed, and returns all that it printed."""
+    assert isinstance(process.args, list)
+    command = shlex.join(process.args)
     try:
         output, _ = process.communicate(timeout=PATIENCE)
     except subprocess.TimeoutExpired:
-        raise Failed(f"{shlex.join(process.args)} did not finish in {PATIENCE} s") from None
+        raise Failed(f"{command} did not finish in {PATIENCE} s") from None
     if process.returncode != 0:
-        raise Failed(f"{shlex.join(process.args)} ended with status {process.returncode}:\n{output.strip()}")
+        raise Failed(f"{command} ended with status {process.returncode}:\n{output.strip()}")
     return output
 
 
-def run(command, settings=None, folder=None):
+def run(command: Words, settings: Settings | None = None, folder: Path | None = None) -> str:
     with started(command, settings or {}, folder) as process:
         return finish(process)
 
 
 @functools.cache
-def is_isolated():
+def is_isolated() -> bool:
     """Whether util/isolate, which started us, can make a network namespace here."""
     return subprocess.run([SOURCE / "util/isolate"], capture_output=True, check=False).returncode == 0

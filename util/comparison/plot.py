@@ -1,8 +1,13 @@
 """Has gnuplot draw latency and bandwidth by size, on one host and over TCP."""
 
 import collections
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from host import run
+from results import Result
+
+Series = dict[str, list[tuple[int, float]]]
 
 PREAMBLE = """
 set terminal svg size 1000,{height} dynamic font "sans-serif,13" background "white" noenhanced
@@ -28,15 +33,15 @@ STYLES = {
 PEER_STYLE = 'with linespoints linewidth 2 pointtype 5 pointsize 0.5 linecolor "#d55e00"'
 
 
-def curves(results):
+def curves(results: Sequence[Result]) -> dict[tuple[str, str], Series]:
     """From each panel's link and test to its named lists of points."""
-    panels = collections.defaultdict(lambda: collections.defaultdict(list))
+    panels: dict[tuple[str, str], Series] = collections.defaultdict(lambda: collections.defaultdict(list))
     for result in results:
         row = result.row
         if row.curve is None:
             continue
         named = {"Tether": row.tether, **{peer.name: peer for peer in row.targets}}
-        for name, probe in (named | {"machine's limit": result.fastest_limit()}).items():
+        for name, probe in [*named.items(), ("machine's limit", result.fastest_limit())]:
             if time := result.typical(probe):
                 panels[row.curve][name].append(
                     (row.size, time if row.curve[1] == "latency" else row.size / time)
@@ -44,7 +49,7 @@ def curves(results):
     return panels
 
 
-def panel_script(link, test, series):
+def panel_script(link: str, test: str, series: Series) -> Iterator[str]:
     quantity, axis = AXES[test]
     yield f'set title "{PLACES[link]}: {quantity}"'
     yield f'set ylabel "{axis}"'
@@ -54,7 +59,7 @@ def panel_script(link, test, series):
         yield "e"
 
 
-def write_plot(path, results, scratch):
+def write_plot(path: Path, results: Sequence[Result], scratch: Path) -> bool:
     """Returns False if no row of the sweep was measured."""
     panels = curves(results)
     if not panels:

@@ -1,4 +1,4 @@
-"""The ways to take one figure. Each probe has a `name`, and a `measure` that starts fresh processes."""
+"""The ways to take one figure."""
 
 import contextlib
 import csv
@@ -6,24 +6,44 @@ import dataclasses
 import functools
 import os
 import re
+import subprocess
 import time
 from pathlib import Path
+from typing import Protocol
 
-from host import PATIENCE, Absent, Failed, finish, installed, is_isolated, named_folder, run, started
+from host import PATIENCE, Absent, Failed, Host, Words
+from host import finish, installed, is_isolated, named_folder, run, started
 
 
-def tether_settings(host, link):
+class Probe(Protocol):
+    @property
+    def name(self) -> str:
+        """What the table calls it."""
+
+    def measure(self, host: Host, seconds: float) -> float:
+        """Starts fresh processes, and returns their figure."""
+
+
+def find(pattern: str, output: str) -> re.Match[str]:
+    """The first match, which a program that works has printed."""
+    match = re.search(pattern, output, re.MULTILINE)
+    if not match:
+        raise Failed(f"nothing like '{pattern}' was printed:\n{output.strip()}")
+    return match
+
+
+def tether_settings(host: Host, link: str | None) -> dict[str, object]:
     """Tether's defaults, but for a forced link. The statistics are printed as an endpoint closes."""
     settings = {"FI_PROVIDER_PATH": host.build, "FI_TETHER_IFACE": "lo", "FI_TETHER_STATS": 1}
     return settings | ({"FI_TETHER_LINKS": link} if link == "tcp" else {})
 
 
-def require_link(output, link):
+def require_link(output: str, link: str) -> None:
     if f"tether: link={link} " not in output:
         raise Failed(f"the run did not use Tether's {link} link:\n{output.strip()}")
 
 
-def run_bench(host, arguments, link=None, tool=()):
+def run_bench(host: Host, arguments: Words, link: str | None = None, tool: Words = ()) -> str:
     """Runs tether-bench, on libfabric 2.x if that is installed, and returns its output."""
     settings = tether_settings(host, link)
     with contextlib.suppress(Absent):
@@ -40,21 +60,21 @@ class Bench:
     """A provider or a limit, as tether-bench measures it."""
 
     provider: str
-    arguments: tuple
+    arguments: tuple[object, ...]
     link: str | None = None  # The one that Tether must use.
     label: str | None = None
 
     @property
-    def name(self):
+    def name(self) -> str:
         return self.label or self.provider
 
-    def measure(self, host, seconds):
+    def measure(self, host: Host, seconds: float) -> float:
         figures = host.scratch / "run.csv"
         self.run(host, ["--time", seconds, "--csv", figures])
         with figures.open(newline="") as file:
             return float(next(csv.DictReader(file))["microseconds"])
 
-    def run(self, host, more, tool=()):
+    def run(self, host: Host, more: Words, tool: Words = ()) -> None:
         try:
             run_bench(host, [*self.arguments, "--provider", self.provider, *more], self.link, tool)
         except Failed as failure:
@@ -69,7 +89,7 @@ class Instructions(Bench):
 
     ROUNDS = 10_000
 
-    def measure(self, host, _seconds):
+    def measure(self, host: Host, seconds: float) -> float:
         counts = host.scratch / f"callgrind-{self.provider}"
         # Each batch gets a numbered file, and the timed batch is the last.
         # callgrind keeps only one action for each pattern, so the two are spelt differently.
@@ -82,7 +102,7 @@ class Instructions(Bench):
         last = max(batches, key=lambda path: int(path.suffix[1:])).read_text()
         for path in batches:
             path.unlink()
-        return int(re.search(r"^totals: (\d+)", last, re.MULTILINE)[1]) / self.ROUNDS
+        return int(find(r"^totals: (\d+)", last)[1]) / self.ROUNDS
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,7 +115,7 @@ class Ucx:
     name = "UCX"
     PORT = 13337
 
-    def measure(self, host, seconds):
+    def measure(self, host: Host, seconds: float) -> float:
         program = installed("TETHER_MPICH", "bin/ucx_perftest")
         if not is_isolated():
             raise Absent("ucx_perftest listens on every interface, and there is no network namespace for it")
@@ -112,7 +132,7 @@ class Ucx:
             raise Failed(f"ucx_perftest printed no figure:\n{output.strip()}")
         return 1e6 / float(next(csv.DictReader(lines))["overall_mr"])
 
-    def await_listener(self, server):
+    def await_listener(self, server: subprocess.Popen[str]) -> None:
         listening = f":{self.PORT:04X} 00000000:0000 0A "
         deadline = time.monotonic() + PATIENCE
         while listening not in Path("/proc/self/net/tcp").read_text():
@@ -122,37 +142,24 @@ class Ucx:
 
 
 @functools.cache
-def ping_pong_for(host, library, headers):
+def ping_pong_for(host: Host, library: str, headers: str) -> Path:
     """Compiles the MPI program. Each argument is the variable that names a prefix."""
     lib = installed(library, "lib/libmpi.so").parent
     include = installed(headers, "include/mpi.h").parent
     source = Path(__file__).with_name("mpi_ping_pong.c")
     program = host.scratch / f"ping-pong-{library}"
-    run(
-        [
-            "cc",
-            "-std=c11",
-            "-O2",
-            f"-I{include}",
-            source,
-            f"-L{lib}",
-            f"-Wl,-rpath,{lib}",
-            "-lmpi",
-            "-o",
-            program,
-        ]
-    )
+    libraries = [f"-L{lib}", f"-Wl,-rpath,{lib}", "-lmpi"]
+    run(["cc", "-std=c11", "-O2", f"-I{include}", source, *libraries, "-o", program])
     return program
 
 
-def run_ping_pong(launcher, program, host, size, seconds, settings):
+def run_ping_pong(
+    launcher: Words, program: Path, host: Host, size: int, seconds: float, settings: dict[str, object]
+) -> tuple[float, str]:
     output = run(
         [*launcher, "-n", 2, program, size, seconds, *host.cpus], settings | {"TMPDIR": host.scratch}
     )
-    figure = re.search(r"^microseconds: (\S+)$", output, re.MULTILINE)
-    if not figure:
-        raise Failed(f"the MPI ping-pong printed no figure:\n{output.strip()}")
-    return float(figure[1]), output
+    return float(find(r"^microseconds: (\S+)$", output)[1]), output
 
 
 @dataclasses.dataclass(frozen=True)
@@ -163,13 +170,13 @@ class OpenMpi:
     on_tether: bool
 
     @property
-    def name(self):
+    def name(self) -> str:
         return "tether" if self.on_tether else "Open MPI"
 
-    def measure(self, host, seconds):
+    def measure(self, host: Host, seconds: float) -> float:
         program = ping_pong_for(host, "TETHER_OPENMPI5", "TETHER_OPENMPI5")
         launcher = [installed("TETHER_OPENMPI5", "bin/mpirun"), "--allow-run-as-root", "--bind-to", "none"]
-        settings = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,sm"}
+        settings: dict[str, object] = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,sm"}
         if self.on_tether:
             settings = tether_settings(host, "shm") | {
                 "FI_PROVIDER": "tether",
@@ -191,7 +198,7 @@ class IntelMpi:
     size: int
     name = "Intel MPI"
 
-    def measure(self, host, seconds):
+    def measure(self, host: Host, seconds: float) -> float:
         program = ping_pong_for(host, "TETHER_INTEL_MPI", "TETHER_MPICH")
         launcher = installed("TETHER_INTEL_MPI", "bin/mpiexec")
         settings = {

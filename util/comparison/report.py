@@ -3,15 +3,20 @@
 import collections
 import csv
 import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from statistics import median
 
 from host import Absent
+from results import Result
+
+Record = Sequence[object]
 
 LINE = "{:<28} {:>9}  {:<11} {:>9} {:>6} {:>11} {:>7} {:<8} {}"
 HEADING = LINE.format("row", "Tether", "peer", "its", "ratio", "spread", "target", "verdict", "limit")
 
 
-def figure(value):
+def figure(value: float | None) -> str:
     """Three significant digits, with no exponent."""
     if value is None:
         return "-"
@@ -19,7 +24,7 @@ def figure(value):
     return f"{value:.{decimals}f}"
 
 
-def table_lines(result):
+def table_lines(result: Result) -> Iterator[str]:
     row, limit = result.row, result.fastest_limit()
     for comparison in result.comparisons():
         ratios, target = comparison.ratios, comparison.target
@@ -30,17 +35,17 @@ def table_lines(result):
             figure(result.typical(comparison.peer)),
             f"{median(ratios):.2f}" if ratios else "-",
             f"{min(ratios):.2f}-{max(ratios):.2f}" if len(ratios) > 1 else "-",
-            "-" if target is None else f"{'^' if target > comparison.stated else ''}{target:.2f}",
+            "-" if target is None else f"{'^' if target != comparison.stated else ''}{target:.2f}",
             comparison.verdict,
             f"{figure(result.typical(limit))} {limit.name}" if limit else "",
         ).rstrip()
 
 
-def verdicts(results):
+def verdicts(results: Sequence[Result]) -> collections.Counter[str]:
     return collections.Counter(each.verdict for result in results for each in result.comparisons())
 
 
-def summary_lines(results):
+def summary_lines(results: Sequence[Result]) -> Iterator[str]:
     counts = verdicts(results)
     yield f"Targets: {counts['holds']} hold, {counts['MISSED']} missed. Peers skipped: {counts['skipped']}."
     missed = [result.row.name for result in results if verdicts([result])["MISSED"]]
@@ -58,17 +63,17 @@ def summary_lines(results):
     yield from sorted(absences)
 
 
-def write_csv(path, heading, records):
+def write_csv(path: Path, heading: str, records: Iterable[Record]) -> None:
     with path.open("w", newline="") as file:
         csv.writer(file, lineterminator="\n").writerows([heading.split(), *map(rounded, records)])
 
 
-def rounded(record):
+def rounded(record: Record) -> Record:
     return [f"{value:.6g}" if isinstance(value, float) else value for value in record]
 
 
-def write_table(path, results):
-    def records(result):
+def write_table(path: Path, results: Sequence[Result]) -> None:
+    def records(result: Result) -> Iterator[Record]:
         row, limit = result.row, result.fastest_limit()
         for each in result.comparisons():
             spread = (median(each.ratios), min(each.ratios), max(each.ratios)) if each.ratios else (None,) * 3
@@ -84,7 +89,7 @@ def write_table(path, results):
     write_csv(path, heading, (record for result in results for record in records(result)))
 
 
-def write_runs(path, results):
+def write_runs(path: Path, results: Sequence[Result]) -> None:
     records = (
         (result.row.name, result.row.size, probe.name, turn, result.row.unit, value)
         for result in results

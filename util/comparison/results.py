@@ -1,9 +1,12 @@
 """Measures a row in interleaved turns, and judges its ratios."""
 
 import dataclasses
+from collections.abc import Callable, Sequence
 from statistics import median
 
-from host import Absent, Failed
+from host import Absent, Failed, Host
+from probes import Probe
+from rows import Row
 
 # Long messages get this many times the usual length of a run, so that it holds enough of them.
 LONG_FROM = 4 << 20
@@ -14,20 +17,21 @@ LONG_FACTOR = 4
 class Comparison:
     """Tether against one peer."""
 
-    peer: object
+    peer: Probe
     verdict: str  # holds, MISSED, skipped, FAILED, or nothing where there is no target.
-    ratios: list = ()  # One for each turn.
+    ratios: Sequence[float] = ()  # One for each turn.
     stated: float | None = None
     target: float | None = None  # Higher than stated, if the machine's limit raised it.
 
 
 class Result:
-    def __init__(self, row):
+    def __init__(self, row: Row) -> None:
         self.row = row
-        self.figures = {probe: [] for probe in row.probes}  # Of the probes that ran in every turn.
-        self.troubles = {}  # From each other probe to its Absent or Failed.
+        # Of the probes that ran in every turn, and of the others.
+        self.figures: dict[Probe, list[float]] = {probe: [] for probe in row.probes}
+        self.troubles: dict[Probe, Absent | Failed] = {}
 
-    def measure(self, host, turns, seconds, on_turn):
+    def measure(self, host: Host, turns: int, seconds: float, on_turn: Callable[[int], None]) -> None:
         if self.row.size >= LONG_FROM:
             seconds *= LONG_FACTOR
         for turn in range(turns if self.row.is_timed else 1):
@@ -43,22 +47,21 @@ class Result:
                         self.figures.clear()
                         return
 
-    def typical(self, probe):
-        return median(self.figures[probe]) if probe in self.figures else None
+    def typical(self, probe: Probe | None) -> float | None:
+        return median(self.figures[probe]) if probe and probe in self.figures else None
 
-    def fastest_limit(self):
-        return min(
-            (probe for probe in self.row.limits if probe in self.figures), key=self.typical, default=None
-        )
+    def fastest_limit(self) -> Probe | None:
+        limits = [probe for probe in self.row.limits if probe in self.figures]
+        return min(limits, key=lambda probe: median(self.figures[probe])) if limits else None
 
-    def ratios(self, probe, peer):
+    def ratios(self, probe: Probe, peer: Probe) -> list[float]:
         """Each run is compared with its neighbour in time, which cancels drift in the machine's speed."""
         return [ours / theirs for ours, theirs in zip(self.figures[probe], self.figures[peer], strict=True)]
 
-    def comparisons(self):
+    def comparisons(self) -> list[Comparison]:
         return [self.compare(peer, stated) for peer, stated in self.row.targets.items()]
 
-    def compare(self, peer, stated):
+    def compare(self, peer: Probe, stated: float | None) -> Comparison:
         if trouble := self.troubles.get(self.row.tether) or self.troubles.get(peer):
             return Comparison(
                 peer, "skipped" if isinstance(trouble, Absent) else "FAILED", (), stated, stated

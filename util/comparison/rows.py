@@ -1,50 +1,56 @@
 """What is compared with what, and the most that each ratio may be."""
 
 import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-from probes import Bench, Instructions, IntelMpi, OpenMpi, Ucx
+from host import Words
+from probes import Bench, Instructions, IntelMpi, OpenMpi, Probe, Ucx
 
 KIB = 1 << 10
 MIB = 1 << 20
 
 # Powers of two, and sizes just past them, where a provider changes its protocol.
-SWEEP = (1, 8, 33, 64, 257, KIB, 4 * KIB, 4 * KIB + 1, 8 * KIB, 8 * KIB + 1, 16 * KIB + 1, 32 * KIB)
-SWEEP += (64 * KIB, 64 * KIB + 1, 256 * KIB, MIB + 1, 4 * MIB)
+SWEEP = [1, 8, 33, 64, 257, KIB, 4 * KIB, 4 * KIB + 1, 8 * KIB, 8 * KIB + 1, 16 * KIB + 1, 32 * KIB]
+SWEEP += [64 * KIB, 64 * KIB + 1, 256 * KIB, MIB + 1, 4 * MIB]
 UNALIGNED = ("--offset", 3)
+
+# From a peer to the most that Tether's figure may be, as a multiple of the peer's. None sets no target.
+Targets = Mapping[Probe, float | None]
 
 
 @dataclasses.dataclass(frozen=True)
 class Row:
     name: str
     size: int
-    tether: object  # A probe.
-    targets: dict  # From a peer's probe to the most that Tether's figure may be, as a multiple of the peer's.
-    limits: tuple = ()  # Probes of the bare machine. The fastest is shown.
+    tether: Probe
+    targets: Targets
+    limits: tuple[Probe, ...] = ()  # Of the bare machine. The fastest is shown.
     yields_to_limit: bool = False  # A target that lies below the fastest limit is raised to it.
-    curve: tuple | None = None  # The link and test of the plot that the row is a point of.
+    curve: tuple[str, str] | None = None  # The link and test of the plot that the row is a point of.
     unit: str = "us"
 
     @property
-    def probes(self):
+    def probes(self) -> list[Probe]:
         return list(dict.fromkeys([self.tether, *self.targets, *self.limits]))
 
     @property
-    def is_timed(self):
+    def is_timed(self) -> bool:
         return self.unit == "us"
 
 
-def size_name(size):
+def size_name(size: int) -> str:
     for unit, suffix in ((MIB, "M"), (KIB, "k")):
         if size >= unit and size % unit == 0:
             return f"{size // unit}{suffix}"
     return str(size)
 
 
-def bench(provider, test, size, *more, **details):
+def bench(provider: str, test: str, size: int, *more: object, **details: str) -> Bench:
     return Bench(provider, (test, "--size", size, *more), **details)
 
 
-def limits(link, size):
+def limits(link: str, size: int) -> tuple[Probe, ...]:
     """The bare ways between two processes that can be the fastest at this size."""
     if link == "tcp":
         names = ["raw-tcp"]
@@ -55,15 +61,27 @@ def limits(link, size):
     return tuple(bench(name, "latency", size) for name in names)
 
 
-def against_provider(name, link, test, size, most=1.0, more=(), peer=None, others=None, **details):
+def against_provider(
+    name: str,
+    link: str,
+    test: str,
+    size: int,
+    most: float | None = 1.0,
+    more: Words = (),
+    peer: str | None = None,
+    others: Targets | None = None,
+    **details: Any,
+) -> Row:
     """Tether on a link, against the provider of that name. `most` is None where that sets no target."""
-    targets = {bench(peer or link, test, size, *more): most} | (others or {})
+    targets: Targets = {bench(peer or link, test, size, *more): most, **(others or {})}
     tether = bench("tether", test, size, *more, link=link)
     return Row(f"{name}/{size_name(size)}", size, tether, targets, **details)
 
 
-def tagged():
-    def latency(link, size, most, others=None, **details):
+def tagged() -> Iterator[Row]:
+    def latency(
+        link: str, size: int, most: float | None, others: Targets | None = None, **details: Any
+    ) -> Row:
         name = f"{link}/latency"
         return against_provider(
             name, link, "latency", size, most, others=others, limits=limits(link, size), **details
@@ -82,13 +100,13 @@ def tagged():
     yield latency("tcp", MIB, 1.0)
 
 
-def mpi():
+def mpi() -> Iterator[Row]:
     yield Row("mpi/latency/8", 8, OpenMpi(8, True), {OpenMpi(8, False): 1.1, IntelMpi(8): None})
-    targets = {OpenMpi(MIB, False): 0.4, IntelMpi(MIB): 1.1}
+    targets: Targets = {OpenMpi(MIB, False): 0.4, IntelMpi(MIB): 1.1}
     yield Row("mpi/latency/1M", MIB, OpenMpi(MIB, True), targets, limits("shm", MIB), yields_to_limit=True)
 
 
-def scale():
+def scale() -> Iterator[Row]:
     plain = bench("tether", "latency", 8, link="shm", label="no load")
     for load in ("idle=600", "tcp=1", "posted=20000", "unexpected=20000"):
         loaded = bench("tether", "latency", 8, "--load", load, link="shm")
@@ -97,11 +115,11 @@ def scale():
         yield against_provider("crowd", "shm", "crowd", size)
     for size in (8, 64 * KIB, MIB):
         yield against_provider("busy", "shm", "busy", size)
-    targets = {bench(name, "getinfo", 0): 1.0 for name in ("shm", "tcp")}
+    targets: Targets = {bench(name, "getinfo", 0): 1.0 for name in ("shm", "tcp")}
     yield Row("getinfo", 0, bench("tether", "getinfo", 0), targets)
 
 
-def one_sided():
+def one_sided() -> Iterator[Row]:
     for link in ("shm", "tcp"):
         for test in ("write", "read", "atomic"):
             peer = "tcp;ofi_rxm" if (link, test) == ("tcp", "atomic") else link  # tcp alone has no atomics.
@@ -109,13 +127,13 @@ def one_sided():
                 yield against_provider(f"{link}/{test}", link, test, size, peer=peer)
 
 
-def instructions():
+def instructions() -> Iterator[Row]:
     solo = ("solo", "--size", 8)
     tether = Instructions("tether", solo, link="shm")
     yield Row("instructions/8", 8, tether, {Instructions("shm", solo): None}, unit="instructions")
 
 
-def sweep():
+def sweep() -> Iterator[Row]:
     for link in ("shm", "tcp"):
         name = f"sweep/{link}"
         for size in SWEEP:
