@@ -10,6 +10,10 @@ include test/verbs/Makefile.inc
 endif
 include test/sim/Makefile.inc
 
+check_PROGRAMS += test/steady/steady
+test_steady_steady_SOURCES = test/steady/steady.c
+test_steady_steady_LDADD = $(example_libraries)
+
 # For Debian's Open MPI. The suite builds the same sources for the other libraries.
 if HAVE_MPI
 check_PROGRAMS += test/mpi/mpi-check

@@ -12,7 +12,7 @@ packages=(
   libcli11-dev lowdown                                          # tether-bench and the manual.
   libfabric-bin libopenmpi-dev openmpi-bin iproute2             # The demonstration.
   python3 gnuplot-nox valgrind                                  # util/compare.
-  libcriterion-dev libseccomp-dev hpcc nftables                 # The tests.
+  libcriterion-dev libseccomp-dev hpcc nftables strace          # The tests.
 )
 guest_packages=(qemu-system-x86 busybox-static kmod cpio xz-utils iproute2 ibverbs-providers)
 

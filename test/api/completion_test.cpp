@@ -50,6 +50,24 @@ Test(completion, an_inject_complete_send_does_not_wait_for_the_receiver) {
   });
 }
 
+Test(completion, a_burst_arrives_although_its_sender_never_calls_in_again) {
+  on_each_link([] {
+    Pair pair;
+    pair.flush();
+    // A long burst changes how the next one begins.
+    for (const uint64_t count : {3U, 20U, 1U, 2U}) {
+      const Case name("%lu injects", count);
+      pair.sender.pause();
+      for (uint64_t seed = 1; seed <= count; ++seed)
+        Send(pair.sender, pair.receiver, kSmall, {.form = Form::kInject, .seed = seed});
+      for (uint64_t seed = 1; seed <= count; ++seed)
+        Receive(pair.receiver, kSmall).expect(kSmall, {.seed = seed});
+      pair.sender.resume();
+      progress_for();
+    }
+  });
+}
+
 Test(completion, no_send_completes_before_the_peer_has_answered) {
   on_each_link([] {
     for (const uint64_t level : {FI_INJECT_COMPLETE, FI_TRANSMIT_COMPLETE, FI_DELIVERY_COMPLETE}) {

@@ -6,9 +6,9 @@
 namespace tether {
 namespace {
 
-// A frame of three bytes, and a bulk frame of two. Python computed the checks from the manual's formula.
+// A frame of three bytes, a bulk frame of two, and a burst's frame of one. Python computed the checks from the manual's formula.
 constexpr std::string_view kGoldenStream =
-    "03000000 2c6da6da aabbcc  02000080 1947e76b 0102030405060708 ddee";
+    "03000000 2c6da6da aabbcc  02000080 1947e76b 0102030405060708 ddee  01000040 be180afe ff";
 
 struct StreamEnds {
   StreamEnds() {
@@ -46,16 +46,17 @@ struct Tap final : LinkSink {
 TIMED_TEST(stream_tcp, the_golden_bytes_are_written_and_read) {
   const StreamEnds ends;
   StreamWriter writer(ends.near.get());
-  must(writer.write(from_hex("aabbcc"), {}));
+  must(writer.write(from_hex("aabbcc"), {}, false));
   must(writer.write_bulk(0x0807060504030201, from_hex("ddee")));
+  must(writer.write(from_hex("ff"), {}, true));
   Buffer stream(100);
   stream.resize(static_cast<size_t>(recv(ends.far.get(), stream.data(), stream.size(), 0)));
   cr_expect(same_bytes(stream, from_hex(kGoldenStream)));
 
   Tap tap;
   must(tap.take_in(from_hex(kGoldenStream)));
-  cr_expect(tap.frames == std::vector<Buffer>{from_hex("aabbcc")} &&
-            tap.labels == std::vector<uint64_t>{0x0807060504030201});
+  cr_expect((tap.frames == std::vector{from_hex("aabbcc"), from_hex("ff")}));
+  cr_expect(tap.labels == std::vector<uint64_t>{0x0807060504030201});
 }
 
 TIMED_TEST(stream_tcp, any_flipped_bit_of_a_prefix_or_label_breaks_the_link) {
@@ -71,7 +72,7 @@ TIMED_TEST(stream_tcp, any_flipped_bit_of_a_prefix_or_label_breaks_the_link) {
 
 TIMED_TEST(stream_tcp, a_length_is_from_1_to_its_limit) {
   for (const auto& [bulk, limit] : {std::pair{0U, 66560U}, {StreamPrefix::kBulk, 1U << 20}}) {
-    for (const uint32_t length : {0U, 1U, limit, limit + 1, StreamPrefix::kBulk - 1}) {
+    for (const uint32_t length : {0U, 1U, limit, limit + 1, StreamPrefix::kInBurst - 1}) {
       const StreamPrefix prefix = StreamPrefix::of(bulk | length, 0);
       const Status status = Tap().take_in(flatten({bytes_of(prefix), Buffer(bulk != 0 ? 8 : 0)}, {}));
       cr_expect(status.error() == (length >= 1 && length <= limit ? 0 : EPROTO), "shape %#x", prefix.shape);
