@@ -13,6 +13,7 @@ packages=(
   libfabric-bin libopenmpi-dev openmpi-bin iproute2             # The demonstration.
   libcriterion-dev libseccomp-dev hpcc nftables                 # The tests.
 )
+# shellcheck disable=SC2034 # For test/guest/run and CI.
 guest_packages=(qemu-system-x86 busybox-static kmod cpio xz-utils iproute2 ibverbs-providers)
 
 heading() { printf '\n== %s\n' "$*"; }
