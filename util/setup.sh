@@ -14,6 +14,7 @@ packages=(
   python3 gnuplot-nox valgrind                                  # util/compare.
   libcriterion-dev libseccomp-dev hpcc nftables strace          # The tests.
 )
+# shellcheck disable=SC2034 # For test/guest/run and CI.
 guest_packages=(qemu-system-x86 busybox-static kmod cpio xz-utils iproute2 ibverbs-providers)
 
 heading() { printf '\n== %s\n' "$*"; }
