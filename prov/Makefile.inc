@@ -91,6 +91,8 @@ libtether_a_SOURCES = \
 	prov/session/door.cpp \
 	prov/session/door.hpp \
 	prov/session/frame_queue.hpp \
+	prov/session/link_choice.cpp \
+	prov/session/link_choice.hpp \
 	prov/session/network.cpp \
 	prov/session/network.hpp \
 	prov/session/obituary.hpp \
@@ -137,10 +139,13 @@ libtether_a_SOURCES = \
 	prov/engine/region_table.hpp \
 	prov/engine/request.hpp \
 	prov/engine/resources.hpp \
+	prov/engine/stall_watch.hpp \
 	prov/engine/statistics.cpp \
 	prov/engine/statistics.hpp \
 	prov/engine/target.cpp \
-	prov/engine/target.hpp
+	prov/engine/target.hpp \
+	prov/engine/waits.cpp \
+	prov/engine/waits.hpp
 
 if HAVE_VERBS
 libtether_a_SOURCES += \

@@ -108,7 +108,7 @@ Result<Address> resolve(const char* node, const char* service, int family, bool 
   addrinfo* first = nullptr;
   if (const int error =
           getaddrinfo(host.empty() ? nullptr : host.c_str(), port_name.c_str(), &hints, &first)) {
-    log_info("cannot resolve node %s, service %s: %s", quoted(host).c_str(), quoted(port_name).c_str(),
+    log_info("cannot resolve node %s, service %s: %s", in_quotes(host).c_str(), in_quotes(port_name).c_str(),
              gai_strerror(error));
     return Status(FI_ENODATA);
   }

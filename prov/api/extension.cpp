@@ -92,12 +92,29 @@ int set_faults(Endpoint& endpoint, const char* text) {
   return chances.status().code();
 }
 
+int print_into(char* buffer, size_t size, const std::string& text) {
+  return buffer != nullptr || size == 0 ? std::snprintf(buffer, size, "%s", text.c_str()) : -FI_EINVAL;
+}
+
+int explain_link(Endpoint& endpoint, fi_addr_t index, char* text, size_t size) {
+  auto peer = peer_of(endpoint, index);
+  if (!peer.ok()) return peer.status().code();
+  if (*peer == nullptr || (*peer)->link() == nullptr) return -FI_ENOTCONN;
+  return print_into(text, size, (*peer)->explain_link());
+}
+
+int list_waits(Endpoint& endpoint, char* text, size_t size) {
+  return print_into(text, size, endpoint.engine().describe_waits());
+}
+
 fi_tether_ops extension_ops{.size = sizeof(fi_tether_ops),
                             .get_stats = locked_entry<get_stats>,
                             .get_peer = locked_entry<get_peer>,
                             .read_event = locked_entry<read_event>,
                             .cut_link = locked_entry<cut_link>,
-                            .set_faults = locked_entry<set_faults>};
+                            .set_faults = locked_entry<set_faults>,
+                            .explain_link = locked_entry<explain_link>,
+                            .list_waits = locked_entry<list_waits>};
 
 }  // namespace
 

@@ -46,7 +46,7 @@ std::string names_in(const std::vector<InterfaceAddress>& addresses) {
   for (const InterfaceAddress& address : addresses) {
     if (std::ranges::count(names, address.interface) > 0) continue;
     names.push_back(address.interface);
-    text += (text.empty() ? "" : ", ") + quoted(address.interface);
+    text += (text.empty() ? "" : ", ") + in_quotes(address.interface);
   }
   return text.empty() ? "none" : text;
 }
@@ -65,7 +65,7 @@ std::vector<Ip> ips_by_name(const std::vector<InterfaceAddress>& addresses,
     }
     if (!found) {
       log_warning("FI_TETHER_IFACE names %s, which is not up with a suitable address; allowed: %s",
-                  quoted(name).c_str(), names_in(addresses).c_str());
+                  in_quotes(name).c_str(), names_in(addresses).c_str());
     }
   }
   return ips;

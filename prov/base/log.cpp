@@ -25,16 +25,32 @@ bool enabled(fi_log_level level) {
   return log_provider != nullptr && fi_log_enabled(log_provider, level, FI_LOG_EP_CTRL) != 0;
 }
 
-void to_libfabric(fi_log_level level, const Line& line) {
-  fi_log(log_provider, level, FI_LOG_EP_CTRL, "tether", 0, "%s\n", line.data());
+void to_libfabric(fi_log_level level, const char* line) {
+  fi_log(log_provider, level, FI_LOG_EP_CTRL, "tether", 0, "%s\n", line);
 }
 
-void warn(const Line& line) {
+void show(const char* line) {
   if (std::getenv("FI_LOG_LEVEL") == nullptr) {
-    dprintf(STDERR_FILENO, "tether: %s\n", line.data());
+    dprintf(STDERR_FILENO, "tether: %s\n", line);
   } else if (enabled(FI_LOG_WARN)) {
     to_libfabric(FI_LOG_WARN, line);
   }
+}
+
+// One fault in a large job can give a warning for each peer.
+void warn(const Line& line) {
+  constexpr uint32_t kMostWarnings = 100;
+  constexpr std::chrono::minutes kPeriod(1);
+  // Relaxed: a lost race only moves the limit by a line.
+  static std::atomic<Time> period_end;
+  static std::atomic<uint32_t> warnings;
+  if (now() >= period_end.load(std::memory_order_relaxed)) {
+    period_end.store(now() + kPeriod, std::memory_order_relaxed);
+    warnings.store(0, std::memory_order_relaxed);
+  }
+  const uint32_t earlier = warnings.fetch_add(1, std::memory_order_relaxed);
+  if (earlier < kMostWarnings) show(line.data());
+  if (earlier == kMostWarnings) show("after 100 warnings, further ones are dropped for up to a minute");
 }
 
 // A dial that keeps failing says the same two or three things in turn.
@@ -74,14 +90,21 @@ void log_new_warning(const char* format, ...) {
   warn(line);
 }
 
+void log_report(const std::string& subject, std::string_view lines) {
+  for (const std::string& line : split(lines, "\n"))
+    show(std::string(subject).append(": ").append(line).c_str());
+}
+
+bool logs_info() { return enabled(FI_LOG_INFO); }
+
 void log_info(const char* format, ...) {
-  if (!enabled(FI_LOG_INFO)) return;
+  if (!logs_info()) return;
   Line line;
   va_list arguments;
   va_start(arguments, format);
   std::vsnprintf(line.data(), line.size(), format, arguments);
   va_end(arguments);
-  to_libfabric(FI_LOG_INFO, line);
+  to_libfabric(FI_LOG_INFO, line.data());
 }
 
 bool warn_if_exhausted(Status status, const char* act) {
@@ -93,20 +116,5 @@ bool warn_if_exhausted(Status status, const char* act) {
 }
 
 void write_to_stderr(std::string_view text) { std::ignore = write(STDERR_FILENO, text.data(), text.size()); }
-
-std::string quoted(std::string_view text) {
-  constexpr size_t kLongest = 100;
-  std::string result = "\"";
-  for (const char c : text.substr(0, kLongest)) {
-    if (c >= ' ' && c <= '~' && c != '"' && c != '\\') {
-      result += c;
-    } else {
-      std::array<char, 5> escape{};
-      std::snprintf(escape.data(), escape.size(), "\\x%02x", static_cast<unsigned char>(c));
-      result += escape.data();
-    }
-  }
-  return result + (text.size() > kLongest ? "...\"" : "\"");
-}
 
 }  // namespace tether

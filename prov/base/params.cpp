@@ -127,6 +127,12 @@ bool parse_faults(std::string_view value, Params& params) {
 
 bool parse_stats(std::string_view value, Params& params) { return store(parse_switch(value), params.stats); }
 
+bool parse_stall_report(std::string_view value, Params& params) {
+  if (parse_switch(value) == false) return true;
+  return store(parse_duration(value), params.stall_report) && params.stall_report <= 24h &&
+         (params.stall_report == 0s || params.stall_report >= 10ms);
+}
+
 constexpr auto kTable = std::to_array<ParamSpec>({
     {"LINKS", "The links that may carry data.", "a list out of shm, verbs and tcp", "all", parse_links},
     {"IFACE", "The network interfaces whose IP addresses may be used, best first.",
@@ -172,6 +178,8 @@ constexpr auto kTable = std::to_array<ParamSpec>({
      "any of bulk=P,bounce=P,second_post=P,seed=N, each once, with P from 0 to 1", "none", parse_faults},
     {"STATS", "When an endpoint closes, print on stderr one line for each link that carried data.", "0 or 1",
      "0", parse_stats},
+    {"STALL_REPORT", "After this long without a completion, an endpoint lists what it waits for.",
+     "a time from 10 ms to 24 h, such as 60 or 2 min, or off", "off", parse_stall_report},
 });
 
 }  // namespace
@@ -184,7 +192,7 @@ Result<Params> parse_params(const std::function<const char*(const ParamSpec&)>& 
     const char* const value = value_of(spec);
     if (value == nullptr || trim(value).empty() || spec.parse(value, params)) continue;
     if (!spec.is_secret)
-      log_warning("FI_TETHER_%s=%s is not valid; allowed: %s", spec.name, quoted(value).c_str(),
+      log_warning("FI_TETHER_%s=%s is not valid; allowed: %s", spec.name, in_quotes(value).c_str(),
                   spec.allowed);
     return Status(FI_EINVAL);
   }

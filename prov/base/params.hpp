@@ -54,6 +54,7 @@ struct Params {
   bool has_key_from_program = false;
   FaultChances faults;
   bool stats = false;
+  Duration stall_report{};  // 0: never
 
   // For each peer. No variable sets these; tests lower them.
   size_t most_pending = kMostPending;

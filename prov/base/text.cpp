@@ -1,9 +1,11 @@
-// Reading values as people type them: in any letter case, with spaces, with units.
+// Text from people: reading values in any letter case, with spaces and with units, and showing it safely.
 #include "base/text.hpp"
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <cmath>
+#include <cstdio>
 #include <initializer_list>
 
 namespace tether {
@@ -99,6 +101,21 @@ std::optional<bool> parse_switch(std::string_view text) {
   if (is_one_of(word, {"1", "y", "yes", "on", "true"})) return true;
   if (is_one_of(word, {"0", "n", "no", "off", "false"})) return false;
   return std::nullopt;
+}
+
+std::string in_quotes(std::string_view text) {
+  constexpr size_t kLongest = 100;
+  std::string result = "\"";
+  for (const char c : text.substr(0, kLongest)) {
+    if (c >= ' ' && c <= '~' && c != '"' && c != '\\') {
+      result += c;
+    } else {
+      std::array<char, 5> escape{};
+      std::snprintf(escape.data(), escape.size(), "\\x%02x", static_cast<unsigned char>(c));
+      result += escape.data();
+    }
+  }
+  return result + (text.size() > kLongest ? "...\"" : "\"");
 }
 
 }  // namespace tether

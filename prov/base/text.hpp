@@ -1,4 +1,4 @@
-// Reading values as people type them: in any letter case, with spaces, with units.
+// Text from people: reading values in any letter case, with spaces and with units, and showing it safely.
 #pragma once
 
 #include <optional>
@@ -30,5 +30,8 @@ std::optional<Duration> parse_duration(std::string_view text);
 std::optional<double> parse_chance(std::string_view text);
 
 std::optional<bool> parse_switch(std::string_view text);
+
+// Text from a user or a peer, in quotes, cut short and with control characters escaped.
+std::string in_quotes(std::string_view text);
 
 }  // namespace tether

@@ -48,6 +48,7 @@ class CompletionQueue : public Waitable {
  public:
   bool empty() const { return head_ == tail_; }
   size_t size() const { return tail_ - head_; }
+  size_t ever_written() const { return tail_; }
   const Completion& front() const { return entries_[head_ & (capacity_ - 1)]; }
 
   void pop() {
@@ -156,6 +157,17 @@ struct Completers {
   const Completer& of(uint64_t flags) const {
     if ((flags & FI_SEND) != 0) return send;
     return (flags & FI_WRITE) != 0 ? write : (flags & FI_READ) != 0 ? read : remote_read;
+  }
+
+  // A number that changes with every completion.
+  uint64_t activity() const {
+    uint64_t sum = 0;
+    for (const Completer& completer : {send, receive, read, write, remote_read, remote_write}) {
+      if (completer.queue != nullptr) sum += completer.queue->ever_written();
+      if (completer.tally != nullptr)
+        sum += completer.tally->counts().successes + completer.tally->counts().errors;
+    }
+    return sum;
   }
 };
 

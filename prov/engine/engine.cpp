@@ -21,6 +21,11 @@ Engine::Engine(Reactor& reactor, const Params& params, RegionTable& regions)
           [this](Switchboard& /*switchboard*/, const Address& address) { return make_peer(address); }),
       sweep_at_(kFewestSweptSessions) {
   switchboard_.ask_for_room([this] { return has_room_for_a_peer(); });
+  if (params.stall_report == 0s) return;
+  stall_watch_.emplace(
+      reactor, params.stall_report, resources_.completers,
+      [this] { return inbox_.in_use() + resources_.sends.in_use() > 0; },
+      Callback<>::to<&Engine::report_stall>(this));
 }
 
 bool Engine::has_room_for_a_peer() {
@@ -28,7 +33,7 @@ bool Engine::has_room_for_a_peer() {
   if (!std::exchange(resources_.has_warned_of_budget, true))
     log_new_warning(
         "new peers must wait until the messages of earlier ones are received: FI_TETHER_UNEXPECTED_MESSAGES "
-        "or FI_TETHER_UNEXPECTED_BYTES is reached");
+        "or FI_TETHER_UNEXPECTED_BYTES is reached; receive sooner, or raise it");
   return false;
 }
 
@@ -97,7 +102,20 @@ bool Engine::cancel(const void* context) {
   return cancelled;
 }
 
+std::string Engine::describe_waits() {
+  Waits waits(table_);
+  inbox_.add_to(waits);
+  resources_.sends.for_each([&](const Send& send) { send.outbox->add_to(waits, send); });
+  return waits.text();
+}
+
+void Engine::report_stall() {
+  log_report(switchboard_.caller().address.where(),
+             "no completion for FI_TETHER_STALL_REPORT; this endpoint waits for:\n" + describe_waits());
+}
+
 bool Engine::wind_down() {
+  stall_watch_.reset();
   resources_.completers = {};
   if (!closing_since_) closing_since_ = now();
   const Duration waited = now() - *closing_since_;
@@ -119,7 +137,7 @@ void Engine::give_up_if_late(Peer& peer, Duration waited) const {
   if (waited < timeout) return;
   log_warning(
       "closing gave up on %s after FI_TETHER_TIMEOUT: %zu queued messages are lost, and any that its link "
-      "held",
+      "held; have it receive them before this endpoint closes, or raise the timeout",
       peer.address().where().c_str(), peer.outbox().owed());
   peer.cut();
 }

@@ -3,6 +3,7 @@
 
 #include "engine/inbox.hpp"
 #include "engine/peer.hpp"
+#include "engine/stall_watch.hpp"
 #include "session/switchboard.hpp"
 
 namespace tether {
@@ -34,6 +35,9 @@ class Engine {
   // Cancels one receive that has not matched, or one send that has not begun.
   bool cancel(const void* context);
 
+  // A line for each group of unfinished operations and of unexpected messages.
+  std::string describe_waits();
+
   // Call it between polls until it says true: then all that the application takes for sent is safe with
   // the peers, and nothing touches the application's memory. No completion is written from the first call on.
   // After FI_TETHER_TIMEOUT it gives up, and warns of what is lost.
@@ -45,6 +49,7 @@ class Engine {
   std::unique_ptr<Session> make_peer(const Address& address);
   bool has_room_for_a_peer();
   void sweep();
+  void report_stall();
   void give_up_if_late(Peer& peer, Duration waited) const;
 
   template <class Visit>
@@ -61,6 +66,7 @@ class Engine {
   std::vector<Peer*> peers_;  // by index in the table; null until first used
   size_t sweep_at_ = 0;       // sessions
   Task sweep_{Callback<>::to<&Engine::sweep>(this)};
+  std::optional<StallWatch> stall_watch_;
   std::optional<Time> closing_since_;
 };
 

@@ -290,8 +290,10 @@ void Fetcher::settle(Fetch& fetch) {
 
   if (std::exchange(fetch.round_progressed, false)) fetch.barren_retransmits = 0;
   if (fetch.barren_retransmits++ == channel_.resources().params.max_retransmits) {
-    log_warning("a message from %s is lost: its reads still fail after FI_TETHER_MAX_RETRANSMITS retransmits",
-                channel_.session().address().where().c_str());
+    log_warning(
+        "a message from %s is lost: its reads still fail after FI_TETHER_MAX_RETRANSMITS retransmits; check "
+        "that the sender leaves its buffer alone until the send completes",
+        channel_.session().address().where().c_str());
     return finish(fetch, Refusal::kReadsFailed);
   }
   ++channel_.statistics().retransmits;

@@ -182,6 +182,32 @@ void Inbox::collect_sources(std::unordered_set<const Session*>& sources) {
   receives_.for_each([&](const Receive& receive) { sources.insert(receive.pattern.wanted.source); });
 }
 
+void Inbox::add_to(Waits& waits) {
+  const auto tag_if = [](bool is_tagged, uint64_t tag) {
+    return is_tagged ? std::optional(tag) : std::nullopt;
+  };
+  for (const bool is_tagged : {false, true}) {
+    for (const PostedEntry& entry : queues_[is_tagged].posted.entries()) {
+      const auto& [wanted, ignore] = entry.pattern;
+      waits.add({Waits::Kind::kPosted, wanted.source, "receive", tag_if(is_tagged, wanted.tag),
+                 is_tagged ? ignore : 0},
+                total_length(static_cast<const Receive&>(entry).buffer()));
+    }
+  }
+  unexpected_.for_each([&](const Unexpected& unexpected) {
+    const Message& message = unexpected.message;
+    waits.add({Waits::Kind::kUnexpected, &message.peer, "message",
+               tag_if(message.header.has(MessageHeader::kTagged), message.header.tag)},
+              message.length);
+  });
+  fetching_.for_each([&](const Fetching& fetching) {
+    const Completion& completion = fetching.completion;
+    waits.add({Waits::Kind::kFetching, &fetching.peer, "receive",
+               tag_if((completion.flags & FI_TAGGED) != 0, completion.tag)},
+              completion.length);
+  });
+}
+
 // Every link asks in the same tick, and one walk serves them all. Counting would burden each receive.
 bool Inbox::lately_awaited(const Session& peer) {
   if (now() >= awaited_until_) {

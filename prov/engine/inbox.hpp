@@ -78,6 +78,7 @@ class Inbox {
   // Whether a receive was directed at `peer` a moment ago.
   bool lately_awaited(const Session& peer);
 
+  void add_to(Waits& waits);
   // Of receives and unexpected messages.
   size_t in_use() const { return receives_.in_use() + fetching_.in_use() + unexpected_.in_use(); }
 

@@ -127,7 +127,8 @@ Outbox::Way Outbox::way_of(const Request& request) const {
   if (!request.inject || offered_copies_ < resources.params.unexpected_bytes) return Way::kRendezvous;
   if (!std::exchange(resources.has_warned_of_copies, true)) {
     log_new_warning(
-        "injects to %s wait until it receives earlier ones, whose copies fill FI_TETHER_UNEXPECTED_BYTES",
+        "injects to %s wait until it receives earlier ones, whose copies fill FI_TETHER_UNEXPECTED_BYTES; "
+        "have it receive sooner, or raise that",
         channel_.session().address().where().c_str());
   }
   return Way::kWait;
@@ -286,6 +287,20 @@ bool Outbox::cancel(const void* context) {
     return true;
   }
   return false;
+}
+
+void Outbox::add_to(Waits& waits, const Send& send) const {
+  using Kind = Waits::Kind;
+  // In the order of Send::Stage.
+  constexpr std::array<Kind, Send::kStages> kKinds{Kind::kQueued,     Kind::kHeld,    Kind::kUnanswered,
+                                                   Kind::kUnanswered, Kind::kOffered, Kind::kOffered};
+  const char* const operation = is_message(send.header.type)           ? "send"
+                                : (send.report.flags & FI_ATOMIC) != 0 ? "atomic"
+                                : send.header.type == FrameType::kRead ? "read"
+                                                                       : "write";
+  Waits::Key key{kKinds[send.stage], &channel_.session(), operation};
+  if (is_message(send.header.type) && send.header.has(MessageHeader::kTagged)) key.tag = send.header.tag;
+  waits.add(key, std::max(send.length, total_length(view_of(send.results))));
 }
 
 void Outbox::close() {

@@ -3,6 +3,7 @@
 
 #include "engine/fetcher.hpp"
 #include "engine/offers.hpp"
+#include "engine/waits.hpp"
 #include "link/shm/ring.hpp"
 
 namespace tether {
@@ -41,6 +42,7 @@ class Outbox {
   // The requests that only this side has.
   size_t owed() const { return counts_[Send::kQueued] + counts_[Send::kHeld] + counts_[Send::kParked]; }
   bool is_idle() const { return owed() + in_flight() == 0; }
+  void add_to(Waits& waits, const Send& send) const;
   // For a closing endpoint: takes no more, and keeps only what the application may take for done.
   void close();
   // For a closing peer: takes no more, and fails what is not a rendezvous.

@@ -23,8 +23,10 @@ Peer::Peer(Switchboard& switchboard, const Address& address, Resources& resource
 }
 
 [[gnu::noinline]] void Peer::reject_frame(FrameType type) {
-  log_warning("%s sent a frame of type %d that is malformed or past a limit, and is cut off",
-              address().where().c_str(), static_cast<int>(type));
+  log_warning(
+      "%s sent a frame of type %d that is malformed or past a limit, and is cut off; check that it runs the "
+      "same release, and set FI_TETHER_INTEGRITY=1 if the network may damage data",
+      address().where().c_str(), static_cast<int>(type));
   cut(Status(EPROTO));
 }
 
@@ -149,7 +151,7 @@ void Peer::renew_credit() {
   if (grant_.is_due() || !grant_.is_spent() || std::exchange(resources.has_warned_of_budget, true)) return;
   log_new_warning(
       "%s is held back until earlier messages are received: they have reached FI_TETHER_UNEXPECTED_BYTES "
-      "(%zu) or FI_TETHER_UNEXPECTED_MESSAGES (%zu)",
+      "(%zu) or FI_TETHER_UNEXPECTED_MESSAGES (%zu); receive sooner, or raise them",
       address().where().c_str(), resources.params.unexpected_bytes, resources.params.unexpected_messages);
 }
 

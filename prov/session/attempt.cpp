@@ -12,11 +12,12 @@ bool Attempt::try_next_link() {
   was_challenged_ = false;
   // A crowd at the door of a better link is no reason to settle for a worse one.
   while (next_link_ < kLinkKinds.size() && cause_.error() != FI_EAGAIN) {
-    Transport* const transport = caller_.transports[kLinkKinds[next_link_++]];
+    link_ = kLinkKinds[next_link_++];
+    Transport* const transport = caller_.transports[link_];
     if (transport == nullptr) continue;
     auto carrier = transport->dial(destination_);
     refusal_ = nullptr;
-    cause_ = carrier.ok() ? (*carrier)->attach(*this) : carrier.status();
+    failures_[link_] = cause_ = carrier.ok() ? (*carrier)->attach(*this) : carrier.status();
     if (cause_.ok()) {
       carrier_ = std::move(*carrier);
       return true;
@@ -26,7 +27,7 @@ bool Attempt::try_next_link() {
 }
 
 void Attempt::on_broken(Status status) {
-  cause_ = status;
+  failures_[link_] = cause_ = status;
   if (!try_next_link()) sink_.on_failed(*this);
 }
 

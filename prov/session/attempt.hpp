@@ -16,6 +16,9 @@ struct Caller {
   Address address = {};
 };
 
+// Why a call failed on each link that it was tried on.
+using LinkFailures = PerLinkKind<Status>;
+
 class Attempt;  // NOLINT(cppcoreguidelines-virtual-class-destructor): it is final
 
 // The last two may destroy the attempt.
@@ -46,6 +49,7 @@ class Attempt final : public CarrierSink {
   bool is_heard() const { return awaits_answer() || (carrier_ && carrier_->is_heard()); }
   // Why it failed on the last link. FI_EAGAIN: somebody is there, and is crowded.
   Status cause() const { return cause_; }
+  const LinkFailures& failures() const { return failures_; }
   // Why the peer will never accept, if it said so.
   const char* refusal() const { return refusal_; }
 
@@ -60,10 +64,12 @@ class Attempt final : public CarrierSink {
   Destination destination_;
   AttemptSink& sink_;
   size_t next_link_ = 0;
+  LinkKind link_{};  // that is being tried
   std::unique_ptr<Carrier> carrier_;
   std::optional<Hello> request_;  // once it is sent
   bool was_challenged_ = false;
   Status cause_{FI_EHOSTUNREACH};
+  LinkFailures failures_;
   const char* refusal_ = nullptr;
 };
 

@@ -107,6 +107,7 @@ void Dial::on_answer(Attempt& attempt, const Hello& answer, std::unique_ptr<Carr
   next_candidate_ = callee_.ips.size();
   cause_ = Status(FI_EALREADY);
   refusal_ = nullptr;
+  failures_ = attempt.failures();
   // It was busy for as long as it took to answer, even if this process slept through that.
   errand_.deadline += now() - hello_time_;
   last_round_ = last_round_ && now() >= errand_.deadline;
@@ -146,7 +147,10 @@ void Dial::give_up() {
     log_warning("cannot reach %s: %s", where.c_str(), refusal_);
   } else if (!warn_if_exhausted(cause_, ("reach " + where + ", because of a limit here or there").c_str()) &&
              !is_single()) {
-    log_warning("cannot reach %s within FI_TETHER_TIMEOUT: %s", where.c_str(), cause_.text());
+    log_warning(
+        "cannot reach %s within FI_TETHER_TIMEOUT: %s; check that it runs, and that no firewall is in the "
+        "way (tether-doctor --listen)",
+        where.c_str(), cause_.text());
   }
   sink_.on_gave_up(cause_);
 }

@@ -36,6 +36,8 @@ class Dial final : public AttemptSink {
 
   // Whether the peer may have our hello, and may accept it at any moment.
   bool awaits_answer() const;
+  // Of the call that was answered last.
+  const LinkFailures& failures() const { return failures_; }
 
  private:
   Hello make_request(Attempt& attempt) override;
@@ -66,6 +68,7 @@ class Dial final : public AttemptSink {
   bool was_reprieved_ = false;
   bool is_peer_dead_ = false;
   Status cause_{FI_ETIMEDOUT};
+  LinkFailures failures_;
   const char* refusal_ = nullptr;
   Task timer_{Callback<>::to<&Dial::on_timer>(this)};
 };

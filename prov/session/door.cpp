@@ -122,11 +122,12 @@ void Door::report_refusal(const Hello& hello, Verdict verdict) {
       std::ranges::count(reported_, caller) > 0)
     return;
   reported_.push_back(caller);
-  log_new_warning("refused a caller that says it is %s: %s", hello.sender.where().c_str(),
-                  verdict == Verdict::kWrongKey ? "wrong key (auth_key or FI_TETHER_AUTH_KEY)"
-                  : hello.purpose != purpose_
-                      ? "it wants the other type of endpoint"
-                      : "wrong endpoint id; it may have the address of an earlier process");
+  log_new_warning(
+      "refused a caller that says it is %s: %s", hello.sender.where().c_str(),
+      verdict == Verdict::kWrongKey ? "wrong key (auth_key or FI_TETHER_AUTH_KEY); give both the same"
+      : hello.purpose != purpose_
+          ? "it wants the other type of endpoint; FI_EP_RDM and FI_EP_MSG do not mix"
+          : "wrong endpoint id; it may have the address of an earlier process, and needs this one's");
 }
 
 }  // namespace tether

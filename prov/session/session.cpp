@@ -5,6 +5,7 @@
 
 #include "base/log.hpp"
 #include "session/checked_link.hpp"
+#include "session/link_choice.hpp"
 #include "session/switchboard.hpp"
 
 namespace tether {
@@ -59,6 +60,7 @@ void Session::connect_to_self() {
 
 void Session::on_answer(const Hello& answer, Carrier& carrier, Ip ip) {
   const bool is_resuming = state_ == State::kResuming;
+  const LinkFailures failures = passed_over_ = dial_->failures();
   if (observer_ != nullptr && !is_resuming) return on_connection_answer(answer, carrier, ip);
   Session& owner = is_resuming ? *this : switchboard_.identify(*this, answer.sender);
   // What our hello said is true of another session only if that has had no link either.
@@ -73,6 +75,7 @@ void Session::on_answer(const Hello& answer, Carrier& carrier, Ip ip) {
   const std::optional<Ip> reached = carrier.has_reached_ip() ? ip : carrier.remote_ip();
   // If this fails, the dial goes on, and the peer takes the hang-up for a call that never was.
   if (!owner.take_link(carrier, answer.terms).ok()) return;
+  owner.passed_over_ = failures;
   owner.note_way_back(answer.sender, reached, carrier.has_reached_ip());
   owner.begin_using_link();
 }
@@ -121,6 +124,7 @@ bool Session::answer(const Call& call) {
     log_info("cannot accept %s: %s", request.sender.where().c_str(), status.text());
     return false;
   }
+  passed_over_ = {};
   note_way_back(request.sender, ip, false);
   if (state_ == State::kResuming) {
     begin_using_link();
@@ -167,7 +171,7 @@ void Session::begin_using_link() {
   established_ = link_.get();
   outage_over_.cancel();
   if (resumable_->unacknowledged() == 0) outage_.reset();
-  log_info("%s is reached again over %s", address_.where().c_str(), name_of(link_->limits().kind));
+  if (logs_info()) log_info("%s is reached again over %s", address_.where().c_str(), explain_link().c_str());
   look_for_better_link();
   on_resumed(resumable_->unacknowledged());
 }
@@ -175,9 +179,13 @@ void Session::begin_using_link() {
 void Session::establish() {
   state_ = State::kConnected;
   established_ = link_.get();
-  log_info("%s is reached over %s", address_.where().c_str(), name_of(link_->limits().kind));
+  if (logs_info()) log_info("%s is reached over %s", address_.where().c_str(), explain_link().c_str());
   look_for_better_link();
   on_connected(their_terms_.credit);
+}
+
+std::string Session::explain_link() const {
+  return explain_choice(link_->limits().kind, caller_, their_terms_, passed_over_);
 }
 
 void Session::leave(Bytes goodbye) {

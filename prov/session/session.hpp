@@ -46,6 +46,8 @@ class Session : public LinkSink, private DialSink {
   Status cause() const { return cause_; }
   // Null unless connected.
   Link* link() const { return established_; }
+  // Only while it has a link: which one, and why.
+  std::string explain_link() const;
   // Of the latest link. Both sides give a link the same number.
   uint32_t epoch() const { return epoch_; }
   bool checks_integrity() const { return checks_integrity_; }
@@ -153,6 +155,7 @@ class Session : public LinkSink, private DialSink {
   uint32_t epoch_ = 0;
   bool checks_integrity_ = false;
   Terms their_terms_;
+  LinkFailures passed_over_;  // by the call that made the latest link, if it was ours
 
   std::unique_ptr<Dial> dial_;
   std::unique_ptr<Call> next_call_;  // it is answered once the present link has closed

@@ -43,6 +43,7 @@ test_api_api_tests_SOURCES = \
   test/api/cq_test.cpp \
   test/api/data_test.cpp \
   test/api/death_test.cpp \
+  test/api/diagnosis_test.cpp \
   test/api/extension_test.cpp \
   test/api/faults_test.cpp \
   test/api/flood_test.cpp \

@@ -62,8 +62,8 @@ std::vector<RdmaPort> ports_by_name(const std::vector<RdmaPort>& ports,
              strcasecmp(name.c_str(), port.name().c_str()) == 0;
     };
     if (std::ranges::none_of(ports, is_named))
-      log_warning("FI_TETHER_DEVICE names %s, which is no RDMA port here; allowed: %s", quoted(name).c_str(),
-                  allowed.empty() ? "none" : allowed.c_str());
+      log_warning("FI_TETHER_DEVICE names %s, which is no RDMA port here; allowed: %s",
+                  in_quotes(name).c_str(), allowed.empty() ? "none" : allowed.c_str());
     for (const RdmaPort& port : ports) {
       if (is_named(port) && std::ranges::count(chosen, port.name(), &RdmaPort::name) == 0)
         chosen.push_back(port);
