@@ -7,7 +7,8 @@
 
 #include "util/examples/setup.h"
 
-enum { kWarmUp = 2000, kLongest = 4096 };
+// After the handshake, the sockets count as busy for a few thousand polls.
+enum { kWarmUp = 5000, kLongest = 4096 };
 
 static void await_entries(const struct Network* net, int count) {
   struct fi_cq_tagged_entry entry;
