@@ -38,6 +38,10 @@ CPPFLAGS="$CPPFLAGS $ISAL_CFLAGS $SODIUM_CFLAGS $VERBS_CFLAGS"
 AC_SUBST([PROVIDER_LIBS], ["$FABRIC_LIBS $ISAL_LIBS $SODIUM_LIBS $VERBS_LIBS"])
 
 dnl Everything else only adds a tool, the manual or tests.
+PKG_CHECK_MODULES([DOCTOR], [CLI11 nlohmann_json], [have_doctor=yes],
+  [have_doctor="no (needs CLI11 and nlohmann/json)"])
+AM_CONDITIONAL([HAVE_DOCTOR], [test "$have_doctor" = yes])
+
 PKG_CHECK_MODULES([BENCH], [CLI11 hwloc], [have_bench=yes], [have_bench="no (needs CLI11 and hwloc)"])
 AM_CONDITIONAL([HAVE_BENCH], [test "$have_bench" = yes])
 
@@ -60,6 +64,7 @@ AC_MSG_NOTICE([
     links:         $links
     integrity:     $have_integrity
     keys:          $have_keys
+    tether-doctor: $have_doctor
     tether-bench:  $have_bench
     manual:        $have_manual
     tests:         $have_tests

@@ -1,6 +1,6 @@
 # As a build folder's GNUmakefile, compiles each of these targets as one file. Headers take most of the time
 # of any other file, so this is several times faster. Names must differ across a target, as for .ci/tidy.
-united := libtether_a libtether_fi_so util_tether_bench \
+united := libtether_a libtether_fi_so util_tether_bench util_tether_doctor \
 	test_api_api_tests test_link_link_tests test_unit_unit_tests test_fuzz_libforgery_a test_fuzz_libtargets_a \
 	test_sim_sim test_verbs_verbs_tests
 

@@ -41,10 +41,32 @@ util_examples_mpi_tour_CPPFLAGS = $(MPI_CFLAGS)
 util_examples_mpi_tour_LDADD = $(MPI_LIBS)
 endif
 
+tool_sources = prov/base/text.cpp util/common/fabric.hpp util/common/system.hpp
+
+if HAVE_DOCTOR
+bin_PROGRAMS += util/tether-doctor
+util_tether_doctor_SOURCES = \
+	$(tool_sources) \
+	util/doctor/checks.hpp \
+	util/doctor/echo.cpp util/doctor/echo.hpp \
+	util/doctor/environment.cpp util/doctor/environment.hpp \
+	util/doctor/findings.cpp util/doctor/findings.hpp \
+	util/doctor/limits.cpp \
+	util/doctor/links.cpp \
+	util/doctor/main.cpp \
+	util/doctor/mpi.cpp \
+	util/doctor/network.cpp \
+	util/doctor/plugin.cpp \
+	util/doctor/station.cpp util/doctor/station.hpp \
+	util/doctor/variables.cpp
+util_tether_doctor_CPPFLAGS = $(AM_CPPFLAGS) $(DOCTOR_CFLAGS) -DPLUGIN_FOLDER='"$(pluginexecdir)"'
+util_tether_doctor_LDADD = $(DOCTOR_LIBS) $(FABRIC_LIBS)
+endif
+
 if HAVE_BENCH
 bin_PROGRAMS += util/tether-bench
 util_tether_bench_SOURCES = \
-	prov/base/text.cpp \
+	$(tool_sources) \
 	util/bench/alone.cpp \
 	util/bench/case.hpp \
 	util/bench/channel.cpp util/bench/channel.hpp \
@@ -67,7 +89,6 @@ util_tether_bench_SOURCES = \
 	util/bench/shared.cpp util/bench/shared.hpp \
 	util/bench/side.cpp util/bench/side.hpp \
 	util/bench/sockets.cpp util/bench/sockets.hpp \
-	util/bench/system.hpp \
 	util/bench/table.cpp util/bench/table.hpp \
 	util/bench/tagged.cpp \
 	util/bench/team.hpp \

@@ -50,6 +50,22 @@ need_bench() {
   (($(nproc) >= 2)) || skip "tether-bench needs two CPUs"
 }
 
+# Joins the suite's network namespace, as 192.0.2.1, to a new one at 192.0.2.2, where a command runs if
+# $on_second_host goes before it. That host and the processes in $started end with the case.
+make_second_host() {
+  local reason keeper
+  reason=$("$source_dir/util/isolate") || skip "$reason"
+  unset FI_TETHER_IFACE
+  PATH=$PATH:/usr/sbin:/sbin
+  read -r keeper < <(unshare --net sh -c 'echo $$ && exec sleep 300')
+  started=("$keeper")
+  trap 'ip link delete wire; kill "${started[@]}" 2>/dev/null || true' EXIT
+  on_second_host=(nsenter --target "$keeper" --net)
+  ip link add wire type veth peer name wire netns "$keeper"
+  printf '%s\n' 'address add 192.0.2.1/24 dev wire' 'link set wire up' | ip -batch -
+  printf '%s\n' 'address add 192.0.2.2/24 dev wire' 'link set wire up' | "${on_second_host[@]}" ip -batch -
+}
+
 # attempt COMMAND...: leaves the output in the files `out` and `err`, and the exit status in $status.
 attempt() {
   echo "+ $*"

@@ -65,8 +65,8 @@ TIMED_TEST(text, a_switch_takes_the_usual_words) {
 }
 
 TIMED_TEST(text, a_quoted_value_cannot_forge_a_line_or_flood_the_log) {
-  cr_expect(tether::quoted("a\n\"\x1b") == R"("a\x0a\x22\x1b")");
-  cr_expect(tether::quoted(std::string(5000, 'x')).size() < 200);
+  cr_expect(tether::in_quotes("a\n\"\x1b") == R"("a\x0a\x22\x1b")");
+  cr_expect(tether::in_quotes(std::string(5000, 'x')).size() < 200);
 }
 
 TIMED_TEST(params, a_good_value_sets_its_field) {

@@ -59,7 +59,7 @@ class Getinfo final : public Workload {
   void verify(std::uint64_t /*batch*/) override {}
 
   void run(std::uint64_t rounds) override {
-    const Handle<fi_info> hints = make_hints(needs_);
+    const Owned<fi_info> hints = make_hints(needs_);
     for (std::uint64_t round = 0; round < rounds; ++round) get_info(*hints);
   }
 

@@ -7,7 +7,7 @@
 #include <type_traits>
 #include <utility>
 
-#include "util/bench/system.hpp"
+#include "util/common/system.hpp"
 
 namespace tether::bench {
 

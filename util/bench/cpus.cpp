@@ -4,7 +4,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "util/bench/system.hpp"
+#include "util/common/system.hpp"
 
 namespace tether::bench {
 

@@ -8,16 +8,6 @@
 #include <string_view>
 
 namespace tether::bench {
-namespace {
-
-template <typename Object>
-void open_into(Handle<Object>& handle, const char* call, auto opener, auto... arguments) {
-  Object* object = nullptr;
-  check(call, opener(arguments..., &object, nullptr));
-  handle.reset(object);
-}
-
-}  // namespace
 
 Endpoint::Endpoint(const Needs& needs)
     : info_(find_provider(needs)), inject_size_(info_->tx_attr->inject_size) {

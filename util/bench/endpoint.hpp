@@ -152,13 +152,13 @@ class Endpoint {
   void make_room();
 
   // Closed from the last to the first.
-  Handle<fi_info> info_;
-  Handle<fid_fabric> fabric_;
-  Handle<fid_domain> domain_;
-  Handle<fid_cq> cq_;
-  Handle<fid_av> av_;
-  Handle<fid_mr> region_;
-  Handle<fid_ep> endpoint_;
+  Owned<fi_info> info_;
+  Owned<fid_fabric> fabric_;
+  Owned<fid_domain> domain_;
+  Owned<fid_cq> cq_;
+  Owned<fid_av> av_;
+  Owned<fid_mr> region_;
+  Owned<fid_ep> endpoint_;
 
   const fi_tether_ops* extension_ = nullptr;
   std::function<void()> when_full_;

@@ -5,20 +5,12 @@
 #include <strings.h>
 
 #include <cstring>
-#include <new>
 #include <stdexcept>
 
 #include "util/bench/sockets.hpp"
 
 namespace tether::bench {
 namespace {
-
-constexpr std::uint32_t kApiVersion = FI_VERSION(1, 17);
-
-Handle<fi_info> own(fi_info* info) {
-  if (info == nullptr) throw std::bad_alloc();
-  return Handle<fi_info>(info);
-}
 
 std::string describe_hints(const fi_info& hints) {
   std::string text = "reliable tagged messages";
@@ -49,12 +41,8 @@ const fi_info* choose(const fi_info& entries, const Needs& needs) {
 
 }  // namespace
 
-void throw_fabric_error(const char* call, ssize_t result) {
-  throw std::runtime_error(std::string(call) + ": " + fi_strerror(static_cast<int>(-result)));
-}
-
-Handle<fi_info> make_hints(const Needs& needs) {
-  Handle<fi_info> hints = own(fi_allocinfo());
+Owned<fi_info> make_hints(const Needs& needs) {
+  Owned<fi_info> hints = own(fi_allocinfo());
   hints->caps = FI_TAGGED | FI_DIRECTED_RECV | needs.caps;
   hints->mode = FI_CONTEXT | FI_CONTEXT2;
   hints->ep_attr->type = FI_EP_RDM;
@@ -69,7 +57,7 @@ Handle<fi_info> make_hints(const Needs& needs) {
   return hints;
 }
 
-Handle<fi_info> get_info(const fi_info& hints) {
+Owned<fi_info> get_info(const fi_info& hints) {
   fi_info* entries = nullptr;
   const int result = fi_getinfo(kApiVersion, nullptr, nullptr, 0, &hints, &entries);
   if (result < 0 && result != -FI_ENODATA) throw_fabric_error("fi_getinfo", result);
@@ -79,8 +67,8 @@ Handle<fi_info> get_info(const fi_info& hints) {
                            " (see fi_info -l; a plugin is found through FI_PROVIDER_PATH)");
 }
 
-Handle<fi_info> find_provider(const Needs& needs) {
-  const Handle<fi_info> entries = get_info(*make_hints(needs));
+Owned<fi_info> find_provider(const Needs& needs) {
+  const Owned<fi_info> entries = get_info(*make_hints(needs));
   return own(fi_dupinfo(choose(*entries, needs)));
 }
 

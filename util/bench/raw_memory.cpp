@@ -11,8 +11,8 @@
 
 #include "util/bench/ping_pong.hpp"
 #include "util/bench/shared.hpp"
-#include "util/bench/system.hpp"
 #include "util/bench/workloads.hpp"
+#include "util/common/system.hpp"
 
 namespace tether::bench {
 namespace {

@@ -17,7 +17,7 @@
 #include <tuple>
 
 #include "util/bench/side.hpp"
-#include "util/bench/system.hpp"
+#include "util/common/system.hpp"
 
 namespace tether::bench {
 namespace {

@@ -7,7 +7,7 @@
 
 #include <string>
 
-#include "util/bench/system.hpp"
+#include "util/common/system.hpp"
 
 namespace tether::bench {
 namespace {

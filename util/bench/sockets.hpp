@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <string>
 
-#include "util/bench/system.hpp"
+#include "util/common/system.hpp"
 
 namespace tether::bench {
 

@@ -7,7 +7,7 @@
 #include <system_error>
 #include <utility>
 
-namespace tether::bench {
+namespace tether {
 
 template <typename Result>
 Result check_system(Result result, const char* call) {
@@ -30,4 +30,4 @@ class Descriptor {
   int fd_;
 };
 
-}  // namespace tether::bench
+}  // namespace tether

@@ -1,0 +1,45 @@
+// The two ways in which the doctor talks to the plugin beside libfabric's calls: variables and stderr.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "util/common/system.hpp"
+
+namespace tether::doctor {
+
+std::optional<std::string> variable(const std::string& name);
+
+// Sets or unsets a variable for as long as it lives.
+class Override {
+ public:
+  Override(std::string name, const std::optional<std::string>& value);
+  Override(const Override&) = delete;
+  Override& operator=(const Override&) = delete;
+  ~Override();
+
+ private:
+  std::string name_;
+  std::optional<std::string> before_;
+};
+
+// Keeps the plugin's warnings off stderr for as long as it lives.
+class Warnings {
+ public:
+  Warnings();
+  Warnings(const Warnings&) = delete;
+  Warnings& operator=(const Warnings&) = delete;
+  ~Warnings();
+
+  std::vector<std::string> lines() const;
+
+ private:
+  Descriptor original_;
+  Descriptor file_;
+};
+
+// As one word of a shell's command line.
+std::string shell_word(const std::string& text);
+
+}  // namespace tether::doctor

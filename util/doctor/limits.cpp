@@ -1,0 +1,75 @@
+// What the kernel allows this process: reading its neighbours' memory, locking its own, and descriptors.
+#include <sys/resource.h>
+#include <sys/uio.h>
+#include <sys/wait.h>
+
+#include <fstream>
+
+#include "util/common/system.hpp"
+#include "util/doctor/checks.hpp"
+
+namespace tether::doctor {
+namespace {
+
+// An endpoint's own RDMA buffers take about 3 MiB, and each transfer locks its buffer.
+constexpr rlim_t kAmpleLockedBytes = 64 << 20;
+constexpr rlim_t kAmpleDescriptors = 1024;
+
+// The child reads the parent: Yama allows the reverse even where it parts the ranks of a job.
+bool can_read_a_neighbour() {
+  int word = 0;
+  const pid_t parent = getpid();
+  const pid_t child = check_system(fork(), "fork");
+  if (child == 0) {
+    const iovec place{&word, sizeof word};
+    _exit(process_vm_readv(parent, &place, 1, &place, 1, 0) < 0 ? EXIT_FAILURE : EXIT_SUCCESS);
+  }
+  int status = 0;
+  check_system(waitpid(child, &status, 0), "waitpid");
+  return status == 0;
+}
+
+rlim_t limit_on(int resource) {
+  rlimit limit{};
+  check_system(getrlimit(resource, &limit), "getrlimit");
+  return limit.rlim_cur;
+}
+
+}  // namespace
+
+void check_cross_memory_attach(Findings& findings) {
+  if (can_read_a_neighbour())
+    return findings.add({Verdict::kOk, "cma", "processes may read each other's memory"});
+  int scope = 0;
+  std::ifstream("/proc/sys/kernel/yama/ptrace_scope") >> scope;
+  findings.add({Verdict::kWarning, "cma",
+                std::string("cross-memory attach is denied by ") +
+                    (scope > 0 ? "Yama" : "seccomp or a security module") +
+                    ", so a long message on this host moves only while its sender polls",
+                scope > 0
+                    ? "as root, run `sysctl kernel.yama.ptrace_scope=0`"
+                    : "allow process_vm_readv and process_vm_writev; in a container, add CAP_SYS_PTRACE"});
+}
+
+void check_limits(Findings& findings, bool has_rdma) {
+  const rlim_t locked = limit_on(RLIMIT_MEMLOCK);
+  const std::string locking =
+      "`ulimit -l` is " + (locked == RLIM_INFINITY ? "unlimited" : std::to_string(locked >> 10) + " KiB");
+  if (locked >= kAmpleLockedBytes) {
+    findings.add({Verdict::kOk, "memlock", locking});
+  } else {
+    findings.add(
+        {has_rdma ? Verdict::kWarning : Verdict::kNote, "memlock",
+         locking + (has_rdma ? ", so RDMA may have to copy, or give way to TCP"
+                             : ", which would be too little for RDMA"),
+         "for RDMA, run `ulimit -l unlimited`, or set memlock in limits.conf or in the job scheduler"});
+  }
+  const rlim_t descriptors = limit_on(RLIMIT_NOFILE);
+  const bool is_ample = descriptors >= kAmpleDescriptors;
+  findings.add(
+      {is_ample ? Verdict::kOk : Verdict::kWarning, "descriptors",
+       "`ulimit -n` is " + std::to_string(descriptors) + ", and each peer that is not on RDMA takes one",
+       is_ample ? "" : "raise it well above the number of ranks, with `ulimit -n` or nofile in limits.conf"});
+}
+
+}  // namespace tether::doctor

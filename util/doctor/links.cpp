@@ -1,0 +1,141 @@
+// Tries the links: each one within this process, or the best one to a doctor on another host.
+#include <algorithm>
+#include <cstdio>
+#include <thread>
+
+#include "base/text.hpp"
+#include "util/doctor/checks.hpp"
+#include "util/doctor/echo.hpp"
+#include "util/doctor/environment.hpp"
+
+namespace tether::doctor {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Nobody waits half a minute for a diagnosis, but a shorter time that the user has set stands.
+Override shorter_timeout() {
+  const auto set = parse_duration(variable("FI_TETHER_TIMEOUT").value_or(""));
+  return {"FI_TETHER_TIMEOUT",
+          set && *set < kPatience ? variable("FI_TETHER_TIMEOUT") : std::to_string(kPatience.count())};
+}
+
+bool is_allowed(const std::string& link) {
+  const std::vector<std::string> names = split(normalize(variable("FI_TETHER_LINKS").value_or("")), ", \t");
+  return names.empty() || names.front() == "all" || std::ranges::count(names, link) > 0;
+}
+
+// The plugin's own words for a failure, if it had any.
+std::string cause_of(const std::exception& failure, const Warnings& warnings) {
+  const std::vector<std::string> lines = warnings.lines();
+  return lines.empty() ? failure.what() : lines.back();
+}
+
+bool passes_self_test(Findings& findings, const std::string& link, const char* remedy) {
+  const Override only("FI_TETHER_LINKS", link);
+  const Warnings warnings;
+  try {
+    Echo echo;
+    Trial trial({}, [&] { echo.serve(); });
+    const std::string chosen = trial.greet(echo.station().name().data());
+    if (!chosen.starts_with(link)) throw std::runtime_error("the link was " + chosen);
+    for (const size_t size : {size_t{8}, Trial::kLongest - 3}) trial.bounce(size, 0ms);
+    trial.finish();
+  } catch (const std::runtime_error& failure) {
+    findings.add({Verdict::kWarning, "self-test", link + " fails: " + cause_of(failure, warnings), remedy});
+    return false;
+  }
+  findings.add({Verdict::kOk, "self-test", link + " carries short and long messages intact"});
+  return true;
+}
+
+Finding why_unreached(const TransferFailed& failure, const std::string& cause, const std::string& port) {
+  const auto finding = [](const std::string& text, const std::string& remedy) {
+    return Finding{Verdict::kError, "peer", text, remedy};
+  };
+  switch (failure.error) {
+    case FI_EPERM:
+      return finding(cause, "set FI_TETHER_AUTH_KEY to the same value on both hosts, or on neither");
+    case FI_ETIMEDOUT:
+    case FI_EHOSTUNREACH:
+    case FI_ENETUNREACH:
+      return finding(
+          "nothing came back from that address: a firewall drops the calls, or there is no way there",
+          "let TCP through between the hosts, to port " + port +
+              " and for jobs to every port of net.ipv4.ip_local_port_range; or choose another network with "
+              "FI_TETHER_IFACE");
+    case FI_ECONNREFUSED:
+      if (cause.find("FI_TETHER_LINKS") != std::string::npos)
+        return finding(cause, "allow a link that both hosts have");
+      return finding("the call was refused: nobody listens at that address, or a firewall rejects it",
+                     "start `tether-doctor --listen` there, and let TCP through to the port that it prints");
+    case FI_ECRC:
+      return finding(cause, "set FI_TETHER_INTEGRITY=1, and have the network checked");
+    default:
+      return finding(cause, "see what the doctor on the other host says");
+  }
+}
+
+void add_figure(Findings& findings, const char* check, const char* key, double value, const char* words) {
+  std::array<char, 32> number{};
+  std::snprintf(number.data(), number.size(), value < 100 ? "%.2f " : "%.0f ", value);
+  findings.add({Verdict::kOk, check, std::string(number.data()) + words, {}, {{key, value}}});
+}
+
+}  // namespace
+
+void test_links(Findings& findings, bool has_rdma) {
+  const Override timeout = shorter_timeout();
+  constexpr std::array<std::pair<const char*, const char*>, 3> kRemedies{
+      {{"shm", "allow this process Unix sockets and memfd_create, or leave shm out of FI_TETHER_LINKS"},
+       {"verbs", "check the port with ibv_rc_pingpong, or choose another with FI_TETHER_DEVICE"},
+       {"tcp",
+        "let this host's firewall pass TCP to its own addresses, or choose others with FI_TETHER_IFACE"}}};
+  bool any = false;
+  for (const auto& [link, remedy] : kRemedies) {
+    if (is_allowed(link) && (has_rdma || std::string_view(link) != "verbs"))
+      any = passes_self_test(findings, link, remedy) || any;
+  }
+  if (!any) findings.add({Verdict::kError, "self-test", "no link works", "follow the remedies above"});
+}
+
+void await_other_host(Findings& findings, std::uint16_t port) {
+  const Override timeout = shorter_timeout();
+  const std::string service = std::to_string(port);
+  Echo echo({.by_port = true, .service = service.c_str(), .flags = FI_SOURCE});
+  // It is not a finding, since the JSON comes only at the end.
+  std::fprintf(stderr, "On the other host, run: tether-doctor %s\n",
+               shell_word(echo.station().name_as_text()).c_str());
+  while (!echo.serve()) std::this_thread::sleep_for(1ms);
+  findings.add({Verdict::kOk, "link", echo.link()});
+  for (auto heard = std::chrono::steady_clock::now(); !echo.is_finished();) {
+    const auto time = std::chrono::steady_clock::now();
+    if (echo.serve()) heard = time;
+    if (time - heard > 2 * kPatience)
+      return findings.add({Verdict::kError, "peer", "the caller has fallen silent",
+                           "see what the doctor on the other host says"});
+  }
+}
+
+void call_other_host(Findings& findings, const std::string& host, const std::string& port) {
+  const Override timeout = shorter_timeout();
+  const Place place{.by_port = true, .node = host.c_str(), .service = port.c_str()};
+  const Warnings warnings;
+  if (!find_tether(place)) {
+    return findings.add({Verdict::kError, "peer", in_quotes(host) + " has no address that this host can use",
+                         "give the address that `tether-doctor --listen` prints on the other host"});
+  }
+  try {
+    Trial trial(place);
+    findings.add({Verdict::kOk, "link", trial.greet(trial.station().info().dest_addr)});
+    add_figure(findings, "latency", "microseconds", 1e6 * trial.bounce(8, 200ms), "us one way, for 8 B");
+    add_figure(findings, "bandwidth", "megabytes_per_second",
+               Trial::kLongest / trial.bounce(Trial::kLongest, 300ms) / 1e6,
+               "MB/s, for one message of 1 MiB at a time");
+    trial.finish();
+  } catch (const TransferFailed& failure) {
+    findings.add(why_unreached(failure, cause_of(failure, warnings), port));
+  }
+}
+
+}  // namespace tether::doctor
