@@ -1,8 +1,8 @@
 // Chooses between reading a message and having it piped, by timing both: machines differ either way.
 #include "engine/bulk_choice.hpp"
 
-#include <algorithm>
 #include <bit>
+#include <utility>
 
 namespace tether {
 
@@ -12,12 +12,16 @@ BulkChoice::SizeClass& BulkChoice::class_of(uint64_t length) {
 }
 
 BulkChoice::Pick BulkChoice::pick(uint64_t length, bool alone) {
+  if (forced_reads_ > 0) {
+    --forced_reads_;
+    return {BulkWay::kRead, false};
+  }
   SizeClass& sizes = class_of(length);
   if (sizes.trials == 2 * kTrialsOfEach && ++sizes.transfers >= sizes.period) {
     sizes = {sizes.winner, 0, 0, std::min(4 * sizes.period, kLongestPeriod), {}};
   }
   if (sizes.trials == 2 * kTrialsOfEach || !alone) return {sizes.winner, false};
-  return {sizes.trials < kTrialsOfEach ? BulkWay::kRead : BulkWay::kPull, true};
+  return {sizes.trials < kTrialsOfEach ? BulkWay::kPull : BulkWay::kRead, true};
 }
 
 void BulkChoice::record_trial(uint64_t length, BulkWay way, Duration taken) {
@@ -25,9 +29,16 @@ void BulkChoice::record_trial(uint64_t length, BulkWay way, Duration taken) {
   const float cost = static_cast<float>(taken.count()) / static_cast<float>(length);
   float& best = sizes.best[static_cast<size_t>(way)];
   if (best == 0 || cost < best) best = cost;
-  if (++sizes.trials < 2 * kTrialsOfEach) return;
   const auto [read, pull] = sizes.best;
+  // Two reads that lose by far are enough.
+  if (++sizes.trials >= kTrialsOfEach + 2 && 2 * read > 3 * pull) sizes.trials = 2 * kTrialsOfEach;
+  if (sizes.trials < 2 * kTrialsOfEach) return;
   sizes.winner = pull < read ? BulkWay::kPull : BulkWay::kRead;
+}
+
+// Once may be a hiccup, and costs little. A sender that stays away is soon hardly asked any more.
+void BulkChoice::record_takeover() {
+  if (forced_reads_ == 0) forced_reads_ = std::exchange(penalty_, std::min(8 * penalty_, kLongestPeriod));
 }
 
 }  // namespace tether

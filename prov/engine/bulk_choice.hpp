@@ -1,6 +1,7 @@
 // Chooses between reading a message and having it piped, by timing both: machines differ either way.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 
@@ -22,14 +23,18 @@ class BulkChoice {
   // Only a transfer that has the link to itself can be timed.
   Pick pick(uint64_t length, bool alone);
   void record_trial(uint64_t length, BulkWay way, Duration taken);
+  // A pull had to be read after all, since the sender was not polling; or it was served.
+  void record_takeover();
+  void record_served_pull() { penalty_ = std::max(penalty_ / 2, kLeastPenalty); }
 
  private:
   static constexpr uint32_t kTrialsOfEach = 4;
   static constexpr uint32_t kFirstPeriod = 64;
   static constexpr uint32_t kLongestPeriod = 4096;
+  static constexpr uint32_t kLeastPenalty = 2;
 
   struct SizeClass {
-    BulkWay winner = BulkWay::kRead;
+    BulkWay winner = BulkWay::kPull;  // a stream is never timed, and pulls spare it the system calls
     uint32_t trials = 0;
     uint32_t transfers = 0;
     uint32_t period = kFirstPeriod;
@@ -39,6 +44,8 @@ class BulkChoice {
   SizeClass& class_of(uint64_t length);
 
   std::array<SizeClass, 12> classes_;
+  uint32_t forced_reads_ = 0;
+  uint32_t penalty_ = kLeastPenalty;  // the transfers that are read after the next takeover
 };
 
 }  // namespace tether

@@ -33,6 +33,7 @@ void Fetcher::fetch(const Start& start, const Buffers& target, Callback<Status> 
     fetch.length += read.length;
     if (start.segments[read.segment].key == RemoteKey{}) fetch.epoch = 0;
   }
+  if (!fetches_.empty()) fetches_.front().trial.reset();  // it no longer has the link to itself
   choose_way(fetch);
   fetches_.push_back(fetch);
   if (fetch.unposted.empty()) return finish(fetch, Refusal::kNone);
@@ -182,6 +183,7 @@ void Fetcher::watch_pulls() {
   if (!pulls_quiet_since_) pulls_quiet_since_ = now();
   if (now() - *pulls_quiet_since_ < kPatience) return channel_.session().reactor().soon(watch_pulls_);
   pulls_quiet_since_.reset();
+  if (choice_) choice_->record_takeover();
   // Newest first, since each goes to the front.
   for (auto behind = pulls_.end(); behind != pulls_.begin();) {
     Descriptor& pull = *std::prev(behind);
@@ -302,6 +304,7 @@ void Fetcher::settle(Fetch& fetch) {
 
 void Fetcher::finish(Fetch& fetch, Refusal refusal) {
   channel_.send_control(FinFrame{.refusal = refusal, .send = fetch.send});
+  if (choice_ && fetch.way == BulkWay::kPull) choice_->record_served_pull();
   if (fetch.trial && refusal == Refusal::kNone)
     choice_->record_trial(fetch.length, fetch.trial->way, now() - fetch.trial->start);
   end(fetch, status_of(refusal));

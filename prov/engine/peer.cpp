@@ -35,8 +35,9 @@ Peer::Peer(Switchboard& switchboard, const Address& address, Resources& resource
   warn_if_exhausted(Status(FI_ENOMEM), "serve a peer, which is cut off");
 }
 
+bool Peer::wants_foresight() const { return inbox_.is_crowded(); }
+
 void Peer::foresee(std::span<const Bytes> frames) {
-  if (!inbox_.is_crowded()) return;
   boost::container::static_vector<Envelope, kMostForeseen> envelopes;
   for (Bytes frame : frames) {
     const auto header = take<MessageHeader>(frame);

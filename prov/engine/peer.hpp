@@ -41,6 +41,7 @@ class Peer final : public Session {
  private:
   void on_frame(Bytes frame) override;
   void foresee(std::span<const Bytes> frames) override;
+  bool wants_foresight() const override;
   bool on_request(Bytes frame);
   bool on_message(const Message& message);
   bool on_other_request(MessageHeader header, Bytes body);

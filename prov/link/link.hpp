@@ -58,6 +58,8 @@ class LinkSink {
   virtual void on_frame(Bytes frame) = 0;
   // Optional, and only a hint: these frames are next. It lets the sink overlap their cache misses.
   virtual void foresee(std::span<const Bytes> /*frames*/) {}
+  // Whether that is worth its cost just now.
+  virtual bool wants_foresight() const { return false; }
   // Where the next `length` bytes of a bulk frame go; null drops them. Some or all of them are written
   // at once, and on_placed() says how many.
   virtual std::byte* place(uint64_t label, size_t length) = 0;

@@ -122,7 +122,7 @@ void FakeLink::close(Bytes last_frame) {
 void FakeLink::deliver(Bytes frame) {
   if (end_) return;
   const FrameCopy copy(frame.begin(), frame.end());
-  if (limits().kind == LinkKind::kShm) sink_.foresee(std::array{Bytes(copy)});
+  if (limits().kind == LinkKind::kShm && sink_.wants_foresight()) sink_.foresee(std::array{Bytes(copy)});
   sink_.on_frame(copy);
 }
 

@@ -113,6 +113,26 @@ TIMED_TEST(bulk_choice, a_change_of_winner_is_noticed_however_late) {
   cr_expect(run_transfers(choice, 1 << 20, BulkWay::kPull, 1000) > 980);
 }
 
+TIMED_TEST(bulk_choice, a_sender_that_stays_away_is_seldom_asked_and_a_hiccup_costs_two_reads) {
+  BulkChoice choice;
+  int pulls = 0;
+  for (int i = 0; i < 1000; ++i) {
+    if (choice.pick(1 << 20, false).way == BulkWay::kRead) continue;
+    ++pulls;
+    choice.record_takeover();
+  }
+  cr_expect(pulls <= 4, "%d pulls", pulls);
+
+  for (int served = 0; served < 20;) {
+    if (choice.pick(1 << 20, false).way == BulkWay::kRead) continue;
+    ++served;
+    choice.record_served_pull();
+  }
+  choice.record_takeover();
+  for (const BulkWay way : {BulkWay::kRead, BulkWay::kRead, BulkWay::kPull})
+    cr_expect(choice.pick(1 << 20, false).way == way);
+}
+
 TIMED_TEST(bulk_choice, one_disturbed_trial_does_not_decide) {
   BulkChoice choice;
   int pulls = 0;

@@ -30,9 +30,13 @@ struct Message {
   }
 
   void check_stamp(std::uint64_t serial) const {
-    const int difference = bytes.size() >= sizeof serial ? std::memcmp(bytes.data(), &serial, sizeof serial)
-                                                         : std::memcmp(bytes.data(), &serial, bytes.size());
-    if (difference != 0) [[unlikely]] {
+    std::uint64_t found = serial;
+    if (bytes.size() >= sizeof found) {
+      std::memcpy(&found, bytes.data(), sizeof found);
+    } else {
+      std::memcpy(&found, bytes.data(), bytes.size());
+    }
+    if (found != serial) [[unlikely]] {
       throw_wrong_stamp(serial);
     }
   }

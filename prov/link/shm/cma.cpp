@@ -13,6 +13,8 @@ enum HelpStage : uint64_t { kOpen, kWriting, kWritten, kLeftToReader, kStages };
 
 // Below this, two cache-line transfers and a second system call cost more than half of the copy.
 constexpr size_t kSmallestHelpedRead = 32 << 10;
+// An owner that did not help is not polling, and is asked again only after this many reads.
+constexpr uint32_t kReadsAlone = 7;
 constexpr size_t kPage = 4096;
 
 iovec remote(uint64_t address, size_t length) { return {reinterpret_cast<void*>(address), length}; }
@@ -60,6 +62,10 @@ std::optional<Status> CmaReader::start(const RemoteRead& read) {
   const size_t length = read.target.size();
   if (!read.with_help || length < kSmallestHelpedRead || !requests_.has_room(sizeof(HelpRequest)))
     return copy(read);
+  if (reads_alone_ > 0) {
+    --reads_alone_;
+    return copy(read);
+  }
 
   // The owner starts later, so ours is the longer part. No page of the source is in both.
   const size_t own = align_down(read.address + length / 2, kPage) + kPage - read.address;
@@ -74,7 +80,7 @@ std::optional<Status> CmaReader::start(const RemoteRead& read) {
 
   own_part_ = copy({read.target.first(own), read.address, read.key, false});
   uint64_t open = ticket_;  // this exchange races with the one in Exposures::help()
-  help_state_.compare_exchange_strong(open, ticket_ + kLeftToReader);
+  if (help_state_.compare_exchange_strong(open, ticket_ + kLeftToReader)) reads_alone_ = kReadsAlone;
   return finish();
 }
 

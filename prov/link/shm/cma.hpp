@@ -60,6 +60,7 @@ class CmaReader {
   RingWriter& requests_;
   std::atomic<uint64_t>& help_state_;
   uint64_t ticket_ = 0;
+  uint32_t reads_alone_ = 0;
   std::optional<RemoteRead> helped_part_;
   Status own_part_;
 };

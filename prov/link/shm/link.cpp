@@ -85,8 +85,11 @@ Posted ShmLink::send_long(RecordKind kind, Bytes header, Iov payload, size_t len
     copier_.copy(frame + header.size(), payload, length - header.size());
     write_inline(kind == RecordKind::kBulk ? RecordKind::kPooledBulk : RecordKind::kPooledFrame,
                  bytes_of(reference), {}, sizeof reference);
-    // The next frame tends to be as long. After bulk it comes at once, so nothing would be gained.
-    const size_t likely = kind == RecordKind::kFrame ? std::min(span, home_.pool.left_in_chunk()) : 0;
+    // The next frame tends to be as long. In bulk or in a stream it comes at once, so nothing would be
+    // gained.
+    const bool is_answer = std::exchange(heard_at_, reader_.position()) != reader_.position();
+    const size_t likely =
+        kind == RecordKind::kFrame && is_answer ? std::min(span, home_.pool.left_in_chunk()) : 0;
     copier_.claim(std::span(home_.memory->pool).subspan(*offset + span, likely));
     return Posted::kAccepted;
   }
@@ -118,7 +121,7 @@ void ShmLink::wake_peer() {
 
 void ShmLink::drain() {
   for (uint32_t i = 0; i < kRecordsPerPoll && open_ && reader_.ready(); ++i) {
-    if (i % kMostForeseen == 1) look_ahead();  // never for a lone frame
+    if (i % kMostForeseen == 1 && sink_.wants_foresight()) look_ahead();  // never for a lone frame
     const auto record = reader_.front();
     if (record && record->kind == RecordKind::kFrame) [[likely]] {
       sink_.on_frame(record->bytes);

@@ -80,6 +80,7 @@ class ShmLink final : public Link {
   RingPoller::Member member_;
   ChunkPool::Holder chunks_;
   FrameCopier copier_;
+  uint32_t heard_at_ = 0;  // the reader's position at the latest pooled frame
   Exposures exposures_;
   CmaReader cma_;
   boost::container::deque<QueuedRead> reads_;

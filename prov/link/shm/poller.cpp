@@ -11,7 +11,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr uint32_t kIdleTicksBeforeBell = 8;
+constexpr uint32_t kIdleTicksBeforeBell = 3;
 // An endpoint that sleeps often leaves its bells set, and so has no missed bell to allow for.
 constexpr uint32_t kDrowsyTicks = 4;
 

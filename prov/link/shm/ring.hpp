@@ -105,6 +105,8 @@ class RingReader {
   // Acquire: pairs with RingWriter::publish().
   bool ready() const { return slot().stamp.load(std::memory_order_acquire) == position_ + 1; }
 
+  uint32_t position() const { return position_; }
+
   // Only when ready(). Nothing for a length that would leave the ring.
   std::optional<Record> front() const {
     const uint32_t shape = slot().shape.load(std::memory_order_relaxed);  // ordered by the stamp

@@ -12,6 +12,8 @@ namespace {
 constexpr uint32_t kShortestBurst = 3;
 // After one of this many frames, the next is expected to be as long.
 constexpr uint32_t kLongBurst = 8;
+// Each acknowledgement lets a segment go, which costs as much as several frames.
+constexpr std::chrono::microseconds kPause(40);
 
 // It fails only for a socket that is broken, which its next read or write reports.
 void set_tcp_option(int socket, int name, int value) {
@@ -21,6 +23,7 @@ void set_tcp_option(int socket, int name, int value) {
 }  // namespace
 
 bool Burst::takes_frame() {
+  ask_.cancel();  // the frame carries the acknowledgement
   const uint32_t pass = reactor_.passes();
   if (std::exchange(pass_, pass) != pass) follows_long_burst_ = std::exchange(frames_, 0) >= kLongBurst;
   return ++frames_ >= kShortestBurst || follows_long_burst_;
@@ -37,7 +40,11 @@ void Burst::release() {
   if (std::exchange(is_holding_, false)) set_tcp_option(socket_, TCP_NODELAY, 1);
 }
 
+void Burst::expect_more() {
+  if (!ask_.pending()) reactor_.at(now() + kPause, ask_);
+}
+
 // An even value sends the acknowledgement that is due, and lets later ones ride on data again.
-void Burst::ask_for_the_rest(int socket) { set_tcp_option(socket, TCP_QUICKACK, 2); }
+void Burst::ask_for_the_rest() { set_tcp_option(socket_, TCP_QUICKACK, 2); }
 
 }  // namespace tether

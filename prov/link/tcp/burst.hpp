@@ -1,7 +1,8 @@
 // Lets the kernel join the frames that are sent between two polls into few segments.
 //
 // Nagle's algorithm is on while a burst lasts. What it holds back is in the kernel already, and leaves at the
-// sender's next poll or with the next acknowledgement, which a receiver that is polling sends at once.
+// sender's next poll or with the next acknowledgement, which a receiver that is polling sends within
+// tens of microseconds.
 #pragma once
 
 #include "link/reactor.hpp"
@@ -15,13 +16,20 @@ class Burst {
   // Before each frame. True if it is part of a burst; hold() must then follow it.
   bool takes_frame();
   void hold();
-  // Sends what is held back. It is also for a new socket, and for one that is about to close.
+  // Sends what is held back. It is also for a new socket.
   void release();
+  // Before the socket is closed.
+  void stop() {
+    release();
+    ask_.cancel();
+  }
 
   // For the receiver of a burst's frame.
-  static void ask_for_the_rest(int socket);
+  void expect_more();
 
  private:
+  void ask_for_the_rest();
+
   Reactor& reactor_;
   int socket_;
   uint32_t pass_ = 0;    // of the reactor, at the latest frame
@@ -29,6 +37,7 @@ class Burst {
   bool follows_long_burst_ = false;
   bool is_holding_ = true;
   Task release_{Callback<>::to<&Burst::release>(this)};
+  Task ask_{Callback<>::to<&Burst::ask_for_the_rest>(this)};
 };
 
 }  // namespace tether

@@ -87,6 +87,7 @@ void TcpLink::on_ready(uint32_t events) {
     if (state_ == State::kEnded) return;
     if (status.ok()) {
       reactor_.note_input(watch_);
+      if (reader_.is_in_burst()) burst_.expect_more();
     } else if (status.error() != FI_EAGAIN) {
       const bool all_arrived =
           state_ == State::kClosing && writer_.acknowledged() >= writer_.end_of_last_frame();
@@ -146,7 +147,7 @@ void TcpLink::sever() {
 void TcpLink::end(Status status) {
   if (std::exchange(state_, State::kEnded) == State::kEnded) return;
   if (end_status_.ok() || status.error() == FI_ECRC) end_status_ = status;
-  burst_.release();
+  burst_.stop();
   reader_.stop_delivering();
   watch_.stop();
   reactor_.soon(report_end_);

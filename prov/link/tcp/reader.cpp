@@ -3,7 +3,6 @@
 
 #include <sys/socket.h>
 
-#include "link/tcp/burst.hpp"
 #include "link/tcp/stream.hpp"
 
 namespace tether {
@@ -28,7 +27,6 @@ Status StreamReader::read(int socket) {
     if (status.ok()) status = parse();
     if (!status.ok()) return status;
   }
-  if (std::exchange(is_in_burst_, false)) Burst::ask_for_the_rest(socket);
   return {};
 }
 

@@ -16,6 +16,9 @@ class StreamReader {
   // From here on input is thrown away. It may be called from an upcall.
   void stop_delivering() { sink_ = nullptr; }
 
+  // Of the latest frame.
+  bool is_in_burst() const { return is_in_burst_; }
+
  private:
   // Sets `drained` if the socket had less than was asked for.
   Status receive(int socket, bool& drained);
