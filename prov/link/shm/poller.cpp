@@ -11,7 +11,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr uint32_t kIdleTicksBeforeBell = 3;
+// That is one whole tick. Idle rings cost every poll, and keep busy ones out.
+constexpr uint32_t kIdleTicksBeforeBell = 2;
 // An endpoint that sleeps often leaves its bells set, and so has no missed bell to allow for.
 constexpr uint32_t kDrowsyTicks = 4;
 
