@@ -11,10 +11,13 @@ check_PROGRAMS =
 noinst_LIBRARIES =
 check_LIBRARIES =
 CLEANFILES =
-EXTRA_DIST = autogen.sh README.md
+EXTRA_DIST = autogen.sh README.md .ci/unity.mk debian/changelog debian/control debian/copyright debian/rules \
+	debian/source/format
 
 rdmaincludedir = $(includedir)/rdma
 rdmainclude_HEADERS = include/rdma/fi_ext_tether.h
+pkgconfigdir = $(libdir)/pkgconfig
+pkgconfig_DATA = tether.pc
 
 include prov/Makefile.inc
 include util/Makefile.inc

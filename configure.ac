@@ -26,14 +26,17 @@ PKG_CHECK_MODULES([FABRIC], [libfabric >= 1.17])
 AC_CHECK_HEADER([boost/intrusive/list.hpp], [],
   [AC_MSG_ERROR([Boost's headers are missing (Debian: libboost-dev)])])
 
-dnl Without one of these, the plugin refuses the feature by name.
-PKG_CHECK_MODULES([ISAL], [libisal],
-  [AC_DEFINE([HAVE_ISAL]) have_integrity=yes], [have_integrity="no (needs ISA-L)"])
-PKG_CHECK_MODULES([SODIUM], [libsodium],
-  [AC_DEFINE([HAVE_SODIUM]) have_keys=yes], [have_keys="no (needs libsodium)"])
-PKG_CHECK_MODULES([VERBS], [libibverbs >= 1.14 librdmacm hwloc >= 2],
-  [AC_DEFINE([HAVE_VERBS]) links="shm verbs tcp"], [links="shm tcp (verbs needs rdma-core and hwloc)"])
-AM_CONDITIONAL([HAVE_VERBS], [test -n "$VERBS_LIBS"])
+dnl TETHER_OPTIONAL(NAME, MODULES, FEATURE, NEEDS). Without its modules, the plugin refuses the feature by name.
+AC_DEFUN([TETHER_OPTIONAL], [
+  AC_ARG_WITH([$1], [AS_HELP_STRING([--with-$1], [require $4, for $3 (default: use it if it is there)])])
+  have_$1="no (needs $4)"
+  AS_IF([test "$with_$1" != no], [
+    PKG_CHECK_MODULES(m4_toupper([$1]), [$2], [AC_DEFINE(HAVE_[]m4_toupper([$1])) have_$1=yes],
+      [AS_IF([test "$with_$1" = yes], [AC_MSG_ERROR([--with-$1 needs $4])])])])])
+TETHER_OPTIONAL([verbs], [libibverbs >= 1.14 librdmacm hwloc >= 2], [RDMA], [rdma-core and hwloc])
+TETHER_OPTIONAL([isal], [libisal], [integrity checks], [ISA-L])
+TETHER_OPTIONAL([sodium], [libsodium], [keys], [libsodium])
+AM_CONDITIONAL([HAVE_VERBS], [test "$have_verbs" = yes])
 CPPFLAGS="$CPPFLAGS $ISAL_CFLAGS $SODIUM_CFLAGS $VERBS_CFLAGS"
 AC_SUBST([PROVIDER_LIBS], ["$FABRIC_LIBS $ISAL_LIBS $SODIUM_LIBS $VERBS_LIBS"])
 
@@ -45,7 +48,11 @@ AM_CONDITIONAL([HAVE_DOCTOR], [test "$have_doctor" = yes])
 PKG_CHECK_MODULES([BENCH], [CLI11 hwloc], [have_bench=yes], [have_bench="no (needs CLI11 and hwloc)"])
 AM_CONDITIONAL([HAVE_BENCH], [test "$have_bench" = yes])
 
-AC_CHECK_PROG([have_manual], [lowdown], [yes], [no (needs lowdown)])
+dnl A tarball brings the pages rendered.
+AC_CHECK_PROG([have_lowdown], [lowdown], [yes], [no])
+AS_IF([test "$have_lowdown" = yes || test -f "$srcdir/man/fi_tether.7"], [have_manual=yes],
+  [have_manual="no (needs lowdown)"])
+AM_CONDITIONAL([HAVE_LOWDOWN], [test "$have_lowdown" = yes])
 AM_CONDITIONAL([HAVE_MANUAL], [test "$have_manual" = yes])
 
 PKG_CHECK_MODULES([TEST], [criterion libseccomp], [have_tests=yes],
@@ -55,15 +62,15 @@ AM_CONDITIONAL([HAVE_TESTS], [test "$have_tests" = yes])
 PKG_CHECK_MODULES([MPI], [ompi-c], [have_mpi=yes], [have_mpi="no (needs Open MPI)"])
 AM_CONDITIONAL([HAVE_MPI], [test "$have_mpi" = yes])
 
-AC_CONFIG_FILES([Makefile])
+AC_CONFIG_FILES([Makefile tether.pc])
 AC_OUTPUT
 
 AC_MSG_NOTICE([
 
   Tether $PACKAGE_VERSION
-    links:         $links
-    integrity:     $have_integrity
-    keys:          $have_keys
+    RDMA:          $have_verbs
+    integrity:     $have_isal
+    keys:          $have_sodium
     tether-doctor: $have_doctor
     tether-bench:  $have_bench
     manual:        $have_manual

@@ -2,7 +2,7 @@
 
 manual_sources = $(wildcard $(srcdir)/man/*.md)
 manual_pages = $(manual_sources:$(srcdir)/%.md=%)
-EXTRA_DIST += $(manual_sources)
+EXTRA_DIST += $(manual_sources) man/sizes.svg
 
 # Prints the part of fi_tether.7.md that comes from the table of parameters. A test keeps the two in step.
 check_PROGRAMS += man/parameters
@@ -13,6 +13,10 @@ if HAVE_MANUAL
 man1_MANS = $(filter %.1,$(manual_pages))
 man3_MANS = $(filter %.3,$(manual_pages))
 man7_MANS = $(filter %.7,$(manual_pages))
+EXTRA_DIST += $(manual_pages)
+endif
+
+if HAVE_LOWDOWN
 CLEANFILES += $(manual_pages)
 
 # Smart punctuation would turn the two hyphens of an option into a dash.

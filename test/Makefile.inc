@@ -37,7 +37,8 @@ test_mpi_mpi_stream_CPPFLAGS = $(MPI_CFLAGS)
 test_mpi_mpi_stream_LDADD = $(MPI_LIBS)
 endif
 
-EXTRA_DIST += test/run test/tools test/fabtests test/guest $(wildcard $(srcdir)/test/verbs/*.test) $(wildcard $(srcdir)/test/mpi/*.*) test/mpi/two-hosts
+EXTRA_DIST += test/builds test/coverage test/installs test/run test/tools test/fabtests test/guest \
+	$(wildcard $(srcdir)/test/verbs/*.test) $(wildcard $(srcdir)/test/mpi/*.*) test/mpi/two-hosts
 
 .PHONY: test-programs
 test-programs: all-am $(check_PROGRAMS)

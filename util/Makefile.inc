@@ -1,6 +1,6 @@
 # Tools and examples.
 
-EXTRA_DIST += util/check util/demo util/demo-resets util/hpccinf.txt util/isolate util/jobs.sh \
+EXTRA_DIST += util/about.sh util/check util/demo util/demo-resets util/hpccinf.txt util/isolate util/jobs.sh \
 	util/mpirun-tether util/setup.sh util/with-resets
 EXTRA_DIST += util/compare util/comparison/__main__.py util/comparison/host.py \
 	util/comparison/mpi_ping_pong.c util/comparison/plot.py util/comparison/probes.py \

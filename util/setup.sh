@@ -3,6 +3,8 @@
 
 source_dir=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 build_dir=$source_dir/build
+# shellcheck source=util/about.sh
+. "$source_dir/util/about.sh"
 
 # By their names in Debian 12.
 packages=(

@@ -87,7 +87,7 @@ void log_new_warning(const char* format, ...) {
   va_start(arguments, format);
   std::vsnprintf(line.data(), line.size(), format, arguments);
   va_end(arguments);
-  warn(line);
+  show(line.data());
 }
 
 void log_report(const std::string& subject, std::string_view lines) {

@@ -18,7 +18,7 @@ void log_as(const fi_provider* provider);
 // is whatever passes the rate limit.
 [[gnu::format(printf, 1, 2), gnu::cold]] void log_warning(const char* format, ...);
 
-// The same, for a caller that sees to it that it does not repeat itself.
+// The same, but never dropped, for a caller that sets its own limit.
 [[gnu::format(printf, 1, 2), gnu::cold]] void log_new_warning(const char* format, ...);
 
 // For lines that the user has asked for, which are never dropped. Each begins with `subject`.

@@ -22,6 +22,11 @@ std::optional<std::string> variable(const std::string& name) {
   return value != nullptr ? std::optional<std::string>(value) : std::nullopt;
 }
 
+bool is_allowed(const std::string& link) {
+  const std::vector<std::string> names = split(normalize(variable("FI_TETHER_LINKS").value_or("")), ", \t");
+  return names.empty() || names.front() == "all" || std::ranges::count(names, link) > 0;
+}
+
 Override::Override(std::string name, const std::optional<std::string>& value)
     : name_(std::move(name)), before_(variable(name_)) {
   set_variable(name_, value);
@@ -45,6 +50,11 @@ std::vector<std::string> Warnings::lines() const {
     if (line.starts_with(kPrefix)) line.erase(0, kPrefix.size());
   }
   return lines;
+}
+
+std::string Warnings::last_or(const std::string& otherwise) const {
+  const std::vector<std::string> all = lines();
+  return all.empty() ? otherwise : all.back();
 }
 
 std::string shell_word(const std::string& text) {

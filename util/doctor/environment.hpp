@@ -11,6 +11,9 @@ namespace tether::doctor {
 
 std::optional<std::string> variable(const std::string& name);
 
+// By FI_TETHER_LINKS, which must be valid.
+bool is_allowed(const std::string& link);
+
 // Sets or unsets a variable for as long as it lives.
 class Override {
  public:
@@ -33,6 +36,8 @@ class Warnings {
   ~Warnings();
 
   std::vector<std::string> lines() const;
+  // The plugin's own words for a failure, if it had any.
+  std::string last_or(const std::string& otherwise) const;
 
  private:
   Descriptor original_;

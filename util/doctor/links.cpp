@@ -20,17 +20,6 @@ Override shorter_timeout() {
           set && *set < kPatience ? variable("FI_TETHER_TIMEOUT") : std::to_string(kPatience.count())};
 }
 
-bool is_allowed(const std::string& link) {
-  const std::vector<std::string> names = split(normalize(variable("FI_TETHER_LINKS").value_or("")), ", \t");
-  return names.empty() || names.front() == "all" || std::ranges::count(names, link) > 0;
-}
-
-// The plugin's own words for a failure, if it had any.
-std::string cause_of(const std::exception& failure, const Warnings& warnings) {
-  const std::vector<std::string> lines = warnings.lines();
-  return lines.empty() ? failure.what() : lines.back();
-}
-
 bool passes_self_test(Findings& findings, const std::string& link, const char* remedy) {
   const Override only("FI_TETHER_LINKS", link);
   const Warnings warnings;
@@ -42,7 +31,8 @@ bool passes_self_test(Findings& findings, const std::string& link, const char* r
     for (const size_t size : {size_t{8}, Trial::kLongest - 3}) trial.bounce(size, 0ms);
     trial.finish();
   } catch (const std::runtime_error& failure) {
-    findings.add({Verdict::kWarning, "self-test", link + " fails: " + cause_of(failure, warnings), remedy});
+    findings.add(
+        {Verdict::kWarning, "self-test", link + " fails: " + warnings.last_or(failure.what()), remedy});
     return false;
   }
   findings.add({Verdict::kOk, "self-test", link + " carries short and long messages intact"});
@@ -67,12 +57,25 @@ Finding why_unreached(const TransferFailed& failure, const std::string& cause, c
     case FI_ECONNREFUSED:
       if (cause.find("FI_TETHER_LINKS") != std::string::npos)
         return finding(cause, "allow a link that both hosts have");
+      if (cause.find("wire format") != std::string::npos)
+        return finding(cause, "install the same build on both hosts");
       return finding("the call was refused: nobody listens at that address, or a firewall rejects it",
                      "start `tether-doctor --listen` there, and let TCP through to the port that it prints");
     case FI_ECRC:
       return finding(cause, "set FI_TETHER_INTEGRITY=1, and have the network checked");
     default:
       return finding(cause, "see what the doctor on the other host says");
+  }
+}
+
+// A job would try every address of this host. These are no findings, since the JSON comes only at the end.
+void announce(const std::string& name) {
+  std::fprintf(stderr, "On the other host, run: tether-doctor %s\n", shell_word(name).c_str());
+  const bool is_v6 = name.starts_with('[');
+  for (const std::string& ip : Station().ips()) {
+    const std::string other = (is_v6 ? "[" + ip + "]" : ip) + name.substr(name.rfind(':'));
+    if (other != name && is_v6 == (ip.find(':') != std::string::npos))
+      std::fprintf(stderr, "or, on another network: tether-doctor %s\n", shell_word(other).c_str());
   }
 }
 
@@ -103,9 +106,7 @@ void await_other_host(Findings& findings, std::uint16_t port) {
   const Override timeout = shorter_timeout();
   const std::string service = std::to_string(port);
   Echo echo({.by_port = true, .service = service.c_str(), .flags = FI_SOURCE});
-  // It is not a finding, since the JSON comes only at the end.
-  std::fprintf(stderr, "On the other host, run: tether-doctor %s\n",
-               shell_word(echo.station().name_as_text()).c_str());
+  announce(echo.station().name_as_text());
   while (!echo.serve()) std::this_thread::sleep_for(1ms);
   findings.add({Verdict::kOk, "link", echo.link()});
   for (auto heard = std::chrono::steady_clock::now(); !echo.is_finished();) {
@@ -134,7 +135,7 @@ void call_other_host(Findings& findings, const std::string& host, const std::str
                "MB/s, for one message of 1 MiB at a time");
     trial.finish();
   } catch (const TransferFailed& failure) {
-    findings.add(why_unreached(failure, cause_of(failure, warnings), port));
+    findings.add(why_unreached(failure, warnings.last_or(failure.what()), port));
   }
 }
 

@@ -8,7 +8,6 @@
 #include <fstream>
 #include <set>
 
-#include "base/text.hpp"
 #include "util/doctor/checks.hpp"
 #include "util/doctor/environment.hpp"
 #include "util/doctor/station.hpp"
@@ -47,12 +46,15 @@ std::string ports_of_the_kernel() {
 
 void check_interfaces(Findings& findings) {
   const Warnings warnings;
-  if (!find_tether()) {
-    return findings.add({Verdict::kError, "interfaces", "no interface that Tether may use is up",
-                         "bring one up, if only by `ip link set lo up`"});
+  std::vector<std::string> ips;
+  try {
+    ips = Station().ips();
+  } catch (const std::runtime_error& failure) {
+    return findings.add({Verdict::kError, "interfaces",
+                         "no endpoint can be opened: " + warnings.last_or(failure.what()),
+                         "have an interface up, if only by `ip link set lo up`; allow this process TCP and "
+                         "Unix sockets; and see that the variables above leave a link"});
   }
-  const std::string name = Station().name_as_text();
-  const std::vector<std::string> ips = split(name.substr(0, name.rfind(':')), ",");
   ifaddrs* first = nullptr;
   check_system(getifaddrs(&first), "getifaddrs");
   const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
@@ -91,7 +93,9 @@ bool check_rdma(Findings& findings) {
     return true;
   }
   if (ports.empty()) {
-    findings.add({Verdict::kOk, "rdma", "there is no RDMA port, so other hosts are reached over TCP"});
+    findings.add({Verdict::kOk, "rdma",
+                  std::string("there is no RDMA port") +
+                      (is_allowed("tcp") ? ", so other hosts are reached over TCP" : "")});
   } else if (nic != nullptr) {
     findings.add({Verdict::kWarning, "rdma", "no port that Tether may use is up: " + ports,
                   "check the cable, and the subnet manager or the port's interface"});

@@ -6,6 +6,8 @@
 #include <array>
 #include <cstring>
 
+#include "base/text.hpp"
+
 namespace tether::doctor {
 
 Owned<fi_info> find_tether(const Place& place) {
@@ -51,6 +53,11 @@ std::string Station::name_as_text() const {
   size_t size = buffer.size();
   const std::string text = fi_av_straddr(av_.get(), name().data(), buffer.data(), &size);
   return text.substr(text.find("//") + 2);
+}
+
+std::vector<std::string> Station::ips() const {
+  const std::string text = name_as_text();
+  return split(text.substr(0, text.rfind(':')), ",");
 }
 
 void Station::meet(const void* peer_name) {

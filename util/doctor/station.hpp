@@ -37,6 +37,8 @@ class Station {
   std::vector<std::byte> name() const;
   // Its IP addresses and its port.
   std::string name_as_text() const;
+  // Of one with a native address.
+  std::vector<std::string> ips() const;
   void meet(const void* peer_name);
   std::string explain_link() const;
 

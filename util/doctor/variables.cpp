@@ -55,13 +55,18 @@ void check_unknown(Findings& findings, const std::string& name, const std::vecto
 
 // The plugin stops at the first bad value, so it is shown one at a time.
 void check_value(Findings& findings, const std::string& name, const std::vector<std::string>& known) {
+  if (trim(*variable(name)).empty())
+    return findings.add({Verdict::kWarning, "variables", name + " is blank, which counts as unset",
+                         "give it a value, or unset it"});
   std::list<Override> others;
   for (const std::string& other : known) {
     if (other != name) others.emplace_back(other, std::nullopt);
   }
   const Warnings warnings;
   const bool works = find_tether() != nullptr;
-  const std::vector<std::string> complaints = warnings.lines();
+  std::vector<std::string> complaints = warnings.lines();
+  // The others are about the host, and are a later check's.
+  std::erase_if(complaints, [&](const std::string& line) { return line.find(name) == std::string::npos; });
   const std::string setting = name + (name == kKeyVariable ? " is set" : "=" + in_quotes(*variable(name)));
   for (const std::string& complaint : complaints) {
     findings.add({works ? Verdict::kWarning : Verdict::kError, "variables", complaint,
