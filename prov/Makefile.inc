@@ -65,6 +65,8 @@ libtether_a_SOURCES = \
 	prov/link/shm/transport.hpp \
 	prov/link/socket.cpp \
 	prov/link/socket.hpp \
+	prov/link/socket_carrier.cpp \
+	prov/link/socket_carrier.hpp \
 	prov/link/tcp/burst.cpp \
 	prov/link/tcp/burst.hpp \
 	prov/link/tcp/link.cpp \
@@ -83,6 +85,7 @@ libtether_a_SOURCES = \
 	prov/link/verbs/verbs.hpp \
 	prov/link/work_counts.hpp \
 	prov/session/attempt.cpp \
+	prov/session/answering.cpp \
 	prov/session/attempt.hpp \
 	prov/session/checked_link.hpp \
 	prov/session/connection.cpp \
@@ -91,8 +94,8 @@ libtether_a_SOURCES = \
 	prov/session/door.cpp \
 	prov/session/door.hpp \
 	prov/session/frame_queue.hpp \
-	prov/session/link_choice.cpp \
-	prov/session/link_choice.hpp \
+	prov/session/link_reasons.cpp \
+	prov/session/link_reasons.hpp \
 	prov/session/network.cpp \
 	prov/session/network.hpp \
 	prov/session/obituary.hpp \
@@ -133,6 +136,8 @@ libtether_a_SOURCES = \
 	prov/engine/peer.cpp \
 	prov/engine/peer.hpp \
 	prov/engine/peer_events.hpp \
+	prov/engine/probe.cpp \
+	prov/engine/pulls.cpp \
 	prov/engine/read_plan.cpp \
 	prov/engine/read_plan.hpp \
 	prov/engine/region_table.cpp \
@@ -180,6 +185,7 @@ libtether_a_SOURCES += \
 	prov/link/verbs/queue_pair.hpp \
 	prov/link/verbs/queues.cpp \
 	prov/link/verbs/queues.hpp \
+	prov/link/verbs/reading.cpp \
 	prov/link/verbs/receiving.cpp \
 	prov/link/verbs/registrar.cpp \
 	prov/link/verbs/registrar.hpp \
@@ -201,6 +207,7 @@ libtether_fi_so_SOURCES = \
 	prov/api/atomic.cpp \
 	prov/api/av.cpp \
 	prov/api/av.hpp \
+	prov/api/binding.cpp \
 	prov/api/capabilities.hpp \
 	prov/api/connection.cpp \
 	prov/api/counter.cpp \

@@ -39,7 +39,7 @@ inline constexpr int kMrScalable = 2;
 
 inline constexpr size_t kLargestInject = 4096;
 
-// An inject must be eager on every link, since nothing waits for its end.
+// An inject fits an eager frame on every link, so that it needs no copy while there is credit.
 inline size_t inject_size(const Params& params) {
   return std::min(kLargestInject, params.eager_max.value_or(kLargestInject));
 }

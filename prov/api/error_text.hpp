@@ -1,10 +1,16 @@
-// What an error number means when it is about a peer.
+// The text of an error, and how it gets into a caller's buffer.
 #pragma once
 
 #include <rdma/fi_errno.h>
 
+#include <algorithm>
+#include <cstdio>
+
+#include "base/bytes.hpp"
+
 namespace tether {
 
+// What the number means when it is about a peer.
 inline const char* cause_of(int error) {
   switch (error) {
     case FI_ECONNRESET:
@@ -30,6 +36,25 @@ inline const char* cause_of(int error) {
     default:
       return fi_strerror(error);
   }
+}
+
+// Into the buffer that the caller has put in an error entry; if there is none, it points to `data`.
+template <class Entry>
+void give_error_data(Entry& entry, MutableBytes data) {
+  if (entry.err_data_size == 0 || entry.err_data == nullptr) {
+    entry.err_data = data.empty() ? nullptr : data.data();
+  } else {
+    data = data.first(std::min(data.size(), entry.err_data_size));
+    copy_bytes(static_cast<std::byte*>(entry.err_data), data);
+  }
+  entry.err_data_size = data.size();
+}
+
+// The end of a queue's strerror.
+inline const char* give_text(const char* text, char* buffer, size_t length) {
+  if (buffer == nullptr || length == 0) return text;
+  std::snprintf(buffer, length, "%s", text);
+  return buffer;
 }
 
 }  // namespace tether

@@ -2,6 +2,7 @@
 #include <rdma/fi_ext_tether.h>
 
 #include "api/endpoint.hpp"
+#include "api/error_text.hpp"
 
 namespace tether {
 namespace {
@@ -66,16 +67,13 @@ int read_event(Endpoint& endpoint, fi_tether_event* result) {
   if (result == nullptr) return -FI_EINVAL;
   const std::optional<PeerEvent> event = endpoint.engine().resources().events.take();
   if (!event) return -FI_EAGAIN;
-  *result = {.type = kPublicEvents[static_cast<size_t>(event->type)],
-             .link = event->link ? kPublicLinks[*event->link] : FI_TETHER_LINK_NONE,
-             .error = event->cause.error(),
-             .missed = event->missed,
-             .addr = FI_ADDR_NOTAVAIL,
-             .name = {}};
-  for (const Address& name : event->names) {
-    if (endpoint.addresses() != nullptr)
-      result->addr = std::min(result->addr, endpoint.addresses()->find(name));
-  }
+  *result = {
+      .type = kPublicEvents[static_cast<size_t>(event->type)],
+      .link = event->link ? kPublicLinks[*event->link] : FI_TETHER_LINK_NONE,
+      .error = event->cause.error(),
+      .missed = event->missed,
+      .addr = endpoint.addresses() != nullptr ? endpoint.addresses()->find(event->names) : FI_ADDR_NOTAVAIL,
+      .name = {}};
   give_text(event->names.front().where().c_str(), result->name, sizeof result->name);
   return 0;
 }

@@ -1,4 +1,4 @@
-// Memory regions. Local buffers need none, so a region matters only to peers.
+// Memory regions. Local buffers need none, but RDMA registers one that has a region only once.
 #include "api/mr.hpp"
 
 #include "api/capabilities.hpp"

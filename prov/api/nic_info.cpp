@@ -3,6 +3,7 @@
 
 #include <sstream>
 
+#include "api/error_text.hpp"
 #include "api/object.hpp"
 
 namespace tether {

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cstdio>
 #include <memory>
 
 #include "base/bytes.hpp"
@@ -142,25 +141,6 @@ template <class T, class Handle, class... Args>
 int open_object(Handle** handle, Args&&... arguments) {
   if (handle == nullptr) return -FI_EINVAL;
   return guarded([&] { return hand_over(T::open(std::forward<Args>(arguments)...), handle); });
-}
-
-// Into the buffer that the caller has put in an error entry; if there is none, it points to `data`.
-template <class Entry>
-void give_error_data(Entry& entry, MutableBytes data) {
-  if (entry.err_data_size == 0 || entry.err_data == nullptr) {
-    entry.err_data = data.empty() ? nullptr : data.data();
-  } else {
-    data = data.first(std::min(data.size(), entry.err_data_size));
-    copy_bytes(static_cast<std::byte*>(entry.err_data), data);
-  }
-  entry.err_data_size = data.size();
-}
-
-// The end of a queue's strerror.
-inline const char* give_text(const char* text, char* buffer, size_t length) {
-  if (buffer == nullptr || length == 0) return text;
-  std::snprintf(buffer, length, "%s", text);
-  return buffer;
 }
 
 }  // namespace tether

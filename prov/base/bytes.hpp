@@ -58,6 +58,11 @@ inline void copy_few_bytes(std::byte* target, Bytes source) {
   }
 }
 
+// Whether a range lies within `size` bytes, whatever a peer has made of the numbers.
+constexpr bool fits(uint64_t offset, uint64_t length, uint64_t size) {
+  return offset <= size && length <= size - offset;
+}
+
 // `alignment` is a power of two.
 constexpr uint64_t align_down(uint64_t value, uint64_t alignment) { return value & ~(alignment - 1); }
 constexpr uint64_t align_up(uint64_t value, uint64_t alignment) {

@@ -49,4 +49,10 @@ fi_addr_t AddressTable::find(const Address& address) const {
   return index;
 }
 
+fi_addr_t AddressTable::find(std::span<const Address> names) const {
+  fi_addr_t index = FI_ADDR_NOTAVAIL;
+  for (const Address& name : names) index = std::min(index, find(name));
+  return index;
+}
+
 }  // namespace tether

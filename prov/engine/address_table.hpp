@@ -32,6 +32,8 @@ class AddressTable {
   }
   // The lowest index with that id, or else without an id at one of those locations.
   fi_addr_t find(const Address& address) const;
+  // The lowest index of a peer that has several names.
+  fi_addr_t find(std::span<const Address> names) const;
   // Changes with every insertion and removal.
   uint64_t version() const { return version_; }
 

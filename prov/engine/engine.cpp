@@ -105,7 +105,7 @@ bool Engine::cancel(const void* context) {
 std::string Engine::describe_waits() {
   Waits waits(table_);
   inbox_.add_to(waits);
-  resources_.sends.for_each([&](const Send& send) { send.outbox->add_to(waits, send); });
+  resources_.sends.for_each([&](const Send& send) { waits.add(send); });
   return waits.text();
 }
 

@@ -29,7 +29,7 @@ class Engine {
   // What that gave last for an index of the table, if anything. It may have ended since.
   Peer* last_peer_at(fi_addr_t index) const { return index < peers_.size() ? peers_[index] : nullptr; }
 
-  // As peer_at(), but null also for a peer that has no session. It dials nobody.
+  // As peer_at(), but it dials nobody, and so gives null also for a host and port that is not known yet.
   Peer* known_peer_at(fi_addr_t index);
 
   // Cancels one receive that has not matched, or one send that has not begun.

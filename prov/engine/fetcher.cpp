@@ -12,12 +12,8 @@
 namespace tether {
 namespace {
 
-using namespace std::chrono_literals;
-
 // What one failed pull wastes at most.
 constexpr uint64_t kLargestPull = 4 << 20;
-// A sender that is polling answers a pull far sooner.
-constexpr Duration kPatience = 50us;
 
 }  // namespace
 
@@ -152,56 +148,6 @@ void Fetcher::on_read(Token token, Status status) {
     put_back(descriptor);  // the link is ending, or cannot read this, which is no fault of the piece
   }
   pump();
-}
-
-Descriptor* Fetcher::find_pull(Handle handle) const {
-  Descriptor* const descriptor = channel_.resources().descriptors.find(handle);
-  return descriptor != nullptr && descriptor->pulled_by == this ? descriptor : nullptr;
-}
-
-std::byte* Fetcher::place(Handle descriptor, size_t length) {
-  const Descriptor* const pull = find_pull(descriptor);
-  if (pull == nullptr) return nullptr;  // it was taken over, or aborted
-  if (length <= pull->read.length - pull->landed) return pull->landing + pull->landed;
-  channel_.session().cut(Status(EPROTO));
-  return nullptr;
-}
-
-void Fetcher::on_placed(Handle descriptor, size_t length) {
-  Descriptor& pull = *find_pull(descriptor);
-  pulls_quiet_since_.reset();
-  pull.landed += length;
-  if (pull.landed < pull.read.length) return;
-  land(pull);
-  pump();
-}
-
-// A sender that is not polling serves no pull, so what it leaves undone is read instead.
-void Fetcher::watch_pulls() {
-  const auto is_readable = [this](const Descriptor& pull) { return can_read(pull.fetch); };
-  if (stopped_ || std::ranges::none_of(pulls_, is_readable)) return pulls_quiet_since_.reset();
-  if (!pulls_quiet_since_) pulls_quiet_since_ = now();
-  if (now() - *pulls_quiet_since_ < kPatience) return channel_.session().reactor().soon(watch_pulls_);
-  pulls_quiet_since_.reset();
-  if (choice_) choice_->record_takeover();
-  // Newest first, since each goes to the front.
-  for (auto behind = pulls_.end(); behind != pulls_.begin();) {
-    Descriptor& pull = *std::prev(behind);
-    if (!is_readable(pull)) {
-      --behind;
-      continue;
-    }
-    pull.fetch.way = BulkWay::kRead;
-    take_back(pull);
-  }
-  pump();
-}
-
-// What has landed stays, unless it would go unchecked.
-void Fetcher::take_back(Descriptor& pull) {
-  if (!channel_.session().checks_integrity())
-    pull.read.take_front(align_down(pull.landed, kLargestReadAlign));
-  put_back(pull);
 }
 
 void Fetcher::suspend() {

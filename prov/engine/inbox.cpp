@@ -70,8 +70,12 @@ void Inbox::deliver(Receive& receive, const Message& message) {
     completion.error = FI_EADDRNOTAVAIL;
     completion.peer = &message.peer.address();
   }
-  if (message.header.type == FrameType::kStart)
-    return fetch(fetching_.acquire(*this, receive, message.peer, completion), message);
+  if (message.header.type == FrameType::kStart) {
+    // plan_reads() cuts the message to the length of the buffer.
+    Fetching& fetching = fetching_.acquire(*this, receive, message.peer, completion);
+    return message.peer.fetch(message, {receive.buffer(), receive.descriptor},
+                              Callback<Status>::to<&Fetching::finish>(&fetching));
+  }
   scatter(receive.buffer(), 0, message.body);
   complete(receive, completion);
 }
@@ -84,14 +88,6 @@ inline void Inbox::complete(Receive& receive, Completion& completion) {
     resources_.completers.receive.write(receive.report, completion);
   }
   receives_.release(receive);
-}
-
-void Inbox::fetch(Fetching& fetching, const Message& message) {
-  // A frame in shared memory may have changed since it was checked.
-  const auto start = Start::decode(message.body);
-  if (!start || start->length != message.length) return fetching.finish(Status(EPROTO));
-  message.peer.fetch(*start, {fetching.receive.buffer(), fetching.receive.descriptor},
-                     Callback<Status>::to<&Fetching::finish>(&fetching));
 }
 
 void Inbox::Fetching::finish(Status status) {
@@ -112,45 +108,6 @@ void Inbox::fail(Receive& receive, Status status) {
                         .error = status.error(),
                         .peer = receive.source()};
   complete(receive, completion);
-}
-
-void Inbox::peek(const ReceiveArguments& arguments, AfterPeek after) {
-  UnexpectedQueue& queue = queues_[arguments.tagged].unexpected;
-  auto* const unexpected = static_cast<Unexpected*>(queue.find(arguments.pattern));
-  const Report& report = arguments.report;
-  resources_.completers.receive.write_uncounted(report, unexpected != nullptr
-                                                            ? completion_for(report, unexpected->message)
-                                                            : Completion{.context = report.context,
-                                                                         .flags = report.flags,
-                                                                         .tag = arguments.pattern.wanted.tag,
-                                                                         .error = FI_ENOMSG});
-  if (unexpected == nullptr || after == AfterPeek::kLeave) return;
-  if (after == AfterPeek::kClaim) claimed_.emplace(arguments.report.context, unexpected);
-  queue.remove(*unexpected);
-  if (after == AfterPeek::kDiscard) discard(*unexpected);
-}
-
-Status Inbox::take_claimed(const ReceiveArguments& arguments, bool discard_it) {
-  const auto claim = claimed_.extract(arguments.report.context);
-  if (claim.empty()) return Status(FI_EINVAL);
-  Unexpected& unexpected = *claim.mapped();
-  if (discard_it) {
-    resources_.completers.receive.write_uncounted(arguments.report,
-                                                  completion_for(arguments.report, unexpected.message));
-    discard(unexpected);
-  } else {
-    deliver(receives_.acquire(arguments), unexpected.message);
-    release(unexpected);
-  }
-  return {};
-}
-
-void Inbox::discard(Unexpected& unexpected) {
-  const Message& message = unexpected.message;
-  if (message.header.type == FrameType::kStart) {
-    if (const auto start = Start::decode(message.body)) message.peer.decline(*start);
-  }
-  release(unexpected);
 }
 
 bool Inbox::cancel(const void* context) {

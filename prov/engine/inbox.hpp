@@ -6,6 +6,7 @@
 
 #include "engine/matcher.hpp"
 #include "engine/peer.hpp"
+#include "engine/waits.hpp"
 
 namespace tether {
 
@@ -146,7 +147,6 @@ class Inbox {
   // `receive` is the oldest that accepts it, if there is one.
   void deliver_or_keep(Receive* receive, Message message);
   void deliver(Receive& receive, const Message& message);
-  void fetch(Fetching& fetching, const Message& message);
   void complete(Receive& receive, Completion& completion);
   void discard(Unexpected& unexpected);
   void release(Unexpected& unexpected);

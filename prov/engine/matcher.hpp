@@ -1,6 +1,6 @@
 // The two queues of tag matching: posted receives, and messages that arrived before theirs.
 //
-// Both try their oldest few members first, which is all that programs in step ever need. Only a miss
+// Both try their oldest members first, which is all that programs in step ever need. Only a miss
 // builds a hash index, and only of the members that are not in it yet. Ignore bits are part of the key, so
 // receives with wildcards, which is most of MPI's, are found as fast as exact ones.
 #pragma once

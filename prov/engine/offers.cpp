@@ -61,7 +61,7 @@ Offer* Offers::find(Handle handle) const {
 bool Offers::on_pull(const PullFrame& pull) {
   const Offer* const offer = find(pull.send);
   if (offer == nullptr || pull.length == 0 || pulls_.size() == kMostPulls) return false;
-  if (pull.offset > offer->length || pull.length > offer->length - pull.offset) return false;
+  if (!fits(pull.offset, pull.length, offer->length)) return false;
   const bool is_check = pull.type == FrameType::kCheck;
   if (is_check && (pull.length > kLargestCheck || !channel_.session().checks_integrity())) return false;
   if (offer->withdrawn != Refusal::kNone) {

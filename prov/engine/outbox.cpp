@@ -289,20 +289,6 @@ bool Outbox::cancel(const void* context) {
   return false;
 }
 
-void Outbox::add_to(Waits& waits, const Send& send) const {
-  using Kind = Waits::Kind;
-  // In the order of Send::Stage.
-  constexpr std::array<Kind, Send::kStages> kKinds{Kind::kQueued,     Kind::kHeld,    Kind::kUnanswered,
-                                                   Kind::kUnanswered, Kind::kOffered, Kind::kOffered};
-  const char* const operation = is_message(send.header.type)           ? "send"
-                                : (send.report.flags & FI_ATOMIC) != 0 ? "atomic"
-                                : send.header.type == FrameType::kRead ? "read"
-                                                                       : "write";
-  Waits::Key key{kKinds[send.stage], &channel_.session(), operation};
-  if (is_message(send.header.type) && send.header.has(MessageHeader::kTagged)) key.tag = send.header.tag;
-  waits.add(key, std::max(send.length, total_length(view_of(send.results))));
-}
-
 void Outbox::close() {
   closing_ = true;
   direct_below_ = 0;

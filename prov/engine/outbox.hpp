@@ -3,7 +3,6 @@
 
 #include "engine/fetcher.hpp"
 #include "engine/offers.hpp"
-#include "engine/waits.hpp"
 #include "link/shm/ring.hpp"
 
 namespace tether {
@@ -25,7 +24,7 @@ class Outbox {
     count_eager_message(payload.size());
     return true;
   }
-  // The same, for any kind of request.
+  // As send(), for any kind of request.
   Status enqueue(const SendArguments& arguments);
 
   // Only a request that the link has not seen can be cancelled.
@@ -39,10 +38,10 @@ class Outbox {
   bool on_answer(const AnswerFrame& answer, Bytes body);
   bool on_credit(const CreditFrame& credit);
 
+  const Session& session() const { return channel_.session(); }
   // The requests that only this side has.
   size_t owed() const { return counts_[Send::kQueued] + counts_[Send::kHeld] + counts_[Send::kParked]; }
   bool is_idle() const { return owed() + in_flight() == 0; }
-  void add_to(Waits& waits, const Send& send) const;
   // For a closing endpoint: takes no more, and keeps only what the application may take for done.
   void close();
   // For a closing peer: takes no more, and fails what is not a rendezvous.

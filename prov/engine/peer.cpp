@@ -123,12 +123,17 @@ bool Peer::on_answer_frame(Bytes frame) {
   return true;
 }
 
-void Peer::fetch(const Start& start, const Buffers& target, Callback<Status> on_finished) {
+void Peer::fetch(const Message& message, const Buffers& target, Callback<Status> on_finished) {
+  // A frame in shared memory may have changed since it was checked.
+  const auto start = Start::decode(message.body);
+  if (!start || start->length != message.length) return on_finished(Status(EPROTO));
   if (has_ended() || winding_down_) return on_finished(end_status());
-  fetcher_.fetch(start, target, on_finished);
+  fetcher_.fetch(*start, target, on_finished);
 }
 
-void Peer::decline(const Start& start) { channel_.send_control(FinFrame{.send = start.send}); }
+void Peer::decline(const Message& message) {
+  if (const auto start = Start::decode(message.body)) channel_.send_control(FinFrame{.send = start->send});
+}
 
 bool Peer::is_awaited() {
   return !outbox_.is_idle() || !offers_.is_idle() || !fetcher_.is_idle() || inbox_.lately_awaited(*this);
@@ -242,8 +247,7 @@ void Peer::record(PeerEvent::Type type, Status cause) {
 }
 
 [[gnu::noinline]] void Peer::look_up_index(const AddressTable& table) {
-  index_ = table.find(address());
-  for (const Address& alias : aliases_) index_ = std::min(index_, table.find(alias));
+  index_ = find_in(table);
   index_version_ = table.version();
 }
 

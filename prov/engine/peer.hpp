@@ -21,12 +21,16 @@ class Peer final : public Session {
   const Grant& grant() const { return grant_; }
   uint32_t reconnects() const { return reconnects_; }
 
-  // As Fetcher::fetch(), even if the peer has gone since it sent `start`.
-  void fetch(const Start& start, const Buffers& target, Callback<Status> on_finished);
+  // As Fetcher::fetch(), even if the peer has gone since it sent that start frame.
+  void fetch(const Message& message, const Buffers& target, Callback<Status> on_finished);
   // Releases the sender of a message that nobody wants.
-  void decline(const Start& start);
+  void decline(const Message& message);
 
   // Its place in the endpoint's address vector, or FI_ADDR_NOTAVAIL.
+  fi_addr_t find_in(const AddressTable& table) const {
+    return std::min(table.find(address()), table.find(aliases_));
+  }
+  // The same, remembered.
   fi_addr_t index_in(const AddressTable& table) {
     if (table.version() != index_version_) [[unlikely]]
       look_up_index(table);

@@ -40,8 +40,8 @@ Refusal RegionTable::resolve(const RemoteRanges& ranges, uint64_t access, IovCop
     const Region& region = found->second;
     const uint64_t base = address_of(region.memory.data());
     const uint64_t offset = range.address - (rules_.virtual_addresses ? base : 0);
-    const bool inside = offset <= region.memory.size() && range.length <= region.memory.size() - offset;
-    if (!inside || (region.access & access) != access) return Refusal::kNoAccess;
+    if (!fits(offset, range.length, region.memory.size()) || (region.access & access) != access)
+      return Refusal::kNoAccess;
     // By number, since a region may start at null and cover the whole address space.
     memory.push_back({reinterpret_cast<void*>(base + offset), range.length});
   }

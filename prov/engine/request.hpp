@@ -8,11 +8,14 @@
 #include "engine/bulk_choice.hpp"
 #include "engine/completion.hpp"
 #include "engine/read_plan.hpp"
+#include "engine/region_table.hpp"
 
 namespace tether {
 
 class Fetcher;
 class Offers;
+class Outbox;
+class Target;
 
 constexpr Status status_of(Refusal refusal) {
   switch (refusal) {
@@ -50,6 +53,54 @@ struct SendArguments {
   std::span<const RemoteRange> ranges = {};
   Iov results = {};
   const void* descriptor = nullptr;  // of `iov`, or of a read's `results`
+};
+
+// A request that could not end within its call.
+struct Send {
+  enum Stage {
+    kQueued,
+    kHeld,       // a message without credit, which other requests may pass
+    kAwaiting,   // an answer
+    kAccessing,  // a bulk read or write
+    kOffered,    // a rendezvous
+    kParked,     // a message that the application takes for sent, and of which the peer has only the header
+    kStages
+  };
+
+  Send(Outbox& its_outbox, const SendArguments& arguments);
+  // For when the payload is still needed after the call has returned.
+  void copy_if_injected();
+  void finish(Status status);
+
+  Outbox* outbox;
+  MessageHeader header;
+  RemoteRanges ranges;
+  IovCopy iov;
+  size_t length;
+  IovCopy results;
+  const void* descriptor;
+  Report report;
+  CompletionLevel level;
+  bool inject;
+  bool fence;
+  std::unique_ptr<std::byte[]> copy;
+  Stage stage = kQueued;
+  ListHook hook;          // in its outbox's list for that stage
+  uint64_t sequence = 0;  // among the requests to its peer, once it is sent
+};
+
+// A peer's bulk read or write of our regions.
+struct BulkAccess final : RegionUser {
+  BulkAccess(Target& its_target, const MessageHeader& its_header, const RemoteRanges& its_ranges,
+             const IovCopy& its_memory)
+      : RegionUser(its_ranges), target(its_target), header(its_header), memory(its_memory) {}
+  void evict() override;
+  void finish(Status status);
+
+  Target& target;
+  MessageHeader header;
+  IovCopy memory;
+  Handle transfer = 0;  // the send that a write fetches, or the offer that a read is given
 };
 
 // The bytes of a rendezvous, from its start frame to its FIN.

@@ -15,7 +15,7 @@ constexpr std::array kWaitNames{"posted", "unexpected", "fetching",  "offered",
 constexpr std::array kStateNames{"idle",     "connecting", "connecting", "connected",
                                  "resuming", "closed",     "dead"};
 
-void write_peer(std::ostream& text, const Session* peer, fi_addr_t index) {
+void write_peer(std::ostream& text, const Peer* peer, fi_addr_t index) {
   text << " peer=" << (peer != nullptr ? peer->address().where() : "any");
   if (peer == nullptr) return;
   if (index != FI_ADDR_NOTAVAIL) text << " addr=" << index;
@@ -27,11 +27,24 @@ void write_peer(std::ostream& text, const Session* peer, fi_addr_t index) {
 
 void Waits::add(const Key& key, size_t bytes) {
   const fi_addr_t index =
-      table_ != nullptr && key.peer != nullptr ? table_->find(key.peer->address()) : FI_ADDR_NOTAVAIL;
+      table_ != nullptr && key.peer != nullptr ? key.peer->find_in(*table_) : FI_ADDR_NOTAVAIL;
   const Order order{index, key.peer, key.operation, key.tag, key.ignore};
   Group& group = groups_[key.kind].try_emplace(order, Group{key}).first->second;
   ++group.count;
   group.bytes += bytes;
+}
+
+void Waits::add(const Send& send) {
+  // In the order of Send::Stage.
+  constexpr std::array<Kind, Send::kStages> kKinds{Kind::kQueued,     Kind::kHeld,    Kind::kUnanswered,
+                                                   Kind::kUnanswered, Kind::kOffered, Kind::kOffered};
+  const char* const operation = is_message(send.header.type)           ? "send"
+                                : (send.report.flags & FI_ATOMIC) != 0 ? "atomic"
+                                : send.header.type == FrameType::kRead ? "read"
+                                                                       : "write";
+  Key key{kKinds[send.stage], &static_cast<const Peer&>(send.outbox->session()), operation};
+  if (is_message(send.header.type) && send.header.has(MessageHeader::kTagged)) key.tag = send.header.tag;
+  add(key, std::max(send.length, total_length(view_of(send.results))));
 }
 
 std::string Waits::text() const {

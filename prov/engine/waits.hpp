@@ -3,8 +3,7 @@
 
 #include <map>
 
-#include "engine/address_table.hpp"
-#include "session/session.hpp"
+#include "engine/peer.hpp"
 
 namespace tether {
 
@@ -15,7 +14,7 @@ class Waits {
   // Operations that agree in all of this share a line.
   struct Key {
     Kind kind;
-    const Session* peer;  // null: any
+    const Peer* peer;  // null: any
     const char* operation;
     std::optional<uint64_t> tag = {};
     uint64_t ignore = 0;
@@ -25,6 +24,7 @@ class Waits {
   explicit Waits(const AddressTable* table) : table_(table) {}
 
   void add(const Key& key, size_t bytes);
+  void add(const Send& send);
   // Empty if there is nothing.
   std::string text() const;
 
@@ -34,7 +34,7 @@ class Waits {
     size_t count = 0;
     size_t bytes = 0;
   };
-  using Order = std::tuple<fi_addr_t, const Session*, std::string_view, std::optional<uint64_t>, uint64_t>;
+  using Order = std::tuple<fi_addr_t, const Peer*, std::string_view, std::optional<uint64_t>, uint64_t>;
 
   const AddressTable* table_;
   std::map<Kind, std::map<Order, Group>> groups_;

@@ -25,7 +25,7 @@ class KnownMemory {
   Bytes memory() const { return memory_; }
   bool contains(Bytes part) const {
     const uint64_t offset = address_of(part.data()) - address_of(memory_.data());
-    return offset <= memory_.size() && part.size() <= memory_.size() - offset;
+    return fits(offset, part.size(), memory_.size());
   }
 
   void attach(Attachment& attachment) { attachments_.push_back(attachment); }

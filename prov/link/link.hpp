@@ -64,6 +64,13 @@ class LinkSink {
   // at once, and on_placed() says how many.
   virtual std::byte* place(uint64_t label, size_t length) = 0;
   virtual void on_placed(uint64_t label, size_t length) = 0;
+  // Both, for bytes that the link has at hand.
+  void land(uint64_t label, Bytes bytes) {
+    std::byte* const target = place(label, bytes.size());
+    if (target == nullptr) return;
+    copy_bytes(target, bytes);
+    on_placed(label, bytes.size());
+  }
   virtual void on_returned(Token borrowed) = 0;
   // FI_ECONNABORTED: the link is ending. FI_EOPNOTSUPP: this range cannot be read, though others may.
   virtual void on_read(Token token, Status status) = 0;

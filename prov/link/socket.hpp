@@ -1,4 +1,4 @@
-// What the transports that start from a stream socket share: listening, and carrying the hellos.
+// Stream sockets: opening one, and listening on one.
 #pragma once
 
 #include <functional>
@@ -10,6 +10,8 @@ namespace tether {
 
 // A non-blocking stream socket. Warns, naming the limit, when descriptors have run out.
 Result<Fd> open_stream_socket(int family);
+
+bool has_hung_up(int socket);
 
 // A descriptor that is held back, so that a process which has run out can still take a call to say so.
 class SpareDescriptor {
@@ -43,35 +45,6 @@ class Listener {
   SpareDescriptor& spare_;
   Handler handler_;
   Task resume_{Callback<>::to<&Listener::resume>(this)};
-};
-
-class SocketCarrier : public Carrier {
- public:
-  Status attach(CarrierSink& sink) final;
-  Fd release_socket() { return watch_.release(); }
-
- protected:
-  SocketCarrier(Reactor& reactor, Fd&& socket, bool dialled);
-
-  bool dialled() const { return dialled_; }
-  int fd() const { return watch_.fd(); }
-  // The outcome of sending a hello, which a new socket takes whole. A hang-up is left for the reader to
-  // find, since a verdict may precede it.
-  static Status sent_whole(ssize_t sent);
-
- private:
-  // As recv(2). It must not read past `room`: frames follow the hello.
-  virtual ssize_t receive(MutableBytes room) = 0;
-  void on_ready(uint32_t events);
-  Status finish_connecting();
-
-  Reactor& reactor_;
-  Watch watch_;
-  CarrierSink* sink_ = nullptr;
-  bool dialled_;
-  bool connecting_;
-  WireHello hello_{};
-  size_t received_ = 0;
 };
 
 }  // namespace tether

@@ -36,7 +36,7 @@ Status Session::accept(Call& call, uint16_t resume_port, const PrivateData& data
   if (!status.ok()) return status;
   switchboard_.reserve_for(*this);
   only_answers_ = true;
-  establish();
+  begin_using_link();
   observer_ = &observer;
   observer.on_established({});
   return {};
@@ -49,7 +49,7 @@ void Session::on_connection_answer(const Hello& answer, Carrier& carrier, const 
   way_back_.address = answer.sender;
   way_back_.address.port = answer.resume_port;
   note_way_back(answer.sender, ip, true);
-  establish();
+  begin_using_link();
   observer_->on_established(answer.data);
 }
 

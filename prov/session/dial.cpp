@@ -1,4 +1,4 @@
-// The choice of link: calls a peer's candidate addresses, best link first, until one answers.
+// Calls a peer's candidate addresses, best link first, until one answers.
 //
 // A round tries every candidate. The next one starts when the last has failed or has been silent for a
 // while, so an address that leads nowhere costs no hang. Rounds repeat with back-off until the timeout.

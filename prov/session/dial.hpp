@@ -1,4 +1,4 @@
-// The choice of link: calls a peer's candidate addresses, best link first, until one answers.
+// Calls a peer's candidate addresses, best link first, until one answers.
 #pragma once
 
 #include <list>

@@ -59,7 +59,7 @@ void Session::interrupt(Status cause) {
   on_interrupted(cause);
   if (++outage_->links_lost > kFruitlessLinks && now() >= outage_->deadline) return cut(Status(FI_ETIMEDOUT));
   const std::unique_ptr<Call> call = std::move(next_call_);
-  if (state_ == State::kResuming && !(call && answer(*call))) redial(was_leaving);
+  if (state_ == State::kResuming && !(call && accept_call(*call))) redial(was_leaving);
 }
 
 void Session::redial(bool is_leaving) {
@@ -75,6 +75,13 @@ void Session::redial(bool is_leaving) {
   dial_ = std::make_unique<Dial>(caller_, way_back_.address,
                                  Errand{request(Purpose::kSession), outage_->deadline, obituary, delay},
                                  static_cast<DialSink&>(*this));
+}
+
+// take_link() has begun the replay already.
+void Session::resume() {
+  outage_over_.cancel();
+  if (resumable_->unacknowledged() == 0) outage_.reset();
+  on_resumed(resumable_->unacknowledged());
 }
 
 // Among RDMA ports it returns only to the one that it began on. The two sides may rank their ports

@@ -5,16 +5,10 @@
 
 #include "base/log.hpp"
 #include "session/checked_link.hpp"
-#include "session/link_choice.hpp"
+#include "session/link_reasons.hpp"
 #include "session/switchboard.hpp"
 
 namespace tether {
-namespace {
-
-// With back-off, this many calls take the peer about two seconds.
-constexpr uint32_t kCallsBeforeYielding = 16;
-
-}  // namespace
 
 Session::Session(Switchboard& switchboard, Address address)
     : switchboard_(switchboard), caller_(switchboard.caller()), address_(std::move(address)) {}
@@ -80,6 +74,22 @@ void Session::on_answer(const Hello& answer, Carrier& carrier, Ip ip) {
   owner.begin_using_link();
 }
 
+void Session::merge_into(Session& owner) {
+  dial_.reset();
+  state_ = State::kDeparted;
+  on_merged(owner);
+}
+
+void Session::turn_out_to_be_self() {
+  dial_.reset();
+  state_ = State::kIdle;
+}
+
+void Session::begin_ended(Status cause) {
+  cause_ = cause;
+  state_ = cause.ok() ? State::kDeparted : State::kDead;
+}
+
 void Session::on_gave_up(Status cause) {
   if (state_ == State::kResuming) return cut(cause);
   if (observer_ != nullptr) return fail_to_connect(cause, {});
@@ -87,51 +97,6 @@ void Session::on_gave_up(Status cause) {
   state_ = State::kIdle;
   wanted_ = false;
   on_unreachable(cause);
-}
-
-Verdict Session::judge(const Hello& request) {
-  if (has_ended() || ending_) return Verdict::kEnded;
-  if (resumable_ == nullptr && request.terms.accepted != 0) return Verdict::kEnded;  // we have forgotten it
-  // A caller that does not know our id may not know that it has a link with us either.
-  const bool is_stale = request.terms.epoch <= epoch_ || (request.callee == kUnknownId && epoch_ != 0) ||
-                        (resumable_ != nullptr && !resumable_->can_resume_from(request.terms.accepted));
-  if (is_stale || next_call_ || (link_ && resumable_ == nullptr)) return Verdict::kDuplicate;
-  // Crossed dials: the call of the lower id wins, unless it keeps getting nowhere.
-  const bool ours_wins = dial_ && dial_->awaits_answer() && caller_.address.id < request.sender.id &&
-                         ++calls_crossed_ % kCallsBeforeYielding != 0;
-  return ours_wins ? Verdict::kDuplicate : Verdict::kAccepted;
-}
-
-// The count in the answer must be final, so a link that the peer has given up on ends first.
-void Session::take_call(Call& call) {
-  if (!has_link()) {
-    answer(call);
-    return;
-  }
-  next_call_ = std::make_unique<Call>(std::move(call));
-  link_->abort();
-}
-
-bool Session::answer(const Call& call) {
-  const Hello& request = call.request;
-  // The old link may have brought an ack that shows this hello to be an old one.
-  if (resumable_ != nullptr && !resumable_->can_resume_from(request.terms.accepted)) return false;
-  const std::optional<Ip> ip = call.carrier->remote_ip();
-  Status status = call.answer(
-      {.verdict = Verdict::kAccepted, .sender = caller_.address, .terms = terms(request.terms.epoch)});
-  if (status.ok()) status = take_link(*call.carrier, request.terms);
-  if (!status.ok()) {
-    log_info("cannot accept %s: %s", request.sender.where().c_str(), status.text());
-    return false;
-  }
-  passed_over_ = {};
-  note_way_back(request.sender, ip, false);
-  if (state_ == State::kResuming) {
-    begin_using_link();
-  } else {
-    state_ = State::kAnswered;
-  }
-  return true;
 }
 
 Status Session::take_link(Carrier& carrier, const Terms& theirs) {
@@ -166,22 +131,13 @@ Status Session::take_link(LinkKind kind, const Terms& theirs, const OpenLink& op
 }
 
 void Session::begin_using_link() {
-  if (state_ != State::kResuming) return establish();
-  state_ = State::kConnected;
+  const bool is_again = std::exchange(state_, State::kConnected) == State::kResuming;
   established_ = link_.get();
-  outage_over_.cancel();
-  if (resumable_->unacknowledged() == 0) outage_.reset();
-  if (logs_info()) log_info("%s is reached again over %s", address_.where().c_str(), explain_link().c_str());
+  if (logs_info())
+    log_info("%s is reached %sover %s", address_.where().c_str(), is_again ? "again " : "",
+             explain_link().c_str());
   look_for_better_link();
-  on_resumed(resumable_->unacknowledged());
-}
-
-void Session::establish() {
-  state_ = State::kConnected;
-  established_ = link_.get();
-  if (logs_info()) log_info("%s is reached over %s", address_.where().c_str(), explain_link().c_str());
-  look_for_better_link();
-  on_connected(their_terms_.credit);
+  is_again ? resume() : on_connected(their_terms_.credit);
 }
 
 std::string Session::explain_link() const {
@@ -212,7 +168,7 @@ void Session::on_closed(Status status) {
   resumable_ = nullptr;
   state_ = State::kIdle;
   const std::unique_ptr<Call> call = std::move(next_call_);
-  if (!(call && answer(*call)) && wanted_) connect();
+  if (!(call && accept_call(*call)) && wanted_) connect();
 }
 
 void Session::end(Status cause) {

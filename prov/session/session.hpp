@@ -55,7 +55,7 @@ class Session : public LinkSink, private DialSink {
   bool owes_replay() const { return resumable_ != nullptr && resumable_->holds_news(); }
   Reactor& reactor() const { return caller_.reactor; }
 
-  // Does nothing unless idle. The outcome comes in a later poll.
+  // It dials only if idle. The outcome comes in a later poll.
   void connect();
   // For whoever awaits the peer: only a link, or a dial that fails, can tell that nothing will come. A call
   // that we have answered is not enough, since it may turn out never to have been.
@@ -76,12 +76,22 @@ class Session : public LinkSink, private DialSink {
   // Ends only the link, as a fault in the network would.
   Status break_link();
 
+  // The rest is for the switchboard. Of a call that comes in:
+  Verdict judge(const Hello& request);
+  void take_call(Call& call);
+  bool awaits_answer() const { return dial_ && dial_->awaits_answer(); }
+  // What an answer, or the memory of an earlier session, has shown. The first two end the dial.
+  void merge_into(Session& owner);
+  void turn_out_to_be_self();
+  void begin_ended(Status cause);
+  void learn_id(EndpointId id) { address_.id = id; }
+
  protected:
   // Before each frame is handled. Until its first one, a caller may have missed our answer and hung up, so
   // nothing is entrusted to the link.
   void note_frame() {
     if (state_ == State::kAnswered) [[unlikely]]
-      establish();
+      begin_using_link();
   }
 
   // It must send a frame, which the other side may be waiting for.
@@ -97,7 +107,6 @@ class Session : public LinkSink, private DialSink {
   virtual void on_ended() = 0;
 
  private:
-  friend class Switchboard;
   using OpenLink = std::function<Result<std::unique_ptr<Link>>(LinkSink&)>;
 
   // Where to look for the peer after a break.
@@ -120,23 +129,23 @@ class Session : public LinkSink, private DialSink {
   Hello request(Purpose purpose) const;
   bool has_link() const { return resumable_ != nullptr ? resumable_->has_link() : link_ != nullptr; }
   bool is_with_self() const { return observer_ == nullptr && address_.id == caller_.address.id; }
-  Verdict judge(const Hello& request);
-  void take_call(Call& call);
-  bool answer(const Call& call);
   Status take_link(LinkKind kind, const Terms& theirs, const OpenLink& open);
   Status take_link(Carrier& carrier, const Terms& theirs);
   void begin_using_link();
-  void establish();
   void connect_to_self();
   void on_answer(const Hello& answer, Carrier& carrier, Ip ip) final;
   void on_gave_up(Status cause) final;
   void on_closed(Status status) final;
   void end(Status cause);
 
+  // In answering.cpp.
+  bool accept_call(const Call& call);
+
   // In resumption.cpp.
   void note_way_back(const Address& advertised, const std::optional<Ip>& ip, bool has_answered);
   void interrupt(Status cause);
   void redial(bool is_leaving);
+  void resume();
   void on_outage_over();
   void look_for_better_link();
   void move_to_better_link();

@@ -16,7 +16,7 @@ Switchboard::Switchboard(Reactor& reactor, const Params& params, OpeningCredit c
                          MakeSession make_session)
     : caller_{reactor, params, credit},
       make_session_(std::move(make_session)),
-      door_(reactor, params, Purpose::kSession, Callback<Call&>::to<&Switchboard::answer>(this)) {}
+      door_(reactor, params, Purpose::kSession, Callback<Call&>::to<&Switchboard::on_admitted>(this)) {}
 
 void Switchboard::go_live(const Address& own, const Transports& transports, bool admits_anyone) {
   door_.open(own.id, transports, admits_anyone);
@@ -37,7 +37,7 @@ Session* Switchboard::find(const Address& address) const {
 
 void Switchboard::file(Session& session, const Address& address) {
   if (address.id != kUnknownId) {
-    session.address_.id = address.id;
+    session.learn_id(address.id);
     by_id_[address.id] = &session;
     nameless_.erase(&session);
   } else if (session.address().id == kUnknownId) {
@@ -60,10 +60,7 @@ Session& Switchboard::session_for(const Address& address) {
   Session* session = end == ends_.end() || by_id_.contains(peer.id) ? find(peer) : nullptr;
   if (session == nullptr) {
     session = sessions_.emplace_back(make_session_(*this, peer)).get();
-    if (end != ends_.end()) {
-      session->cause_ = end->second;
-      session->state_ = end->second.ok() ? Session::State::kDeparted : Session::State::kDead;
-    }
+    if (end != ends_.end()) session->begin_ended(end->second);
   }
   file(*session, peer);
   return *session;
@@ -77,12 +74,9 @@ Session& Switchboard::identify(Session& session, const Address& peer) {
       if (there == &session) there = &owner;
     }
     nameless_.erase(&session);
-    session.dial_.reset();
-    session.state_ = Session::State::kDeparted;
-    session.on_merged(owner);
+    session.merge_into(owner);
   } else if (peer.id == caller_.address.id) {
-    session.dial_.reset();
-    session.state_ = Session::State::kIdle;
+    session.turn_out_to_be_self();
   }
   owner.connect();
   return owner;
@@ -115,7 +109,7 @@ void Switchboard::remember_end(const Session& session) {
   ends_in_order_.pop_front();
 }
 
-void Switchboard::answer(Call& call) {
+void Switchboard::on_admitted(Call& call) {
   Session* const session = find(call.request.sender);
   const Verdict verdict = judge(call.request, session);
   // A known peer's later hellos are not filed, or it could advertise new IPs without end.
@@ -141,7 +135,7 @@ Verdict Switchboard::judge(const Hello& request, Session* session) const {
 // senders, and the next calls then cross between known ids.
 bool Switchboard::may_be_dialling(const Address& peer) const {
   return std::ranges::any_of(nameless_, [&](const Session* session) {
-    return session->address().port == peer.port && session->dial_ && session->dial_->awaits_answer();
+    return session->address().port == peer.port && session->awaits_answer();
   });
 }
 

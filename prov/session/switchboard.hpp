@@ -41,7 +41,7 @@ class Switchboard {
  private:
   void file(Session& session, const Address& address);
   void remember_end(const Session& session);
-  void answer(Call& call);
+  void on_admitted(Call& call);
   Verdict judge(const Hello& request, Session* session) const;
   bool may_be_dialling(const Address& peer) const;
 

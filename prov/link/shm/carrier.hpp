@@ -2,7 +2,7 @@
 #pragma once
 
 #include "link/shm/link.hpp"
-#include "link/socket.hpp"
+#include "link/socket_carrier.hpp"
 
 namespace tether {
 

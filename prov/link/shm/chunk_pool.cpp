@@ -27,10 +27,10 @@ void ChunkPool::drop(uint32_t chunk) {
 }
 
 std::optional<uint32_t> ChunkPool::Holder::allocate(size_t length) {
-  const bool fits = pool_.filled_ + length <= kChunkBytes;
-  if (!fits || holds_.empty() || holds_.back().chunk != pool_.filling_) {
+  const bool has_room = pool_.filled_ + length <= kChunkBytes;
+  if (!has_room || holds_.empty() || holds_.back().chunk != pool_.filling_) {
     release_consumed();
-    if (!may_hold_another() || (!fits && !pool_.start_chunk())) return std::nullopt;
+    if (!may_hold_another() || (!has_room && !pool_.start_chunk())) return std::nullopt;
     holds_.push_back({*pool_.filling_, 0});
     ++pool_.references_[*pool_.filling_];
     if (!hook_.is_linked()) pool_.holders_.push_back(*this);

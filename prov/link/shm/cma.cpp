@@ -40,7 +40,7 @@ void Exposures::help(const HelpRequest& request, std::atomic<uint64_t>& state, p
   const Exposure* exposure = pool_.find(request.key.words[1] ^ salt_);
   if (!may_write_ || exposure == nullptr) return;
   const uint64_t offset = request.source - address_of(exposure->memory.data());
-  if (offset > exposure->memory.size() || request.length > exposure->memory.size() - offset) return;
+  if (!fits(offset, request.length, exposure->memory.size())) return;
 
   uint64_t open = request.ticket;  // this exchange races with the one in CmaReader::start()
   if (!state.compare_exchange_strong(open, request.ticket + kWriting)) return;

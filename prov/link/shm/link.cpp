@@ -1,11 +1,11 @@
 // A link between two processes on one host: a ring each way, and a Unix socket for wake-ups and hang-up.
 #include "link/shm/link.hpp"
 
-#include <poll.h>
 #include <sys/socket.h>
 
 #include "base/log.hpp"
 #include "base/random.hpp"
+#include "link/socket.hpp"
 
 namespace tether {
 namespace {
@@ -150,7 +150,7 @@ bool ShmLink::deliver(RecordKind kind, Bytes bytes) {
   if (kind == RecordKind::kHelp) {
     const auto request = take<HelpRequest>(bytes);
     // A dead reader's process id may be somebody else's by now, though not within one tick.
-    if (request && peer_.pid != 0 && (request->tick == kernel_tick() || !has_hung_up())) {
+    if (request && peer_.pid != 0 && (request->tick == kernel_tick() || !has_hung_up(watch_.fd()))) {
       exposures_.help(*request, peer_.pair->rings[peer_.ring_in].help, peer_.pid);
     }
     return request.has_value();
@@ -172,10 +172,7 @@ bool ShmLink::deliver(RecordKind kind, Bytes bytes) {
 bool ShmLink::deliver_bulk(Bytes bytes) {
   const auto label = take<uint64_t>(bytes);
   if (!label || bytes.empty()) return false;
-  if (std::byte* const target = sink_.place(*label, bytes.size())) {
-    copy_bytes(target, bytes);
-    sink_.on_placed(*label, bytes.size());
-  }
+  sink_.land(*label, bytes);
   return true;
 }
 
@@ -210,11 +207,6 @@ void ShmLink::complete_read(Status status) {
   sink_.on_read(token, status);
 }
 
-bool ShmLink::has_hung_up() const {
-  pollfd socket{watch_.fd(), POLLRDHUP, 0};
-  return poll(&socket, 1, 0) > 0;
-}
-
 void ShmLink::on_socket(uint32_t events) {
   std::array<std::byte, 64> wake_ups;
   if (events == EPOLLIN && recv(watch_.fd(), wake_ups.data(), wake_ups.size(), 0) != 0) return;
@@ -240,7 +232,8 @@ void ShmLink::end(Status status) {
   // A live peer reads on after close() or abort(), so its chunks are never reused.
   // Release and acquire: these two pair with each other across the link.
   peer_.pair->rings[peer_.ring_in].reader_gone.store(1, std::memory_order_release);
-  if (peer_.pair->rings[peer_.ring_out].reader_gone.load(std::memory_order_acquire) != 0 || has_hung_up()) {
+  if (peer_.pair->rings[peer_.ring_out].reader_gone.load(std::memory_order_acquire) != 0 ||
+      has_hung_up(watch_.fd())) {
     chunks_.release_all();
   }
   watch_.stop();
@@ -249,7 +242,8 @@ void ShmLink::end(Status status) {
 
 void ShmLink::report_end() {
   // The peer may be writing into a user's buffer, and only its death can stop that.
-  if (cma_.in_progress() && !cma_.finish() && !has_hung_up()) return home_.reactor.soon(report_end_);
+  if (cma_.in_progress() && !cma_.finish() && !has_hung_up(watch_.fd()))
+    return home_.reactor.soon(report_end_);
   watch_.release();
   while (!reads_.empty()) complete_read(Status(FI_ECONNABORTED));
   sink_.on_closed(end_status_);

@@ -66,7 +66,6 @@ class ShmLink final : public Link {
   void run_reads();
   void complete_read(Status status);
 
-  bool has_hung_up() const;
   void on_socket(uint32_t events);
   void end(Status status);
   void report_end();

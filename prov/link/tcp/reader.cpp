@@ -66,7 +66,8 @@ Status StreamReader::parse() {
     if (bulk_left_ > 0) {
       const Bytes part = input.first(std::min(bulk_left_, input.size()));
       input = input.subspan(part.size());
-      deliver_bulk(part);
+      bulk_left_ -= part.size();
+      sink_->land(bulk_label_, part);
       continue;
     }
     Bytes rest = input;
@@ -92,14 +93,6 @@ Status StreamReader::parse() {
   buffered_ = sink_ != nullptr ? input.size() : 0;
   if (buffered_ > 0 && input.data() != buffer_.get()) std::memmove(buffer_.get(), input.data(), buffered_);
   return {};
-}
-
-void StreamReader::deliver_bulk(Bytes bytes) {
-  bulk_left_ -= bytes.size();
-  std::byte* const target = sink_->place(bulk_label_, bytes.size());
-  if (target == nullptr) return;
-  copy_bytes(target, bytes);
-  sink_->on_placed(bulk_label_, bytes.size());
 }
 
 }  // namespace tether

@@ -24,14 +24,13 @@ class StreamReader {
   Status receive(int socket, bool& drained);
   size_t read_ahead() const;
   Status parse();
-  void deliver_bulk(Bytes bytes);
 
   LinkSink* sink_;
   std::unique_ptr<std::byte[]> buffer_;
   size_t buffered_ = 0;  // the start of one frame
   uint64_t bulk_label_ = 0;
   size_t bulk_left_ = 0;
-  bool is_in_burst_ = false;  // the latest frame of this read
+  bool is_in_burst_ = false;
 };
 
 }  // namespace tether

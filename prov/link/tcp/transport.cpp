@@ -1,9 +1,8 @@
 // Listening and dialling over TCP.
 #include "link/tcp/transport.hpp"
 
-#include <poll.h>
-
 #include "base/interfaces.hpp"
+#include "link/socket_carrier.hpp"
 #include "link/tcp/link.hpp"
 
 namespace tether {
@@ -100,8 +99,7 @@ Result<std::unique_ptr<Carrier>> TcpTransport::dial(const Destination& location)
 Result<std::unique_ptr<Carrier>> TcpTransport::adopt(Carrier& call) {
   Fd socket = static_cast<TcpCarrier&>(call).release_socket();
   // An answer to a caller that has left would be sent without error.
-  pollfd hang_up{socket.get(), POLLRDHUP, 0};
-  if (poll(&hang_up, 1, 0) > 0) return Status(FI_ECONNABORTED);
+  if (has_hung_up(socket.get())) return Status(FI_ECONNABORTED);
   return carrier_for(std::move(socket), false);
 }
 

@@ -53,10 +53,6 @@ class QueuePair {
 
   // Takes the oldest work, if it is `completion`'s or an earlier one. Without a completion, takes any.
   std::optional<Work> retire(const ibv_wc* completion);
-  // Whether `completion` is of the work that retire() has just given.
-  bool is_last_retired(const ibv_wc& completion) const {
-    return (completion.wr_id & ~Queues::kSendBit) == retired_;
-  }
 
   bool is_idle() const { return works_.empty(); }
   bool awaits_completion() const { return signalled_ > 0; }

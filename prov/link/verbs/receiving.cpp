@@ -64,10 +64,7 @@ bool VerbsLink::on_piece(const PieceHeader& header, Bytes bytes) {
     case PieceKind::kBulk: {
       const auto label = take<uint64_t>(bytes);
       if (!label || bytes.empty()) return false;
-      if (std::byte* const target = sink_->place(*label, bytes.size())) {
-        copy_bytes(target, bytes);
-        sink_->on_placed(*label, bytes.size());
-      }
+      sink_->land(*label, bytes);
       return true;
     }
     case PieceKind::kRingOffer: {

@@ -41,14 +41,13 @@ void Registrar::warn_of_limit(Status failure, const char* consequence) {
 }
 
 // Whole pages, so that what a fork does to pinned pages touches nothing else.
-Result<BufferPool> BufferPool::make(Registrar& registrar, size_t count, size_t buffer_bytes,
-                                    unsigned access) {
+Result<BufferPool> BufferPool::make(Registrar& registrar, size_t count, size_t buffer_bytes) {
   const auto page = static_cast<size_t>(getpagesize());
   const size_t length = align_up(count * buffer_bytes, page);
   BufferPool pool;
   pool.memory_.reset(static_cast<std::byte*>(std::aligned_alloc(page, length)));
   if (!pool.memory_) return Status(FI_ENOMEM);
-  auto registration = registrar.pin({pool.memory_.get(), length}, access);
+  auto registration = registrar.pin({pool.memory_.get(), length}, IBV_ACCESS_LOCAL_WRITE);
   if (!registration.ok()) return registration.status();
   pool.buffer_bytes_ = buffer_bytes;
   pool.registration_ = *registration;

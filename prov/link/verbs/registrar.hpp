@@ -49,10 +49,8 @@ class Registrar {
 // Registered memory of our own, cut into buffers of one size.
 class BufferPool {
  public:
-  static Result<BufferPool> make(Registrar& registrar, size_t count, size_t buffer_bytes,
-                                 unsigned access = IBV_ACCESS_LOCAL_WRITE);
+  static Result<BufferPool> make(Registrar& registrar, size_t count, size_t buffer_bytes);
 
-  const Registration& registration() const { return registration_; }
   std::byte* at(size_t index) const { return memory_.get() + index * buffer_bytes_; }
   ibv_sge entry(size_t index, size_t length) const {
     return {address_of(at(index)), static_cast<uint32_t>(length), registration_->lkey};

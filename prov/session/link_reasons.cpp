@@ -1,5 +1,5 @@
 // Says why a peer has the link that it has.
-#include "session/link_choice.hpp"
+#include "session/link_reasons.hpp"
 
 namespace tether {
 namespace {

@@ -1,0 +1,52 @@
+// A carrier whose hellos cross a stream socket.
+#include "link/socket_carrier.hpp"
+
+namespace tether {
+
+SocketCarrier::SocketCarrier(Reactor& reactor, Fd&& socket, bool dialled)
+    : reactor_(reactor),
+      watch_(reactor, std::move(socket), Callback<uint32_t>::to<&SocketCarrier::on_ready>(this)),
+      dialled_(dialled),
+      connecting_(dialled) {}
+
+Status SocketCarrier::attach(CarrierSink& sink) {
+  sink_ = &sink;
+  hello_ = {};
+  received_ = 0;
+  reactor_.warm_up();
+  return watch_.want(connecting_ ? EPOLLOUT : EPOLLIN);
+}
+
+Status SocketCarrier::sent_whole(ssize_t sent) {
+  if (sent < 0) return errno == EPIPE || errno == ECONNRESET ? Status() : Status::from_errno();
+  return sent == sizeof(WireHello) ? Status() : Status(FI_EIO);
+}
+
+Status SocketCarrier::finish_connecting() {
+  int error = 0;
+  socklen_t length = sizeof error;
+  if (getsockopt(fd(), SOL_SOCKET, SO_ERROR, &error, &length) != 0) return Status::from_errno();
+  if (error != 0) return Status(error);
+  connecting_ = false;
+  return watch_.want(EPOLLIN);
+}
+
+void SocketCarrier::on_ready(uint32_t /*events*/) {
+  reactor_.warm_up();
+  if (connecting_) {
+    const Status status = finish_connecting();
+    return status.ok() ? sink_->on_open() : sink_->on_broken(status);
+  }
+  const ssize_t length = receive(std::as_writable_bytes(std::span(&hello_, 1)).subspan(received_));
+  if (length < 0 && (errno == EAGAIN || errno == EINTR)) return;
+  if (length <= 0) return sink_->on_broken(length < 0 ? Status::from_errno() : Status(FI_ECONNRESET));
+  received_ += static_cast<size_t>(length);
+  // Another version's hello may be shorter, and is answered without being read.
+  const bool is_foreign = received_ >= offsetof(WireHello, verdict) && hello_.version != WireHello::kVersion;
+  if (received_ < sizeof hello_ && !is_foreign) return;
+  watch_.stop();
+  const WireHello hello = hello_;
+  sink_->on_hello(hello);
+}
+
+}  // namespace tether

@@ -1,0 +1,38 @@
+// A carrier whose hellos cross a stream socket.
+#pragma once
+
+#include "link/reactor.hpp"
+#include "link/transport.hpp"
+
+namespace tether {
+
+class SocketCarrier : public Carrier {
+ public:
+  Status attach(CarrierSink& sink) final;
+  Fd release_socket() { return watch_.release(); }
+
+ protected:
+  SocketCarrier(Reactor& reactor, Fd&& socket, bool dialled);
+
+  bool dialled() const { return dialled_; }
+  int fd() const { return watch_.fd(); }
+  // The outcome of sending a hello, which a new socket takes whole. A hang-up is left for the reader to
+  // find, since a verdict may precede it.
+  static Status sent_whole(ssize_t sent);
+
+ private:
+  // As recv(2). It must not read past `room`: frames follow the hello.
+  virtual ssize_t receive(MutableBytes room) = 0;
+  void on_ready(uint32_t events);
+  Status finish_connecting();
+
+  Reactor& reactor_;
+  Watch watch_;
+  CarrierSink* sink_ = nullptr;
+  bool dialled_;
+  bool connecting_;
+  WireHello hello_{};
+  size_t received_ = 0;
+};
+
+}  // namespace tether
