@@ -3,10 +3,13 @@
 united := libtether_a libtether_fi_so util_tether_bench util_tether_doctor \
 	test_api_api_tests test_link_link_tests test_unit_unit_tests test_fuzz_libforgery_a test_fuzz_libtargets_a \
 	test_sim_sim test_verbs_verbs_tests
+united := $(filter-out $(apart),$(united))
 
 $(foreach target,$(united),$(eval override $(target)_OBJECTS = $(target).united.o))
 # The clock stays apart, so that a test can link its own.
+ifneq ($(filter libtether_a,$(united)),)
 override libtether_a_OBJECTS += prov/base/clock.o
+endif
 include Makefile
 -include $(wildcard *.united.d)
 

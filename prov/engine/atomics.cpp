@@ -67,7 +67,7 @@ constexpr size_t kOperationCount = std::tuple_size_v<decltype(kOperations)>;
 static_assert(kDatatypeCount == FI_UINT128 + 1 && kOperationCount == FI_MSWAP + 1);
 
 // What one call applies. Operands and comparands are null where the operation ignores them.
-struct Elements {
+struct Batch {
   MutableBytes target;
   const std::byte* operands;
   const std::byte* comparands;
@@ -82,9 +82,9 @@ T load(const std::byte* bytes, size_t at) {
 }
 
 template <class T, size_t operation>
-T result_of(T old, const Elements& elements, size_t at) {
-  return static_cast<T>(std::get<operation>(kOperations)(old, load<T>(elements.operands, at),
-                                                         load<T>(elements.comparands, at)));
+T result_of(T old, const Batch& batch, size_t at) {
+  return static_cast<T>(
+      std::get<operation>(kOperations)(old, load<T>(batch.operands, at), load<T>(batch.comparands, at)));
 }
 
 template <size_t size>
@@ -94,21 +94,21 @@ using WordOf =
 // Other domains, and other processes that share the memory, may be at the same word. Relaxed: the frames
 // that lead here and away order everything else.
 template <class T, size_t operation>
-void apply_to_words(Elements elements) {
+void apply_to_words(Batch batch) {
   using Word = WordOf<sizeof(T)>;
-  for (size_t at = 0; at < elements.target.size(); at += sizeof(T)) {
-    const std::atomic_ref word(*reinterpret_cast<Word*>(&elements.target[at]));
+  for (size_t at = 0; at < batch.target.size(); at += sizeof(T)) {
+    const std::atomic_ref word(*reinterpret_cast<Word*>(&batch.target[at]));
     Word before = 0;
     if constexpr (Integer<T> && operation == FI_SUM) {
-      before = word.fetch_add(load<Word>(elements.operands, at), std::memory_order_relaxed);
+      before = word.fetch_add(load<Word>(batch.operands, at), std::memory_order_relaxed);
     } else {
       before = word.load(std::memory_order_relaxed);
       Word after = 0;
       do {
-        after = std::bit_cast<Word>(result_of<T, operation>(std::bit_cast<T>(before), elements, at));
+        after = std::bit_cast<Word>(result_of<T, operation>(std::bit_cast<T>(before), batch, at));
       } while (after != before && !word.compare_exchange_weak(before, after, std::memory_order_relaxed));
     }
-    std::memcpy(elements.old_values + at, &before, sizeof before);
+    std::memcpy(batch.old_values + at, &before, sizeof before);
   }
 }
 
@@ -116,22 +116,22 @@ std::mutex atomics_mutex;
 
 // For what no instruction covers. It is atomic among the domains of this process.
 template <class T, size_t operation>
-void apply_under_lock(const Elements& elements) {
+void apply_under_lock(const Batch& batch) {
   const std::scoped_lock lock(atomics_mutex);
-  copy_bytes(elements.old_values, elements.target);
-  for (size_t at = 0; at < elements.target.size(); at += sizeof(T)) {
+  copy_bytes(batch.old_values, batch.target);
+  for (size_t at = 0; at < batch.target.size(); at += sizeof(T)) {
     // Assigning to a copy of the old value keeps a long double's padding as it was, and our stack out of it.
     alignas(T) std::array<std::byte, sizeof(T)> value;
-    std::memcpy(value.data(), elements.old_values + at, sizeof(T));
+    std::memcpy(value.data(), batch.old_values + at, sizeof(T));
     *std::launder(reinterpret_cast<T*>(value.data())) =
-        result_of<T, operation>(load<T>(elements.old_values, at), elements, at);
+        result_of<T, operation>(load<T>(batch.old_values, at), batch, at);
     // A region that peers may only read can be in read-only memory.
-    if (std::memcmp(value.data(), elements.old_values + at, sizeof(T)) != 0)
-      copy_bytes(&elements.target[at], value);
+    if (std::memcmp(value.data(), batch.old_values + at, sizeof(T)) != 0)
+      copy_bytes(&batch.target[at], value);
   }
 }
 
-using Step = void (*)(const Elements& elements);
+using Step = void (*)(const Batch& batch);
 
 template <class T, size_t operation>
 constexpr Step step_for() {
@@ -140,9 +140,9 @@ constexpr Step step_for() {
   } else if constexpr (sizeof(T) > sizeof(uint64_t)) {
     return apply_under_lock<T, operation>;
   } else {
-    return [](const Elements& elements) {
-      address_of(elements.target.data()) % sizeof(T) == 0 ? apply_to_words<T, operation>(elements)
-                                                          : apply_under_lock<T, operation>(elements);
+    return [](const Batch& batch) {
+      address_of(batch.target.data()) % sizeof(T) == 0 ? apply_to_words<T, operation>(batch)
+                                                       : apply_under_lock<T, operation>(batch);
     };
   }
 }

@@ -6,7 +6,8 @@
 namespace tether {
 namespace {
 
-// A frame of three bytes, a bulk frame of two, and a burst's frame of one. Python computed the checks from the manual's formula.
+// A frame of three bytes, a bulk frame of two, and a burst's frame of one. Python computed the checks from
+// the manual's formula.
 constexpr std::string_view kGoldenStream =
     "03000000 2c6da6da aabbcc  02000080 1947e76b 0102030405060708 ddee  01000040 be180afe ff";
 
