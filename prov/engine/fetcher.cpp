@@ -31,6 +31,7 @@ void Fetcher::fetch(const Start& start, const Buffers& target, Callback<Status> 
   }
   if (!fetches_.empty()) fetches_.front().trial.reset();  // it no longer has the link to itself
   choose_way(fetch);
+  fetch.is_pushed = takes_push(fetch, start);
   fetches_.push_back(fetch);
   if (fetch.unposted.empty()) return finish(fetch, Refusal::kNone);
   waiting_.push_back(fetch);
@@ -84,8 +85,7 @@ void Fetcher::choose_way(Fetch& fetch) {
 }
 
 void Fetcher::pump() {
-  const uint32_t most = channel_.resources().params.descriptors;
-  while (!stopped_ && !suspended_ && !waiting_.empty() && descriptors_ < most) post_some(waiting_.front());
+  while (!waiting_.empty() && may_post()) post_some(waiting_.front());
 }
 
 void Fetcher::post_some(Fetch& fetch) {
@@ -125,8 +125,13 @@ bool Fetcher::post(Descriptor& descriptor) {
     if (posted == Posted::kDown) suspended_ = true;  // suspend() or fail_all() follows
     if (posted != Posted::kBorrowed) return false;
   } else {
-    channel_.send_control(
-        PullFrame{.send = fetch.send, .descriptor = handle, .offset = read.offset, .length = read.length});
+    if (std::exchange(fetch.is_pushed, false)) {
+      coming_push_.reset();
+      push_ = handle;
+    } else {
+      channel_.send_control(
+          PullFrame{.send = fetch.send, .descriptor = handle, .offset = read.offset, .length = read.length});
+    }
     descriptor.pulled_by = this;
     pulls_.push_back(descriptor);
     ++channel_.statistics().pulls;
@@ -151,6 +156,7 @@ void Fetcher::on_read(Token token, Status status) {
 }
 
 void Fetcher::suspend() {
+  coming_push_.reset();
   suspended_ = true;
   while (!pulls_.empty()) take_back(pulls_.back());
   while (!checks_.empty()) put_back(checks_.back());

@@ -9,6 +9,8 @@ class Fetcher {
  public:
   explicit Fetcher(Channel& channel) : channel_(channel) {}
 
+  // For the start frame of each request, as it arrives.
+  void on_start(const Start& start);
   // Copies as much of the message as `target` holds, and sends FIN. `target` must last until `on_finished`,
   // which may come before this returns.
   void fetch(const Start& start, const Buffers& target, Callback<Status> on_finished);
@@ -18,8 +20,8 @@ class Fetcher {
   bool is_idle() const { return fetches_.empty(); }
 
   void on_read(Token token, Status status);
-  std::byte* place(Handle descriptor, size_t length);
-  void on_placed(Handle descriptor, size_t length);
+  std::byte* place(uint64_t label, size_t length);
+  void on_placed(uint64_t label, size_t length);
   void on_checksum(const ChecksumFrame& checksum);
 
   // The link is lost: what it left undone is asked for on the next one.
@@ -33,6 +35,9 @@ class Fetcher {
  private:
   void abort(Fetch& fetch, Refusal refusal);
   void choose_way(Fetch& fetch);
+  bool may_post() const {
+    return !stopped_ && !suspended_ && descriptors_ < channel_.resources().params.descriptors;
+  }
   void pump();
   void post_some(Fetch& fetch);
   bool post(Descriptor& descriptor);
@@ -48,7 +53,8 @@ class Fetcher {
   void watch_pulls();
   bool can_read(const Fetch& fetch) const;
   uint64_t largest_piece(BulkWay way) const;
-  Descriptor* find_pull(Handle handle) const;
+  Descriptor* find_pull(uint64_t label) const;
+  bool takes_push(const Fetch& fetch, const Start& start) const;
 
   Channel& channel_;
   List<Fetch, &Fetch::hook> fetches_;
@@ -58,6 +64,9 @@ class Fetcher {
   uint32_t descriptors_ = 0;
   bool suspended_ = false;
   bool stopped_ = false;
+
+  std::optional<Handle> coming_push_;  // the send whose body is on its way, until a byte of that is dropped
+  Handle push_ = 0;                    // the descriptor that takes it
 
   std::unique_ptr<BulkChoice> choice_;
   std::optional<Time> pulls_quiet_since_;

@@ -9,6 +9,8 @@ namespace {
 constexpr uint32_t kDefaultAlignment = 64;
 // Far above what a receiver's descriptors allow, even with the pulls that it has given up on.
 constexpr size_t kMostPulls = 4096;
+// A peer that had no receive ready for one push tends to have none for the next.
+constexpr uint32_t kPauseAfterWastedPush = 32;
 
 }  // namespace
 
@@ -18,6 +20,26 @@ uint32_t Offers::alignment() const {
   // Pulled ranges need none, unless the user wants to see a GET's every step on this link.
   const size_t fallback = params.bulk == BulkMode::kGet ? kDefaultAlignment : 1;
   return static_cast<uint32_t>(params.read_align.value_or(own != 0 ? own : fallback));
+}
+
+// Only what the peer would ask for in one pull, and only one at a time.
+bool Offers::may_push(Iov source) {
+  if (source.size() != 1 || source[0].iov_len <= channel_.eager_max() ||
+      source[0].iov_len > channel_.link().limits().largest_push || alignment() != 1 ||
+      channel_.session().checks_integrity() || has_pulls())
+    return false;
+  if (unpushed_ > 0) {
+    --unpushed_;
+    return false;
+  }
+  pulls_.reserve(1);  // nothing may fail once the start frame has promised it
+  return true;
+}
+
+void Offers::push(const Offer& offer) {
+  pulls_.push_back(
+      {.send = Pool<Offer>::handle_of(offer), .descriptor = kPushLabel, .offset = 0, .length = offer.length});
+  serve_pulls();
 }
 
 StartBody Offers::expose(Offer& offer, const Buffers& source) {
@@ -33,7 +55,12 @@ StartBody Offers::expose(Offer& offer, const Buffers& source) {
     const uint64_t address = address_of(entry.iov_base);
     offer.segments.push_back({key != RemoteKey{} ? address : address % alignment(), entry.iov_len, key});
   }
-  return {Pool<Offer>::handle_of(offer), alignment(), offer.epoch, offer.segments, view_of(offer.iov)};
+  return {Pool<Offer>::handle_of(offer),
+          alignment(),
+          offer.epoch,
+          offer.segments,
+          view_of(offer.iov),
+          offer.is_pushed};
 }
 
 void Offers::Discard::operator()(Offer* offer) const {
@@ -59,7 +86,7 @@ Offer* Offers::find(Handle handle) const {
 }
 
 bool Offers::on_pull(const PullFrame& pull) {
-  const Offer* const offer = find(pull.send);
+  Offer* const offer = find(pull.send);
   if (offer == nullptr || pull.length == 0 || pulls_.size() == kMostPulls) return false;
   if (!fits(pull.offset, pull.length, offer->length)) return false;
   const bool is_check = pull.type == FrameType::kCheck;
@@ -69,6 +96,7 @@ bool Offers::on_pull(const PullFrame& pull) {
   } else if (is_check) {
     answer_check(*offer, pull);
   } else {
+    if (std::exchange(offer->is_pushed, false)) unpushed_ = kPauseAfterWastedPush;
     pulls_.push_back(pull);
     // It is served after the frames behind it, one of which may be the FIN that makes it needless.
     channel_.flush_soon();

@@ -9,15 +9,23 @@ class Offers {
  public:
   explicit Offers(Channel& channel) : channel_(channel) {}
 
+  enum class Use {
+    kRequest,  // its start frame is on the link when `send_start` returns
+    kParked,   // the same, and it outlasts a close
+    kReply
+  };
+
   // Opens `source` to the peer, if `send_start` takes the body of the start frame and gives true.
   // `on_finished` then says when the peer, or its link, is done with it.
   template <class SendStart>
-  std::optional<Handle> open(const Buffers& source, Callback<Status> on_finished, bool outlasts_close,
+  std::optional<Handle> open(const Buffers& source, Callback<Status> on_finished, Use use,
                              SendStart send_start) {
     std::unique_ptr<Offer, Discard> offer(&channel_.resources().offers.acquire(), Discard{this});
     offer->on_finished = on_finished;
-    offer->outlasts_close = outlasts_close;
+    offer->outlasts_close = use == Use::kParked;
+    offer->is_pushed = use == Use::kRequest && may_push(source.iov);
     if (!send_start(expose(*offer, source).iov())) return std::nullopt;
+    if (offer->is_pushed) push(*offer);
     return Pool<Offer>::handle_of(*offer.release());
   }
   // The memory is not touched again, and the peer's fetch fails.
@@ -48,6 +56,8 @@ class Offers {
   };
 
   uint32_t alignment() const;
+  bool may_push(Iov source);
+  void push(const Offer& offer);
   StartBody expose(Offer& offer, const Buffers& source);
   Offer* find(Handle handle) const;
   void announce_withdrawal(const Offer& offer);
@@ -59,6 +69,7 @@ class Offers {
   Channel& channel_;
   List<Offer, &Offer::hook> offered_;
   std::vector<PullFrame> pulls_;  // what is left of each, oldest first
+  uint32_t unpushed_ = 0;         // offers that are still to go without a push
 };
 
 }  // namespace tether

@@ -204,7 +204,7 @@ bool Outbox::transmit_start(Send& send) {
     return true;
   };
   if (!offers_.open({view_of(send.iov), send.descriptor}, Callback<Status>::to<&Send::finish>(&send),
-                    is_parked, send_start))
+                    is_parked ? Offers::Use::kParked : Offers::Use::kRequest, send_start))
     return false;
   ++channel_.statistics().rendezvous;
   channel_.statistics().bytes += send.length;

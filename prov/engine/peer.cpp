@@ -79,6 +79,7 @@ inline bool Peer::on_message(const Message& message) {
   const auto start = Start::decode(body);
   if (!start) return false;
   ++channel_.statistics().rendezvous;
+  fetcher_.on_start(*start);
   return on_message({*this, header, body, start->length});
 }
 

@@ -9,21 +9,36 @@ constexpr Duration kPatience = std::chrono::microseconds(50);
 
 }  // namespace
 
-Descriptor* Fetcher::find_pull(Handle handle) const {
-  Descriptor* const descriptor = channel_.resources().descriptors.find(handle);
+// A start frame that was replayed has left its body on the earlier link.
+void Fetcher::on_start(const Start& start) {
+  if (!start.is_pushed) return;
+  push_ = 0;
+  coming_push_ = start.epoch == channel_.session().epoch() ? std::optional(start.send) : std::nullopt;
+}
+
+// Only if pump() is about to post one pull for the whole message. Otherwise the pushed bytes are dropped.
+bool Fetcher::takes_push(const Fetch& fetch, const Start& start) const {
+  return coming_push_ == start.send && !can_read(fetch) && fetch.unposted.size() == 1 &&
+         !fetch.unposted.front().bounce && fetch.length == start.length &&
+         fetch.length <= largest_piece(BulkWay::kPull) && waiting_.empty() && may_post();
+}
+
+Descriptor* Fetcher::find_pull(uint64_t label) const {
+  Descriptor* const descriptor = channel_.resources().descriptors.find(label == kPushLabel ? push_ : label);
   return descriptor != nullptr && descriptor->pulled_by == this ? descriptor : nullptr;
 }
 
-std::byte* Fetcher::place(Handle descriptor, size_t length) {
-  const Descriptor* const pull = find_pull(descriptor);
-  if (pull == nullptr) return nullptr;  // it was taken over, or aborted
+std::byte* Fetcher::place(uint64_t label, size_t length) {
+  if (label == kPushLabel) coming_push_.reset();
+  const Descriptor* const pull = find_pull(label);
+  if (pull == nullptr) return nullptr;  // it was taken over, aborted, or pushed in vain
   if (length <= pull->read.length - pull->landed) return pull->landing + pull->landed;
   channel_.session().cut(Status(EPROTO));
   return nullptr;
 }
 
-void Fetcher::on_placed(Handle descriptor, size_t length) {
-  Descriptor& pull = *find_pull(descriptor);
+void Fetcher::on_placed(uint64_t label, size_t length) {
+  Descriptor& pull = *find_pull(label);
   pulls_quiet_since_.reset();
   pull.landed += length;
   if (pull.landed < pull.read.length) return;

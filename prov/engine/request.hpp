@@ -115,6 +115,7 @@ struct Offer {
   uint32_t epoch = 0;     // of the link that gave their keys
   uint32_t borrowed = 0;  // bulk frames that the link still holds
   bool outlasts_close = false;
+  bool is_pushed = false;
   Refusal withdrawn = Refusal::kNone;
   std::optional<Status> outcome;
 };
@@ -140,6 +141,7 @@ struct Fetch {
 
   boost::container::small_vector<Read, 4> unposted;  // the next one is at the back
   uint32_t outstanding = 0;                          // descriptors, plus one while it is posting
+  bool is_pushed = false;                            // its first pull need not be asked for
   bool has_posted = false;
   bool round_failed = false;
   bool round_progressed = false;

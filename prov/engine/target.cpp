@@ -54,6 +54,7 @@ bool Target::write(Access& access, Bytes body) {
 bool Target::write_bulk(Access& access, Bytes body) {
   const auto start = Start::decode(body);
   if (!start || start->length != access.length) return false;
+  fetcher_.on_start(*start);
   const Refusal refusal = channel_.resources().regions.resolve(access.ranges, FI_REMOTE_WRITE, access.memory);
   if (refusal != Refusal::kNone) {
     channel_.send_control(FinFrame{.refusal = refusal, .send = start->send});
@@ -80,8 +81,8 @@ bool Target::read(Access& access, Bytes body) {
     channel_.send_control(AnswerFrame{.type = FrameType::kReplyStart, .accepted = access.sequence}, start);
     return true;
   };
-  bulk.transfer =
-      *offers_.open(buffers_of(bulk), Callback<Status>::to<&BulkAccess::finish>(&bulk), false, send_start);
+  bulk.transfer = *offers_.open(buffers_of(bulk), Callback<Status>::to<&BulkAccess::finish>(&bulk),
+                                Offers::Use::kReply, send_start);
   ++channel_.statistics().rendezvous;
   return true;
 }

@@ -31,6 +31,7 @@ struct LinkLimits {
   size_t largest_read;        // of one read()
   bool accepted_is_received;  // an accepted frame already lies in the peer's memory
   uint32_t rank = 0;          // of its port among those of this kind; 0 is the best
+  size_t largest_push = 0;    // up to here, waiting for a pull costs more than a body that may be wasted
 };
 
 enum class Posted {

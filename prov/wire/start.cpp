@@ -16,6 +16,7 @@ std::optional<Start> Start::decode(Bytes body) {
   start.send = header->send;
   start.alignment = header->alignment;
   start.epoch = header->epoch;
+  start.is_pushed = header->is_pushed != 0;
   uint64_t edge_bytes = 0;
   for (uint32_t i = 0; i < header->segment_count; ++i) {
     const auto segment = take<Segment>(body);
@@ -30,8 +31,10 @@ std::optional<Start> Start::decode(Bytes body) {
   return start;
 }
 
-StartBody::StartBody(Handle send, uint32_t alignment, uint32_t epoch, const Segments& segments, Iov source)
-    : header_{send, static_cast<uint16_t>(alignment), static_cast<uint16_t>(segments.size()), epoch} {
+StartBody::StartBody(Handle send, uint32_t alignment, uint32_t epoch, const Segments& segments, Iov source,
+                     bool is_pushed)
+    : header_{send, static_cast<uint16_t>(alignment), static_cast<uint8_t>(segments.size()), is_pushed,
+              epoch} {
   iov_.push_back(iovec_of(bytes_of(header_)));
   iov_.push_back(iovec_of(std::as_bytes(std::span(segments.data(), segments.size()))));
   for (size_t i = 0; i < segments.size(); ++i) {

@@ -40,11 +40,15 @@ constexpr SegmentParts parts_of(const Segment& segment, uint64_t alignment) {
   return {head, body, segment.length - head - body};
 }
 
+// No pull has it, since it is no handle.
+inline constexpr uint64_t kPushLabel = 0;
+
 struct StartHeader {
   Handle send;
   uint16_t alignment;
-  uint16_t segment_count;
-  uint32_t epoch;  // of the link that the keys are good on
+  uint8_t segment_count;
+  uint8_t is_pushed;  // the body follows unasked, as bulk with kPushLabel
+  uint32_t epoch;     // of the link that the keys are good on
 };
 static_assert(sizeof(StartHeader) == 16 && sizeof(Segment) == 32);
 
@@ -54,6 +58,7 @@ struct Start {
   Handle send = 0;
   uint32_t alignment = 1;
   uint32_t epoch = 0;
+  bool is_pushed = false;
   Segments segments;
   uint64_t length = 0;  // of all the segments
   Bytes edges;          // the heads and tails, inside the frame that was decoded
@@ -66,7 +71,8 @@ struct Start {
 class StartBody {
  public:
   // `segments` describes `source`, entry for entry. Both must outlive this object.
-  StartBody(Handle send, uint32_t alignment, uint32_t epoch, const Segments& segments, Iov source);
+  StartBody(Handle send, uint32_t alignment, uint32_t epoch, const Segments& segments, Iov source,
+            bool is_pushed = false);
   StartBody(const StartBody&) = delete;
   StartBody& operator=(const StartBody&) = delete;
 

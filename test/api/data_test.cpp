@@ -158,6 +158,30 @@ Test(data, two_processes_exchange_messages) {
   });
 }
 
+Test(data, tcp_pushes_a_body_unasked_but_pauses_after_one_that_found_no_receive) {
+  skip_unless_tested(kTcp);
+  run_in({kTcp}, [] {
+    constexpr size_t kSize = kTcp.eager_max + 1;
+    Pair pair;
+    pair.flush();
+    // A pull would need the sender to poll.
+    const auto arrives_unasked = [&](bool is_pushed) {
+      const Receive receive(pair.receiver, kSize);
+      pair.sender.pause();
+      Send send(pair.sender, pair.receiver, kSize);
+      is_pushed ? (void)receive.wait() : progress_for(0.002);
+      const bool has_arrived = receive.done;
+      pair.sender.resume();
+      receive.expect(send);
+      return has_arrived;
+    };
+    check(arrives_unasked(true), "it was not pushed");
+    pair.transfer(kSize, kSize, Arrival::kUnexpected);
+    for (int i = 0; i < 32; ++i) check(!arrives_unasked(false), "it was pushed during the pause");
+    check(arrives_unasked(true), "it was not pushed after the pause");
+  });
+}
+
 Test(data, a_receiver_that_can_read_gets_a_rendezvous_while_its_sender_computes) {
   for (const char* bulk : {"get", "auto"}) {
     on_each_reading_link(bulk, [] {

@@ -85,12 +85,15 @@ void ScriptedPeer::hear_start(Bytes body) {
 
 FrameCopy ScriptedPeer::make_start(FuzzInput& script, uint64_t length) {
   const uint8_t options = script.byte();
-  const auto count = static_cast<uint16_t>(1 + options % kIovLimit);
+  const auto count = static_cast<uint8_t>(1 + options % kIovLimit);
   const auto alignment = std::array<uint16_t, 4>{1, 4, 64, 4096}[options >> 3 & 3];
   const uint32_t epoch = (peer_.heard ? peer_.heard->terms.epoch : 0) - (has_bit(options, 5) ? 1 : 0);
   // A handle that is in use already is a lie, too.
   if (!has_bit(options, 6)) ++last_send_;
-  FrameCopy body = flatten({bytes_of(StartHeader{last_send_, alignment, count, epoch})}, {});
+  const bool is_pushed = has_bit(options, 7);
+  if (is_pushed)
+    pulls_.push_back({.send = last_send_, .descriptor = kPushLabel, .offset = 0, .length = length});
+  FrameCopy body = flatten({bytes_of(StartHeader{last_send_, alignment, count, is_pushed, epoch})}, {});
   uint64_t edge_bytes = 0;
   for (size_t i = 1; i <= count; ++i) {
     const Segment segment{

@@ -15,7 +15,8 @@ LinkLimits draw_limits(LinkKind kind) {
           .largest_bulk = dice.pick<size_t>({200, 4096}),
           .read_align = reads ? dice.pick<size_t>({4, 64}) : 0,
           .largest_read = reads ? dice.pick<size_t>({256, 4096}) : 0,
-          .accepted_is_received = kind == LinkKind::kShm};
+          .accepted_is_received = kind == LinkKind::kShm,
+          .largest_push = !reads && dice.has_odd_seed() ? size_t{64 << 10} : 0};
 }
 
 void scribble_on(MutableBytes target) {

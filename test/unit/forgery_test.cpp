@@ -21,7 +21,7 @@ Buffer access_of(MessageHeader header, uint8_t ranges, uint64_t length, Bytes re
 }
 
 Buffer start_body_of(Handle send, uint64_t length) {
-  return frame_of(StartHeader{send, 1, 1, 1}, Segment{0, length, {}});
+  return frame_of(StartHeader{send, 1, 1, 0, 1}, Segment{0, length, {}});
 }
 
 // Sends `frame` for as long as credit of that kind is left, and receives nothing. Gives how often.

@@ -126,6 +126,15 @@ TIMED_TEST(golden, the_session_header_and_the_crc) {
                "9191290c  01 000000 01000000  13 00 000000000000 0000000000000000");
 }
 
+TIMED_TEST(golden, a_start_that_is_pushed) {
+  const Buffer data = from_hex("a1a2a3");
+  const Segments segments{{0, 3, {}}};
+  expect_bytes(
+      flatten({}, StartBody(kGoldenOne, 1, 2, segments, std::array{iovec_of(Bytes(data))}, true).iov()),
+      "1112131415161718 0100 01 01 02000000 "
+      "0000000000000000 0300000000000000 00000000000000000000000000000000");
+}
+
 TIMED_TEST(golden, the_requests_that_an_engine_sends) {
   Params params;
   params.eager_max = 8;

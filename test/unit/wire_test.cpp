@@ -23,12 +23,12 @@ WireHello encoded_hello(Verdict verdict) {
 
 // A start frame's body before it is flattened: 3 bytes of head, two words, and 5 bytes of tail.
 struct StartParts {
-  StartHeader header{.send = 7, .alignment = 64, .segment_count = 1, .epoch = 1};
+  StartHeader header{.send = 7, .alignment = 64, .segment_count = 1, .is_pushed = 0, .epoch = 1};
   std::vector<Segment> segments{Segment{0x1000 - 3, 3 + 128 + 5, {{1, 2}}}};
   size_t edge_bytes = 8;
 
   void set(size_t count, const Segment& segment) {
-    header.segment_count = static_cast<uint16_t>(count);
+    header.segment_count = static_cast<uint8_t>(count);
     segments.assign(count, segment);
     edge_bytes = 0;
   }

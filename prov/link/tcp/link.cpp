@@ -13,7 +13,8 @@ constexpr LinkLimits kTcpLimits{.kind = LinkKind::kTcp,
                                 .largest_bulk = kLargestTcpBulk,
                                 .read_align = 0,
                                 .largest_read = 0,
-                                .accepted_is_received = false};
+                                .accepted_is_received = false,
+                                .largest_push = 512 << 10};
 
 // The kernel's buffer is the real one; this only saves calls while that is full.
 constexpr size_t kLargestBacklog = 64 << 10;
