@@ -1,6 +1,8 @@
 // The sender's side of rendezvous with one peer: offers a buffer, serves pulls, and ends on FIN.
 #include "engine/offers.hpp"
 
+#include <bit>
+
 #include "base/crc.hpp"
 
 namespace tether {
@@ -36,10 +38,16 @@ bool Offers::may_push(Iov source) {
   return true;
 }
 
-void Offers::push(const Offer& offer) {
+bool Offers::push(const Offer& offer, const std::function<bool()>& send_start) {
+  const auto end_hint = [](Link* link) { link->expect_bulk(false); };
+  std::unique_ptr<Link, decltype(end_hint)> hint(&channel_.link());
+  hint->expect_bulk(true);
+  if (!send_start()) return false;
+  hint.reset();
   pulls_.push_back(
       {.send = Pool<Offer>::handle_of(offer), .descriptor = kPushLabel, .offset = 0, .length = offer.length});
   serve_pulls();
+  return true;
 }
 
 StartBody Offers::expose(Offer& offer, const Buffers& source) {
@@ -115,13 +123,20 @@ void Offers::answer_check(const Offer& offer, const PullFrame& check) {
   channel_.send_control(ChecksumFrame{.crc = crc, .descriptor = check.descriptor});
 }
 
+// In shared memory the two sides copy at once, except for the first piece and the last.
+size_t Offers::piece_of(const Offer& offer) const {
+  constexpr size_t kShortestPiece = 16 << 10;
+  const LinkLimits& limits = channel_.link().limits();
+  if (!limits.accepted_is_received) return limits.largest_bulk;
+  return std::min(limits.largest_bulk, std::max(kShortestPiece, std::bit_floor(offer.length / 32)));
+}
+
 void Offers::serve_pulls() {
   while (!pulls_.empty()) {
     PullFrame& pull = pulls_.front();
     Offer& offer = *find(pull.send);
     const Bytes rest = contiguous_at(view_of(offer.iov), pull.offset);
-    const Bytes piece =
-        rest.first(std::min({rest.size(), pull.length, channel_.link().limits().largest_bulk}));
+    const Bytes piece = rest.first(std::min({rest.size(), pull.length, piece_of(offer)}));
     const Posted posted = channel_.link().send_ref(pull.descriptor, piece, pull.send);
     if (posted != Posted::kAccepted && posted != Posted::kBorrowed) return;
     if (posted == Posted::kBorrowed) ++offer.borrowed;

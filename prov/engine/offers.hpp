@@ -24,8 +24,9 @@ class Offers {
     offer->on_finished = on_finished;
     offer->outlasts_close = use == Use::kParked;
     offer->is_pushed = use == Use::kRequest && may_push(source.iov);
-    if (!send_start(expose(*offer, source).iov())) return std::nullopt;
-    if (offer->is_pushed) push(*offer);
+    const StartBody start = expose(*offer, source);
+    if (!(offer->is_pushed ? push(*offer, [&] { return send_start(start.iov()); }) : send_start(start.iov())))
+      return std::nullopt;
     return Pool<Offer>::handle_of(*offer.release());
   }
   // The memory is not touched again, and the peer's fetch fails.
@@ -57,8 +58,9 @@ class Offers {
 
   uint32_t alignment() const;
   bool may_push(Iov source);
-  void push(const Offer& offer);
+  bool push(const Offer& offer, const std::function<bool()>& send_start);
   StartBody expose(Offer& offer, const Buffers& source);
+  size_t piece_of(const Offer& offer) const;
   Offer* find(Handle handle) const;
   void announce_withdrawal(const Offer& offer);
   void answer_check(const Offer& offer, const PullFrame& check);

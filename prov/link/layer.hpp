@@ -21,6 +21,7 @@ class LinkLayer : public Link, public LinkSink {
   Posted send_ref(uint64_t label, Bytes payload, Token token) override {
     return below_->send_ref(label, payload, token);
   }
+  void expect_bulk(bool is_expected) override { below_->expect_bulk(is_expected); }
   void recall() override { below_->recall(); }
   RemoteKey expose(Bytes memory, KnownMemory* known) override { return below_->expose(memory, known); }
   void revoke(const RemoteKey& key) override { below_->revoke(key); }

@@ -99,6 +99,9 @@ class Link {
   [[nodiscard]] virtual Posted send(Bytes header, Iov payload) = 0;
   // A bulk frame, which is not empty. It keeps its place among the other frames, and lands by place().
   [[nodiscard]] virtual Posted send_ref(uint64_t label, Bytes payload, Token token) = 0;
+  // A hint. While it is on, each frame that is accepted is followed at once by a bulk frame, and may wait for
+  // it.
+  virtual void expect_bulk(bool /*is_expected*/) {}
   // If it has one, writing a frame there does what send() does, without a call.
   virtual RingWriter* ring() { return nullptr; }
 

@@ -12,7 +12,7 @@ namespace {
 
 constexpr LinkLimits kShmLimits{.kind = LinkKind::kShm,
                                 .eager_max = 8 << 10,
-                                .largest_bulk = 16 << 10,  // short, so that the reader starts copying early
+                                .largest_bulk = 64 << 10,
                                 .read_align = kLine,
                                 .largest_read = 2 << 20,  // a few hundred microseconds without polling
                                 .accepted_is_received = true};

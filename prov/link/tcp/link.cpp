@@ -46,7 +46,7 @@ TcpLink::TcpLink(Reactor& reactor, Fd socket, const Watchdog& watchdog, LinkSink
 Posted TcpLink::send(Bytes header, Iov payload) {
   // Once anything is refused, so is everything, or small frames could keep a bulk frame out for ever.
   if (state_ != State::kOpen || owes_writable_ || writer_.backlog() >= kLargestBacklog) return refuse();
-  const bool in_burst = burst_.takes_frame();
+  const bool in_burst = !writer_.expects_bulk() && burst_.takes_frame();
   if (!after_write(writer_.write(header, payload, in_burst))) return Posted::kDown;
   if (in_burst) burst_.hold();
   return Posted::kAccepted;

@@ -16,6 +16,7 @@ class TcpLink final : public Link {
 
   Posted send(Bytes header, Iov payload) override;
   Posted send_ref(uint64_t label, Bytes payload, Token token) override;
+  void expect_bulk(bool is_expected) override { writer_.expect_bulk(is_expected); }
   void recall() override { writer_.recall(); }
   void close(Bytes last_frame) override;
   void abort() override;

@@ -82,8 +82,9 @@ Result<size_t> StreamWriter::transmit(Iov parts) {
   msghdr message{};
   message.msg_iov = const_cast<iovec*>(parts.data());
   message.msg_iovlen = parts.size();
-  const ssize_t sent = parts.size() == 1 ? send(socket_, parts[0].iov_base, parts[0].iov_len, MSG_NOSIGNAL)
-                                         : sendmsg(socket_, &message, MSG_NOSIGNAL);
+  const int flags = MSG_NOSIGNAL | (expects_bulk_ ? MSG_MORE : 0);
+  const ssize_t sent = parts.size() == 1 ? send(socket_, parts[0].iov_base, parts[0].iov_len, flags)
+                                         : sendmsg(socket_, &message, flags);
   if (sent < 0 && errno != EAGAIN && errno != EINTR) return Status::from_errno();
   const auto length = static_cast<size_t>(std::max<ssize_t>(sent, 0));
   sent_ += length;

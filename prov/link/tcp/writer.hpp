@@ -15,6 +15,9 @@ class StreamWriter {
   // These two take the frame whatever the backlog is. An error is final.
   Status write(Bytes header, Iov payload, bool in_burst);
   // Only while idle(). It borrows what the socket leaves of `payload`.
+  // Meanwhile the kernel keeps what is written, for one segment with the bulk.
+  void expect_bulk(bool is_expected) { expects_bulk_ = is_expected; }
+  bool expects_bulk() const { return expects_bulk_; }
   Status write_bulk(uint64_t label, Bytes payload);
   Status flush();
   void recall();
@@ -32,6 +35,7 @@ class StreamWriter {
   Result<size_t> transmit(Iov parts);
 
   int socket_;
+  bool expects_bulk_ = false;
   // What is still to go, in this order.
   Bytes bulk_prefix_left_;
   Bytes borrowed_;
