@@ -46,11 +46,23 @@ void excuse_leaks() { leaks_are_excused = true; }
 
 #include <malloc.h>
 
+#include <array>
+
 namespace tether::test {
 
 void send_sanitizer_reports_to(int /*fd*/) {}
 bool report_leaks() { return false; }
-size_t heap_in_use() { return mallinfo2().uordblks + mallinfo2().hblkhd; }
+
+// What lies in the thread's cache counts as in use, so each of its bins is filled first.
+size_t heap_in_use() {
+  for (size_t size = 24; size <= 1032; size += 16) {
+    std::array<void* volatile, 32> blocks;
+    for (auto& block : blocks) block = malloc(size);
+    for (const auto& block : blocks) free(block);
+  }
+  return mallinfo2().uordblks + mallinfo2().hblkhd;
+}
+
 void excuse_leaks() {}
 
 }  // namespace tether::test
