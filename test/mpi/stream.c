@@ -28,6 +28,8 @@ static void count_at_peer(int rank, int round, MPI_Win window) {
   MPI_Fetch_and_op(&one, &before, MPI_INT, 1 - rank, 0, MPI_SUM, window);
   MPI_Win_unlock(1 - rank, window);
   require(before == round, "the counter");
+  /* Inside a blocking send, Open MPI 4's mtl/ofi would not answer the peer's unlock. */
+  MPI_Barrier(MPI_COMM_WORLD);
 }
 
 int main(int argc, char** argv) {
