@@ -190,8 +190,7 @@ Test(flood, two_million_sends_stay_within_128_mib_and_arrive_in_order) {
 Test(flood, each_budget_stops_a_sender_where_the_manual_says) {
   on_each_link([] {
     // A receiver holds its budget, a reserve, and a quarter of the budget in credit at the most. Injects also
-    // join the queue while the link is full, and that of verbs is full before the credit runs out.
-    const size_t queued_injects = configuration().link == kVerbs ? kQueuedSends : 0;
+    // join the queue if the link is full before the credit runs out.
     const struct {
       const char* variable;
       const char* value;
@@ -202,8 +201,7 @@ Test(flood, each_budget_stops_a_sender_where_the_manual_says) {
         {"FI_TETHER_UNEXPECTED_MESSAGES", "2000", Form::kPlain, 2000 + kQueuedSends,
          2000 + kReservedMessages + 500 + kQueuedSends},
         {"FI_TETHER_UNEXPECTED_MESSAGES", "1", Form::kInject, 1, 3},
-        {"FI_TETHER_UNEXPECTED_BYTES", "1 MiB", Form::kInject, 1024,
-         1024 + 128 + 256 + 1024 + queued_injects},
+        {"FI_TETHER_UNEXPECTED_BYTES", "1 MiB", Form::kInject, 1024, 1024 + 128 + 256 + 1024 + kQueuedSends},
     };
     for (const auto& test : cases) {
       const Case name("%s=%s", test.variable, test.value);
