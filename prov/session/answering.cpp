@@ -23,6 +23,11 @@ Verdict Session::judge(const Hello& request) {
   return ours_wins ? Verdict::kDuplicate : Verdict::kAccepted;
 }
 
+// The caller is at work, so if it were our peer it would have answered by then: ours is another, and busy.
+bool Session::may_be_dialling(const Address& peer) {
+  return address_.port == peer.port && awaits_answer() && ++calls_crossed_ < kCallsBeforeYielding;
+}
+
 // The count in the answer must be final, so a link that the peer has given up on ends first.
 void Session::take_call(Call& call) {
   if (!has_link()) {

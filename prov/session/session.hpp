@@ -79,7 +79,8 @@ class Session : public LinkSink, private DialSink {
   // The rest is for the switchboard. Of a call that comes in:
   Verdict judge(const Hello& request);
   void take_call(Call& call);
-  bool awaits_answer() const { return dial_ && dial_->awaits_answer(); }
+  // For a session without an id: whether a caller that matches none should wait for our dial's answer.
+  bool may_be_dialling(const Address& peer);
   // What an answer, or the memory of an earlier session, has shown. The first two end the dial.
   void merge_into(Session& owner);
   void turn_out_to_be_self();
@@ -128,6 +129,7 @@ class Session : public LinkSink, private DialSink {
   Terms terms(uint32_t epoch) const;
   Hello request(Purpose purpose) const;
   bool has_link() const { return resumable_ != nullptr ? resumable_->has_link() : link_ != nullptr; }
+  bool awaits_answer() const { return dial_ && dial_->awaits_answer(); }
   bool is_with_self() const { return observer_ == nullptr && address_.id == caller_.address.id; }
   Status take_link(LinkKind kind, const Terms& theirs, const OpenLink& open);
   Status take_link(Carrier& carrier, const Terms& theirs);

@@ -134,9 +134,9 @@ Verdict Switchboard::judge(const Hello& request, Session* session) const {
 // We may be calling this very peer by an IP that it does not advertise. Both answers will name their
 // senders, and the next calls then cross between known ids.
 bool Switchboard::may_be_dialling(const Address& peer) const {
-  return std::ranges::any_of(nameless_, [&](const Session* session) {
-    return session->address().port == peer.port && session->awaits_answer();
-  });
+  // All are asked, so that they lose patience together.
+  return std::ranges::count_if(nameless_, [&](Session* session) { return session->may_be_dialling(peer); }) >
+         0;
 }
 
 }  // namespace tether

@@ -13,6 +13,7 @@ inline constexpr auto kRegressions = std::to_array<uint64_t>({
     8308,    // a link breaks, with nothing acknowledged, after the deadline of an earlier outage
     46110,   // an acceptor wakes after the deadline, and the call that waited is no good
     382868,  // the same, with a damaged hello
+    877891,  // a call to a host and port goes unanswered, while another peer with that port calls
 });
 
 }  // namespace tether::sim
