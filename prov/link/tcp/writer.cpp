@@ -83,7 +83,7 @@ Result<size_t> StreamWriter::transmit(Iov parts) {
   message.msg_iov = const_cast<iovec*>(parts.data());
   message.msg_iovlen = parts.size();
   const int flags = MSG_NOSIGNAL | (expects_bulk_ ? MSG_MORE : 0);
-  const ssize_t sent = parts.size() == 1 ? send(socket_, parts[0].iov_base, parts[0].iov_len, flags)
+  const ssize_t sent = parts.size() == 1 ? ::send(socket_, parts[0].iov_base, parts[0].iov_len, flags)
                                          : sendmsg(socket_, &message, flags);
   if (sent < 0 && errno != EAGAIN && errno != EINTR) return Status::from_errno();
   const auto length = static_cast<size_t>(std::max<ssize_t>(sent, 0));
