@@ -101,7 +101,7 @@ Hello Dial::make_request(Attempt& attempt) {
 void Dial::on_answer(Attempt& attempt, const Hello& answer, std::unique_ptr<Carrier> carrier) {
   const Ip ip = attempt.location().ip;
   // The peer has had a link that we never got, and takes only a later one.
-  if (answer.terms.epoch >= errand_.request.terms.epoch) errand_.request.terms.epoch = answer.terms.epoch + 1;
+  errand_.request.terms.epoch = std::max(errand_.request.terms.epoch, epoch_after(answer.terms.epoch));
   if (errand_.obituary) errand_.obituary->note(ip, false);
   // The peer is there, so its other candidates need not be tried in this round.
   next_candidate_ = callee_.ips.size();

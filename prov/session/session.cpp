@@ -25,7 +25,7 @@ Terms Session::terms(uint32_t epoch) const {
 
 // The count in it stays true, since a dial lasts only while there is no link.
 Hello Session::request(Purpose purpose) const {
-  return {.purpose = purpose, .sender = caller_.address, .terms = terms(epoch_ + 1)};
+  return {.purpose = purpose, .sender = caller_.address, .terms = terms(epoch_after(epoch_))};
 }
 
 void Session::connect() {
@@ -46,7 +46,8 @@ void Session::connect_to_self() {
   for (const LinkKind kind : kLinkKinds) {
     Transport* const transport = caller_.transports[kind];
     if (transport == nullptr) continue;
-    status = take_link(kind, terms(epoch_ + 1), [&](LinkSink& sink) { return transport->loop(sink); });
+    status =
+        take_link(kind, terms(epoch_after(epoch_)), [&](LinkSink& sink) { return transport->loop(sink); });
     if (status.ok()) return begin_using_link();
   }
   on_gave_up(status);

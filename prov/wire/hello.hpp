@@ -56,6 +56,9 @@ struct Terms {
   bool has(uint32_t feature) const { return (features & feature) != 0; }
 };
 
+// A peer may name the last epoch, and 0 is none.
+constexpr uint32_t epoch_after(uint32_t epoch) { return epoch == UINT32_MAX ? epoch : epoch + 1; }
+
 struct WireHello {
   static constexpr std::array<char, 4> kMagic{'T', 'E', 'T', 'H'};
   static constexpr uint16_t kVersion = 2;

@@ -235,4 +235,24 @@ TIMED_TEST(forgery, a_hello_that_counts_frames_that_were_never_sent_resumes_noth
   cr_expect(forgery.peer.connect(LinkKind::kTcp) == Verdict::kAccepted && forgery.is_connected());
 }
 
+TIMED_TEST(forgery, the_last_epoch_does_not_wrap_in_the_next_dial) {
+  // It comes with a new link, or with the refusal of one.
+  for (const Verdict verdict : {Verdict::kAccepted, Verdict::kDuplicate}) {
+    Forgery forgery(only_on(LinkKind::kTcp));
+    ForgedPeer& peer = forgery.peer;
+    const auto epoch_of_next_dial = [&] {
+      if (peer.link() != nullptr) peer.link()->end(Status(FI_ECONNRESET));
+      repeat_until([&] { forgery.hear(); }, [&] { return peer.pick_up(LinkKind::kTcp); });
+      return peer.heard.value().terms.epoch;
+    };
+    forgery.post({.type = FrameType::kEager}, noise(8));
+    cr_assert(epoch_of_next_dial() == 2);
+    Hello answer = peer.hello(verdict);
+    answer.terms.epoch = UINT32_MAX;
+    peer.say(peer.encode(answer));
+    cr_assert(forgery.is_connected() == (verdict == Verdict::kAccepted));
+    cr_expect(epoch_of_next_dial() == UINT32_MAX);
+  }
+}
+
 }  // namespace tether
