@@ -87,6 +87,12 @@ void drain_flood(Endpoint& at, size_t count, size_t size = kKiB, fi_addr_t from 
   }
 }
 
+// The sender is stopped before the receiver has read all that stopped it.
+std::string log_up_to_warning(StderrCapture& capture) {
+  progress_until([&] { return lines_with(capture.so_far(), "is held back") > 0; }, "the receiver's warning");
+  return capture.finish();
+}
+
 void check_flood_growth(const char* who, const Footprint& before) {
   if (!kFloodIsFull) return;
   const int64_t growth = (Footprint::now() - before).resident;
@@ -126,7 +132,7 @@ void receive_the_flood() {
   const Footprint before = Footprint::now();
   child.send_address(receiver);
   child.wait();
-  const std::string log = of_both_processes.finish();
+  const std::string log = log_up_to_warning(of_both_processes);
   check_flood_growth("receiver", before);
   if (lines_with(log, kBudgetVariables) != 1) fail("expected one warning about a budget in: " + log);
   drain_flood(receiver, *accepted_by_flood);
@@ -212,7 +218,7 @@ Test(flood, each_budget_stops_a_sender_where_the_manual_says) {
       Flood flood(pair.sender, pair.receiver.address(), test.form);
       flood.insist_on(test.least);
       flood.saturate();
-      const std::string log = capture.finish();
+      const std::string log = log_up_to_warning(capture);
       check_eq(lines_with(log, "is held back"), 1, "the receiver's warnings");
       check_eq(lines_with(log, test.variable), 1 + lines_with(log, "copies"),
                "warnings that name the variable");

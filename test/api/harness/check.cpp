@@ -121,11 +121,15 @@ StderrCapture::~StderrCapture() {
   close(file_);
 }
 
-std::string StderrCapture::finish() {
-  dup2(original_, STDERR_FILENO);
+std::string StderrCapture::so_far() const {
   std::string text(static_cast<size_t>(lseek(file_, 0, SEEK_END)), '\0');
   check_eq(pread(file_, text.data(), text.size(), 0), text.size(), "bytes read back from stderr");
   return text;
+}
+
+std::string StderrCapture::finish() {
+  dup2(original_, STDERR_FILENO);
+  return so_far();
 }
 
 }  // namespace tether::test

@@ -88,6 +88,7 @@ class StderrCapture {
   StderrCapture(const StderrCapture&) = delete;
   StderrCapture& operator=(const StderrCapture&) = delete;
 
+  [[nodiscard]] std::string so_far() const;
   std::string finish();
 
  private:
