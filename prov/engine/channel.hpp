@@ -36,7 +36,7 @@ class Channel {
     return posted;
   }
 
-  // If the link is full or lost, a copy waits ahead of all requests.
+  // If the link is full or lost, a copy waits, in order with the other control frames.
   template <FixedLayout Frame>
   void send_control(const Frame& frame, Iov payload = {}) {
     if (has_backlog() || !has_link() || send(bytes_of(frame), payload) != Posted::kAccepted)

@@ -140,15 +140,31 @@ bool Peer::is_awaited() {
   return !outbox_.is_idle() || !offers_.is_idle() || !fetcher_.is_idle() || inbox_.lately_awaited(*this);
 }
 
+// A link that stays full would carry only what send_what_waits() starts with, so the others go first at
+// times.
+void Peer::on_writable() {
+  contain([this] {
+    const int turn = channel_.has_link() ? ++turns_ % 4 : 0;
+    if (turn == 2) send_requests();
+    if (turn == 3) offers_.serve_pulls();
+    send_what_waits();
+  });
+}
+
 void Peer::send_what_waits() {
   if (!channel_.has_link() || !channel_.flush_control()) return;
+  send_requests();
+  // A fenced request may be waiting for the very transfer that these pulls belong to.
+  offers_.serve_pulls();
+  if (winding_down_) take_leave();
+}
+
+// With what the peer's own requests may be waiting for.
+void Peer::send_requests() {
   if (std::exchange(owes_ack_, false))
     channel_.send_control(AnswerFrame{.type = FrameType::kAck, .accepted = accepted_});
   if (grant_.is_due() && !winding_down_) renew_credit();
   outbox_.flush();
-  // A fenced request may be waiting for the very transfer that these pulls belong to.
-  offers_.serve_pulls();
-  if (winding_down_) take_leave();
 }
 
 void Peer::renew_credit() {

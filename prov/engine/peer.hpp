@@ -60,7 +60,7 @@ class Peer final : public Session {
   void on_read(Token token, Status status) override {
     contain([&] { fetcher_.on_read(token, status); });
   }
-  void on_writable() override { flush(); }
+  void on_writable() override;
   bool is_awaited() override;
 
   void on_connected(OpeningCredit credit) override;
@@ -85,6 +85,7 @@ class Peer final : public Session {
     contain([this] { send_what_waits(); });
   }
   void send_what_waits();
+  void send_requests();
   void renew_credit();
   void take_leave();
   void record(PeerEvent::Type type, Status cause);
@@ -100,6 +101,7 @@ class Peer final : public Session {
   Grant grant_;
   uint64_t accepted_ = 0;  // requests
   uint32_t reconnects_ = 0;
+  uint8_t turns_ = 0;  // that a full link has had room again
   bool owes_ack_ = false;
   bool winding_down_ = false;
   bool has_said_closing_ = false;

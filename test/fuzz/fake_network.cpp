@@ -83,17 +83,20 @@ Posted FakeLink::refuse() {
 Posted FakeLink::send(Bytes header, Iov payload) {
   const size_t length = header.size() + total_length(payload);
   if (length == 0 || length > kLargestFrame) std::abort();
-  if (end_ || is_closing_ || is_full_) return refuse();
+  if (end_ || is_closing_ || room_ == 0) return refuse();
+  --room_;
   line_->frames.push_back(flatten({header}, payload));
   return Posted::kAccepted;
 }
 
 Posted FakeLink::send_ref(uint64_t /*label*/, Bytes payload, Token token) {
   if (payload.empty() || payload.size() > limits().largest_bulk) std::abort();
-  if (end_ || is_closing_ || is_full_) return refuse();
+  if (end_ || is_closing_ || room_ == 0) return refuse();
+  --room_;
+  ++line_->bulk_frames;
   touch(payload);
   if (!borrows_) return Posted::kAccepted;
-  is_full_ = true;
+  fill();
   borrowed_ = payload;
   token_ = token;
   return Posted::kBorrowed;
@@ -133,9 +136,10 @@ void FakeLink::deliver_bulk(uint64_t label, size_t length) {
   sink_.on_placed(label, length);
 }
 
-void FakeLink::drain() {
+void FakeLink::drain(size_t frames) {
   if (end_) return;
-  is_full_ = borrows_ = false;
+  room_ = frames;
+  borrows_ = false;
   const bool is_owed = std::exchange(owes_writable_, false);
   return_token();
   if (is_owed && !end_ && !is_closing_) sink_.on_writable();

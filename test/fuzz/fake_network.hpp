@@ -34,6 +34,7 @@ struct Line {
   FakeLink* link = nullptr;
   std::deque<WireHello> hellos;  // that the endpoint has sent
   std::deque<FrameCopy> frames;  // the same
+  size_t bulk_frames = 0;
 };
 
 // It touches all memory that it may still use whenever it can, so that a sanitizer sees an early release.
@@ -55,9 +56,9 @@ class FakeLink final : public Link {
   void deliver(Bytes frame);
   void deliver_bulk(uint64_t label, size_t length);
   // A full link refuses everything. One that borrows is full from its next bulk frame on.
-  void fill() { is_full_ = true; }
+  void fill() { room_ = 0; }
   void borrow() { borrows_ = true; }
-  void drain();
+  void drain(size_t frames = SIZE_MAX);  // the room that it then has
   // Ends the oldest read, and gives false if there is none. With EPERM the link loses its reads.
   bool finish_read(Status status);
   void end(Status status);
@@ -73,7 +74,7 @@ class FakeLink final : public Link {
   Reactor& reactor_;
   std::shared_ptr<Line> line_;
   LinkSink& sink_;
-  bool is_full_ = false;
+  size_t room_ = SIZE_MAX;
   bool borrows_ = false;
   bool owes_writable_ = false;
   bool is_closing_ = false;

@@ -8,6 +8,7 @@ check_PROGRAMS += test/unit/unit-tests
 test_unit_unit_tests_SOURCES = \
 	test/unit/door_test.cpp \
 	test/unit/engine_test.cpp \
+	test/unit/fairness_test.cpp \
 	test/unit/forged.hpp \
 	test/unit/forgery_test.cpp \
 	test/unit/golden_test.cpp \

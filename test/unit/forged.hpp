@@ -48,4 +48,17 @@ struct Forgery {
   ForgedPeer peer{subject, 1};
 };
 
+// With `ranges` ranges of that length, at the start of region 0.
+inline Buffer access_of(MessageHeader header, uint8_t ranges, uint64_t length, Bytes rest = {}) {
+  header.range_count = ranges;
+  const std::vector all(ranges, RemoteRange{0, length, 0});
+  return flatten({bytes_of(header), std::as_bytes(std::span(all)), rest}, {});
+}
+
+// Gives the name of the engine's rendezvous.
+inline Handle offer_of(Forgery& forgery, size_t length) {
+  const Buffer frame = forgery.post({.type = FrameType::kEager}, noise(length));
+  return Start::decode(Bytes(frame).subspan(sizeof(MessageHeader))).value().send;
+}
+
 }  // namespace tether

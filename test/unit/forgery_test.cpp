@@ -13,13 +13,6 @@ Buffer eager_of(size_t length) {
   return flatten({bytes_of(MessageHeader{.type = FrameType::kEager}), noise(length)}, {});
 }
 
-// With `ranges` ranges of that length, at the start of region 0.
-Buffer access_of(MessageHeader header, uint8_t ranges, uint64_t length, Bytes rest = {}) {
-  header.range_count = ranges;
-  const std::vector all(ranges, RemoteRange{0, length, 0});
-  return flatten({bytes_of(header), std::as_bytes(std::span(all)), rest}, {});
-}
-
 Buffer start_body_of(Handle send, uint64_t length) {
   return frame_of(StartHeader{send, 1, 1, 0, 1}, Segment{0, length, {}});
 }
@@ -37,12 +30,6 @@ int64_t spend(Forgery& forgery, int64_t Amount::* kind, Bytes frame, int64_t cos
     if (credit.*kind <= sent * cost) return sent;
     forgery.peer.send(frame);
   }
-}
-
-// Gives the name of the engine's rendezvous.
-Handle offer_of(Forgery& forgery, size_t length) {
-  const Buffer frame = forgery.post({.type = FrameType::kEager}, noise(length));
-  return Start::decode(Bytes(frame).subspan(sizeof(MessageHeader))).value().send;
 }
 
 void expect_last_straw(Forgery& forgery, Bytes frame, const char* name = "") {

@@ -1,0 +1,26 @@
+// Answers, requests and pulled bytes share one link, and none may keep the others off it.
+#include "test/unit/forged.hpp"
+
+namespace tether {
+
+TIMED_TEST(fairness, a_link_that_stays_full_carries_some_of_everything) {
+  constexpr size_t kWaiting = 40;  // of each kind
+  constexpr size_t kLength = kWaiting * (16 << 10);
+  Forgery forgery;
+  const PullFrame pull{.send = offer_of(forgery, kLength), .descriptor = 1, .offset = 0, .length = kLength};
+  forgery.peer.link()->fill();
+  forgery.peer.send(bytes_of(pull));
+  for (size_t i = 0; i < kWaiting; ++i) {
+    forgery.peer.send(access_of({FrameType::kRead}, 1, 8));
+    must(forgery.session().outbox().enqueue(
+        {.header = {FrameType::kEager}, .iov = {}, .length = 0, .report = {&forgery, FI_SEND, false}}));
+  }
+  forgery.hear();
+  for (size_t i = 0; i < kWaiting / 2; ++i) forgery.peer.link()->drain(1);
+  const std::vector<Buffer> heard = forgery.hear();
+  for (const FrameType type : {FrameType::kReply, FrameType::kEager})
+    cr_expect(std::ranges::count(heard, type, type_of) > 0, "no frame of type %d", static_cast<int>(type));
+  cr_expect(forgery.peer.line()->bulk_frames > 0);
+}
+
+}  // namespace tether
