@@ -14,6 +14,7 @@ struct Caller {
   OpeningCredit credit;
   Transports transports = {};
   Address address = {};
+  mutable size_t spare_calls = 0;  // that are out; see Attempt
 };
 
 // Why a call failed on each link that it was tried on.
@@ -36,8 +37,14 @@ class AttemptSink {
 
 class Attempt final : public CarrierSink {
  public:
-  Attempt(const Caller& caller, const Destination& destination, AttemptSink& sink)
-      : caller_(caller), destination_(destination), sink_(sink) {}
+  // A spare call is made beside one that is heard, in case that listener is not the peer.
+  Attempt(const Caller& caller, const Destination& destination, AttemptSink& sink, bool is_spare)
+      : caller_(caller), destination_(destination), sink_(sink), is_spare_(is_spare) {
+    caller_.spare_calls += is_spare_;
+  }
+  Attempt(const Attempt&) = delete;
+  Attempt& operator=(const Attempt&) = delete;
+  ~Attempt() { caller_.spare_calls -= is_spare_; }
 
   // False if it fails at once. It makes no upcall before the next poll.
   bool try_next_link();
@@ -63,6 +70,7 @@ class Attempt final : public CarrierSink {
   const Caller& caller_;
   Destination destination_;
   AttemptSink& sink_;
+  bool is_spare_;
   size_t next_link_ = 0;
   LinkKind link_{};  // that is being tried
   std::unique_ptr<Carrier> carrier_;

@@ -16,6 +16,8 @@ using namespace std::chrono_literals;
 constexpr Duration kStagger = 250ms;
 // A listener that has our hello is most likely the peer, and busy; each further call costs both a descriptor.
 constexpr Duration kStaggerAfterHello = 2s;
+// Of one endpoint, so that many busy peers do not cost a descriptor for each of their addresses.
+constexpr size_t kMostSpareCalls = 64;
 constexpr Duration kFirstBackoff = 200us;
 constexpr Duration kLongestBackoff = 250ms;
 // A shortage of descriptors or memory that lasts this long is a limit, which the user must hear of.
@@ -37,6 +39,8 @@ Dial::Dial(const Caller& caller, const Address& callee, Errand errand, DialSink&
 
 bool Dial::awaits_answer() const { return std::ranges::any_of(attempts_, &Attempt::awaits_answer); }
 
+bool Dial::is_heard() const { return std::ranges::any_of(attempts_, &Attempt::is_heard); }
+
 void Dial::start_round() {
   // One more round follows the deadline, since this process may have slept through all of the time.
   last_round_ = now() >= errand_.deadline;
@@ -45,13 +49,19 @@ void Dial::start_round() {
 }
 
 void Dial::start_next_candidate() {
+  const bool is_spare = is_heard();
+  if (is_spare && caller_.spare_calls >= kMostSpareCalls) {
+    extend_deadline();
+    return wake_at(now() + kStaggerAfterHello);
+  }
   while (next_candidate_ < callee_.ips.size()) {
     const Location location{callee_.ips[next_candidate_++], callee_.port};
     const bool is_being_tried = std::ranges::count(attempts_, location, &Attempt::location) > 0;
     if (is_being_tried) continue;
     const Destination destination{location, callee_.id, callee_.welcome, errand_.request.purpose,
                                   !errand_.obituary};
-    if (attempts_.emplace_back(caller_, destination, *this).try_next_link()) return wake_at(now() + kStagger);
+    if (attempts_.emplace_back(caller_, destination, *this, is_spare).try_next_link())
+      return wake_at(now() + kStagger);
     note_failure(attempts_.back());
     attempts_.pop_back();
   }
@@ -76,7 +86,7 @@ void Dial::on_timer() {
   if (is_peer_dead_) return give_up();
   if (is_single() && awaits_answer()) return;
   if (next_candidate_ < callee_.ips.size()) return start_next_candidate();
-  if (std::ranges::any_of(attempts_, &Attempt::is_heard)) {
+  if (is_heard()) {
     extend_deadline();
   } else if (last_round_ || is_hopeless()) {
     return give_up();

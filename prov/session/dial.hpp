@@ -44,6 +44,7 @@ class Dial final : public AttemptSink {
   void on_answer(Attempt& attempt, const Hello& answer, std::unique_ptr<Carrier> carrier) override;
   void on_failed(Attempt& attempt) override;
 
+  bool is_heard() const;
   void start_round();
   void start_next_candidate();
   void note_failure(const Attempt& attempt);

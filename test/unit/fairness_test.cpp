@@ -1,4 +1,4 @@
-// Answers, requests and pulled bytes share one link, and none may keep the others off it.
+// What is shared is shared out: a link among the kinds of frame, and descriptors among the dials.
 #include "test/unit/forged.hpp"
 
 namespace tether {
@@ -21,6 +21,24 @@ TIMED_TEST(fairness, a_link_that_stays_full_carries_some_of_everything) {
   for (const FrameType type : {FrameType::kReply, FrameType::kEager})
     cr_expect(std::ranges::count(heard, type, type_of) > 0, "no frame of type %d", static_cast<int>(type));
   cr_expect(forgery.peer.line()->bulk_frames > 0);
+}
+
+TIMED_TEST(fairness, only_64_busy_peers_are_called_at_a_second_address) {
+  constexpr uint8_t kPeers = 99;
+  Subject subject({});
+  for (uint8_t host = 1; host <= kPeers; ++host) {
+    subject.table.insert(forged_address(host));
+    subject.engine.peer_at(host - 1U)->connect();
+  }
+  // Each listener takes the hello, and says nothing. The second calls are due after 2 s.
+  std::optional<Time> end;
+  while (!end || now() < *end) {
+    while (const auto line = subject.shm.waiting_dial()) line->open();
+    subject.reactor.poll();
+    usleep(1000);
+    if (!end && subject.living_lines().size() >= kPeers + 64) end = now() + std::chrono::milliseconds(300);
+  }
+  cr_expect(subject.living_lines().size() == kPeers + 64, "%zu calls", subject.living_lines().size());
 }
 
 }  // namespace tether
