@@ -38,4 +38,16 @@ T unless_emulated(T usual, std::type_identity_t<T> emulated) {
   return is_emulated() ? emulated : usual;
 }
 
+#ifdef __SANITIZE_ADDRESS__
+inline constexpr bool kIsSanitized = true;
+#else
+inline constexpr bool kIsSanitized = false;
+#endif
+
+// For the few counts that also take too long under the sanitizers.
+template <class T>
+T unless_slowed(T usual, std::type_identity_t<T> slowed) {
+  return is_emulated() || kIsSanitized ? slowed : usual;
+}
+
 }  // namespace tether::test

@@ -80,7 +80,7 @@ constexpr struct {
 };
 
 constexpr size_t kAdders = 4;
-const size_t kAdditions = unless_emulated<size_t>(100'000, 1000);
+const size_t kAdditions = unless_slowed<size_t>(100'000, 1000);
 constexpr size_t kAddsInFlight = 250;
 
 uint64_t* fetched_values = nullptr;  // This process's part of a mapping that the parent reads.

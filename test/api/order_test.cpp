@@ -45,7 +45,7 @@ void match_mixed_messages(Pair& pair, uint64_t kind, size_t count, size_t early)
   }
 }
 
-const size_t kCrossedRounds = unless_emulated<size_t>(200, 16);
+const size_t kCrossedRounds = unless_slowed<size_t>(200, 16);
 constexpr size_t kCrossedSizes[] = {kSmall, 70'000, 1};
 
 Envelope crossed_message(size_t index) { return {.tag = index, .seed = index + 1}; }

@@ -98,8 +98,8 @@ void send_a_giant() {
   check(pair.receiver.close().bytes >= kGiant, "the count of bytes has wrapped");
 }
 
-const size_t kProcesses = unless_emulated<size_t>(6, 2);
-const size_t kSpokesPerProcess = unless_emulated<size_t>(100, 10);
+const size_t kProcesses = unless_slowed<size_t>(6, 2);
+const size_t kSpokesPerProcess = unless_slowed<size_t>(100, 10);
 const size_t kSpokes = kProcesses * kSpokesPerProcess;
 
 // Each spoke answers the hub with the number that the hub gave it.

@@ -29,14 +29,14 @@ void truncate_each_way(Pair& pair, size_t size, size_t source_offset, size_t tar
   pair.transfer(size, size);
 }
 
-// Each offset comes up once on each side, unless the machine is emulated.
+// Each offset comes up once on each side, unless the run is a slow one.
 void truncate_at_every_offset(Pair& pair, size_t size) {
-  for (size_t source = 0; source < 8; source += unless_emulated(1U, 3))
+  for (size_t source = 0; source < 8; source += unless_slowed(1U, 3))
     truncate_each_way(pair, size, source, (3 * source + 1) % 8);
 }
 
 void truncate_at_every_pair_of_offsets(Pair& pair, size_t size) {
-  if (is_emulated()) return truncate_at_every_offset(pair, size);
+  if (unless_slowed(false, true)) return truncate_at_every_offset(pair, size);
   for (size_t source = 0; source < 8; ++source) {
     for (size_t target = 0; target < 8; ++target) truncate_each_way(pair, size, source, target);
   }

@@ -8,11 +8,7 @@
 namespace tether::test {
 
 // ASan pads and quarantines each allocation, so resident memory then says nothing about the provider.
-#ifdef __SANITIZE_ADDRESS__
-constexpr bool kMemoryIsMeasurable = false;
-#else
-constexpr bool kMemoryIsMeasurable = true;
-#endif
+constexpr bool kMemoryIsMeasurable = !kIsSanitized;
 
 struct Footprint {
   static Footprint now();
