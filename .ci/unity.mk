@@ -3,13 +3,10 @@
 united := libtether_a libtether_fi_so util_tether_bench util_tether_doctor \
 	test_api_api_tests test_link_link_tests test_unit_unit_tests test_fuzz_libforgery_a test_fuzz_libtargets_a \
 	test_sim_sim test_verbs_verbs_tests
-united := $(filter-out $(apart),$(united))
 
 $(foreach target,$(united),$(eval override $(target)_OBJECTS = $(target).united.o))
 # The clock stays apart, so that a test can link its own.
-ifneq ($(filter libtether_a,$(united)),)
 override libtether_a_OBJECTS += prov/base/clock.o
-endif
 include Makefile
 -include $(wildcard *.united.d)
 
@@ -17,4 +14,4 @@ include Makefile
 %.united.o: $(srcdir)/Makefile.in
 	@mkdir -p $(dir $($*_SOURCES))
 	@printf '#include "%s"\n' $(filter-out prov/base/clock.cpp,$(filter %.cpp,$($*_SOURCES))) >$*.united.cpp
-	$(AM_V_CXX)$(CXXCOMPILE) $($*_CPPFLAGS) -Wno-shadow -Wno-subobject-linkage -MMD -MP -c -o $@ $*.united.cpp
+	$(AM_V_CXX)$(CXXCOMPILE) $($*_CPPFLAGS) -Wno-shadow -Wshadow=local -Wno-subobject-linkage -MMD -MP -c -o $@ $*.united.cpp
