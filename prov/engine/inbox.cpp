@@ -8,8 +8,9 @@ const Address* Inbox::Receive::source() const {
 }
 
 Inbox::Unexpected::Unexpected(const Message& arrived)
-    : body(arrived.body.begin(), arrived.body.end()),
+    : body(arrived.body.size(), boost::container::default_init),
       message{arrived.peer, arrived.header, {body.data(), body.size()}, arrived.length} {
+  copy_bytes(body.data(), arrived.body);  // from a span's iterators, Boost would copy byte by byte
   envelope = {&arrived.peer, arrived.header.tag};
 }
 
