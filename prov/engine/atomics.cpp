@@ -91,23 +91,45 @@ template <size_t size>
 using WordOf =
     std::tuple_element_t<std::countr_zero(size), std::tuple<uint8_t, uint16_t, uint32_t, uint64_t>>;
 
-// Other domains, and other processes that share the memory, may be at the same word. Relaxed: the frames
-// that lead here and away order everything else.
+// Other domains, and other processes that share the memory, may be at the same word. Every access is relaxed:
+// the frames that lead here and away order everything else.
+template <class Word>
+std::atomic_ref<Word> word_at(const Batch& batch, size_t at) {
+  return std::atomic_ref(*reinterpret_cast<Word*>(&batch.target[at]));
+}
+
+// A locked instruction waits for every earlier store, so the old values stay in registers until the last.
+template <class Word, size_t... index>
+void add_to_group(const Batch& batch, size_t at, std::index_sequence<index...> /*group*/) {
+  const auto add = [&](size_t place) {
+    return word_at<Word>(batch, place)
+        .fetch_add(load<Word>(batch.operands, place), std::memory_order_relaxed);
+  };
+  const std::array before{add(at + index * sizeof(Word))...};
+  (std::memcpy(batch.old_values + at + index * sizeof(Word), &before[index], sizeof(Word)), ...);
+}
+
+template <class Word>
+void add_to_words(Batch batch) {
+  constexpr size_t kGroup = 8;
+  size_t at = 0;
+  for (; at + kGroup * sizeof(Word) <= batch.target.size(); at += kGroup * sizeof(Word))
+    add_to_group<Word>(batch, at, std::make_index_sequence<kGroup>());
+  for (; at < batch.target.size(); at += sizeof(Word))
+    add_to_group<Word>(batch, at, std::index_sequence<0>());
+}
+
 template <class T, size_t operation>
 void apply_to_words(Batch batch) {
   using Word = WordOf<sizeof(T)>;
+  if constexpr (Integer<T> && operation == FI_SUM) return add_to_words<Word>(batch);
   for (size_t at = 0; at < batch.target.size(); at += sizeof(T)) {
-    const std::atomic_ref word(*reinterpret_cast<Word*>(&batch.target[at]));
-    Word before = 0;
-    if constexpr (Integer<T> && operation == FI_SUM) {
-      before = word.fetch_add(load<Word>(batch.operands, at), std::memory_order_relaxed);
-    } else {
-      before = word.load(std::memory_order_relaxed);
-      Word after = 0;
-      do {
-        after = std::bit_cast<Word>(result_of<T, operation>(std::bit_cast<T>(before), batch, at));
-      } while (after != before && !word.compare_exchange_weak(before, after, std::memory_order_relaxed));
-    }
+    const std::atomic_ref word = word_at<Word>(batch, at);
+    Word before = word.load(std::memory_order_relaxed);
+    Word after = 0;
+    do {
+      after = std::bit_cast<Word>(result_of<T, operation>(std::bit_cast<T>(before), batch, at));
+    } while (after != before && !word.compare_exchange_weak(before, after, std::memory_order_relaxed));
     std::memcpy(batch.old_values + at, &before, sizeof before);
   }
 }
