@@ -67,6 +67,17 @@ TEST_ON_EACH_LINK(frames, a_sink_may_send_from_an_upcall) {
   }
 }
 
+TEST_ON_EACH_LINK(frames, a_burst_from_an_upcall_leaves_without_another_poll) {
+  constexpr size_t kBurst = 20;
+  Rig rig(kind);
+  rig.far.after_frame = [&] {
+    for (size_t i = 0; i < kBurst; ++i) cr_assert(rig.far.send(noise(100, i)) == Posted::kAccepted);
+    rig.far_host.stalled = true;
+  };
+  rig.send(rig.near, noise(1));
+  rig.poll_until([&] { return rig.near.frames == kBurst; });
+}
+
 TEST_ON_EACH_LINK(frames, bulk_keeps_its_place_and_lands_where_the_sink_says) {
   Rig rig(kind);
   const size_t largest = rig.near.link->limits().largest_bulk;

@@ -47,7 +47,11 @@ Posted TcpLink::send(Bytes header, Iov payload) {
   // Once anything is refused, so is everything, or small frames could keep a bulk frame out for ever.
   if (state_ != State::kOpen || owes_writable_ || writer_.backlog() >= kLargestBacklog) return refuse();
   const bool in_burst = !writer_.expects_bulk() && burst_.takes_frame();
-  if (!after_write(writer_.write(header, payload, in_burst))) return Posted::kDown;
+  if (in_burst && is_reading_) {
+    writer_.defer(header, payload);
+  } else if (!after_write(writer_.write(header, payload, in_burst))) {
+    return Posted::kDown;
+  }
   if (in_burst) burst_.hold();
   return Posted::kAccepted;
 }
@@ -84,7 +88,9 @@ void TcpLink::stop_writing() {
 
 void TcpLink::on_ready(uint32_t events) {
   if ((events & ~uint32_t{EPOLLOUT}) != 0) {
+    is_reading_ = true;
     const Status status = reader_.read(watch_.fd());
+    is_reading_ = false;
     if (state_ == State::kEnded) return;
     if (status.ok()) {
       reactor_.note_input(watch_);
@@ -95,7 +101,7 @@ void TcpLink::on_ready(uint32_t events) {
       return end(all_arrived ? Status() : status);
     }
   }
-  if ((events & EPOLLOUT) != 0 && state_ != State::kReadOnly) on_room();
+  if (((events & EPOLLOUT) != 0 || writer_.has_deferred()) && state_ != State::kReadOnly) on_room();
 }
 
 void TcpLink::on_room() {

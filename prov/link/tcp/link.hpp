@@ -50,6 +50,7 @@ class TcpLink final : public Link {
   Watchdog watchdog_;
   State state_ = State::kOpen;
   bool owes_writable_ = false;
+  bool is_reading_ = false;  // a burst of answers then takes one system call, afterwards
   std::optional<Token> borrowed_;
   uint64_t must_arrive_ = 0;        // while closing: the stream up to the last frame
   std::optional<Time> safe_since_;  // when that was acknowledged

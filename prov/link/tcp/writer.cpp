@@ -35,7 +35,7 @@ Status StreamWriter::write(Bytes header, Iov payload, bool in_burst) {
   }
 
   size_t sent = 0;
-  if (idle()) {
+  if (idle() && !has_deferred_) {
     auto result = transmit({parts.data(), parts.size()});
     if (!result.ok()) return result.status();
     sent = *result;
@@ -65,6 +65,7 @@ void StreamWriter::recall() {
 }
 
 Status StreamWriter::flush() {
+  has_deferred_ = false;
   auto sent = transmit(std::array{iovec_of(bulk_prefix_left_), iovec_of(borrowed_),
                                   iovec_of(Bytes(backlog_).last(backlog()))});
   if (!sent.ok()) return sent.status();

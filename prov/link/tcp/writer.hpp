@@ -14,10 +14,16 @@ class StreamWriter {
 
   // These two take the frame whatever the backlog is. An error is final.
   Status write(Bytes header, Iov payload, bool in_burst);
-  // Only while idle(). It borrows what the socket leaves of `payload`.
+  // For a frame of a burst, which only joins the backlog. The caller must flush().
+  void defer(Bytes header, Iov payload) {
+    has_deferred_ = true;
+    std::ignore = write(header, payload, true);
+  }
+  bool has_deferred() const { return has_deferred_; }
   // Meanwhile the kernel keeps what is written, for one segment with the bulk.
   void expect_bulk(bool is_expected) { expects_bulk_ = is_expected; }
   bool expects_bulk() const { return expects_bulk_; }
+  // Only while idle(). It borrows what the socket leaves of `payload`.
   Status write_bulk(uint64_t label, Bytes payload);
   Status flush();
   void recall();
@@ -36,6 +42,7 @@ class StreamWriter {
 
   int socket_;
   bool expects_bulk_ = false;
+  bool has_deferred_ = false;
   // What is still to go, in this order.
   Bytes bulk_prefix_left_;
   Bytes borrowed_;
