@@ -37,7 +37,7 @@ void BulkChoice::record_trial(uint64_t length, BulkWay way, Duration taken) {
 }
 
 // Once may be a hiccup, and costs little. A sender that stays away is soon hardly asked any more.
-void BulkChoice::record_takeover() {
+void BulkChoice::record_late_pull() {
   if (forced_reads_ == 0) forced_reads_ = std::exchange(penalty_, std::min(8 * penalty_, kLongestPeriod));
 }
 

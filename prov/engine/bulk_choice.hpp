@@ -23,8 +23,8 @@ class BulkChoice {
   // Only a transfer that has the link to itself can be timed.
   Pick pick(uint64_t length, bool alone);
   void record_trial(uint64_t length, BulkWay way, Duration taken);
-  // A pull had to be read after all, since the sender was not polling; or it was served.
-  void record_takeover();
+  // A pull was served late or never, since the sender was not polling; or it was served.
+  void record_late_pull();
   void record_served_pull() { penalty_ = std::max(penalty_ / 2, kLeastPenalty); }
 
  private:
@@ -45,7 +45,7 @@ class BulkChoice {
 
   std::array<SizeClass, 12> classes_;
   uint32_t forced_reads_ = 0;
-  uint32_t penalty_ = kLeastPenalty;  // the transfers that are read after the next takeover
+  uint32_t penalty_ = kLeastPenalty;  // the transfers that are read after the next late pull
 };
 
 }  // namespace tether

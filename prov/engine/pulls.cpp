@@ -39,7 +39,9 @@ std::byte* Fetcher::place(uint64_t label, size_t length) {
 
 void Fetcher::on_placed(uint64_t label, size_t length) {
   Descriptor& pull = *find_pull(label);
-  pulls_quiet_since_.reset();
+  // With more processes than CPUs the wait is spent off the CPU, where watch_pulls() cannot end it.
+  const std::optional<Time> quiet_since = std::exchange(pulls_quiet_since_, std::nullopt);
+  if (choice_ && quiet_since && now() - *quiet_since >= kPatience) choice_->record_late_pull();
   pull.landed += length;
   if (pull.landed < pull.read.length) return;
   land(pull);
@@ -53,7 +55,7 @@ void Fetcher::watch_pulls() {
   if (!pulls_quiet_since_) pulls_quiet_since_ = now();
   if (now() - *pulls_quiet_since_ < kPatience) return channel_.session().reactor().soon(watch_pulls_);
   pulls_quiet_since_.reset();
-  if (choice_) choice_->record_takeover();
+  if (choice_) choice_->record_late_pull();
   // Newest first, since each goes to the front.
   for (auto behind = pulls_.end(); behind != pulls_.begin();) {
     Descriptor& pull = *std::prev(behind);

@@ -119,7 +119,7 @@ TIMED_TEST(bulk_choice, a_sender_that_stays_away_is_seldom_asked_and_a_hiccup_co
   for (int i = 0; i < 1000; ++i) {
     if (choice.pick(1 << 20, false).way == BulkWay::kRead) continue;
     ++pulls;
-    choice.record_takeover();
+    choice.record_late_pull();
   }
   cr_expect(pulls <= 4, "%d pulls", pulls);
 
@@ -128,7 +128,7 @@ TIMED_TEST(bulk_choice, a_sender_that_stays_away_is_seldom_asked_and_a_hiccup_co
     ++served;
     choice.record_served_pull();
   }
-  choice.record_takeover();
+  choice.record_late_pull();
   for (const BulkWay way : {BulkWay::kRead, BulkWay::kRead, BulkWay::kPull})
     cr_expect(choice.pick(1 << 20, false).way == way);
 }

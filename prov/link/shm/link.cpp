@@ -85,12 +85,11 @@ Posted ShmLink::send_long(RecordKind kind, Bytes header, Iov payload, size_t len
     copier_.copy(frame + header.size(), payload, length - header.size());
     write_inline(kind == RecordKind::kBulk ? RecordKind::kPooledBulk : RecordKind::kPooledFrame,
                  bytes_of(reference), {}, sizeof reference);
-    // The next frame tends to be as long. In bulk or in a stream it comes at once, so nothing would be
-    // gained.
-    const bool is_answer = std::exchange(heard_at_, reader_.position()) != reader_.position();
-    const size_t likely =
-        kind == RecordKind::kFrame && is_answer ? std::min(span, home_.pool.left_in_chunk()) : 0;
-    copier_.claim(std::span(home_.memory->pool).subspan(*offset + span, likely));
+    if (is_in_dialogue() && kind == RecordKind::kFrame) {
+      // The next frame tends to be as long.
+      const size_t likely = std::min(span, home_.pool.left_in_chunk());
+      copier_.claim(std::span(home_.memory->pool).subspan(*offset + span, likely));
+    }
     return Posted::kAccepted;
   }
   // A reader that holds none of the pool must not have to wait for those that do.
@@ -102,6 +101,14 @@ Posted ShmLink::send_long(RecordKind kind, Bytes header, Iov payload, size_t len
   if (!writer_.has_room(length)) return refuse();
   write_inline(kind, header, payload, length);
   return Posted::kAccepted;
+}
+
+// For each pooled frame: whether a pause is likely to follow. None does in a stream, among many peers, or
+// while the peer's frames are being answered.
+bool ShmLink::is_in_dialogue() {
+  const bool is_answer =
+      std::exchange(heard_at_, reader_.position()) != reader_.position() && !reader_.ready();
+  return std::exchange(home_.latest_in_pool, this) == this && is_answer;
 }
 
 Posted ShmLink::refuse() {

@@ -20,6 +20,7 @@ struct ShmHome {
   Fd file;
   Mapping<HomeMemory> memory;
   ChunkPool pool;
+  const Link* latest_in_pool = nullptr;  // only to compare with
   RingPoller poller{reactor, memory->doorbell};
 };
 
@@ -55,6 +56,7 @@ class ShmLink final : public Link {
 
   void write_inline(RecordKind kind, Bytes header, Iov payload, size_t length);
   Posted send_long(RecordKind kind, Bytes header, Iov payload, size_t length);
+  bool is_in_dialogue();
   Posted refuse();
   void on_room();
   void wake_peer();
