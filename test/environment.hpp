@@ -44,10 +44,12 @@ inline constexpr bool kIsSanitized = true;
 inline constexpr bool kIsSanitized = false;
 #endif
 
+inline bool is_slowed() { return is_emulated() || kIsSanitized; }
+
 // For the few counts that also take too long under the sanitizers.
 template <class T>
 T unless_slowed(T usual, std::type_identity_t<T> slowed) {
-  return is_emulated() || kIsSanitized ? slowed : usual;
+  return is_slowed() ? slowed : usual;
 }
 
 }  // namespace tether::test

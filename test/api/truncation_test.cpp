@@ -36,7 +36,7 @@ void truncate_at_every_offset(Pair& pair, size_t size) {
 }
 
 void truncate_at_every_pair_of_offsets(Pair& pair, size_t size) {
-  if (unless_slowed(false, true)) return truncate_at_every_offset(pair, size);
+  if (is_slowed()) return truncate_at_every_offset(pair, size);
   for (size_t source = 0; source < 8; ++source) {
     for (size_t target = 0; target < 8; ++target) truncate_each_way(pair, size, source, target);
   }
