@@ -10,12 +10,6 @@
 #include "base/log.hpp"
 
 namespace tether {
-namespace {
-
-// What one failed pull wastes at most.
-constexpr uint64_t kLargestPull = 4 << 20;
-
-}  // namespace
 
 void Fetcher::fetch(const Start& start, const Buffers& target, Callback<Status> on_finished) {
   const ReadPlan plan =

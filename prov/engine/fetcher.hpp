@@ -9,7 +9,7 @@ class Fetcher {
  public:
   explicit Fetcher(Channel& channel) : channel_(channel) {}
 
-  // For the start frame of each request, as it arrives.
+  // For each start frame, as it arrives.
   void on_start(const Start& start);
   // Copies as much of the message as `target` holds, and sends FIN. `target` must last until `on_finished`,
   // which may come before this returns.

@@ -25,10 +25,12 @@ uint32_t Offers::alignment() const {
 }
 
 // Only what the peer would ask for in one pull, and only one at a time.
-bool Offers::may_push(Iov source) {
-  if (source.size() != 1 || source[0].iov_len <= channel_.eager_max() ||
-      source[0].iov_len > channel_.link().limits().largest_push || alignment() != 1 ||
-      channel_.session().checks_integrity() || has_pulls())
+bool Offers::may_push(Iov source, Use use) {
+  const size_t largest_push = channel_.link().limits().largest_push;
+  if (largest_push == 0 || use == Use::kParked || use == Use::kLateReply) return false;
+  const size_t most = use == Use::kAccess ? kLargestPull : largest_push;
+  if (source.size() != 1 || source[0].iov_len <= channel_.eager_max() || source[0].iov_len > most ||
+      alignment() != 1 || channel_.session().checks_integrity() || has_pulls())
     return false;
   if (unpushed_ > 0) {
     --unpushed_;

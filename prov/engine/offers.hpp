@@ -10,9 +10,10 @@ class Offers {
   explicit Offers(Channel& channel) : channel_(channel) {}
 
   enum class Use {
-    kRequest,  // its start frame is on the link when `send_start` returns
-    kParked,   // the same, and it outlasts a close
-    kReply
+    kMessage,
+    kParked,    // a message that outlasts a close
+    kAccess,    // a write or a read, so the peer has a place for the bytes
+    kLateReply  // a read; its start frame alone may still wait for the link when `send_start` returns
   };
 
   // Opens `source` to the peer, if `send_start` takes the body of the start frame and gives true.
@@ -23,7 +24,7 @@ class Offers {
     std::unique_ptr<Offer, Discard> offer(&channel_.resources().offers.acquire(), Discard{this});
     offer->on_finished = on_finished;
     offer->outlasts_close = use == Use::kParked;
-    offer->is_pushed = use == Use::kRequest && may_push(source.iov);
+    offer->is_pushed = may_push(source.iov, use);
     const StartBody start = expose(*offer, source);
     if (!(offer->is_pushed ? push(*offer, [&] { return send_start(start.iov()); }) : send_start(start.iov())))
       return std::nullopt;
@@ -57,7 +58,7 @@ class Offers {
   };
 
   uint32_t alignment() const;
-  bool may_push(Iov source);
+  bool may_push(Iov source, Use use);
   bool push(const Offer& offer, const std::function<bool()>& send_start);
   StartBody expose(Offer& offer, const Buffers& source);
   size_t piece_of(const Offer& offer) const;

@@ -196,6 +196,8 @@ bool Outbox::transmit_start(Send& send) {
   header.type = is_message(header.type) ? FrameType::kStart : FrameType::kWriteStart;
   const bool is_parked = is_message(header.type) && !send.report.on_success &&
                          send.length <= channel_.eager_max() && send.level != CompletionLevel::kMatch;
+  using enum Offers::Use;
+  const Offers::Use use = is_parked ? kParked : is_message(header.type) ? kMessage : kAccess;
   send.copy_if_injected();
   const auto send_start = [&](Iov body) {
     const FrameParts parts = with_ranges(send.ranges, body);
@@ -203,8 +205,8 @@ bool Outbox::transmit_start(Send& send) {
     if (is_message(header.type)) allowance_.left -= Amount::of_start(total_length(body));
     return true;
   };
-  if (!offers_.open({view_of(send.iov), send.descriptor}, Callback<Status>::to<&Send::finish>(&send),
-                    is_parked ? Offers::Use::kParked : Offers::Use::kRequest, send_start))
+  if (!offers_.open({view_of(send.iov), send.descriptor}, Callback<Status>::to<&Send::finish>(&send), use,
+                    send_start))
     return false;
   ++channel_.statistics().rendezvous;
   channel_.statistics().bytes += send.length;
@@ -234,6 +236,7 @@ bool Outbox::on_reply(Send& send, const AnswerFrame& answer, Bytes body) {
     channel_.statistics().bytes += start->length;
     ++channel_.statistics().rendezvous;
     move(send, Send::kAccessing);
+    fetcher_.on_start(*start);
     fetcher_.fetch(*start, {results, send.descriptor}, Callback<Status>::to<&Send::finish>(&send));
     return true;
   }

@@ -103,6 +103,9 @@ struct BulkAccess final : RegionUser {
   Handle transfer = 0;  // the send that a write fetches, or the offer that a read is given
 };
 
+// What one failed pull wastes at most.
+inline constexpr uint64_t kLargestPull = 4 << 20;
+
 // The bytes of a rendezvous, from its start frame to its FIN.
 struct Offer {
   IovCopy iov;

@@ -76,15 +76,24 @@ bool Target::read(Access& access, Bytes body) {
     report(access.header, access.ranges, view_of(access.memory));
     return true;
   }
-  BulkAccess& bulk = begin_bulk(access);
-  const auto send_start = [&](Iov start) {
-    channel_.send_control(AnswerFrame{.type = FrameType::kReplyStart, .accepted = access.sequence}, start);
+  reply_in_bulk(begin_bulk(access), {.type = FrameType::kReplyStart, .accepted = access.sequence});
+  return true;
+}
+
+// The bytes may follow unasked only if the link takes the start frame at once.
+void Target::reply_in_bulk(BulkAccess& bulk, const AnswerFrame& reply) {
+  const auto on_finished = Callback<Status>::to<&BulkAccess::finish>(&bulk);
+  const auto send_now = [&](Iov start) { return channel_.send(bytes_of(reply), start) == Posted::kAccepted; };
+  const auto send_later = [&](Iov start) {
+    channel_.send_control(reply, start);
     return true;
   };
-  bulk.transfer = *offers_.open(buffers_of(bulk), Callback<Status>::to<&BulkAccess::finish>(&bulk),
-                                Offers::Use::kReply, send_start);
+  std::optional<Handle> offer;
+  if (!channel_.has_backlog())
+    offer = offers_.open(buffers_of(bulk), on_finished, Offers::Use::kAccess, send_now);
+  if (!offer) offer = offers_.open(buffers_of(bulk), on_finished, Offers::Use::kLateReply, send_later);
+  bulk.transfer = *offer;
   ++channel_.statistics().rendezvous;
-  return true;
 }
 
 bool Target::apply_atomic(Access& access, Bytes body) {

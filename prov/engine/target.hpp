@@ -29,6 +29,7 @@ class Target {
   bool write(Access& access, Bytes body);
   bool write_bulk(Access& access, Bytes body);
   bool read(Access& access, Bytes body);
+  void reply_in_bulk(BulkAccess& bulk, const AnswerFrame& reply);
   bool apply_atomic(Access& access, Bytes body);
   bool admit(Access& access, uint64_t rights);
   BulkAccess& begin_bulk(const Access& access);

@@ -1,4 +1,5 @@
 // Reads and writes of a peer's memory, and the accesses that it must refuse.
+#include "harness/extension.hpp"
 #include "harness/suite.hpp"
 
 using namespace tether::test;
@@ -35,6 +36,28 @@ Test(rma, every_form_moves_every_size) {
     }
     check_path(pair.sender.close(), Cuts::kNone);
     check_path(pair.receiver.close(), Cuts::kNone);
+  });
+}
+
+// A pull would need a second turn of the target.
+Test(rma, tcp_pushes_the_bytes_of_a_bulk_read_unasked) {
+  skip_unless_tested(kTcp);
+  run_in({kTcp}, [] {
+    constexpr size_t kSize = kTcp.eager_max + 1;
+    Pair pair(kRma);
+    Region region(pair.receiver, kSize);
+    round_trip(pair, region, kSize);
+    pair.flush();
+
+    pair.sender.pause();
+    const Access read(pair.sender, pair.receiver, kSize, {region.all()}, {.kind = FI_READ, .seed = 9});
+    region.buffer.fill(9);
+    const uint64_t served = live_statistics(pair.receiver.ep()).rendezvous;
+    progress_until([&] { return live_statistics(pair.receiver.ep()).rendezvous > served; }, "the reply");
+    pair.receiver.pause();
+    pair.sender.resume();
+    read.finish();
+    pair.receiver.resume();
   });
 }
 
