@@ -23,6 +23,8 @@ AC_SUBST([WARNING_FLAGS])
 
 dnl The plugin needs these two.
 PKG_CHECK_MODULES([FABRIC], [libfabric >= 1.17])
+dnl Its headers do not pass our warnings, which matters where it has a prefix of its own.
+FABRIC_CFLAGS=`echo " $FABRIC_CFLAGS" | sed 's/ -I/ -isystem /g'`
 AC_CHECK_HEADER([boost/intrusive/list.hpp], [],
   [AC_MSG_ERROR([Boost's headers are missing (Debian: libboost-dev)])])
 

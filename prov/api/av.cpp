@@ -19,7 +19,13 @@ fi_ops_av av_ops{
     .lookup = entry_point<&Av::lookup>,
     .straddr = [](fid_av* av, const void* address, char* buffer,
                   size_t* length) { return Av::of(av).text(address, buffer, length); },
-    .av_set = unsupported};
+    .av_set = unsupported,
+#if FI_MAJOR_VERSION >= 2
+    .insert_auth_key = unsupported,
+    .lookup_auth_key = unsupported,
+    .set_user_id = unsupported,
+#endif
+};
 
 // "node07" and 3 give "node10". Nothing for a name that does not end in a number.
 std::optional<std::string> name_after(std::string_view name, size_t steps) {

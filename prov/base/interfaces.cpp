@@ -18,7 +18,6 @@ struct InterfaceAddress {
   std::string interface;
   Ip ip;
   bool on_loopback;
-  bool running;
 };
 
 Result<std::vector<InterfaceAddress>> addresses_that_are_up(int family) {
@@ -27,16 +26,17 @@ Result<std::vector<InterfaceAddress>> addresses_that_are_up(int family) {
   const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
 
   std::vector<InterfaceAddress> found;
+  std::vector<InterfaceAddress> without_carrier;
   for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
     const auto location = Location::from_sockaddr(entry->ifa_addr, sizeof(sockaddr_in6));
     // A link-local address means nothing to a peer without the name of an interface.
     if (!location || (entry->ifa_flags & IFF_UP) == 0 || location->ip.is_v6_link_local()) continue;
     if (family != AF_UNSPEC && family != location->ip.family()) continue;
-    found.push_back({entry->ifa_name, location->ip, (entry->ifa_flags & IFF_LOOPBACK) != 0,
-                     (entry->ifa_flags & IFF_RUNNING) != 0});
+    ((entry->ifa_flags & IFF_RUNNING) != 0 ? found : without_carrier)
+        .push_back({entry->ifa_name, location->ip, (entry->ifa_flags & IFF_LOOPBACK) != 0});
   }
-  // An interface without a carrier is kept, behind the others: the kernel can report one a second late.
-  std::ranges::stable_partition(found, &InterfaceAddress::running);
+  // Those are kept, behind the others: the kernel can report a carrier a second late.
+  found.insert(found.end(), without_carrier.begin(), without_carrier.end());
   return found;
 }
 
