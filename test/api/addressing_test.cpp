@@ -1,6 +1,7 @@
 // Endpoint names: the native format, socket addresses, nodes and services.
 #include <arpa/inet.h>
 #include <rdma/fi_cm.h>
+#include <sched.h>
 #include <unistd.h>
 
 #include <cstring>
@@ -83,6 +84,34 @@ Test(addressing, the_name_is_final_before_the_endpoint_is_enabled) {
     check_eq(fi_getname(&endpoint->fid, part, &size), -FI_ETOOSMALL, "fi_getname with a short buffer");
     check_eq(part[3], kBlank, "the byte after the buffer");
   }
+}
+
+Test(addressing, a_name_can_be_set_until_the_endpoint_is_enabled) {
+  const Domain domain({.address_format = FI_SOCKADDR_IN});
+  const auto av = domain.open_av();
+  const auto cq = domain.open_cq();
+  const auto endpoint = domain.open_endpoint();
+  sockaddr_in wanted{AF_INET, 0, {inet_addr("127.0.0.5")}, {}};
+  check_ok(fi_setname(&endpoint->fid, &wanted, sizeof wanted), "fi_setname");
+  sockaddr_in got{};
+  std::memcpy(&got, name_of(endpoint.get()).bytes, sizeof got);
+  check(got.sin_addr.s_addr == wanted.sin_addr.s_addr && got.sin_port != 0, "the name is another");
+  domain.enable(endpoint.get(), av.get(), cq.get());
+  check_eq(fi_setname(&endpoint->fid, &wanted, sizeof wanted), -FI_EOPBADSTATE, "a late fi_setname");
+}
+
+Test(addressing, an_endpoint_reaches_itself_at_an_ip_that_it_does_not_advertise) {
+  in_namespaces(CLONE_NEWNET, [](const Channel&) {
+    const Variable any_interface("FI_TETHER_IFACE", nullptr);
+    on_each_link([] {
+      Endpoint endpoint({.address_format = FI_SOCKADDR_IN, .service = "0", .getinfo_flags = FI_SOURCE});
+      Address alias = endpoint.address();
+      const in_addr_t ip = inet_addr("127.0.0.5");
+      std::memcpy(alias.bytes + offsetof(sockaddr_in, sin_addr), &ip, sizeof ip);
+      Send send(endpoint, endpoint.peer(alias), kLarge);
+      Receive(endpoint, kLarge).expect(send);
+    });
+  });
 }
 
 Test(addressing, ipv4_socket_addresses_carry_messages) {

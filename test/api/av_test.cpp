@@ -146,3 +146,24 @@ Test(av, lookup_and_straddr_truncate_and_report_the_size_they_need) {
   check_text(start, std::string(whole, 4).c_str());
   check_text(start + 5, "###");
 }
+
+Test(av, a_symmetric_insert_counts_ports_within_hosts_and_carries_between_bytes) {
+  const Domain domain({.address_format = FI_SOCKADDR_IN});
+  const auto av = domain.open_av();
+  const auto text_at = [&](fi_addr_t entry) {
+    char text[64];
+    size_t size = sizeof text;
+    return std::string(fi_av_straddr(av.get(), look_up(av.get(), entry).bytes, text, &size));
+  };
+  fi_addr_t entries[4];
+  check_eq(fi_av_insertsym(av.get(), "127.0.0.255", 2, "7000", 2, entries, 0, nullptr), 4, "fi_av_insertsym");
+  check_text(text_at(entries[0]), "fi_sockaddr_in://127.0.0.255:7000");
+  check_text(text_at(entries[1]), "fi_sockaddr_in://127.0.0.255:7001");
+  check_text(text_at(entries[2]), "fi_sockaddr_in://127.0.1.0:7000");
+  check_text(text_at(entries[3]), "fi_sockaddr_in://127.0.1.0:7001");
+
+  // No port follows the last, and no name follows one that does not end in a number.
+  check_eq(fi_av_insertsym(av.get(), "localhost", 2, "65535", 2, entries, 0, nullptr), 1, "fi_av_insertsym");
+  check_text(text_at(entries[0]), "fi_sockaddr_in://127.0.0.1:65535");
+  for (const size_t i : {1U, 2U, 3U}) check_eq(entries[i], FI_ADDR_NOTAVAIL, "an entry that cannot be");
+}

@@ -75,6 +75,23 @@ Test(matching, the_oldest_receive_wins_among_20000_with_different_ignore_bits) {
   });
 }
 
+// With this many posted, shared memory looks ahead at the frames that wait.
+Test(matching, a_window_of_messages_finds_its_receives_among_3000) {
+  on_each_link([] {
+    constexpr uint64_t kTags = 3000;
+    Pair pair;
+    pair.flush();
+    std::deque<Receive> receives;
+    for (uint64_t tag = 0; tag < kTags; ++tag) receives.emplace_back(pair.receiver, 8, Envelope{.tag = tag});
+    std::deque<Send> sends;
+    pair.receiver.pause();
+    for (uint64_t i = 1; i <= 64; ++i)
+      sends.emplace_back(pair.sender, pair.receiver, 8, Envelope{.tag = kTags - 37 * i});
+    pair.receiver.resume();
+    for (Send& send : sends) receives[send.envelope().tag].expect(send);
+  });
+}
+
 Test(matching, a_directed_receive_takes_only_its_senders_messages) {
   on_each_link([] {
     for (const fi_av_type av_type : {FI_AV_TABLE, FI_AV_MAP}) {

@@ -1,4 +1,5 @@
 // The life cycle of the objects, event queues and memory regions.
+#include <poll.h>
 #include <rdma/fi_tagged.h>
 
 #include "harness/suite.hpp"
@@ -183,4 +184,31 @@ Test(objects, descriptors_of_registered_buffers_are_accepted) {
     receive.wait();
     target.check_holds(1, kLarge);
   });
+}
+
+Test(objects, the_default_flags_of_each_direction_can_be_changed) {
+  const Endpoint endpoint;
+  const auto control = [&](int command, uint64_t flags) {
+    const int result = fi_control(&endpoint.ep()->fid, command, &flags);
+    return result < 0 ? static_cast<uint64_t>(-result) : flags;
+  };
+  control(FI_SETOPSFLAG, FI_TRANSMIT | FI_DELIVERY_COMPLETE);
+  check_eq(control(FI_GETOPSFLAG, FI_TRANSMIT), FI_DELIVERY_COMPLETE, "the flags of sends");
+  check_eq(control(FI_GETOPSFLAG, FI_RECV), 0, "the flags of receives");
+  check_eq(control(FI_SETOPSFLAG, FI_RECV | FI_INJECT), FI_EBADFLAGS, "a flag of the other direction");
+  check_eq(control(FI_SETOPSFLAG, FI_TRANSMIT | FI_RECV), FI_EINVAL, "both directions at once");
+}
+
+Test(objects, the_descriptor_of_an_eq_is_readable_while_an_event_waits) {
+  const Domain domain;
+  const auto eq = open_eq(domain, FI_WAIT_FD);
+  fid* handle = &eq->fid;
+  pollfd readable{-1, POLLIN, 0};
+  check_ok(fi_control(handle, FI_GETWAIT, &readable.fd), "FI_GETWAIT");
+  check_ok(fi_trywait(domain.fabric.get(), &handle, 1), "fi_trywait");
+  check_eq(poll(&readable, 1, 0), 0, "readable descriptors, with no event");
+  const fi_eq_entry entry{};
+  check_eq(fi_eq_write(eq.get(), FI_NOTIFY, &entry, sizeof entry, 0), sizeof entry, "fi_eq_write");
+  check_eq(poll(&readable, 1, 0), 1, "readable descriptors, with an event");
+  check_eq(fi_trywait(domain.fabric.get(), &handle, 1), -FI_EAGAIN, "fi_trywait, with an event");
 }

@@ -19,6 +19,7 @@ void check_chosen(const std::string& wanted, Where where = Where::current()) {
   const fid_nic* const nic = pair.sender.info().nic;
   if (nic == nullptr) fail("fi_getinfo shows no NIC", where);
   check_text(nic->device_attr->name, wanted.c_str(), where);
+  check_contains(fi_tostr(&pair.sender.info(), FI_TYPE_INFO), ("name: " + wanted).c_str());
   pair.transfer(kSmall, kSmall);
   for (size_t i = 0; i < std::size(kDevices); ++i) {
     const Case name("packets of %s", kDevices[i]);

@@ -67,7 +67,8 @@ Test(handshake, the_setting_and_the_address_choose_the_carrier) {
   for (const auto& [setting, format, carrier] : kCases) {
     const Case name("%s, address format %u", setting, format);
     const Variable handshake("FI_TETHER_HANDSHAKE", setting);
-    Pair pair({.address_format = format});
+    // With one IP each, so that a slow answer brings no second invitation.
+    Pair pair({.address_format = format, .node = "127.0.0.1", .getinfo_flags = FI_SOURCE});
     pair.transfer(kLarge, kLarge);
     check_carried(carrier, pair.sender.ep(), pair.receiver.ep());
     check(verbs_statistics(pair.receiver).reads > 0, "no RDMA READ ran");
