@@ -35,7 +35,7 @@ Result<std::vector<InterfaceAddress>> addresses_that_are_up(int family) {
     ((entry->ifa_flags & IFF_RUNNING) != 0 ? found : without_carrier)
         .push_back({entry->ifa_name, location->ip, (entry->ifa_flags & IFF_LOOPBACK) != 0});
   }
-  // Those are kept, behind the others: the kernel can report a carrier a second late.
+  // An interface without a carrier is kept, behind the others: the kernel can report one a second late.
   found.insert(found.end(), without_carrier.begin(), without_carrier.end());
   return found;
 }
