@@ -74,7 +74,7 @@ StartBody Offers::expose(Offer& offer, const Buffers& source) {
 }
 
 void Offers::Discard::operator()(Offer* offer) const {
-  offers->revoke(*offer, Refusal::kNoSuchKey);
+  offers->revoke(*offer, Refusal::kNoSuchKey, &Link::retire);
   offers->channel_.resources().offers.release(*offer);
 }
 
@@ -140,7 +140,7 @@ void Offers::serve_pulls() {
     const Bytes rest = contiguous_at(view_of(offer.iov), pull.offset);
     const Bytes piece = rest.first(std::min({rest.size(), pull.length, piece_of(offer)}));
     const Posted posted = channel_.link().send_ref(pull.descriptor, piece, pull.send);
-    if (posted != Posted::kAccepted && posted != Posted::kBorrowed) return;
+    if (!is_taken(posted)) return;
     if (posted == Posted::kBorrowed) ++offer.borrowed;
     ++channel_.statistics().frames;
     pull.offset += piece.size();
@@ -150,7 +150,10 @@ void Offers::serve_pulls() {
 }
 
 void Offers::on_fin(const FinFrame& fin) {
-  if (Offer* const offer = find(fin.send)) settle(*offer, status_of(fin.refusal));
+  Offer* const offer = find(fin.send);
+  if (offer == nullptr) return;
+  revoke(*offer, Refusal::kNoSuchKey, &Link::retire);
+  settle(*offer, status_of(fin.refusal));
 }
 
 void Offers::settle(Offer& offer, Status outcome) {
@@ -164,12 +167,12 @@ void Offers::on_returned(Token token) {
   if (--offer.borrowed == 0 && offer.outcome) finish(offer);
 }
 
-void Offers::revoke(Offer& offer, Refusal why) {
+void Offers::revoke(Offer& offer, Refusal why, void (Link::*end_key)(const RemoteKey&)) {
   if (offer.withdrawn != Refusal::kNone) return;
   offer.withdrawn = why;
   // An earlier link took its keys with it.
   if (channel_.has_link() && offer.epoch == channel_.session().epoch()) {
-    for (const Segment& segment : offer.segments) channel_.link().revoke(segment.key);
+    for (const Segment& segment : offer.segments) (channel_.link().*end_key)(segment.key);
   }
   std::erase_if(pulls_, [&](const PullFrame& pull) { return pull.send == Pool<Offer>::handle_of(offer); });
 }

@@ -65,7 +65,7 @@ class Offers {
   Offer* find(Handle handle) const;
   void announce_withdrawal(const Offer& offer);
   void answer_check(const Offer& offer, const PullFrame& check);
-  void revoke(Offer& offer, Refusal why);
+  void revoke(Offer& offer, Refusal why, void (Link::*end_key)(const RemoteKey&) = &Link::revoke);
   void settle(Offer& offer, Status outcome);
   void finish(Offer& offer);
 

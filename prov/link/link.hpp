@@ -36,10 +36,12 @@ struct LinkLimits {
 
 enum class Posted {
   kAccepted,
-  kBorrowed,  // accepted, and the link uses the caller's memory until the token comes back
+  kBorrowed,  // accepted, and the link still uses the caller's memory
   kBusy,      // for a frame, on_writable() follows
   kDown       // on_closed() follows
 };
+
+constexpr bool is_taken(Posted posted) { return posted == Posted::kAccepted || posted == Posted::kBorrowed; }
 
 using Token = uint64_t;
 
@@ -97,6 +99,12 @@ class Link {
 
   // One frame of 1 to kLargestFrame bytes. Never kBorrowed.
   [[nodiscard]] virtual Posted send(Bytes header, Iov payload) = 0;
+  // The same, but a link that keeps a copy may put that off, since an acknowledgement can make it needless.
+  // Then it says kBorrowed, and uses `payload` until end_loans() or on_closed(). There is no token.
+  [[nodiscard]] virtual Posted lend(Bytes header, Bytes payload) {
+    return send(header, std::array{iovec_of(payload)});
+  }
+  virtual void end_loans() {}
   // A bulk frame, which is not empty. It keeps its place among the other frames, and lands by place().
   [[nodiscard]] virtual Posted send_ref(uint64_t label, Bytes payload, Token token) = 0;
   // A hint. While it is on, each frame that is accepted is followed at once by a bulk frame, and may wait for
@@ -112,6 +120,8 @@ class Link {
   // revoke() overtakes fails, and may end the link.
   virtual RemoteKey expose(Bytes /*memory*/, KnownMemory* /*known*/) { return {}; }
   virtual void revoke(const RemoteKey& /*key*/) {}
+  // The same for a key that the peer has finished with, or never had.
+  virtual void retire(const RemoteKey& key) { revoke(key); }
   // A one-sided GET. kBorrowed when it is taken.
   [[nodiscard]] virtual Posted read(const RemoteRead& /*read*/, Token /*token*/) { return Posted::kBusy; }
 

@@ -310,7 +310,8 @@ TIMED_TEST(golden, the_layout_of_shared_memory) {
   cr_expect(sizeof(HomeMemory) == 17829888 && sizeof(PairMemory) == 50432 && sizeof(Ring) == 25216);
   cr_expect(offsetof(HomeMemory, doorbell) == 0 && offsetof(HomeMemory, pool) == 4096);
   cr_expect(offsetof(Ring, consumed) == 0 && offsetof(Ring, reader_gone) == 8 &&
-            offsetof(Ring, bell) == 128 && offsetof(Ring, help) == 256 && offsetof(Ring, slots) == 384);
+            offsetof(Ring, bell) == 128 && offsetof(Ring, unrevoked) == 136 && offsetof(Ring, help) == 256 &&
+            offsetof(Ring, slots) == 384);
   cr_expect(kRingSlots == 256 && kLongestRun == 132 && kAsleep == 0x8000000000000000);
   expect_bytes(bytes_of(PoolReference{.offset = 1, .length = 2}), "01000000 02000000");
   expect_bytes(

@@ -58,6 +58,7 @@ struct Ring {
   alignas(kApart) std::atomic<uint64_t> consumed;  // the reader's position, published in batches; kAsleep
   std::atomic<uint64_t> reader_gone;               // not 0 once the reader will take no more records
   alignas(kApart) std::atomic<uint64_t> bell;  // what to set in the reader's doorbell; 0 while it polls us
+  std::atomic<uint64_t> unrevoked;  // not 0 until the reader first takes back memory that it has exposed
   alignas(kApart) std::atomic<uint64_t> help;  // the state of the writer's one HelpRequest
   // A record never wraps: it runs on into the spare slots, and the first slots sit that lap out.
   alignas(kApart) std::array<Slot, kRingSlots + kLongestRun> slots;

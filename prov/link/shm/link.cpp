@@ -46,8 +46,8 @@ ShmLink::ShmLink(ShmHome& home, ShmPeer peer, uint64_t salt, LinkSink& sink)
       member_(home.poller, reader_, writer_, Callback<>::to<&ShmLink::drain>(this),
               Callback<>::to<&ShmLink::on_room>(this)),
       chunks_(home.pool, writer_),
-      exposures_(salt),
-      cma_(peer_.pid, writer_, peer_.pair->rings[peer_.ring_out].help),
+      exposures_(salt, peer_.pair->rings[peer_.ring_in]),
+      cma_(peer_.pid, writer_, peer_.pair->rings[peer_.ring_out]),
       watch_(home.reactor, std::move(peer_.socket), Callback<uint32_t>::to<&ShmLink::on_socket>(this)) {
   if (peer_.pid == 0) lose_reads();
 }
@@ -85,7 +85,8 @@ Posted ShmLink::send_long(RecordKind kind, Bytes header, Iov payload, size_t len
     copier_.copy(frame + header.size(), payload, length - header.size());
     write_inline(kind == RecordKind::kBulk ? RecordKind::kPooledBulk : RecordKind::kPooledFrame,
                  bytes_of(reference), {}, sizeof reference);
-    if (is_in_dialogue() && kind == RecordKind::kFrame) {
+    const bool pause_is_likely = note_pooled_frame();
+    if (pause_is_likely && kind == RecordKind::kFrame) {
       // The next frame tends to be as long.
       const size_t likely = std::min(span, home_.pool.left_in_chunk());
       copier_.claim(std::span(home_.memory->pool).subspan(*offset + span, likely));
@@ -103,9 +104,9 @@ Posted ShmLink::send_long(RecordKind kind, Bytes header, Iov payload, size_t len
   return Posted::kAccepted;
 }
 
-// For each pooled frame: whether a pause is likely to follow. None does in a stream, among many peers, or
-// while the peer's frames are being answered.
-bool ShmLink::is_in_dialogue() {
+// Gives whether a pause is likely to follow it. None does in a stream, among many peers, or while
+// the peer's frames are being answered.
+bool ShmLink::note_pooled_frame() {
   const bool is_answer =
       std::exchange(heard_at_, reader_.position()) != reader_.position() && !reader_.ready();
   return std::exchange(home_.latest_in_pool, this) == this && is_answer;
@@ -157,9 +158,8 @@ bool ShmLink::deliver(RecordKind kind, Bytes bytes) {
   if (kind == RecordKind::kHelp) {
     const auto request = take<HelpRequest>(bytes);
     // A dead reader's process id may be somebody else's by now, though not within one tick.
-    if (request && peer_.pid != 0 && (request->tick == kernel_tick() || !has_hung_up(watch_.fd()))) {
-      exposures_.help(*request, peer_.pair->rings[peer_.ring_in].help, peer_.pid);
-    }
+    if (request && peer_.pid != 0 && (request->tick == kernel_tick() || !has_hung_up(watch_.fd())))
+      exposures_.help(*request, peer_.pid);
     return request.has_value();
   }
   const auto reference = take<PoolReference>(bytes);

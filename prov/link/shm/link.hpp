@@ -44,6 +44,7 @@ class ShmLink final : public Link {
   RingWriter* ring() override { return &writer_; }
   RemoteKey expose(Bytes memory, KnownMemory* /*known*/) override { return exposures_.expose(memory); }
   void revoke(const RemoteKey& key) override { exposures_.revoke(key); }
+  void retire(const RemoteKey& key) override { exposures_.retire(key); }
   Posted read(const RemoteRead& read, Token token) override;
   void close(Bytes last_frame) override;
   void abort() override;
@@ -56,7 +57,7 @@ class ShmLink final : public Link {
 
   void write_inline(RecordKind kind, Bytes header, Iov payload, size_t length);
   Posted send_long(RecordKind kind, Bytes header, Iov payload, size_t length);
-  bool is_in_dialogue();
+  bool note_pooled_frame();
   Posted refuse();
   void on_room();
   void wake_peer();
