@@ -74,7 +74,9 @@ void RingPoller::answer_doorbell() {
   for (bells &= ~kAsleep; bells != 0; bells &= bells - 1) {
     for (Member& member : by_bell_[static_cast<size_t>(std::countr_zero(bells))]) {
       if (member.hot_ || !member.ring_.ready()) continue;
-      if (hot_.size() < kMostHot && drowsy_ticks_ == 0) heat(member);
+      // A peer that speaks once would only keep a busy one out.
+      const bool is_lively = std::exchange(member.rung_at_, ticks_) == ticks_;
+      if (is_lively && hot_.size() < kMostHot && drowsy_ticks_ == 0) heat(member);
       member.drain_();
       if (!member.hot_ && member.ring_.ready()) assume_rung(member);
     }
@@ -102,6 +104,7 @@ void RingPoller::assume_rung(const Member& member) {
 void RingPoller::tick() {
   answer_doorbell();  // a last look for the bells that expire now, however long ago the previous poll was
   assumed_ = std::exchange(assumed_lately_, 0);
+  ++ticks_;
   if (drowsy_ticks_ > 0) --drowsy_ticks_;
   for (size_t i = hot_.size(); i-- > 0;) {
     Member& member = *hot_[i];

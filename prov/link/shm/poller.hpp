@@ -30,6 +30,7 @@ class RingPoller final : public Polled {
     uint64_t bell_;
     bool hot_ = false;
     uint32_t idle_ticks_ = 0;
+    uint32_t rung_at_ = 0;  // the poller's ticks
     uint32_t blocked_at_ = 0;
     ListHook hook_;
     ListHook blocked_hook_;
@@ -58,6 +59,7 @@ class RingPoller final : public Polled {
   uint64_t assumed_ = 0;         // bells that count as rung
   uint64_t assumed_lately_ = 0;  // those of them that date from this tick
   List<Member, &Member::blocked_hook_> blocked_;
+  uint32_t ticks_ = 1;
   uint32_t drowsy_ticks_ = 0;  // while not 0, no ring turns hot
   size_t members_ = 0;
   size_t next_bell_ = 0;

@@ -1,0 +1,41 @@
+// Which rings the poller looks at on every poll.
+#include "link/shm/poller.hpp"
+#include "test/link/rig.hpp"
+
+namespace tether {
+namespace {
+
+struct PolledRing {
+  void ring_once() {
+    cr_assert(writer.write_eager(0, 0, 0, {}));
+    poller.poll();
+    cr_assert(!reader.ready());
+  }
+  void drain() { reader.pop(*reader.front()); }
+  bool is_hot() const { return ring->bell == 0; }
+
+  std::unique_ptr<Reactor> reactor = must(Reactor::open());
+  std::unique_ptr<Ring> ring = std::make_unique<Ring>();
+  std::atomic<uint64_t> doorbell = 0;
+  RingPoller poller{*reactor, doorbell};
+  RingWriter writer{*ring, doorbell, {}};
+  RingReader reader{*ring, {}};
+  RingPoller::Member member{poller, reader, writer, Callback<>::to<&PolledRing::drain>(this), {}};
+};
+
+}  // namespace
+
+TIMED_TEST(poller_shm, a_ring_turns_hot_at_its_second_record_within_a_tick_and_cools_when_idle) {
+  PolledRing polled;
+  for (int i = 0; i < 3; ++i) {
+    polled.poller.tick();
+    polled.ring_once();
+    cr_expect(!polled.is_hot());
+  }
+  polled.ring_once();
+  cr_expect(polled.is_hot());
+  for (int i = 0; i < 2; ++i) polled.poller.tick();
+  cr_expect(!polled.is_hot());
+}
+
+}  // namespace tether
