@@ -23,8 +23,10 @@ class BulkChoice {
   // Only a transfer that has the link to itself can be timed.
   Pick pick(uint64_t length, bool alone);
   void record_trial(uint64_t length, BulkWay way, Duration taken);
+  // A sender that is polling answers a pull far sooner.
+  static constexpr Duration kPatience = std::chrono::microseconds(50);
   // A pull was served late or never, since the sender was not polling; or it was served.
-  void record_late_pull();
+  void record_late_pull(Duration waited);
   void record_served_pull() { penalty_ = std::max(penalty_ / 2, kLeastPenalty); }
 
  private:
@@ -32,6 +34,7 @@ class BulkChoice {
   static constexpr uint32_t kFirstPeriod = 64;
   static constexpr uint32_t kLongestPeriod = 4096;
   static constexpr uint32_t kLeastPenalty = 2;
+  static constexpr uint32_t kCrowdedPenalty = 128;
 
   struct SizeClass {
     BulkWay winner = BulkWay::kPull;  // a stream is never timed, and pulls spare it the system calls

@@ -51,6 +51,7 @@ class Fetcher {
   void finish(Fetch& fetch, Refusal refusal);
   void end(Fetch& fetch, Status status);
   void watch_pulls();
+  void end_wait_for_pulls();
   bool can_read(const Fetch& fetch) const;
   uint64_t largest_piece(BulkWay way) const;
   Descriptor* find_pull(uint64_t label) const;

@@ -2,12 +2,6 @@
 #include "engine/fetcher.hpp"
 
 namespace tether {
-namespace {
-
-// A sender that is polling answers a pull far sooner.
-constexpr Duration kPatience = std::chrono::microseconds(50);
-
-}  // namespace
 
 // A start frame that was replayed has left its body on the earlier link.
 void Fetcher::on_start(const Start& start) {
@@ -39,13 +33,16 @@ std::byte* Fetcher::place(uint64_t label, size_t length) {
 
 void Fetcher::on_placed(uint64_t label, size_t length) {
   Descriptor& pull = *find_pull(label);
-  // With more processes than CPUs the wait is spent off the CPU, where watch_pulls() cannot end it.
-  const std::optional<Time> quiet_since = std::exchange(pulls_quiet_since_, std::nullopt);
-  if (choice_ && quiet_since && now() - *quiet_since >= kPatience) choice_->record_late_pull();
+  if (pulls_quiet_since_) end_wait_for_pulls();
   pull.landed += length;
   if (pull.landed < pull.read.length) return;
   land(pull);
   pump();
+}
+
+void Fetcher::end_wait_for_pulls() {
+  const Duration waited = now() - *std::exchange(pulls_quiet_since_, std::nullopt);
+  if (choice_ && waited >= BulkChoice::kPatience) choice_->record_late_pull(waited);
 }
 
 // A sender that is not polling serves no pull, so what it leaves undone is read instead.
@@ -53,9 +50,9 @@ void Fetcher::watch_pulls() {
   const auto is_readable = [this](const Descriptor& pull) { return can_read(pull.fetch); };
   if (stopped_ || std::ranges::none_of(pulls_, is_readable)) return pulls_quiet_since_.reset();
   if (!pulls_quiet_since_) pulls_quiet_since_ = now();
-  if (now() - *pulls_quiet_since_ < kPatience) return channel_.session().reactor().soon(watch_pulls_);
-  pulls_quiet_since_.reset();
-  if (choice_) choice_->record_late_pull();
+  if (now() - *pulls_quiet_since_ < BulkChoice::kPatience)
+    return channel_.session().reactor().soon(watch_pulls_);
+  end_wait_for_pulls();
   // Newest first, since each goes to the front.
   for (auto behind = pulls_.end(); behind != pulls_.begin();) {
     Descriptor& pull = *std::prev(behind);

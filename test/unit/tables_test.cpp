@@ -119,7 +119,7 @@ TIMED_TEST(bulk_choice, a_sender_that_stays_away_is_seldom_asked_and_a_hiccup_co
   for (int i = 0; i < 1000; ++i) {
     if (choice.pick(1 << 20, false).way == BulkWay::kRead) continue;
     ++pulls;
-    choice.record_late_pull();
+    choice.record_late_pull(BulkChoice::kPatience);
   }
   cr_expect(pulls <= 4, "%d pulls", pulls);
 
@@ -128,9 +128,15 @@ TIMED_TEST(bulk_choice, a_sender_that_stays_away_is_seldom_asked_and_a_hiccup_co
     ++served;
     choice.record_served_pull();
   }
-  choice.record_late_pull();
+  choice.record_late_pull(BulkChoice::kPatience);
   for (const BulkWay way : {BulkWay::kRead, BulkWay::kRead, BulkWay::kPull})
     cr_expect(choice.pick(1 << 20, false).way == way);
+}
+
+TIMED_TEST(bulk_choice, a_wait_that_was_spent_off_the_cpu_ends_pulling_for_long) {
+  BulkChoice choice;
+  choice.record_late_pull(1ms);
+  for (int i = 0; i < 100; ++i) cr_assert(choice.pick(1 << 20, true).way == BulkWay::kRead);
 }
 
 TIMED_TEST(bulk_choice, one_disturbed_trial_does_not_decide) {
