@@ -89,7 +89,7 @@ void Target::reply_in_bulk(BulkAccess& bulk, const AnswerFrame& reply) {
     return true;
   };
   std::optional<Handle> offer;
-  if (!channel_.has_backlog())
+  if (channel_.link().limits().largest_push > 0 && !channel_.has_backlog())
     offer = offers_.open(buffers_of(bulk), on_finished, Offers::Use::kAccess, send_now);
   if (!offer) offer = offers_.open(buffers_of(bulk), on_finished, Offers::Use::kLateReply, send_later);
   bulk.transfer = *offer;
