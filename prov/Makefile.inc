@@ -126,6 +126,7 @@ libtether_a_SOURCES = \
 	prov/engine/hash_chains.hpp \
 	prov/engine/inbox.cpp \
 	prov/engine/inbox.hpp \
+	prov/engine/loans.hpp \
 	prov/engine/matcher.cpp \
 	prov/engine/matcher.hpp \
 	prov/engine/multi_receive.cpp \

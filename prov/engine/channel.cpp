@@ -13,15 +13,17 @@ void Channel::on_link() {
 
 void Channel::on_interrupted() {
   for (auto frame = backlog_.begin(); frame != backlog_.end();)
-    frame = is_replayed(type_of(*frame)) ? std::next(frame) : backlog_.erase(frame);
+    frame = is_replayed(type_of(frame->bytes)) ? std::next(frame) : backlog_.erase(frame);
 }
 
 void Channel::keep(Bytes header, Iov payload) {
-  if (!session_.has_ended()) backlog_.push_back({header}, payload);
+  if (session_.has_ended()) return;
+  backlog_.draft({header}, total_length(payload));
+  backlog_.push_copy(payload);
 }
 
 bool Channel::flush_control() {
-  while (!backlog_.empty() && send(*backlog_.begin(), {}) == Posted::kAccepted) backlog_.pop_front();
+  while (!backlog_.empty() && send(backlog_.begin()->bytes, {}) == Posted::kAccepted) backlog_.pop_front();
   return backlog_.empty();
 }
 

@@ -30,11 +30,8 @@ class Channel {
   Statistics& statistics() const { return *statistics_; }
   Link& link() const { return *session_.link(); }
 
-  Posted send(Bytes header, Iov payload) {
-    const Posted posted = link().send(header, payload);
-    if (posted == Posted::kAccepted) ++statistics_->frames;
-    return posted;
-  }
+  Posted send(Bytes header, Iov payload) { return counted(link().send(header, payload)); }
+  Posted lend(Bytes header, Bytes payload) { return counted(link().lend(header, payload)); }
 
   // If the link is full or lost, a copy waits, in order with the other control frames.
   template <FixedLayout Frame>
@@ -51,6 +48,10 @@ class Channel {
  private:
   static constexpr size_t kLargestControlBacklog = 64 << 20;
 
+  Posted counted(Posted posted) {
+    if (is_taken(posted)) ++statistics_->frames;
+    return posted;
+  }
   void keep(Bytes header, Iov payload);
 
   Session& session_;

@@ -57,11 +57,13 @@ Status Outbox::send(const SendArguments& arguments) {
   const MessageHeader& header = arguments.header;
   if (arguments.iov.size() != 1 ||
       !send_in_ring(header.flags, header.tag, header.data, bytes_in(arguments.iov.front()))) {
-    const Posted posted = channel_.send(bytes_of(header), arguments.iov);
+    const Posted posted =
+        Loans::can_lend(arguments) ? loans_.send(arguments) : channel_.send(bytes_of(header), arguments.iov);
     // The caller's retry costs less than a copy; but a stream of bulk would keep it out for long.
     if (posted == Posted::kBusy && arguments.inject && !offers_.has_pulls()) return Status(FI_EAGAIN);
-    if (posted != Posted::kAccepted) return enqueue(arguments);
+    if (!is_taken(posted)) return enqueue(arguments);
     count_eager_message(arguments.length);
+    if (posted == Posted::kBorrowed) return {};
   }
   channel_.resources().completers.send.write_success(arguments.report);
   return {};
@@ -72,6 +74,7 @@ Status Outbox::enqueue(const SendArguments& arguments) {
   if (session.has_ended() || is_peer_closing_) return refuse_for_ended_peer(arguments);
   if (closing_) return Status(FI_ESHUTDOWN);
   if (!has_room_for(arguments)) return Status(FI_EAGAIN);
+  if (arguments.fence) loans_.end();
   session.connect();
   Pool<Send>& sends = channel_.resources().sends;
   Send& send = sends.acquire(*this, arguments);
@@ -293,6 +296,7 @@ bool Outbox::cancel(const void* context) {
 }
 
 void Outbox::close() {
+  loans_.end();
   closing_ = true;
   direct_below_ = 0;
   // Closing cuts transfers short, and what is fenced behind one must not happen.
@@ -315,6 +319,7 @@ void Outbox::on_peer_closing() {
 }
 
 void Outbox::fail_all(Status status) {
+  loans_.end();
   direct_below_ = 0;
   for (Sends* sends : {&awaiting_, &held_, &queued_}) {
     while (!sends->empty()) finish(sends->front(), status);

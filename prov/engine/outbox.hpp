@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/fetcher.hpp"
+#include "engine/loans.hpp"
 #include "engine/offers.hpp"
 #include "link/shm/ring.hpp"
 
@@ -33,6 +34,7 @@ class Outbox {
   void on_connected(OpeningCredit credit);
   void on_link();
   void on_interrupted() { direct_below_ = 0; }
+  void end_loans() { loans_.end(); }
   void flush();
   // False for frames that no honest peer sends.
   bool on_answer(const AnswerFrame& answer, Bytes body);
@@ -94,6 +96,7 @@ class Outbox {
   CompletionLevel level_on_acceptance_ = CompletionLevel::kInject;
   Allowance allowance_;
   uint64_t sent_ = 0;
+  Loans loans_{channel_};
   Sends queued_;
   Sends held_;  // older than all that are queued
   Sends awaiting_;

@@ -82,7 +82,10 @@ class Peer final : public Session {
   void run_out_of_memory();
 
   void flush() {
-    contain([this] { send_what_waits(); });
+    contain([this] {
+      outbox_.end_loans();
+      send_what_waits();
+    });
   }
   void send_what_waits();
   void send_requests();

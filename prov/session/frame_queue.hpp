@@ -10,7 +10,12 @@ namespace tether {
 
 class FrameQueue {
  public:
-  using Frame = std::vector<std::byte>;
+  struct Frame {
+    size_t length() const { return bytes.size() + lent.size(); }
+
+    std::vector<std::byte> bytes;
+    Bytes lent;  // the rest, while it lies in its owner's memory; `bytes` has room for it
+  };
   using Position = std::list<Frame>::iterator;
 
   static size_t cost_of(size_t length) { return length + kOverhead; }
@@ -23,19 +28,36 @@ class FrameQueue {
   Position end() { return frames_.end(); }
   const std::list<Frame>& frames() const { return frames_; }
 
-  Frame& push_back(std::initializer_list<Bytes> headers, Iov payload) {
+  // Begins a frame, and gives its headers in one piece. It joins the queue only by one of the next two,
+  // which cannot fail.
+  Bytes draft(std::initializer_list<Bytes> headers, size_t payload_length) {
     if (spare_.empty()) spare_.emplace_back();
-    flatten_into(spare_.front(), headers, payload);
-    frames_.splice(frames_.end(), spare_, spare_.begin());
-    cost_ += cost_of(frames_.back().size());
-    return frames_.back();
+    begin_frame(spare_.front().bytes, headers, payload_length);
+    return spare_.front().bytes;
   }
-  void pop_front() { erase(frames_.begin()); }
-  void pop_back() { erase(std::prev(frames_.end())); }
+  void push_copy(Iov payload) {
+    append(spare_.front().bytes, payload);
+    push_loan({});
+  }
+  void push_loan(Bytes payload) {
+    spare_.front().lent = payload;
+    lent_ += payload.size();
+    cost_ += cost_of(spare_.front().length());
+    frames_.splice(frames_.end(), spare_, spare_.begin());
+  }
+  bool has_loans() const { return lent_ > 0; }
+  void end_loans() {
+    for (auto frame = frames_.rbegin(); lent_ > 0; ++frame) {
+      lent_ -= frame->lent.size();
+      append(frame->bytes, std::array{iovec_of(std::exchange(frame->lent, {}))});
+    }
+  }
 
+  void pop_front() { erase(frames_.begin()); }
   Position erase(Position frame) {
-    cost_ -= cost_of(frame->size());
-    if (spare_.size() == kMostSpares || frame->capacity() > kLongestSpare) return frames_.erase(frame);
+    cost_ -= cost_of(frame->length());
+    lent_ -= frame->lent.size();
+    if (spare_.size() >= kMostSpares || frame->bytes.capacity() > kLongestSpare) return frames_.erase(frame);
     spare_.splice(spare_.begin(), frames_, frame++);
     return frame;
   }
@@ -48,6 +70,7 @@ class FrameQueue {
   std::list<Frame> frames_;
   std::list<Frame> spare_;
   size_t cost_ = 0;
+  size_t lent_ = 0;  // bytes
 };
 
 }  // namespace tether

@@ -10,12 +10,16 @@ using namespace std::chrono_literals;
 constexpr Duration kAckDelay = 50ms;
 // Closing does not wait for an idle peer, but one that is polling may yet ask for a damaged frame again.
 constexpr Duration kAckPatience = 1s;
+// Several demands for an ack are out before the log is full, so that a steady stream never waits.
+constexpr size_t kAsksPerLog = 4;
+// A lent frame that is acknowledged in time is never copied.
+constexpr size_t kAsksPerLentLog = 16;
 
 }  // namespace
 
 bool ResumableLink::holds_news() const {
-  return std::ranges::any_of(log_.frames(), [](Bytes frame) {
-    const FrameType type = type_of(frame.subspan(sizeof(SessionHeader)));
+  return std::ranges::any_of(log_.frames(), [](const FrameQueue::Frame& frame) {
+    const FrameType type = type_of(Bytes(frame.bytes).subspan(sizeof(SessionHeader)));
     return type != FrameType::kAck && type != FrameType::kCredit;
   });
 }
@@ -30,29 +34,46 @@ void ResumableLink::resume(std::unique_ptr<Link> below, uint64_t peer_accepted) 
 }
 
 Posted ResumableLink::send(Bytes header, Iov payload) {
-  if (is_closing_ || is_blocked_ || is_replaying()) return refuse();
-  if (is_replayed(type_of(header))) return is_full() ? refuse() : send_logged(header, payload);
-  const Posted posted = transmit(flatten({bytes_of(stamp(0)), header}, payload));
+  if (!is_replayed(type_of(header))) return send_unlogged(header, payload);
+  const Posted posted = send_draft(header, payload, log_limit_ / kAsksPerLog);
+  if (posted == Posted::kAccepted) log_.push_copy(payload);  // while the frame is on its way
+  return posted;
+}
+
+Posted ResumableLink::lend(Bytes header, Bytes payload) {
+  const std::array parts{iovec_of(payload)};
+  // A shorter copy costs less than the acks that would spare it.
+  if (payload.size() <= limits().eager_max / 8) return send(header, parts);
+  // In a dialogue, acks ride on the answers.
+  const size_t asks = log_.has_loans() ? kAsksPerLentLog : kAsksPerLog;
+  const Posted posted = send_draft(header, parts, log_limit_ / asks);
+  if (posted != Posted::kAccepted) return posted;
+  log_.push_loan(payload);
+  return Posted::kBorrowed;
+}
+
+Posted ResumableLink::send_unlogged(Bytes header, Iov payload) {
+  if (!takes_frames()) return refuse();
+  const Posted posted = transmit(flatten({bytes_of(stamp(0)), header}, {}), payload);
   return posted == Posted::kBusy ? refuse() : posted;
 }
 
-Posted ResumableLink::send_logged(Bytes header, Iov payload) {
-  // Several demands are out before the log is full, so that a steady stream never waits.
-  const size_t cost = FrameQueue::cost_of(sizeof(SessionHeader) + header.size() + total_length(payload));
-  const bool asks = unasked_ + cost >= log_limit_ / 4;
+// If it is accepted, the log's draft must be pushed. It demands an ack once `ask_after` has gone without.
+Posted ResumableLink::send_draft(Bytes header, Iov payload, size_t ask_after) {
+  if (!takes_frames() || is_full()) return refuse();
+  const size_t length = total_length(payload);
+  const size_t cost = FrameQueue::cost_of(sizeof(SessionHeader) + header.size() + length);
+  const bool asks = unasked_ + cost >= ask_after;
   const uint8_t flags = SessionHeader::kLogged | (asks ? SessionHeader::kWantsAck : 0);
-  const Posted posted = transmit(log_.push_back({bytes_of(stamp(flags)), header}, payload));
-  if (posted != Posted::kAccepted) {
-    log_.pop_back();
-    return posted == Posted::kBusy ? refuse() : posted;
-  }
+  const Posted posted = transmit(log_.draft({bytes_of(stamp(flags)), header}, length), payload);
+  if (posted != Posted::kAccepted) return posted == Posted::kBusy ? refuse() : posted;
   ++on_link_;
   unasked_ = asks ? 0 : unasked_ + cost;
   return posted;
 }
 
 Posted ResumableLink::send_ref(uint64_t label, Bytes payload, Token token) {
-  if (is_closing_ || is_blocked_ || is_replaying()) return refuse();
+  if (!takes_frames()) return refuse();
   const Posted posted = below().send_ref(label, payload, token);
   is_blocked_ = posted == Posted::kBusy;
   return is_blocked_ ? refuse() : posted;
@@ -64,9 +85,9 @@ Posted ResumableLink::refuse() {
   return Posted::kBusy;
 }
 
-// `frame` starts with a header that is up to date.
-Posted ResumableLink::transmit(Bytes frame) {
-  const Posted posted = below().send(frame, {});
+// `headers` start with a SessionHeader that is up to date.
+Posted ResumableLink::transmit(Bytes headers, Iov payload) {
+  const Posted posted = below().send(headers, payload);
   if (posted == Posted::kAccepted) announced_ = accepted_;
   is_blocked_ = posted == Posted::kBusy;
   return posted;
@@ -74,7 +95,7 @@ Posted ResumableLink::transmit(Bytes frame) {
 
 void ResumableLink::replay() {
   for (; is_replaying(); ++on_link_, ++next_to_replay_) {
-    FrameQueue::Frame& frame = *next_to_replay_;
+    std::vector<std::byte>& frame = next_to_replay_->bytes;
     copy_bytes(frame.data(), bytes_of(stamp(std::to_integer<uint8_t>(frame[0]))));
     if (transmit(frame) != Posted::kAccepted) return;
   }
@@ -136,11 +157,11 @@ void ResumableLink::on_writable() {
 
 // A full log is no reason to keep quiet: what was refused may be a frame that is not logged.
 void ResumableLink::offer_room() {
-  if (!is_closing_ && !is_blocked_ && !is_replaying() && std::exchange(owes_writable_, false))
-    above().on_writable();
+  if (takes_frames() && std::exchange(owes_writable_, false)) above().on_writable();
 }
 
 void ResumableLink::on_closed(Status status) {
+  log_.end_loans();
   acknowledge_.cancel();
   stop_awaiting_ack_.cancel();
   last_frame_.clear();

@@ -28,6 +28,8 @@ class ResumableLink final : public LinkLayer {
   void resume(std::unique_ptr<Link> below, uint64_t peer_accepted);
 
   Posted send(Bytes header, Iov payload) override;
+  Posted lend(Bytes header, Bytes payload) override;
+  void end_loans() override { log_.end_loans(); }
   Posted send_ref(uint64_t label, Bytes payload, Token token) override;
   void close(Bytes last_frame) override;
 
@@ -36,10 +38,12 @@ class ResumableLink final : public LinkLayer {
     return {.flags = flags, .accepted = static_cast<uint32_t>(accepted_)};
   }
   bool is_replaying() const { return on_link_ < log_.size(); }
+  bool takes_frames() const { return !is_closing_ && !is_blocked_ && !is_replaying(); }
   bool is_full() const { return log_.cost() >= log_limit_; }
   Posted refuse();
-  Posted send_logged(Bytes header, Iov payload);
-  Posted transmit(Bytes frame);
+  Posted send_unlogged(Bytes header, Iov payload);
+  Posted send_draft(Bytes header, Iov payload, size_t ask_after);
+  Posted transmit(Bytes headers, Iov payload = {});
   void replay();
   void close_if_ready();
   void forget(size_t frames);
@@ -64,7 +68,7 @@ class ResumableLink final : public LinkLayer {
   bool is_blocked_ = false;  // the link below owes us on_writable()
   bool owes_writable_ = false;
   bool is_closing_ = false;
-  FrameQueue::Frame last_frame_;  // while it waits for the replay
+  std::vector<std::byte> last_frame_;  // while it waits for the replay
   Task stop_awaiting_ack_{Callback<>::to<&ResumableLink::close_if_ready>(this)};
   Task acknowledge_{Callback<>::to<&ResumableLink::acknowledge>(this)};
 };

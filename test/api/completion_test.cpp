@@ -183,3 +183,26 @@ Test(completion, selective_completion_never_hides_an_error) {
     failed.wait(FI_EIO);
   });
 }
+
+Test(completion, long_eager_sends_need_no_receiver_and_complete_before_a_fence) {
+  on_each_network_link([] {
+    constexpr size_t kLong = 12'000;
+    Pair pair({.caps = FI_TAGGED | FI_FENCE});
+    pair.flush();
+    pair.receiver.pause();
+    Send alone(pair.sender, pair.receiver, kLong);
+    alone.finish();
+
+    pair.sender.pause();
+    Send first(pair.sender, pair.receiver, kLong);
+    Send fenced(pair.sender, pair.receiver, 8, {.flags = FI_FENCE});
+    for (Send* send : {&first, &fenced}) {
+      check(next_entry(pair.sender.cq()).op_context == &send->context, "a completion is out of order");
+      send->reuse_buffer();
+    }
+    pair.sender.resume();
+    pair.receiver.resume();
+    for (const Send* send : {&alone, &first, &fenced})
+      Receive(pair.receiver, kLong).expect(send->size(), send->envelope());
+  });
+}

@@ -92,6 +92,18 @@ TEST_ON_EACH_LINK(frames, bulk_keeps_its_place_and_lands_where_the_sink_says) {
   rig.poll_until([&] { return rig.far.has_everything() && rig.near.tokens_out() == 0; });
 }
 
+TEST_ON_EACH_LINK(frames, a_frame_that_waits_for_its_bulk_keeps_its_place_on_a_link_that_fills_up) {
+  Rig rig(kind);
+  const size_t length = std::min<size_t>(rig.near.link->limits().largest_bulk, 20'000);
+  for (uint64_t label = 1; label <= unless_emulated<uint64_t>(1000, 50); ++label) {
+    rig.near.link->expect_bulk(true);
+    rig.send(rig.near, noise(60'000 + label, label));
+    rig.near.link->expect_bulk(false);
+    rig.send_bulk(rig.near, label, noise(length, label));
+  }
+  rig.poll_until([&] { return rig.far.has_everything() && rig.near.tokens_out() == 0; });
+}
+
 TEST_ON_EACH_LINK(frames, unwanted_bulk_is_dropped_and_its_neighbours_arrive) {
   Rig rig(kind);
   const size_t largest = rig.near.link->limits().largest_bulk;

@@ -15,6 +15,7 @@ test_unit_unit_tests_SOURCES = \
 	test/unit/matcher_test.cpp \
 	test/unit/params_test.cpp \
 	test/unit/read_plan_test.cpp \
+	test/unit/replay_test.cpp \
 	test/unit/session_test.cpp \
 	test/unit/tables_test.cpp \
 	test/unit/wire_test.cpp

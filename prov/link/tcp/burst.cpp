@@ -12,6 +12,8 @@ namespace {
 constexpr uint32_t kShortestBurst = 3;
 // After one of this many frames, the next is expected to be as long.
 constexpr uint32_t kLongBurst = 8;
+// No two longer ones share the largest segment that the kernel makes.
+constexpr size_t kLongestPayload = 30 << 10;
 // Each acknowledgement lets a segment go, which costs as much as several frames.
 constexpr std::chrono::microseconds kPause(40);
 
@@ -22,8 +24,12 @@ void set_tcp_option(int socket, int name, int value) {
 
 }  // namespace
 
-bool Burst::takes_frame() {
+bool Burst::takes_frame(size_t payload_length) {
   ask_.cancel();  // the frame carries the acknowledgement
+  if (payload_length > kLongestPayload) {
+    release();
+    return false;
+  }
   const uint32_t pass = reactor_.passes();
   if (std::exchange(pass_, pass) != pass) follows_long_burst_ = std::exchange(frames_, 0) >= kLongBurst;
   return ++frames_ >= kShortestBurst || follows_long_burst_;

@@ -34,7 +34,8 @@ size_t StreamReader::read_ahead() const {
   Bytes partial(buffer_.get(), buffered_);
   const auto prefix = take<StreamPrefix>(partial);
   const bool in_frame = prefix && !prefix->is_bulk() && prefix->length() > partial.size();
-  return std::min(kReadAhead + (in_frame ? prefix->length() - partial.size() : 0), kBufferBytes - buffered_);
+  const size_t expected = in_frame ? prefix->length() - partial.size() : latest_length_;
+  return std::min(kReadAhead + expected, kBufferBytes - buffered_);
 }
 
 Status StreamReader::receive(int socket, bool& drained) {
@@ -80,6 +81,7 @@ Status StreamReader::parse() {
     if (!prefix->is_intact(*label)) return Status(FI_ECRC);
     if (length == 0 || length > (bulk ? kLargestTcpBulk : kLargestFrame)) return Status(EPROTO);
     is_in_burst_ = prefix->is_in_burst();
+    latest_length_ = bulk ? 0 : length;
     if (bulk) {
       bulk_label_ = *label;
       bulk_left_ = length;

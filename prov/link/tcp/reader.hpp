@@ -27,7 +27,8 @@ class StreamReader {
 
   LinkSink* sink_;
   std::unique_ptr<std::byte[]> buffer_;
-  size_t buffered_ = 0;  // the start of one frame
+  size_t buffered_ = 0;       // the start of one frame
+  size_t latest_length_ = 0;  // the next frame tends to be as long, unless that one was bulk
   uint64_t bulk_label_ = 0;
   size_t bulk_left_ = 0;
   bool is_in_burst_ = false;

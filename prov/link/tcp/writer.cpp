@@ -35,7 +35,11 @@ Status StreamWriter::write(Bytes header, Iov payload, bool in_burst) {
   }
 
   size_t sent = 0;
-  if (idle() && !has_deferred_) {
+  if (idle() && expects_bulk_) {
+    lead_.reserve(length + kBulkPrefixBytes);  // so that the bulk frame cannot fail to follow
+    append(lead_, {parts.data(), parts.size()});
+    sent = length;
+  } else if (idle() && !has_deferred_) {
     auto result = transmit({parts.data(), parts.size()});
     if (!result.ok()) return result.status();
     sent = *result;
@@ -52,10 +56,9 @@ Status StreamWriter::write(Bytes header, Iov payload, bool in_burst) {
 
 Status StreamWriter::write_bulk(uint64_t label, Bytes payload) {
   const auto prefix = StreamPrefix::of(static_cast<uint32_t>(payload.size()) | StreamPrefix::kBulk, label);
-  gather(bulk_prefix_.data(), std::array{iovec_of(bytes_of(prefix)), iovec_of(bytes_of(label))});
-  bulk_prefix_left_ = bulk_prefix_;
+  append(lead_, std::array{iovec_of(bytes_of(prefix)), iovec_of(bytes_of(label))});
   borrowed_ = payload;
-  taken_ += bulk_prefix_.size() + payload.size();
+  taken_ += kBulkPrefixBytes + payload.size();
   return flush();
 }
 
@@ -66,10 +69,12 @@ void StreamWriter::recall() {
 
 Status StreamWriter::flush() {
   has_deferred_ = false;
-  auto sent = transmit(std::array{iovec_of(bulk_prefix_left_), iovec_of(borrowed_),
-                                  iovec_of(Bytes(backlog_).last(backlog()))});
+  auto sent =
+      transmit(std::array{iovec_of(lead_), iovec_of(borrowed_), iovec_of(Bytes(backlog_).last(backlog()))});
   if (!sent.ok()) return sent.status();
-  skip(bulk_prefix_left_, *sent);
+  Bytes lead_left = lead_;
+  skip(lead_left, *sent);
+  lead_.erase(lead_.begin(), lead_.end() - std::ssize(lead_left));
   skip(borrowed_, *sent);
   backlog_sent_ += *sent;
   if (backlog_sent_ >= backlog()) {
@@ -83,9 +88,8 @@ Result<size_t> StreamWriter::transmit(Iov parts) {
   msghdr message{};
   message.msg_iov = const_cast<iovec*>(parts.data());
   message.msg_iovlen = parts.size();
-  const int flags = MSG_NOSIGNAL | (expects_bulk_ ? MSG_MORE : 0);
-  const ssize_t sent = parts.size() == 1 ? ::send(socket_, parts[0].iov_base, parts[0].iov_len, flags)
-                                         : sendmsg(socket_, &message, flags);
+  const ssize_t sent = parts.size() == 1 ? ::send(socket_, parts[0].iov_base, parts[0].iov_len, MSG_NOSIGNAL)
+                                         : sendmsg(socket_, &message, MSG_NOSIGNAL);
   if (sent < 0 && errno != EAGAIN && errno != EINTR) return Status::from_errno();
   const auto length = static_cast<size_t>(std::max<ssize_t>(sent, 0));
   sent_ += length;

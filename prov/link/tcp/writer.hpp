@@ -20,7 +20,7 @@ class StreamWriter {
     std::ignore = write(header, payload, true);
   }
   bool has_deferred() const { return has_deferred_; }
-  // Meanwhile the kernel keeps what is written, for one segment with the bulk.
+  // Meanwhile a frame may wait for write_bulk(), and share its system call.
   void expect_bulk(bool is_expected) { expects_bulk_ = is_expected; }
   bool expects_bulk() const { return expects_bulk_; }
   // Only while idle(). It borrows what the socket leaves of `payload`.
@@ -44,12 +44,11 @@ class StreamWriter {
   bool expects_bulk_ = false;
   bool has_deferred_ = false;
   // What is still to go, in this order.
-  Bytes bulk_prefix_left_;
+  std::vector<std::byte> lead_;  // the frame that waited for a bulk frame, and that one's prefix
   Bytes borrowed_;
   std::vector<std::byte> backlog_;
   size_t backlog_sent_ = 0;
 
-  std::array<std::byte, kBulkPrefixBytes> bulk_prefix_{};
   std::vector<std::byte> recalled_;
   uint64_t taken_ = 0;
   uint64_t sent_ = 0;
