@@ -3,6 +3,18 @@
 #include "link/tcp/writer.hpp"
 #include "test/link/rig.hpp"
 
+namespace {
+size_t largest_allocation = SIZE_MAX;
+}
+
+// These take the place of the library's throughout this program.
+void* operator new(size_t size) {
+  void* const memory = size <= largest_allocation ? std::malloc(std::max<size_t>(size, 1)) : nullptr;
+  return memory != nullptr ? memory : throw std::bad_alloc();
+}
+[[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
+[[gnu::noinline]] void operator delete(void* memory, size_t /*size*/) noexcept { std::free(memory); }
+
 namespace tether {
 namespace {
 
@@ -58,6 +70,24 @@ TIMED_TEST(stream_tcp, the_golden_bytes_are_written_and_read) {
   must(tap.take_in(from_hex(kGoldenStream)));
   cr_expect((tap.frames == std::vector{from_hex("aabbcc"), from_hex("ff")}));
   cr_expect(tap.labels == std::vector<uint64_t>{0x0807060504030201});
+}
+
+TIMED_TEST(stream_tcp, a_frame_that_finds_no_memory_leaves_no_part_in_the_stream) {
+  const StreamEnds ends;
+  StreamWriter writer(ends.near.get());
+  const Bytes header = noise(32);
+  const std::array payload{iovec_of(noise(60'000))};
+  largest_allocation = 10'000;
+  try {
+    for (;;) must(writer.write(header, payload, false));
+  } catch (const std::bad_alloc&) {
+    largest_allocation = SIZE_MAX;
+  }
+  size_t written = writer.backlog();
+  Buffer room(1 << 20);
+  for (ssize_t got = 0; (got = recv(ends.far.get(), room.data(), room.size(), 0)) > 0;)
+    written += static_cast<size_t>(got);
+  cr_expect(written == writer.end(), "%zu bytes, of which %zu in whole frames", written, writer.end());
 }
 
 TIMED_TEST(stream_tcp, any_flipped_bit_of_a_prefix_or_label_breaks_the_link) {

@@ -5,6 +5,8 @@
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
+#include <bit>
+
 namespace tether {
 namespace {
 
@@ -34,6 +36,8 @@ Status StreamWriter::write(Bytes header, Iov payload, bool in_burst) {
     parts.assign(1, iovec{gathered.data(), length});
   }
 
+  // Nothing may fail once a part of the frame is in the stream.
+  backlog_.reserve(std::bit_ceil(backlog_.size() + length));
   size_t sent = 0;
   if (idle() && expects_bulk_) {
     lead_.reserve(length + kBulkPrefixBytes);  // so that the bulk frame cannot fail to follow
