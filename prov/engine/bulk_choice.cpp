@@ -37,8 +37,8 @@ void BulkChoice::record_trial(uint64_t length, BulkWay way, Duration taken) {
 }
 
 // Once may be a hiccup, and costs little. A sender that stays away is soon hardly asked any more.
-// A wait far past our patience was spent off the CPU: there are more processes than CPUs, and no second one
-// for a pipeline.
+// A wait far past our patience means that we were away ourselves, computing or without a CPU, and a pipeline
+// needs both sides at once.
 void BulkChoice::record_late_pull(Duration waited) {
   if (waited >= 4 * kPatience) penalty_ = std::max(penalty_, kCrowdedPenalty);
   if (forced_reads_ == 0) forced_reads_ = std::exchange(penalty_, std::min(8 * penalty_, kLongestPeriod));

@@ -1,4 +1,5 @@
-// A link that is laid over another. What a layer does not override passes through, in both directions.
+// A link that is laid over another. What a layer does not override passes through, in both directions;
+// but for lend(), which goes to the layer's own send().
 #pragma once
 
 #include <memory>

@@ -31,6 +31,7 @@ class FrameQueue {
   // Begins a frame, and gives its headers in one piece. It joins the queue only by one of the next two,
   // which cannot fail.
   Bytes draft(std::initializer_list<Bytes> headers, size_t payload_length) {
+    if (!spare_.empty() && is_too_long(spare_.front())) spare_.pop_front();  // a draft that was refused
     if (spare_.empty()) spare_.emplace_back();
     begin_frame(spare_.front().bytes, headers, payload_length);
     return spare_.front().bytes;
@@ -57,7 +58,7 @@ class FrameQueue {
   Position erase(Position frame) {
     cost_ -= cost_of(frame->length());
     lent_ -= frame->lent.size();
-    if (spare_.size() >= kMostSpares || frame->bytes.capacity() > kLongestSpare) return frames_.erase(frame);
+    if (spare_.size() >= kMostSpares || is_too_long(*frame)) return frames_.erase(frame);
     spare_.splice(spare_.begin(), frames_, frame++);
     return frame;
   }
@@ -66,6 +67,8 @@ class FrameQueue {
   static constexpr size_t kOverhead = 64;  // the node, and the allocator's headers
   static constexpr size_t kMostSpares = 8;
   static constexpr size_t kLongestSpare = 256;
+
+  static bool is_too_long(const Frame& spare) { return spare.bytes.capacity() > kLongestSpare; }
 
   std::list<Frame> frames_;
   std::list<Frame> spare_;

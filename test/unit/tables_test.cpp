@@ -133,7 +133,7 @@ TIMED_TEST(bulk_choice, a_sender_that_stays_away_is_seldom_asked_and_a_hiccup_co
     cr_expect(choice.pick(1 << 20, false).way == way);
 }
 
-TIMED_TEST(bulk_choice, a_wait_that_was_spent_off_the_cpu_ends_pulling_for_long) {
+TIMED_TEST(bulk_choice, a_wait_that_the_receiver_spent_away_ends_pulling_for_long) {
   BulkChoice choice;
   choice.record_late_pull(1ms);
   for (int i = 0; i < 100; ++i) cr_assert(choice.pick(1 << 20, true).way == BulkWay::kRead);

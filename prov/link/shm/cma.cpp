@@ -40,8 +40,8 @@ RemoteKey Exposures::expose(Bytes memory) {
 }
 
 void Exposures::revoke(const RemoteKey& key) {
-  ring_.unrevoked.store(0);  // sequentially consistent, as the guard is
   retire(key);
+  announce_revocation();
 }
 
 void Exposures::retire(const RemoteKey& key) {
@@ -49,8 +49,15 @@ void Exposures::retire(const RemoteKey& key) {
 }
 
 void Exposures::revoke_all() {
-  ring_.unrevoked.store(0);
+  if (pool_.in_use() == 0) return;
   pool_.for_each([this](Exposure& exposure) { pool_.release(exposure); });
+  announce_revocation();
+}
+
+void Exposures::announce_revocation() {
+  ring_.unrevoked.store(0, std::memory_order_relaxed);
+  // That and the guards are seen before the memory is reused. It pairs with the fence in CmaReader::copy().
+  std::atomic_thread_fence(std::memory_order_seq_cst);
 }
 
 void Exposures::help(const HelpRequest& request, pid_t reader) {

@@ -34,11 +34,13 @@ class Exposures {
  private:
   struct Exposure {
     explicit Exposure(Bytes exposed) : memory(exposed) {}
-    ~Exposure() { guard.store(0); }  // sequentially consistent: it is seen before the memory is reused
+    ~Exposure() { guard.store(0, std::memory_order_relaxed); }
 
     Bytes memory;
     std::atomic<uint64_t> guard = 0;
   };
+
+  void announce_revocation();
 
   Pool<Exposure> pool_;
   uint64_t salt_;

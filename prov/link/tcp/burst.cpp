@@ -13,7 +13,7 @@ constexpr uint32_t kShortestBurst = 3;
 // After one of this many frames, the next is expected to be as long.
 constexpr uint32_t kLongBurst = 8;
 // No two longer ones share the largest segment that the kernel makes.
-constexpr size_t kLongestPayload = 30 << 10;
+constexpr size_t kLongestFrame = 30 << 10;
 // Each acknowledgement lets a segment go, which costs as much as several frames.
 constexpr std::chrono::microseconds kPause(40);
 
@@ -24,9 +24,9 @@ void set_tcp_option(int socket, int name, int value) {
 
 }  // namespace
 
-bool Burst::takes_frame(size_t payload_length) {
+bool Burst::takes_frame(size_t length) {
   ask_.cancel();  // the frame carries the acknowledgement
-  if (payload_length > kLongestPayload) {
+  if (length > kLongestFrame) {
     release();
     return false;
   }

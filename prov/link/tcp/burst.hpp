@@ -14,7 +14,7 @@ class Burst {
   Burst(Reactor& reactor, int socket) : reactor_(reactor), socket_(socket) {}
 
   // Before each frame. True if it is part of a burst; hold() must then follow it.
-  bool takes_frame(size_t payload_length);
+  bool takes_frame(size_t length);
   void hold();
   // Sends what is held back. It is also for a new socket.
   void release();

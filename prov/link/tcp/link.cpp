@@ -46,7 +46,7 @@ TcpLink::TcpLink(Reactor& reactor, Fd socket, const Watchdog& watchdog, LinkSink
 Posted TcpLink::send(Bytes header, Iov payload) {
   // Once anything is refused, so is everything, or small frames could keep a bulk frame out for ever.
   if (state_ != State::kOpen || owes_writable_ || writer_.backlog() >= kLargestBacklog) return refuse();
-  const bool in_burst = !writer_.expects_bulk() && burst_.takes_frame(total_length(payload));
+  const bool in_burst = !writer_.expects_bulk() && burst_.takes_frame(header.size() + total_length(payload));
   if (in_burst && is_reading_) {
     writer_.defer(header, payload);
   } else if (!after_write(writer_.write(header, payload, in_burst))) {
