@@ -12,8 +12,10 @@ class Loans {
   explicit Loans(Channel& channel) : channel_(channel) {}
 
   // Only a caller that awaits a completion leaves its buffer alone until then.
-  static bool can_lend(const SendArguments& arguments) {
-    return !arguments.inject && arguments.report.on_success && arguments.iov.size() == 1;
+  // A short copy costs less than the acks that would spare it.
+  bool should_lend(const SendArguments& arguments) const {
+    return !arguments.inject && arguments.report.on_success && arguments.iov.size() == 1 &&
+           arguments.length > channel_.link().limits().eager_max / 8;
   }
 
   // After kBorrowed, it is for end() to report the message.

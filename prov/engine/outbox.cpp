@@ -57,8 +57,8 @@ Status Outbox::send(const SendArguments& arguments) {
   const MessageHeader& header = arguments.header;
   if (arguments.iov.size() != 1 ||
       !send_in_ring(header.flags, header.tag, header.data, bytes_in(arguments.iov.front()))) {
-    const Posted posted =
-        Loans::can_lend(arguments) ? loans_.send(arguments) : channel_.send(bytes_of(header), arguments.iov);
+    const Posted posted = loans_.should_lend(arguments) ? loans_.send(arguments)
+                                                        : channel_.send(bytes_of(header), arguments.iov);
     // The caller's retry costs less than a copy; but a stream of bulk would keep it out for long.
     if (posted == Posted::kBusy && arguments.inject && !offers_.has_pulls()) return Status(FI_EAGAIN);
     if (!is_taken(posted)) return enqueue(arguments);

@@ -41,12 +41,9 @@ Posted ResumableLink::send(Bytes header, Iov payload) {
 }
 
 Posted ResumableLink::lend(Bytes header, Bytes payload) {
-  const std::array parts{iovec_of(payload)};
-  // A shorter copy costs less than the acks that would spare it.
-  if (payload.size() <= limits().eager_max / 8) return send(header, parts);
   // In a dialogue, acks ride on the answers.
   const size_t asks = log_.has_loans() ? kAsksPerLentLog : kAsksPerLog;
-  const Posted posted = send_draft(header, parts, log_limit_ / asks);
+  const Posted posted = send_draft(header, std::array{iovec_of(payload)}, log_limit_ / asks);
   if (posted != Posted::kAccepted) return posted;
   log_.push_loan(payload);
   return Posted::kBorrowed;
