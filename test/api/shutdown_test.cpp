@@ -27,11 +27,13 @@ void start_rendezvous_and_stall(const Channel& parent, bool with_descendant) {
   Receive(endpoint, kSmall).wait();
   const Send unmatched(endpoint, peer, kLarge, numbered(1));
   Send(endpoint, peer, kSmall, {.tag = 2, .flags = FI_TRANSMIT_COMPLETE, .seed = 3}).finish();
-  if (with_descendant && fork() == 0) {
+  if (!with_descendant) {
+    parent.notify();
+  } else if (fork() == 0) {
+    parent.notify();  // Until it first runs, it keeps the RDMA device open, and so the message readable.
     parent.sleep_until_closed();
     _exit(0);
   }
-  parent.notify();
   parent.sleep_until_closed();
 }
 
