@@ -1,6 +1,7 @@
 // FI_EP_MSG: how connections begin, what they carry, and how they end.
 #include "harness/connection.hpp"
 
+#include <arpa/inet.h>
 #include <dirent.h>
 #include <rdma/fi_cm.h>
 
@@ -292,5 +293,19 @@ Test(connection, a_death_is_seen_within_2_s_but_that_of_a_network_client_at_the_
       child.wait();
       check(seconds_to_outlive(client, child) < 2, "the client saw the end late");
     });
+  });
+}
+
+Test(connection, a_listener_can_be_named_until_it_listens) {
+  on_each_link([] {
+    Side server(FI_SOCKADDR_IN);
+    Side client(FI_SOCKADDR_IN);
+    sockaddr_in wanted{AF_INET, 0, {inet_addr("127.0.0.5")}, {}};
+    const Address address = server.listen(wanted);
+    sockaddr_in got{};
+    std::memcpy(&got, address.bytes, sizeof got);
+    check(got.sin_addr.s_addr == wanted.sin_addr.s_addr && got.sin_port != 0, "the name is another");
+    establish(client, server, address);
+    check_eq(fi_setname(&server.listener->fid, &wanted, sizeof wanted), -FI_EOPBADSTATE, "a late fi_setname");
   });
 }

@@ -1,8 +1,10 @@
 // The two ends of an FI_EP_MSG connection, and the events between them.
 #pragma once
 
+#include <netinet/in.h>
 #include <rdma/fi_cm.h>
 
+#include <optional>
 #include <tuple>
 
 #include "access.hpp"
@@ -26,10 +28,11 @@ struct Side {
             {.caps = kAccessCaps, .address_format = format, .wait_object = FI_WAIT_FD, .type = FI_EP_MSG}) {}
   ~Side() { close(); }
 
-  Address listen() {
+  Address listen(std::optional<sockaddr_in> name = {}) {
     fid_pep* opened = nullptr;
     check_ok(fi_passive_ep(domain.fabric.get(), domain.info.get(), &opened, nullptr), "fi_passive_ep");
     listener.reset(opened);
+    if (name) check_ok(fi_setname(&opened->fid, &*name, sizeof *name), "fi_setname");
     check_ok(fi_pep_bind(opened, &eq->fid, 0), "fi_pep_bind");
     check_ok(fi_listen(opened), "fi_listen");
     Address address{.size = sizeof address.bytes};
