@@ -45,24 +45,6 @@ libtether_a_SOURCES = \
 	prov/link/link.hpp \
 	prov/link/reactor.cpp \
 	prov/link/reactor.hpp \
-	prov/link/shm/carrier.cpp \
-	prov/link/shm/carrier.hpp \
-	prov/link/shm/chunk_pool.cpp \
-	prov/link/shm/chunk_pool.hpp \
-	prov/link/shm/cma.cpp \
-	prov/link/shm/cma.hpp \
-	prov/link/shm/frame_copier.cpp \
-	prov/link/shm/frame_copier.hpp \
-	prov/link/shm/layout.hpp \
-	prov/link/shm/link.cpp \
-	prov/link/shm/link.hpp \
-	prov/link/shm/mapping.cpp \
-	prov/link/shm/mapping.hpp \
-	prov/link/shm/poller.cpp \
-	prov/link/shm/poller.hpp \
-	prov/link/shm/ring.hpp \
-	prov/link/shm/transport.cpp \
-	prov/link/shm/transport.hpp \
 	prov/link/socket.cpp \
 	prov/link/socket.hpp \
 	prov/link/socket_carrier.cpp \
@@ -81,8 +63,6 @@ libtether_a_SOURCES = \
 	prov/link/tcp/writer.cpp \
 	prov/link/tcp/writer.hpp \
 	prov/link/transport.hpp \
-	prov/link/verbs/verbs.cpp \
-	prov/link/verbs/verbs.hpp \
 	prov/link/work_counts.hpp \
 	prov/session/attempt.cpp \
 	prov/session/answering.cpp \
@@ -153,99 +133,13 @@ libtether_a_SOURCES = \
 	prov/engine/waits.cpp \
 	prov/engine/waits.hpp
 
-if HAVE_VERBS
-libtether_a_SOURCES += \
-	prov/link/verbs/carrier.cpp \
-	prov/link/verbs/carrier.hpp \
-	prov/link/verbs/cm.cpp \
-	prov/link/verbs/cm.hpp \
-	prov/link/verbs/connection_call.cpp \
-	prov/link/verbs/connection_call.hpp \
-	prov/link/verbs/connection_dialler.cpp \
-	prov/link/verbs/connection_dialler.hpp \
-	prov/link/verbs/device.cpp \
-	prov/link/verbs/device.hpp \
-	prov/link/verbs/dialler.cpp \
-	prov/link/verbs/dialler.hpp \
-	prov/link/verbs/handles.hpp \
-	prov/link/verbs/home.cpp \
-	prov/link/verbs/home.hpp \
-	prov/link/verbs/inbox_ring.hpp \
-	prov/link/verbs/link.cpp \
-	prov/link/verbs/link.hpp \
-	prov/link/verbs/locality.cpp \
-	prov/link/verbs/locality.hpp \
-	prov/link/verbs/new_link.cpp \
-	prov/link/verbs/new_link.hpp \
-	prov/link/verbs/nic.cpp \
-	prov/link/verbs/nic.hpp \
-	prov/link/verbs/path.cpp \
-	prov/link/verbs/path.hpp \
-	prov/link/verbs/ports.cpp \
-	prov/link/verbs/queue_pair.cpp \
-	prov/link/verbs/queue_pair.hpp \
-	prov/link/verbs/queues.cpp \
-	prov/link/verbs/queues.hpp \
-	prov/link/verbs/reading.cpp \
-	prov/link/verbs/receiving.cpp \
-	prov/link/verbs/registrar.cpp \
-	prov/link/verbs/registrar.hpp \
-	prov/link/verbs/sending.cpp \
-	prov/link/verbs/sizing.hpp \
-	prov/link/verbs/transport.cpp \
-	prov/link/verbs/transport.hpp \
-	prov/link/verbs/welcome_desk.cpp \
-	prov/link/verbs/welcome_desk.hpp \
-	prov/link/verbs/window.hpp
-endif
+include prov/link/shm/Makefile.inc
+include prov/link/verbs/Makefile.inc
 
 # A program to automake, since a plugin needs none of libtool's versioned names.
 pluginexecdir = $(libdir)/libfabric
 pluginexec_PROGRAMS = libtether-fi.so
-libtether_fi_so_SOURCES = \
-	prov/api/address_format.cpp \
-	prov/api/address_format.hpp \
-	prov/api/atomic.cpp \
-	prov/api/av.cpp \
-	prov/api/av.hpp \
-	prov/api/binding.cpp \
-	prov/api/capabilities.hpp \
-	prov/api/connection.cpp \
-	prov/api/counter.cpp \
-	prov/api/counter.hpp \
-	prov/api/cq.cpp \
-	prov/api/cq.hpp \
-	prov/api/domain.cpp \
-	prov/api/domain.hpp \
-	prov/api/endpoint.cpp \
-	prov/api/endpoint.hpp \
-	prov/api/eq.cpp \
-	prov/api/eq.hpp \
-	prov/api/error_text.hpp \
-	prov/api/extension.cpp \
-	prov/api/fabric.cpp \
-	prov/api/fabric.hpp \
-	prov/api/getinfo.cpp \
-	prov/api/getinfo.hpp \
-	prov/api/hints.cpp \
-	prov/api/hints.hpp \
-	prov/api/info.hpp \
-	prov/api/messages.cpp \
-	prov/api/mr.cpp \
-	prov/api/mr.hpp \
-	prov/api/nic_info.cpp \
-	prov/api/nic_info.hpp \
-	prov/api/object.hpp \
-	prov/api/operations.hpp \
-	prov/api/options.hpp \
-	prov/api/passive_endpoint.cpp \
-	prov/api/passive_endpoint.hpp \
-	prov/api/provider.cpp \
-	prov/api/provider.hpp \
-	prov/api/rma.cpp \
-	prov/api/transmit.hpp \
-	prov/api/waiter.cpp \
-	prov/api/waiter.hpp
+include prov/api/Makefile.inc
 libtether_fi_so_LDADD = libtether.a $(PROVIDER_LIBS)
 # libfabric unloads plugins at exit, and the fork handlers must outlive that.
 libtether_fi_so_LDFLAGS = -shared -Wl,--version-script=$(srcdir)/prov/plugin.map -Wl,-z,nodelete

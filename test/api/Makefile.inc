@@ -34,35 +34,44 @@ test_api_api_tests_SOURCES = \
   test/api/arguments_test.cpp \
   test/api/atomic_test.cpp \
   test/api/atomic_types_test.cpp \
+  test/api/attach_test.cpp \
   test/api/av_test.cpp \
   test/api/calls_test.cpp \
   test/api/cancel_test.cpp \
   test/api/completion_test.cpp \
   test/api/connection_test.cpp \
+  test/api/control_test.cpp \
   test/api/counter_test.cpp \
   test/api/cq_test.cpp \
   test/api/data_test.cpp \
   test/api/death_test.cpp \
+  test/api/descriptors_test.cpp \
   test/api/diagnosis_test.cpp \
   test/api/extension_test.cpp \
   test/api/faults_test.cpp \
   test/api/flood_test.cpp \
   test/api/getinfo_test.cpp \
+  test/api/growth_test.cpp \
   test/api/hosts_test.cpp \
   test/api/integrity_test.cpp \
+  test/api/lifetime_test.cpp \
   test/api/limits_test.cpp \
   test/api/matching_test.cpp \
   test/api/multi_receive_test.cpp \
   test/api/neighbours_test.cpp \
   test/api/objects_test.cpp \
   test/api/order_test.cpp \
+  test/api/outage_test.cpp \
   test/api/params_test.cpp \
   test/api/probe_test.cpp \
+  test/api/remap_test.cpp \
   test/api/resume_test.cpp \
   test/api/rma_test.cpp \
   test/api/scale_test.cpp \
+  test/api/shared_memory_test.cpp \
   test/api/sharing_test.cpp \
   test/api/shutdown_test.cpp \
+  test/api/signals_test.cpp \
   test/api/statistics_test.cpp \
   test/api/strangers_test.cpp \
   test/api/threads_test.cpp \
