@@ -6,6 +6,7 @@
 #include "base/crc.hpp"
 #include "base/log.hpp"
 #include "base/random.hpp"
+#include "wire/invitation.hpp"
 
 namespace tether {
 namespace {
@@ -63,7 +64,7 @@ void Door::on_hello(Visitor& visitor, const WireHello& wire) {
   if (verdict == Verdict::kChallenge) return challenge(visitor);
   if (verdict == Verdict::kInvitation) return pass_on_invitation(visitor, *hello);
   if (verdict != Verdict::kAccepted) {
-    report_refusal(*hello, verdict);
+    report_refusal(visitor, *hello, verdict);
     return dismiss(visitor, {.verdict = verdict});
   }
   Call call{*hello, std::move(visitor.carrier), key_};
@@ -77,19 +78,24 @@ void Door::on_hello(Visitor& visitor, const WireHello& wire) {
 }
 
 Verdict Door::screen(const Visitor& visitor, const Hello& hello, const WireHello& wire) const {
-  const bool is_invitation =
-      hello.verdict == Verdict::kInvitation && visitor.carrier->kind() == LinkKind::kTcp;
+  const bool is_invitation = hello.verdict == Verdict::kInvitation;
   if (hello.verdict != Verdict::kRequest && !is_invitation) return Verdict::kIncompatible;
   const bool knows_us = hello.callee == own_ || (hello.callee == kUnknownId && admits_anyone_);
   if (!knows_us || hello.purpose != purpose_) return Verdict::kStranger;
-  if (is_invitation)
-    return transports_[LinkKind::kVerbs] != nullptr ? Verdict::kInvitation : Verdict::kLinkBarred;
+  if (is_invitation) return screen_invitation(visitor, wire);
   if (hello.terms.has(Terms::kKeyed) != static_cast<bool>(key_)) return Verdict::kWrongKey;
   // The caller proves first, so that a stranger gets nothing to try guesses against.
   if (key_ && !visitor.challenge) return Verdict::kChallenge;
   if (key_ && !wire.is_proven(key_, *visitor.challenge)) return Verdict::kWrongKey;
   if (hello.terms.has(Terms::kIntegrity) && !has_crc32c()) return Verdict::kIncompatible;
   return transports_[visitor.carrier->kind()] != nullptr ? Verdict::kAccepted : Verdict::kLinkBarred;
+}
+
+// A datagram comes here only to be refused for its key. The verbs transport answers the others itself.
+Verdict Door::screen_invitation(const Visitor& visitor, const WireHello& wire) const {
+  if (transports_[LinkKind::kVerbs] == nullptr) return Verdict::kLinkBarred;
+  if (!Invitation::is_keyed_alike(wire, key_)) return Verdict::kWrongKey;
+  return visitor.carrier->kind() == LinkKind::kTcp ? Verdict::kInvitation : Verdict::kIncompatible;
 }
 
 // The caller comes again on the queue pair, and is screened there.
@@ -113,17 +119,22 @@ void Door::challenge(Visitor& visitor) {
 }
 
 // A caller repeats its dial, and gets one line for all of them.
-void Door::report_refusal(const Hello& hello, Verdict verdict) {
+void Door::report_refusal(const Visitor& visitor, const Hello& hello, Verdict verdict) {
   if (verdict != Verdict::kStranger && verdict != Verdict::kWrongKey) return;
-  // An invitation does not say who sends it, but the id that it asks for is as constant.
-  const EndpointId caller = hello.names_sender() ? hello.sender.id : hello.callee;
-  const bool comes_again_over_tcp = !hello.names_sender() && transports_[LinkKind::kTcp] != nullptr;
+  // An invitation does not say who sends it, but all those of one endpoint have the same nonce.
+  const EndpointId caller = hello.names_sender() ? hello.sender.id : hello.nonce[0];
+  const bool comes_again_over_tcp =
+      !hello.names_sender() && verdict == Verdict::kStranger && transports_[LinkKind::kTcp] != nullptr;
   if (comes_again_over_tcp || reported_.size() == kMostReportedRefusals ||
       std::ranges::count(reported_, caller) > 0)
     return;
   reported_.push_back(caller);
+  const std::optional<Ip> ip = visitor.carrier->remote_ip();
+  const std::string who = hello.names_sender() ? "that says it is " + hello.sender.where()
+                          : ip                 ? "at " + ip->text()
+                                               : "on RDMA";
   log_new_warning(
-      "refused a caller that says it is %s: %s", hello.sender.where().c_str(),
+      "refused a caller %s: %s", who.c_str(),
       verdict == Verdict::kWrongKey ? "wrong key (auth_key or FI_TETHER_AUTH_KEY); give both the same"
       : hello.purpose != purpose_
           ? "it wants the other type of endpoint; FI_EP_RDM and FI_EP_MSG do not mix"

@@ -55,12 +55,13 @@ class Door final : public CallSink {
 
   void on_hello(Visitor& visitor, const WireHello& wire);
   Verdict screen(const Visitor& visitor, const Hello& hello, const WireHello& wire) const;
+  Verdict screen_invitation(const Visitor& visitor, const WireHello& wire) const;
   void challenge(Visitor& visitor);
   void pass_on_invitation(Visitor& visitor, const Hello& hello);
   void make_room_in(Line& line);
   void dismiss(Visitor& visitor, const Hello& answer);
   void remove(Visitor& visitor) { (visitor.challenge ? challenged_ : silent_).erase(visitor.place); }
-  void report_refusal(const Hello& hello, Verdict verdict);
+  void report_refusal(const Visitor& visitor, const Hello& hello, Verdict verdict);
 
   Reactor& reactor_;
   Duration patience_;

@@ -33,6 +33,18 @@ struct Invitation {
             .data = {bytes.begin(), bytes.end()}};
   }
 
+  // With a key, an invitation proves it unasked, so that no queue pair is connected to a stranger. The proof
+  // is for a nonce of zeros. The hellos that follow on the queue pair are challenged like any others.
+  static WireHello encode_with_proof(Hello hello, const Key& key) {
+    if (key) hello.terms.features |= Terms::kKeyed;
+    return hello.encode(key);
+  }
+
+  // Whether the sender of `wire` has proven `key`, or neither side has one.
+  static bool is_keyed_alike(const WireHello& wire, const Key& key) {
+    return key ? wire.is_proven(key, {}) : !wire.terms.has(Terms::kKeyed);
+  }
+
   uint64_t ticket;
   QueuePairAddress queue_pair;
   // In the first answer for a connection: where rdma_cm listens. Port 0 if it does not.

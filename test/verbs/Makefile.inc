@@ -10,6 +10,7 @@ test_verbs_verbs_tests_SOURCES = \
   test/api/harness/endpoint.cpp \
   test/api/harness/host.cpp \
   test/api/harness/message.cpp \
+  test/api/harness/party.cpp \
   test/api/harness/process.cpp \
   test/api/harness/sanitizers.cpp \
   test/api/harness/stream.cpp \

@@ -2,6 +2,7 @@
 #include "guest.hpp"
 #include "interposer.hpp"
 #include "test/api/harness/connection.hpp"
+#include "test/api/harness/party.hpp"
 
 using namespace tether::test;
 
@@ -50,6 +51,10 @@ constexpr struct {
     {nullptr, 0, true},  {nullptr, 64, true},  {nullptr, kMostData, false},
     {"sesame", 0, true}, {"sesame", 32, true}, {"sesame", kMostData, false},
 };
+
+// The caller's and the callee's. An empty one is none.
+constexpr std::pair<const char*, const char*> kUnequalKeys[] = {
+    {"barley", "sesame"}, {"", "sesame"}, {"sesame", ""}};
 
 }  // namespace
 
@@ -119,6 +124,66 @@ Test(handshake, lost_datagrams_only_delay_the_set_up) {
     receive.expect(send);
     check_eq(verbs_statistics(caller).*(is_forced ? kByDatagram : kByTcp), 1, "queue pairs of the carrier");
     check_eq(verbs_statistics(callee).reconnects, 0, "reconnects");
+  }
+}
+
+// The caller makes its own queue pair before it invites, which is the only one that there may be.
+Test(handshake, a_wrong_key_gets_no_queue_pair_by_any_carrier) {
+  constexpr struct {
+    const char* name;
+    const char* handshake;
+    const char* links;
+    bool has_named_port;
+  } kCarriers[] = {{"a named port", "auto", "verbs,tcp", true},
+                   {"TCP", "tcp", "verbs", false},
+                   {"a datagram", "ud", "verbs", false}};
+  for (const auto& carrier : kCarriers) {
+    for (const auto& [callers_key, callees_key] : kUnequalKeys) {
+      const Case name("%s, key '%s' to key '%s'", carrier.name, callers_key, callees_key);
+      const Variable handshake("FI_TETHER_HANDSHAKE", carrier.handshake);
+      const Variable links("FI_TETHER_LINKS", carrier.links);
+      const Options options{.address_format = carrier.has_named_port ? FI_SOCKADDR_IN : FI_FORMAT_UNSPEC,
+                            .node = "127.0.0.1",
+                            .getinfo_flags = FI_SOURCE};
+      const Variable first_key("FI_TETHER_AUTH_KEY", callees_key);
+      Endpoint callee(options);
+      const Variable second_key("FI_TETHER_AUTH_KEY", callers_key);
+      Endpoint caller(options);
+      StderrCapture capture;
+      const size_t made_before = calls_of("ibv_create_qp");
+      Send(caller, callee, kSmall).wait(FI_EPERM);
+      const size_t made = calls_of("ibv_create_qp") - made_before;
+      const std::string log = capture.finish();
+      const fi_tether_stats statistics = verbs_statistics(callee);
+      check_eq(statistics.by_tcp + statistics.by_datagram, 0, "queue pairs that the callee connected");
+      check_eq(made, 1, "queue pairs that were made");
+      check_eq(lines_with(log, "refused a caller"), 1, "the callee's warnings");
+    }
+  }
+}
+
+Test(handshake, a_wrong_key_does_not_reach_rdma_cm) {
+  for (const auto& [callers_key, callees_key] : kUnequalKeys) {
+    const Case name("key '%s' to key '%s'", callers_key, callees_key);
+    Party callee(FI_EP_MSG, {callees_key});
+    const Address address = callee.listen();
+    const size_t before = calls_of("rdma_create_id");
+    check_eq(Party(FI_EP_MSG, {callers_key}).call(callee, address), FI_EPERM, "the call's error");
+    check_eq(calls_of("rdma_create_id") - before, 0, "identifiers of rdma_cm that were made");
+    check_eq(lines_with(callee.log(), "refused a caller"), 1, "the callee's warnings");
+    check_ok(-Party(FI_EP_MSG, {callees_key}).call(callee, address), "a rightful call");
+    check(calls_of("rdma_create_id") > before, "the rightful call did not use rdma_cm");
+  }
+}
+
+Test(handshake, the_right_key_connects_by_datagram_and_by_tcp) {
+  const Variable key("FI_TETHER_AUTH_KEY", "sesame");
+  for (const auto& [setting, carrier] : {std::pair("ud", kByDatagram), {"tcp", kByTcp}}) {
+    const Case name("%s", setting);
+    const Variable handshake("FI_TETHER_HANDSHAKE", setting);
+    Pair pair({.node = "127.0.0.1", .getinfo_flags = FI_SOURCE});
+    pair.transfer(kSmall, kSmall);
+    check_carried(carrier, pair.sender.ep(), pair.receiver.ep());
   }
 }
 

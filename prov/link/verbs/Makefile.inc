@@ -37,6 +37,7 @@ libtether_a_SOURCES += \
 	prov/link/verbs/queues.hpp \
 	prov/link/verbs/reading.cpp \
 	prov/link/verbs/receiving.cpp \
+	prov/link/verbs/refused_datagram.hpp \
 	prov/link/verbs/registrar.cpp \
 	prov/link/verbs/registrar.hpp \
 	prov/link/verbs/sending.cpp \

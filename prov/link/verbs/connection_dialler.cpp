@@ -34,8 +34,8 @@ void ConnectionDialler::on_open() {
   auto link = home_.open_link(way_, *this);
   if (!link.ok()) return fail(link.status());
   link_ = std::move(*link);
-  const Status status = send(
-      Invitation{ticket_, link_->link().address()}.as_hello(Purpose::kConnection, destination_.id).encode());
+  const Status status =
+      send(home_.encode({ticket_, link_->link().address()}, Purpose::kConnection, destination_.id));
   if (!status.ok()) fail(status);
 }
 

@@ -67,7 +67,7 @@ Status VerbsDialler::dial_tcp() {
 }
 
 WireHello VerbsDialler::invitation() const {
-  return Invitation{ticket_, link_->link().address()}.as_hello(Purpose::kSession, destination_.id).encode();
+  return home_.encode({ticket_, link_->link().address()}, Purpose::kSession, destination_.id);
 }
 
 void VerbsDialler::on_open() {
@@ -86,14 +86,22 @@ void VerbsDialler::on_hello(const WireHello& wire) {
   if (hello->verdict == Verdict::kLinkDown) return move_on(Status(FI_ENETUNREACH));
   const auto answer = Invitation::in(*hello);
   if (!answer) return std::exchange(sink_, nullptr)->on_hello(wire);
+  if (answer->is_answer == 0 || answer->ticket != ticket_) return give_up(Status(EPROTO));
+  if (!Invitation::is_keyed_alike(wire, home_.key())) return report_wrong_key();
   has_reached_ip_ = true;
   remote_ip_ = destination_.ip;
   take_answer(*answer, &WorkCounts::by_tcp);
 }
 
-void VerbsDialler::on_datagram(const Invitation& answer) {
+void VerbsDialler::on_datagram(const Invitation& answer, const WireHello& wire) {
+  if (!Invitation::is_keyed_alike(wire, home_.key())) return report_wrong_key();
   if (answer.queue_pair.is_ethernet != 0) remote_ip_ = ip_in(answer.queue_pair.gid);
   take_answer(answer, &WorkCounts::by_datagram);
+}
+
+void VerbsDialler::report_wrong_key() {
+  if (sink_ != nullptr)
+    std::exchange(sink_, nullptr)->on_hello(Hello{.verdict = Verdict::kWrongKey}.encode());
 }
 
 void VerbsDialler::take_answer(const Invitation& answer, uint64_t WorkCounts::* carrier) {

@@ -18,7 +18,7 @@ class VerbsDialler final : public VerbsCarrier, public CarrierSink {
   ~VerbsDialler() override { waiting_.erase(ticket_); }
 
   Status try_next_port();
-  void on_datagram(const Invitation& answer);
+  void on_datagram(const Invitation& answer, const WireHello& wire);
 
   bool is_heard() const override { return is_heard_; }
   bool has_reached_ip() const override { return has_reached_ip_; }
@@ -29,6 +29,7 @@ class VerbsDialler final : public VerbsCarrier, public CarrierSink {
   Status dial_tcp();
   WireHello invitation() const;
   void repeat_datagram();
+  void report_wrong_key();
   void take_answer(const Invitation& answer, uint64_t WorkCounts::* carrier);
   void move_on(Status cause);
   void give_up(Status cause);

@@ -2,6 +2,7 @@
 #include "link/verbs/home.hpp"
 
 #include "base/log.hpp"
+#include "base/random.hpp"
 
 namespace tether {
 
@@ -9,9 +10,18 @@ VerbsHome::VerbsHome(Reactor& reactor, const Params& params, std::vector<RdmaPor
     : reactor_(reactor),
       tcp_(tcp),
       handshake_(params.handshake),
+      key_(params.key),
       depth_(params.verbs_depth.value_or(kUsualVerbsDepth)),
       ports_(std::move(ports)),
-      nics_(ports_.size()) {}
+      nics_(ports_.size()) {
+  if (auto nonce = random_value<Nonce>(); nonce.ok()) nonce_ = *nonce;
+}
+
+WireHello VerbsHome::encode(const Invitation& invitation, Purpose purpose, EndpointId callee) const {
+  Hello hello = invitation.as_hello(purpose, callee);
+  if (invitation.is_answer == 0) hello.nonce = nonce_;
+  return Invitation::encode_with_proof(hello, key_);
+}
 
 Result<VerbsHome::Way> VerbsHome::way_at(uint32_t rank, const Gid& peer) {
   if (!nics_[rank]) {

@@ -18,6 +18,7 @@ class VerbsHome {
   Reactor& reactor() const { return reactor_; }
   Transport& tcp() const { return tcp_; }
   Handshake handshake() const { return handshake_; }
+  const Key& key() const { return key_; }
   WorkCounts& counts() { return counts_; }
   const WorkCounts& counts() const { return counts_; }
 
@@ -28,6 +29,8 @@ class VerbsHome {
   Result<NewLink::Owned> open_link(const Way& way, NewLink::Owner& owner) {
     return NewLink::open(nursery_, *way.nic, way.port, owner);
   }
+  // An invitation of this endpoint, or an answer to one, with the proof of its key.
+  WireHello encode(const Invitation& invitation, Purpose purpose, EndpointId callee) const;
 
  private:
   Result<Way> way_at(uint32_t rank, const Gid& peer);
@@ -35,6 +38,8 @@ class VerbsHome {
   Reactor& reactor_;
   Transport& tcp_;
   Handshake handshake_;
+  Key key_;
+  Nonce nonce_{};  // of all our invitations, so that a listener that refuses them warns once
   uint32_t depth_;
   WorkCounts counts_;
   std::vector<RdmaPort> ports_;

@@ -3,6 +3,7 @@
 
 #include "base/log.hpp"
 #include "link/verbs/connection_dialler.hpp"
+#include "link/verbs/refused_datagram.hpp"
 
 namespace tether {
 namespace {
@@ -71,11 +72,11 @@ Result<VerbsTransport::Taken> VerbsTransport::take(const Invitation& invitation,
 Result<std::unique_ptr<Carrier>> VerbsTransport::take_invitation(const Hello& hello,
                                                                  std::unique_ptr<Carrier>& tcp) {
   const auto invitation = Invitation::in(hello);
-  if (!invitation) return Status(EPROTO);
+  if (!invitation || invitation->is_answer != 0) return Status(EPROTO);
   if (hello.purpose == Purpose::kConnection) return connections_.take_invitation(*invitation, tcp);
   auto taken = take(*invitation, tcp->remote_ip(), &WorkCounts::by_tcp);
   const Status status =
-      taken.ok() ? tcp->send(taken->answer.as_hello(Purpose::kSession, kUnknownId).encode()) : taken.status();
+      taken.ok() ? tcp->send(home_.encode(taken->answer, Purpose::kSession, kUnknownId)) : taken.status();
   if (!status.ok()) return status;
   return std::move(taken->call);
 }
@@ -85,16 +86,17 @@ void VerbsTransport::on_datagram(const WelcomeDesk::Arrival& arrival) {
   const Invitation& invitation = arrival.invitation;
   if (invitation.is_answer != 0) {
     if (const auto dialler = diallers_.find(invitation.ticket); dialler != diallers_.end())
-      dialler->second->on_datagram(invitation);
+      dialler->second->on_datagram(invitation, arrival.wire);
     return;
   }
-  if (arrival.hello.callee != own_ || arrival.hello.purpose != Purpose::kSession) return;
-  const auto from =
-      invitation.queue_pair.is_ethernet != 0 ? std::optional(ip_in(invitation.queue_pair.gid)) : std::nullopt;
+  if (arrival.wire.callee != own_ || arrival.wire.purpose != Purpose::kSession) return;
+  if (!Invitation::is_keyed_alike(arrival.wire, home_.key()))
+    return sink_->on_call(std::make_unique<RefusedDatagram>(*desk_, arrival, home_.key()));
   auto sender = desk_->sender_of(arrival);
-  auto taken = sender.ok() ? take(invitation, from, &WorkCounts::by_datagram) : sender.status();
+  auto taken =
+      sender.ok() ? take(invitation, arrival.sender_ip(), &WorkCounts::by_datagram) : sender.status();
   if (!taken.ok()) return;
-  desk_->send(*sender, taken->answer.as_hello(Purpose::kSession, kUnknownId).encode());
+  desk_->send(*sender, home_.encode(taken->answer, Purpose::kSession, kUnknownId));
   if (taken->call) sink_->on_call(std::move(taken->call));
 }
 

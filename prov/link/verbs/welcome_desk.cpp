@@ -139,10 +139,11 @@ void WelcomeDesk::on_datagram(const ibv_wc& completion) {
   if (completion.status == IBV_WC_WR_FLUSH_ERR) return;  // posting it again would only bring it back
   const bool is_whole = completion.status == IBV_WC_SUCCESS && completion.byte_len == kDatagramBytes;
   Bytes bytes(buffers_.at(completion.wr_id) + sizeof(ibv_grh), sizeof(WireHello));
-  const auto hello = is_whole ? Hello::decode(*take<WireHello>(bytes)) : std::nullopt;
+  const WireHello wire = *take<WireHello>(bytes);
+  const auto hello = is_whole ? Hello::decode(wire) : std::nullopt;
   std::ignore = post_receive(completion.wr_id);
   if (const auto invitation = hello ? Invitation::in(*hello) : std::nullopt)
-    on_arrival_({*hello, *invitation, completion.src_qp});
+    on_arrival_({wire, *invitation, completion.src_qp});
 }
 
 }  // namespace tether

@@ -15,7 +15,13 @@ class WelcomeDesk {
     uint32_t number;
   };
   struct Arrival {
-    Hello hello;
+    // Only RoCE has one.
+    std::optional<Ip> sender_ip() const {
+      const QueuePairAddress& peer = invitation.queue_pair;
+      return peer.is_ethernet != 0 ? std::optional(ip_in(peer.gid)) : std::nullopt;
+    }
+
+    WireHello wire;
     Invitation invitation;
     uint32_t sender;  // the number of its welcome queue pair
   };
