@@ -35,7 +35,7 @@ AC_DEFUN([TETHER_OPTIONAL], [
   AS_IF([test "$with_$1" != no], [
     PKG_CHECK_MODULES(m4_toupper([$1]), [$2], [AC_DEFINE(HAVE_[]m4_toupper([$1])) have_$1=yes],
       [AS_IF([test "$with_$1" = yes], [AC_MSG_ERROR([--with-$1 needs $4])])])])])
-TETHER_OPTIONAL([verbs], [libibverbs >= 1.14 librdmacm hwloc >= 2], [RDMA], [rdma-core and hwloc])
+TETHER_OPTIONAL([verbs], [libibverbs >= 1.14 librdmacm], [RDMA], [rdma-core])
 TETHER_OPTIONAL([isal], [libisal], [integrity checks], [ISA-L])
 TETHER_OPTIONAL([sodium], [libsodium], [keys], [libsodium])
 AM_CONDITIONAL([HAVE_VERBS], [test "$have_verbs" = yes])

@@ -9,9 +9,9 @@ build_dir=$source_dir/build
 # By their names in Debian 12.
 packages=(
   g++ make autoconf automake pkgconf libfabric-dev libboost-dev # The plugin needs these.
-  libibverbs-dev librdmacm-dev libhwloc-dev                     # RDMA.
+  libibverbs-dev librdmacm-dev                                  # RDMA.
   libisal-dev libsodium-dev                                     # Integrity and keys.
-  libcli11-dev nlohmann-json3-dev lowdown                       # The tools and the manual.
+  libcli11-dev libhwloc-dev nlohmann-json3-dev lowdown          # The tools and the manual.
   libfabric-bin libopenmpi-dev openmpi-bin iproute2             # The demonstration.
   python3 gnuplot-nox valgrind                                  # util/compare.
   libcriterion-dev libseccomp-dev hpcc nftables strace          # The tests.

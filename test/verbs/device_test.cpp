@@ -1,7 +1,8 @@
 // Which RDMA device an endpoint shows and uses.
 #include <sched.h>
+#include <seccomp.h>
 
-#include <cstdio>
+#include <csignal>
 
 #include "guest.hpp"
 
@@ -27,25 +28,40 @@ void check_chosen(const std::string& wanted, Where where = Where::current()) {
   }
 }
 
-// A package with one CPU and one device.
-std::string package_xml(int cpu, const char* device) {
-  const std::string mask = "'0x" + std::to_string(1 << cpu) + "'";
-  const std::string place = " os_index='" + std::to_string(cpu) + "' cpuset=" + mask +
-                            " complete_cpuset=" + mask + " nodeset=" + mask + " complete_nodeset=" + mask;
-  return "<object type='Package'" + place + ">\n<object type='NUMANode'" + place + "/>\n<object type='PU'" +
-         place + "/>\n<object type='OSDev' name='" + device + "' osdev_type='3'/>\n</object>\n";
+// For a process with its own mounts: shows the device in sysfs as part of a PCI device with these local CPUs.
+void place_device(const std::string& name, const char* cpus, bool is_subfunction) {
+  run_shell(
+      "set -e; name=" + name + "; cpus=" + cpus + "; function=" + (is_subfunction ? "sub" : ".") +
+      "; cd /sys/class/infiniband; mkdir -p $name .pci-$name/sub; echo $cpus >.pci-$name/local_cpulist; "
+      "ln -s /sys/devices/virtual/infiniband/$name/* $name; ln -s ../.pci-$name/$function $name/device");
 }
 
-void write_topology(const char* path, const char* device_of_cpu_0, const char* device_of_cpu_1) {
-  std::string xml =
-      "<?xml version='1.0' encoding='UTF-8'?>\n<!DOCTYPE topology SYSTEM 'hwloc2.dtd'>\n"
-      "<topology version='2.0'>\n<object type='Machine' os_index='0' cpuset='0x3' complete_cpuset='0x3' "
-      "allowed_cpuset='0x3' nodeset='0x3' complete_nodeset='0x3' allowed_nodeset='0x3'>\n" +
-      package_xml(0, device_of_cpu_0) + package_xml(1, device_of_cpu_1) + "</object>\n</topology>\n";
-  // hwloc's own parser knows only double quotes.
-  for (char& letter : xml) letter = letter == '\'' ? '"' : letter;
-  const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path, "w"), std::fclose);
-  check(file != nullptr && std::fputs(xml.c_str(), file.get()) >= 0, "cannot write the topology");
+struct Topology {
+  const char* name;
+  const char* local_cpus[2];  // of each device
+  size_t nearest[2];          // the device for each CPU
+  bool has_subfunctions = false;
+};
+
+constexpr Topology kTopologies[] = {
+    {"a device beside each CPU", {"0", "1"}, {0, 1}},
+    {"crossed, with ranges", {"1-3,8-11", "0,4-7"}, {1, 0}},
+    {"the smaller part of the machine wins", {"0-1", "1"}, {0, 1}},
+    {"subfunctions", {"1", "0"}, {1, 0}, true},
+};
+
+volatile sig_atomic_t trapped_call = 0;
+
+// From here on these calls are not made, and the number of the last one is kept.
+void trap_calls(std::initializer_list<int> calls) {
+  struct sigaction action{};
+  action.sa_flags = SA_SIGINFO;
+  action.sa_sigaction = [](int, siginfo_t* info, void*) { trapped_call = info->si_syscall; };
+  check_ok(sigaction(SIGSYS, &action, nullptr), "sigaction");
+  const std::unique_ptr<void, void (*)(void*)> filter(seccomp_init(SCMP_ACT_ALLOW), seccomp_release);
+  for (const int call : calls)
+    check_ok(seccomp_rule_add(filter.get(), SCMP_ACT_TRAP, call, 0), "adding a rule");
+  check_ok(seccomp_load(filter.get()), "seccomp_load");
 }
 
 void run_on_cpu(size_t cpu) {
@@ -56,24 +72,38 @@ void run_on_cpu(size_t cpu) {
 
 }  // namespace
 
-// A process loads the topology once.
 Test(device, the_topology_chooses_the_nearest) {
-  constexpr const char* kPath = "/run/tether-topology.xml";
-  static const char* nearest[2];
+  static const Topology* topology;
   add_second_device();
-  const Variable topology("HWLOC_XMLFILE", kPath);
-  for (const size_t first : {size_t{0}, size_t{1}}) {
-    nearest[0] = kDevices[first];
-    nearest[1] = kDevices[1 - first];
-    write_topology(kPath, nearest[0], nearest[1]);
-    Child([](const Channel&) {
-      for (size_t cpu = 0; cpu < std::size(nearest); ++cpu) {
-        const Case name("on CPU %zu, beside %s", cpu, nearest[cpu]);
+  const Domain loads_the_plugin;
+  for (const Topology& each : kTopologies) {
+    topology = &each;
+    in_namespaces(CLONE_NEWNS, [](const Channel&) {
+      run_shell("mount -t tmpfs tmpfs /sys/class/infiniband");
+      for (size_t i = 0; i < std::size(kDevices); ++i)
+        place_device(kDevices[i], topology->local_cpus[i], topology->has_subfunctions);
+      for (size_t cpu = 0; cpu < std::size(topology->nearest); ++cpu) {
+        const Case name("%s, on CPU %zu", topology->name, cpu);
         run_on_cpu(cpu);
-        check_chosen(nearest[cpu]);
+        check_chosen(kDevices[topology->nearest[cpu]]);
       }
-    }).join();
+    });
   }
+}
+
+Test(device, choosing_between_two_moves_no_thread_and_dials_nothing) {
+  const Domain loads_every_provider;
+  add_second_device();
+  Child([](const Channel&) {
+    trap_calls({SCMP_SYS(sched_setaffinity), SCMP_SYS(connect)});
+    const Endpoint endpoint;
+    check(endpoint.info().nic != nullptr, "fi_getinfo shows no NIC");
+    check(trapped_call != SCMP_SYS(connect), "something was dialled");
+    check(trapped_call != SCMP_SYS(sched_setaffinity), "the thread's affinity was changed");
+    const cpu_set_t none{};
+    sched_setaffinity(0, sizeof none, &none);
+    check_eq(trapped_call, SCMP_SYS(sched_setaffinity), "the call that shows that the trap works");
+  }).join();
 }
 
 Test(device, the_variable_overrides_the_choice) {

@@ -5,7 +5,7 @@
 
 namespace tether {
 
-// Smaller is nearer. The first call loads hwloc's topology, which takes milliseconds.
+// Smaller is nearer. It reads a file each time, and the calling thread's affinity.
 size_t distance_to_device(const std::string& name);
 
 }  // namespace tether

@@ -2,6 +2,7 @@
 #include <strings.h>
 
 #include <algorithm>
+#include <map>
 #include <tuple>
 
 #include "base/log.hpp"
@@ -79,10 +80,10 @@ std::vector<RdmaPort> find_rdma_ports(const Params& params) {
   std::vector<RdmaPort> ports;
   for (const std::string& name : Device::names()) add_ports_of(name, ports);
   if (!params.devices.empty()) return ports_by_name(ports, params.devices);
-  const bool has_choice = std::ranges::count(ports, true, &RdmaPort::is_active) > 1;
+  std::map<std::string, size_t> distances;
+  for (const RdmaPort& port : ports) distances[port.device] = distance_to_device(port.device);
   std::ranges::sort(ports, {}, [&](const RdmaPort& port) {
-    return std::tuple(!port.is_active, has_choice ? distance_to_device(port.device) : 0,
-                      SIZE_MAX - port.bits_per_second, port.name());
+    return std::tuple(!port.is_active, distances[port.device], SIZE_MAX - port.bits_per_second, port.name());
   });
   return ports;
 }
