@@ -42,14 +42,19 @@ manual_command() {
     "$source_dir/man/tether-mpi.7.md"
 }
 
+# write_app PROGRAM [ARGUMENT...]: makes ./app run that.
+write_app() {
+  printf '#!/usr/bin/env bash\nexec %s\n' "$(printf '%q ' "${foreign[@]}" "$@")" >app
+  chmod +x app
+}
+
 # launch RANKS PROGRAM [ARGUMENT...]: an `attempt` at the manual's command, with the program as its ./app.
 # If $stock_provider is set, it takes Tether's place.
 launch() {
   local command
   command=$(manual_command)
   [[ $command == *./app ]] || fail "the manual has no command for $library"
-  printf '#!/usr/bin/env bash\nexec %s\n' "$(printf '%q ' "${foreign[@]}" "${@:2}")" >app
-  chmod +x app
+  write_app "${@:2}"
   # `env` takes the command's assignments, and leaves no shell between the time limit and the launcher.
   N=$1 attempt "$source_dir/util/isolate" sh -c "exec env ${command//tether/${stock_provider:-tether}}"
 }

@@ -20,10 +20,10 @@ constexpr auto kLibraries = std::to_array<MpiLibrary>({
     {"HYDRA", "MPIR_CVAR_CH4_NETMOD=ofi MPIR_CVAR_NOLOCAL=1 mpiexec -n 2 ./app"},
     {") 4.",
      "mpirun -n 2 -x FI_PROVIDER_PATH -x FI_PROVIDER --mca pml cm --mca mtl ofi --mca "
-     "mtl_ofi_provider_include tether --mca btl self --mca osc pt2pt ./app"},
+     "mtl_ofi_provider_include tether --mca btl self --mca osc sm,pt2pt ./app"},
     {"(Open MPI) 5.",
      "mpirun -n 2 -x FI_PROVIDER_PATH -x FI_PROVIDER --mca pml cm --mca mtl ofi --mca btl self,ofi --mca osc "
-     "rdma --mca opal_common_ofi_provider_include tether ./app"},
+     "sm,rdma --mca opal_common_ofi_provider_include tether ./app"},
 });
 
 std::string version_of_mpiexec() {

@@ -66,13 +66,13 @@ static void add_vectors(MPI_Win window) {
   for (int i = 0; i < kTerms; ++i) REQUIRE(sums[i] == i * ranks + ranks * (ranks - 1) / 2);
 }
 
+// On one host a library may serve a window of MPI_Win_allocate by itself, so this one has our own memory.
 static void on_zeroed_window(void (*check)(MPI_Win)) {
-  int64_t* words = NULL;
+  static int64_t words[kWords];
   MPI_Win window;
-  MPI_Win_allocate(kWords * sizeof *words, sizeof *words, MPI_INFO_NULL, MPI_COMM_WORLD, (void*)&words,
-                   &window);
+  MPI_Win_create(words, sizeof words, sizeof *words, MPI_INFO_NULL, MPI_COMM_WORLD, &window);
   MPI_Win_lock_all(0, window);
-  memset(words, 0, kWords * sizeof *words);
+  memset(words, 0, sizeof words);
   MPI_Win_sync(window);
   MPI_Barrier(MPI_COMM_WORLD);
   check(window);

@@ -1,4 +1,4 @@
-// Checks puts and gets under each kind of synchronisation, and on windows that are empty or dynamic.
+// Checks puts and gets under each kind of synchronisation, and on windows of each kind.
 #include <stdlib.h>
 
 #include "support.h"
@@ -123,4 +123,38 @@ void check_dynamic_window(void) {
   MPI_Win_detach(window, memory);
   MPI_Win_free(&window);
   free(memory);
+}
+
+void check_allocated_window(void) {
+  unsigned char* memory = NULL;
+  MPI_Win window;
+  MPI_Win_allocate(kLarge, 1, MPI_INFO_NULL, MPI_COMM_WORLD, (void*)&memory, &window);
+  round_trip(kLock, window, 0, kLarge);
+  REQUIRE(is_payload(memory, left, kLarge, kLarge));
+  MPI_Win_free(&window);
+}
+
+// Each rank stores into its own part, and loads from those of all ranks that share memory with it.
+void check_shared_window(void) {
+  MPI_Comm host;
+  int own = 0;
+  int members = 0;
+  MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
+  MPI_Comm_rank(host, &own);
+  MPI_Comm_size(host, &members);
+  unsigned char* part = NULL;
+  MPI_Win window;
+  MPI_Win_allocate_shared(kSmall, 1, MPI_INFO_NULL, host, (void*)&part, &window);
+  fence(window);
+  for (int i = 0; i < kSmall; ++i) part[i] = payload_byte(own, 0, i);
+  fence(window);
+  for (int member = 0; member < members; ++member) {
+    MPI_Aint size = 0;
+    int unit = 0;
+    MPI_Win_shared_query(window, member, &size, &unit, (void*)&part);
+    REQUIRE(size >= kSmall && is_payload(part, member, 0, kSmall));
+  }
+  fence(window);
+  MPI_Win_free(&window);
+  MPI_Comm_free(&host);
 }

@@ -29,6 +29,8 @@ static const struct Part {
     {"compare-and-swap", check_compare_and_swap},
     {"empty-windows", check_empty_windows},
     {"dynamic-window", check_dynamic_window},
+    {"allocated-window", check_allocated_window},
+    {"shared-window", check_shared_window},
     {"threads", check_threads},
 };
 

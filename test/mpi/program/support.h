@@ -56,4 +56,6 @@ void check_atomics(void);
 void check_compare_and_swap(void);
 void check_empty_windows(void);
 void check_dynamic_window(void);
+void check_allocated_window(void);
+void check_shared_window(void);
 void check_threads(void);
