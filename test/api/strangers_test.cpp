@@ -19,6 +19,7 @@ namespace {
 
 constexpr size_t kMostCallers = 128;
 constexpr size_t kCrowdOfCallers = 200;
+constexpr double kLongestSilence = 5;  // In seconds.
 
 sockaddr_in loopback_place(const Address& address) {
   uint16_t port = 0;
@@ -140,29 +141,48 @@ void pester(fi_ep_type type) {
   check_ok(-Party(type).call(server, address), "a new peer's call");
 }
 
+// Adds callers, each of whom says `hello` if there is one, and then nothing.
+void add_callers(std::deque<Stranger>& crowd, size_t count, const Address& address,
+                 const std::string& hello) {
+  for (size_t i = 0; i < count; ++i) {
+    const Stranger& stranger = crowd.emplace_back(address);
+    progress();
+    if (hello.empty()) continue;
+    stranger.say(hello);
+    progress_until([&] { return stranger.was_answered(); }, "a challenge");
+  }
+}
+
+// Checks that just the oldest of too many callers are dropped. False if that took so long that their time may
+// have been up instead.
+bool sees_the_oldest_make_room(const Address& address, const std::string& hello) {
+  constexpr size_t kSurplus = kCrowdOfCallers - kMostCallers;
+  const Stopwatch stopwatch;
+  std::deque<Stranger> crowd;
+  add_callers(crowd, kCrowdOfCallers, address, hello);
+  for (size_t i = 0; i < kSurplus; ++i) progress_until([&] { return crowd[i].was_dropped(); }, "a hang-up");
+  progress_for();
+  size_t dropped = 0;
+  for (const Stranger& stranger : crowd) dropped += stranger.was_dropped() ? 1U : 0U;
+  if (stopwatch.seconds() >= kLongestSilence) return false;
+  check_eq(dropped, kSurplus, "callers that were dropped");
+  return true;
+}
+
 // Lets more callers wait than there is room for, while a peer works and another one comes.
 void crowd_the_door(bool after_a_hello) {
   Pair pair;
   pair.flush();
-  const std::string hello = overhear_hello(pair.receiver.address());
-  const Stopwatch stopwatch;
-  std::deque<Stranger> crowd;
-  for (size_t i = 0; i < kCrowdOfCallers; ++i) {
-    const Stranger& stranger = crowd.emplace_back(pair.receiver.address());
-    if (after_a_hello) {
-      stranger.say(hello);
-      progress_until([&] { return stranger.was_answered(); }, "a challenge");
-    }
-    if (i % 10 == 0) pair.transfer(kLarge, kLarge);
-  }
-  const size_t surplus = kCrowdOfCallers - kMostCallers;
-  for (size_t i = 0; i < surplus; ++i) progress_until([&] { return crowd[i].was_dropped(); }, "a hang-up");
-  progress_for();
-  size_t dropped = 0;
-  for (const Stranger& stranger : crowd) dropped += stranger.was_dropped() ? 1U : 0U;
-  // On a machine so slow that their time is up, all of them may be gone.
-  if (stopwatch.seconds() < 5) check_eq(dropped, surplus, "callers that were dropped");
+  const Address address = pair.receiver.address();
+  const std::string hello = after_a_hello ? overhear_hello(address) : "";
+  for (int round = 1; !sees_the_oldest_make_room(address, hello); ++round)
+    check(round < 3, "in three rounds, no room was seen to be made before the callers' time was up");
 
+  std::deque<Stranger> crowd;
+  while (crowd.size() < kCrowdOfCallers) {
+    add_callers(crowd, 10, address, hello);
+    pair.transfer(kLarge, kLarge);
+  }
   Endpoint newcomer;
   flush(newcomer, pair.receiver);
   pair.transfer(kLarge, kLarge);
