@@ -1,4 +1,4 @@
-# What every shell suite starts with. test/run starts a suite as: NAME.test BUILD_DIRECTORY REPORT_FILE
+# What every shell suite starts with. test/run starts a suite as: NAME.test BUILD_DIRECTORY REPORT_FILE [PATTERN]
 #
 # A case is a function. It runs under `set -e` in an empty folder, whose files are shown if it fails.
 # shellcheck shell=bash
@@ -9,6 +9,7 @@ source_dir=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 
 build_dir=${1:?start this through test/run}
 report=$2
+chosen_cases=${3:-*}
 plugin=$build_dir/libtether-fi.so
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
@@ -103,6 +104,8 @@ proves() {
 test_case() {
   local name=$1 folder=$scratch/case result
   shift
+  # shellcheck disable=SC2053 # It is meant as a pattern.
+  [[ $name == $chosen_cases ]] || return 0
   mkdir "$folder"
   # Not in a condition, where `set -e` would have no effect.
   (
