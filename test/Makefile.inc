@@ -14,6 +14,21 @@ check_PROGRAMS += test/steady/steady
 test_steady_steady_SOURCES = test/steady/steady.c
 test_steady_steady_LDADD = $(example_libraries)
 
+# The released header beside extension.c has the same include guard as ours, which therefore replaces it.
+check_PROGRAMS += test/compatibility/addresses test/compatibility/extension test/compatibility/extension-rebuilt \
+	test/compatibility/variables
+test_compatibility_addresses_SOURCES = test/compatibility/addresses.c
+test_compatibility_addresses_LDADD = $(example_libraries)
+test_compatibility_extension_SOURCES = test/compatibility/extension.c test/compatibility/fi_ext_tether.h
+test_compatibility_extension_LDADD = $(example_libraries)
+test_compatibility_extension_rebuilt_SOURCES = test/compatibility/extension.c
+test_compatibility_extension_rebuilt_CPPFLAGS = $(AM_CPPFLAGS) -D_POSIX_C_SOURCE=200809L -include rdma/fi_ext_tether.h
+test_compatibility_extension_rebuilt_LDADD = $(example_libraries)
+test_compatibility_variables_SOURCES = test/compatibility/variables.c
+test_compatibility_variables_LDADD = $(example_libraries)
+EXTRA_DIST += test/compatibility/README.md test/compatibility/addresses.txt test/compatibility/bench-commands.txt \
+	test/compatibility/bench.csv test/compatibility/variables.txt
+
 # For Debian's Open MPI. The suite builds the same sources for the other libraries.
 if HAVE_MPI
 check_PROGRAMS += test/mpi/mpi-check
