@@ -1,5 +1,6 @@
-// Crowds at an endpoint's door: how many may wait there, and how many refusals are logged.
+// An endpoint's door: how many may wait there, which invitations pass, and how many refusals are logged.
 #include "test/unit/forged.hpp"
+#include "wire/invitation.hpp"
 
 namespace tether {
 namespace {
@@ -50,6 +51,33 @@ TIMED_TEST(door, a_proof_for_another_callers_challenge_is_a_wrong_key) {
   auto crowd = crowd_at(subject, 2, true);
   crowd[1].say(crowd[0].encode(crowd[0].hello(Verdict::kRequest)));
   cr_expect(last_verdict(crowd[1]) == Verdict::kWrongKey && subject.engine.switchboard().sessions().empty());
+}
+
+// The fake transport takes no invitation, so kLinkDown shows that one has reached it.
+TIMED_TEST(door, only_an_invitation_that_proves_the_key_reaches_the_transport) {
+  const Params params = keyed_params();
+  Subject subject(params);
+  const EndpointId callee = ForgedPeer(subject, 1).hello(Verdict::kRequest).callee;
+  Transports transports;
+  transports[LinkKind::kVerbs] = transports[LinkKind::kTcp] = &subject.tcp;
+  subject.engine.switchboard().door().open(callee, transports, false);
+  const auto verdict_on = [&](const Key& key, bool is_altered) {
+    ForgedPeer caller(subject, 1);
+    const Hello hello = Invitation{.ticket = 1, .queue_pair = {}}.as_hello(Purpose::kSession, callee);
+    WireHello wire = Invitation::encode_with_proof(hello, key);
+    if (is_altered) wire.data[offsetof(Invitation, queue_pair)] ^= std::byte{1};
+    wire.checksum = wire.expected_checksum();
+    caller.call(LinkKind::kTcp);
+    caller.say(wire);
+    return last_verdict(caller);
+  };
+  const std::string said = stderr_of([&] {
+    cr_expect(verdict_on(params.key, false) == Verdict::kLinkDown);
+    cr_expect(verdict_on(params.key, true) == Verdict::kWrongKey);
+    cr_expect(verdict_on(key_or_skip("open barley"), false) == Verdict::kWrongKey);
+    cr_expect(verdict_on(Key(), false) == Verdict::kWrongKey);
+  });
+  cr_expect(std::ranges::count(said, '\n') == 1, "%s", said.c_str());
 }
 
 TIMED_TEST(door, the_first_64_refused_callers_get_one_warning_each) {
