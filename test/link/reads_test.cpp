@@ -36,7 +36,7 @@ TIMED_TEST(reads_tcp, a_link_that_cannot_read_takes_no_read) {
   Rig rig(LinkKind::kTcp);
   Buffer target(4096);
   cr_assert(rig.near.link->limits().read_align == 0);
-  cr_assert(rig.near.link->read({target, 0, {}, false}, 1) == Posted::kBusy);
+  cr_assert(rig.near.link->read(read_of({}, {}, target), 1) == Posted::kBusy);
   rig.settle();
 }
 
@@ -47,15 +47,13 @@ TEST_ON_EACH_READING_LINK(reads, a_read_fills_its_range_and_no_more_while_the_ow
   const size_t longest = std::min(limits.largest_read, kLongestNoise - limits.read_align);
   const Bytes source = noise(longest + limits.read_align);
   const RemoteKey key = offer(rig, source);
-  for (const bool with_help : {false, true}) {
-    for (const size_t length : {limits.read_align, 1000 * limits.read_align, longest}) {
-      Buffer target(length + 2);
-      const MutableBytes inside = MutableBytes(target).subspan(1, length);
-      const Bytes wanted = source.subspan(limits.read_align, length);
-      must(read_and_wait(rig, {inside, address_of(wanted.data()), key, with_help}));
-      cr_expect(same_bytes(inside, wanted), "%zu bytes", length);
-      cr_expect(target.front() == std::byte{} && target.back() == std::byte{}, "%zu bytes", length);
-    }
+  for (const size_t length : {limits.read_align, 1000 * limits.read_align, longest}) {
+    Buffer target(length + 2);
+    const MutableBytes inside = MutableBytes(target).subspan(1, length);
+    const Bytes wanted = source.subspan(limits.read_align, length);
+    must(read_and_wait(rig, read_of(wanted, key, inside)));
+    cr_expect(same_bytes(inside, wanted), "%zu bytes", length);
+    cr_expect(target.front() == std::byte{} && target.back() == std::byte{}, "%zu bytes", length);
   }
 }
 
@@ -74,21 +72,19 @@ TEST_ON_EACH_READING_LINK(reads, a_read_of_memory_that_is_not_exposed_fails) {
        [](Link& owner, RemoteKey& key) { key.words[owner.limits().kind == LinkKind::kVerbs ? 0 : 1] ^= 1; }},
   };
   for (const auto& test : cases) {
-    for (const bool with_help : {false, true}) {
-      Rig rig(kind);
-      rig.far_host.stalled = true;
-      Buffer target(64 << 10);
-      const Bytes source = noise(target.size());
-      RemoteKey key = offer(rig, source);
-      rig.near.expect(noise(8));
-      test.withdraw(*rig.far.link, key);
-      if (test.is_gradual && kind == LinkKind::kVerbs)
-        repeat_until([&] { rig.far_host.poll(); }, [&] { return rig.far.closed.has_value(); });
-      cr_expect(!read_and_wait(rig, {target, address_of(source.data()), key, with_help}).ok(), "%s",
-                test.name);
-      cr_expect(rig.near.closed ? kind == LinkKind::kVerbs : rig.near.link->limits().read_align != 0, "%s",
-                test.name);
-    }
+    Rig rig(kind);
+    rig.far_host.stalled = true;
+    Buffer target(64 << 10);
+    const Bytes source = noise(target.size());
+    RemoteKey key = offer(rig, source);
+    rig.near.expect(noise(8));
+    test.withdraw(*rig.far.link, key);
+    if (test.is_gradual && kind == LinkKind::kVerbs)
+      repeat_until([&] { rig.far_host.poll(); }, [&] { return rig.far.closed.has_value(); });
+    const Status status = read_and_wait(rig, read_of(source, key, target));
+    cr_expect(kind == LinkKind::kShm ? status.error() == FI_EOPNOTSUPP : !status.ok(), "%s", test.name);
+    cr_expect(rig.near.closed ? kind == LinkKind::kVerbs : rig.near.link->limits().read_align != 0, "%s",
+              test.name);
   }
 }
 
@@ -96,7 +92,7 @@ TEST_ON_EACH_READING_LINK(reads, abort_gives_every_queued_read_back_as_failed) {
   Rig rig(kind);
   Buffer target(4096);
   const Bytes source = noise(target.size());
-  const RemoteRead read{target, address_of(source.data()), offer(rig, source), false};
+  const RemoteRead read = read_of(source, offer(rig, source), target);
   // What fits in a send queue is with the device at once, and may succeed.
   const size_t started = kind == LinkKind::kVerbs ? kUsualVerbsDepth : 0;
   for (size_t i = 0; i < started + 5; ++i) rig.near.read(read);
@@ -111,7 +107,7 @@ TIMED_TEST(reads_shm, a_denied_read_costs_the_link_its_reads_and_nothing_else) {
   Rig rig(LinkKind::kShm);
   Buffer target(64 << 10);
   const Bytes source = noise(target.size());
-  const RemoteRead read{target, address_of(source.data()), offer(rig, source), true};
+  const RemoteRead read = read_of(source, offer(rig, source), target);
   must(read_and_wait(rig, read));
   deny_cross_memory_reads();
   const Token first = rig.near.read(read);

@@ -14,6 +14,14 @@ namespace tether {
 
 using test::unless_emulated;
 
+inline RemoteRead read_of(Bytes source, const RemoteKey& key, MutableBytes target) {
+  RemoteRead read{};
+  read.target = target;
+  read.address = address_of(source.data());
+  read.key = key;
+  return read;
+}
+
 class Host;  // NOLINT(cppcoreguidelines-virtual-class-destructor): it is final
 
 // One end of a link. What it sends, its peer expects: any other arrival fails the test.

@@ -22,7 +22,6 @@ TIMED_TEST(records_shm, a_malformed_record_ends_the_link) {
       {"an offset that wraps", RecordKind::kPooledBulk, 8, {UINT32_MAX, 16}},
       {"a length that wraps", RecordKind::kPooledFrame, 8, {8, UINT32_MAX}},
       {"bulk with half a label", RecordKind::kBulk, 4, {}},
-      {"a short help request", RecordKind::kHelp, sizeof(HelpRequest) - 1, {}},
   };
   for (const auto& test : cases) {
     Host host(LinkKind::kShm);

@@ -1,82 +1,61 @@
 // One-sided reads between processes, by cross-memory attach.
 //
-// A copy in progress cannot be stopped, so each exposure has a guard word in its owner's memory. A read
-// ends with that word, and counts only if it still holds its secret value. That proves both that the
-// memory was exposed throughout, and that the process id still names the peer.
-//
-// The guard costs as much as 6 KiB of data. So it is read only once in each tick of the kernel's clock, for
-// as long as the owner says in shared memory that it has revoked nothing.
+// A copy in progress cannot be stopped, and a process id may come to name another address space at any time.
+// So each exposure has a guard word in its owner's memory, which a read takes last in the same system call.
+// The read counts only if the guard still holds its secret value. That proves both that the memory was
+// exposed throughout, and that it was the peer's. A write could have no such proof, so nobody writes.
 #pragma once
 
 #include <sys/types.h>
 
+#include <atomic>
+
 #include "base/pool.hpp"
-#include "link/shm/ring.hpp"
+#include "link/link.hpp"
+#include "link/shm/mapping.hpp"
 
 namespace tether {
 
-// The owner's side.
+using Guard = std::atomic<uint64_t>;
+
+// An endpoint's guards. They are 0 in a forked child, whose copy of the memory must not pass for ours.
+class GuardPool {
+ public:
+  // Null if memory has run out.
+  Guard* acquire();
+  void release(Guard& guard);
+
+ private:
+  using Page = std::array<Guard, 512>;
+
+  std::vector<Mapping<Page>> pages_;
+  std::vector<Guard*> free_;  // it has the capacity for all of them
+};
+
+// The memory that one peer may read.
 class Exposures {
  public:
-  // `ring` comes from the reader.
-  Exposures(uint64_t salt, Ring& ring);
+  Exposures(GuardPool& guards, uint64_t salt) : guards_(guards), salt_(salt) {}
   Exposures(const Exposures&) = delete;
   Exposures& operator=(const Exposures&) = delete;
   ~Exposures() { revoke_all(); }
 
-  RemoteKey expose(Bytes memory);
+  // Empty if no guard can be had.
+  RemoteKey expose();
   void revoke(const RemoteKey& key);
-  void retire(const RemoteKey& key);
   void revoke_all();
-  // Writes what `request` asks for, unless the reader has taken the work back.
-  void help(const HelpRequest& request, pid_t reader);
 
  private:
-  struct Exposure {
-    explicit Exposure(Bytes exposed) : memory(exposed) {}
-    ~Exposure() { guard.store(0, std::memory_order_relaxed); }
+  void release(Guard*& exposure);
 
-    Bytes memory;
-    std::atomic<uint64_t> guard = 0;
-  };
-
-  void announce_revocation();
-
-  Pool<Exposure> pool_;
+  GuardPool& guards_;
+  Pool<Guard*> exposures_;
   uint64_t salt_;
-  Ring& ring_;
-  bool may_write_ = true;
 };
 
-// The reader's side: one read at a time, of which the owner may copy half.
-class CmaReader {
- public:
-  // `requests` writes `ring`, which leads to the owner.
-  CmaReader(pid_t owner, RingWriter& requests, Ring& ring)
-      : owner_(owner), requests_(requests), ring_(ring) {}
-
-  // Nothing, while the owner is still writing its half: then ask finish() until it says.
-  std::optional<Status> start(const RemoteRead& read);
-  std::optional<Status> finish();
-  bool in_progress() const { return helped_part_.has_value(); }
-
-  // The kernel's answer when it forbids CMA or has none, or when the process is gone: then the
-  // hang-up tells the real cause.
-  static bool is_denial(Status status);
-
- private:
-  Status copy(const RemoteRead& read);
-  Status copy_with_guard(const RemoteRead& read);
-  bool needs_no_guard() const;
-
-  pid_t owner_;
-  RingWriter& requests_;
-  Ring& ring_;
-  std::optional<int64_t> guarded_at_;  // the tick in which a guard last held
-  uint64_t ticket_ = 0;
-  uint32_t reads_alone_ = 0;
-  std::optional<RemoteRead> helped_part_;
-  Status own_part_;
-};
+// FI_EPERM: nothing of `owner` can be read, since the kernel forbids it or the process is gone.
+// FI_EOPNOTSUPP: this range cannot be, since the kernel will not pin it or its guard does not hold.
+// Either way the bytes must be asked for, and the owner's answer or its hang-up tells the real cause.
+Status read_guarded(pid_t owner, const RemoteRead& read);
 
 }  // namespace tether

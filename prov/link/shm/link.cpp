@@ -46,8 +46,7 @@ ShmLink::ShmLink(ShmHome& home, ShmPeer peer, uint64_t salt, LinkSink& sink)
       member_(home.poller, reader_, writer_, Callback<>::to<&ShmLink::drain>(this),
               Callback<>::to<&ShmLink::on_room>(this)),
       chunks_(home.pool, writer_),
-      exposures_(salt, peer_.pair->rings[peer_.ring_in]),
-      cma_(peer_.pid, writer_, peer_.pair->rings[peer_.ring_out]),
+      exposures_(home.guards, salt),
       watch_(home.reactor, std::move(peer_.socket), Callback<uint32_t>::to<&ShmLink::on_socket>(this)) {
   if (peer_.pid == 0) lose_reads();
 }
@@ -155,13 +154,6 @@ void ShmLink::look_ahead() {
 
 bool ShmLink::deliver(RecordKind kind, Bytes bytes) {
   if (kind == RecordKind::kBulk) return deliver_bulk(bytes);
-  if (kind == RecordKind::kHelp) {
-    const auto request = take<HelpRequest>(bytes);
-    // A dead reader's process id may be somebody else's by now, though not within one tick.
-    if (request && peer_.pid != 0 && (request->tick == kernel_tick() || !has_hung_up(watch_.fd())))
-      exposures_.help(*request, peer_.pid);
-    return request.has_value();
-  }
   const auto reference = take<PoolReference>(bytes);
   const Bytes pool = peer_.home->pool;
   if (!reference || reference->length > kLargestFrame ||
@@ -194,16 +186,13 @@ void ShmLink::run_reads() {
   for (size_t copied = 0; open_ && !reads_.empty() && copied < kShmLimits.largest_read;) {
     const RemoteRead& read = reads_.front().read;
     copied += read.target.size();
-    const std::optional<Status> status = cma_.in_progress()         ? cma_.finish()
-                                         : limits().read_align != 0 ? cma_.start(read)
-                                                                    : Status(EPERM);
-    if (!status) break;
-    if (CmaReader::is_denial(*status) && limits().read_align != 0) {
-      log_info("process %d cannot be read (%s); its long messages take two copies", peer_.pid,
-               status->text());
+    const bool could_read = limits().read_align != 0;
+    const Status status = could_read ? read_guarded(peer_.pid, read) : Status(FI_EPERM);
+    if (could_read && status.error() == FI_EPERM) {
+      log_info("process %d cannot be read; its long messages take two copies", peer_.pid);
       lose_reads();
     }
-    complete_read(*status);
+    complete_read(status);
   }
   if (open_ && !reads_.empty()) home_.reactor.soon(run_reads_);
 }
@@ -248,9 +237,6 @@ void ShmLink::end(Status status) {
 }
 
 void ShmLink::report_end() {
-  // The peer may be writing into a user's buffer, and only its death can stop that.
-  if (cma_.in_progress() && !cma_.finish() && !has_hung_up(watch_.fd()))
-    return home_.reactor.soon(report_end_);
   watch_.release();
   while (!reads_.empty()) complete_read(Status(FI_ECONNABORTED));
   sink_.on_closed(end_status_);

@@ -20,6 +20,7 @@ struct ShmHome {
   Fd file;
   Mapping<HomeMemory> memory;
   ChunkPool pool;
+  GuardPool guards;
   const Link* latest_in_pool = nullptr;  // only to compare with
   RingPoller poller{reactor, memory->doorbell};
 };
@@ -42,9 +43,8 @@ class ShmLink final : public Link {
   Posted send(Bytes header, Iov payload) override;
   Posted send_ref(uint64_t label, Bytes payload, Token token) override;
   RingWriter* ring() override { return &writer_; }
-  RemoteKey expose(Bytes memory, KnownMemory* /*known*/) override { return exposures_.expose(memory); }
+  RemoteKey expose(Bytes /*memory*/, KnownMemory* /*known*/) override { return exposures_.expose(); }
   void revoke(const RemoteKey& key) override { exposures_.revoke(key); }
-  void retire(const RemoteKey& key) override { exposures_.retire(key); }
   Posted read(const RemoteRead& read, Token token) override;
   void close(Bytes last_frame) override;
   void abort() override;
@@ -84,7 +84,6 @@ class ShmLink final : public Link {
   FrameCopier copier_;
   uint32_t heard_at_ = 0;  // the reader's position at the latest pooled frame
   Exposures exposures_;
-  CmaReader cma_;
   boost::container::deque<QueuedRead> reads_;
   Watch watch_;
   Status end_status_;
