@@ -14,6 +14,8 @@ void pass_stalled_readers(Rig& rig, size_t count, size_t length) {
   for (End* end : blocked) end->fill(kLargestFrame);
 
   for (size_t i = 0; i < unless_emulated(600U, 30); ++i) rig.send(rig.near, noise(length, i));
+  for (uint64_t label = 1; label <= 10; ++label)
+    rig.send_bulk(rig.near, label, noise(rig.near.link->limits().largest_bulk / label, label));
   rig.poll_until([&] { return rig.far.has_everything(); });
 
   sleepy.stalled = false;
@@ -27,16 +29,19 @@ TEST_ON_EACH_LINK(crowd, stalled_readers_stop_nobody_else_and_lose_nothing) {
   pass_stalled_readers(rig, 20, kLargestFrame);
 }
 
-TIMED_TEST(crowd_shm, eager_frames_pass_when_stalled_readers_hold_the_whole_pool) {
-  Rig rig(LinkKind::kShm);
-  pass_stalled_readers(rig, kChunks * 5 / 8, rig.near.link->limits().eager_max + sizeof(MessageHeader));
+TIMED_TEST(crowd_shm, frames_of_any_length_pass_when_stalled_readers_hold_the_whole_pool) {
+  for (const size_t length : {size_t{8 << 10}, kLargestFrame}) {
+    Rig rig(LinkKind::kShm);
+    pass_stalled_readers(rig, kChunks * 5 / 8, length);
+  }
 }
 
 TIMED_TEST(crowd_shm, readers_that_die_give_their_chunks_back) {
   Rig rig(LinkKind::kShm);
   for (uint32_t i = 0; i < kChunks; ++i) {
     End& doomed = rig.connect(rig.near_host, rig.far_host);
-    cr_assert(doomed.fill(kLargestFrame) > 0, "the pool is empty after %u deaths", i);
+    // The link's reserve alone takes one.
+    cr_assert(doomed.fill(kLargestFrame) > 1, "the pool is empty after %u deaths", i);
     doomed.peer->link.reset();
     rig.poll_until([&] { return doomed.closed.has_value(); });
   }

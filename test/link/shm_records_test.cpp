@@ -7,7 +7,6 @@
 namespace tether {
 
 TIMED_TEST(records_shm, a_malformed_record_ends_the_link) {
-  constexpr uint32_t kPoolBytes = sizeof HomeMemory::pool;
   const struct {
     const char* name;
     RecordKind kind;
@@ -21,7 +20,8 @@ TIMED_TEST(records_shm, a_malformed_record_ends_the_link) {
       {"a frame that leaves the pool", RecordKind::kPooledFrame, 8, {kPoolBytes - 7, 8}},
       {"an offset that wraps", RecordKind::kPooledBulk, 8, {UINT32_MAX, 16}},
       {"a length that wraps", RecordKind::kPooledFrame, 8, {8, UINT32_MAX}},
-      {"bulk with half a label", RecordKind::kBulk, 4, {}},
+      {"a frame that leaves the reserve", RecordKind::kPooledFrame, 8, {kPoolBytes + kChunkBytes - 7, 8}},
+      {"bulk with half a label", RecordKind::kPooledBulk, 8, {0, 4}},
   };
   for (const auto& test : cases) {
     Host host(LinkKind::kShm);

@@ -1,6 +1,7 @@
 // A host that sleeps on its reactor's descriptor is woken when there is something to poll for.
 #include <poll.h>
 
+#include "link/shm/layout.hpp"
 #include "test/link/rig.hpp"
 
 namespace tether {
@@ -76,6 +77,19 @@ TEST_ON_EACH_LINK(sleep, freed_room_wakes_the_writer) {
     const size_t before = rig.near.writables;
     sleep_until(rig, rig.near_host, [&] { return rig.near.writables > before; });
   }
+}
+
+TIMED_TEST(sleep_shm, a_writer_sleeps_and_is_woken_while_other_readers_hold_the_whole_pool) {
+  Rig rig(LinkKind::kShm);
+  Host& idle = rig.add_host();
+  std::vector<End*> ends(kChunks * 5 / 8);
+  for (End*& end : ends) end = &rig.connect(rig.near_host, idle);
+  idle.stalled = true;
+  for (End* end : ends) end->fill(kLargestFrame);
+  cr_assert(rig.near.fill(kLargestFrame) == 1, "the reserve should take one frame, and the pool none");
+  fall_asleep(rig.near_host);
+  sleep_until(rig, rig.near_host, [&] { return rig.near.writables > 0; });
+  cr_assert(rig.near.send(noise(kLargestFrame)) == Posted::kAccepted);
 }
 
 TEST_ON_EACH_LINK(sleep, a_peers_death_wakes_the_sleeper) {

@@ -23,21 +23,32 @@ bool ChunkPool::start_chunk() {
 }
 
 void ChunkPool::drop(uint32_t chunk) {
-  if (--references_[chunk] == 0) free_.push_back(chunk);
+  if (chunk != kReserve && --references_[chunk] == 0) free_.push_back(chunk);
 }
 
 std::optional<uint32_t> ChunkPool::Holder::allocate(size_t length) {
-  const bool has_room = pool_.filled_ + length <= kChunkBytes;
-  if (!has_room || holds_.empty() || holds_.back().chunk != pool_.filling_) {
-    release_consumed();
-    if (!may_hold_another() || (!has_room && !pool_.start_chunk())) return std::nullopt;
-    holds_.push_back({*pool_.filling_, 0});
-    ++pool_.references_[*pool_.filling_];
-    if (!hook_.is_linked()) pool_.holders_.push_back(*this);
+  if (is_in_reserve()) release_consumed();
+  if (!is_in_reserve() && !take_chunk(length)) {
+    if (!holds_.empty()) return std::nullopt;
+    holds_.push_back({kReserve, 0});
+    reserve_filled_ = 0;
   }
+  size_t& filled = is_in_reserve() ? reserve_filled_ : pool_.filled_;
+  if (filled + length > kChunkBytes) return std::nullopt;
   holds_.back().until = ring_.position() + 1;
-  return static_cast<uint32_t>(holds_.back().chunk * kChunkBytes +
-                               std::exchange(pool_.filled_, pool_.filled_ + length));
+  return static_cast<uint32_t>(holds_.back().chunk * kChunkBytes + std::exchange(filled, filled + length));
+}
+
+// Makes the newest hold one on the chunk that is being filled, with room for `length` bytes.
+bool ChunkPool::Holder::take_chunk(size_t length) {
+  const bool has_room = pool_.filled_ + length <= kChunkBytes;
+  if (has_room && !holds_.empty() && holds_.back().chunk == pool_.filling_) return true;
+  release_consumed();
+  if (!may_hold_another() || (!has_room && !pool_.start_chunk())) return false;
+  holds_.push_back({*pool_.filling_, 0});
+  ++pool_.references_[*pool_.filling_];
+  if (!hook_.is_linked()) pool_.holders_.push_back(*this);
+  return true;
 }
 
 // Readers that have stopped can keep half of the pool between them, and after that one chunk each.

@@ -1,7 +1,8 @@
 // A sender's pool for long frames, shared by all of its links so that a pair of endpoints costs little.
 //
 // Frames are packed into one chunk after another. A chunk is free again when every reader has passed the
-// records that point into it.
+// records that point into it. A link that can get no chunk uses its own reserve, so no reader waits for
+// another.
 #pragma once
 
 #include <vector>
@@ -19,8 +20,8 @@ class ChunkPool {
     Holder(ChunkPool& pool, RingWriter& ring) : pool_(pool), ring_(ring) {}
 
     // The offset of `length` bytes, a multiple of a line, for the one-slot record that is published next.
+    // Nothing only while this link's own reader has yet to pass earlier ones.
     std::optional<uint32_t> allocate(size_t length);
-    bool holds_any() const { return !holds_.empty(); }
     // For when the reader is gone. Without it the chunks stay taken, as they must while it may read on.
     void release_all();
 
@@ -33,12 +34,15 @@ class ChunkPool {
     };
     static constexpr size_t kMostHolds = 16;
 
+    bool take_chunk(size_t length);
+    bool is_in_reserve() const { return !holds_.empty() && holds_.back().chunk == kReserve; }
     void release_consumed();
     bool may_hold_another() const;
 
     ChunkPool& pool_;
     RingWriter& ring_;
-    boost::container::static_vector<Hold, kMostHolds> holds_;  // oldest first
+    boost::container::static_vector<Hold, kMostHolds> holds_;  // oldest first; the reserve is held alone
+    size_t reserve_filled_ = 0;
     ListHook hook_;
   };
 
@@ -48,6 +52,9 @@ class ChunkPool {
   size_t left_in_chunk() const { return kChunkBytes - filled_; }
 
  private:
+  // The number under which a link holds its reserve.
+  static constexpr uint32_t kReserve = kChunks;
+
   bool is_short() const { return free_.size() < kChunks / 2; }
   bool start_chunk();
   void drop(uint32_t chunk);

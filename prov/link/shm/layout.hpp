@@ -13,11 +13,12 @@ inline constexpr size_t kLine = 64;
 inline constexpr size_t kApart = 2 * kLine;
 
 inline constexpr uint32_t kRingSlots = 256;
-// A default eager message fits, so it can always be sent, whoever holds the pool.
-inline constexpr uint32_t kLongestRun = 132;
+// Of one record, in slots. Longer frames go through the pool, so that the ring holds many.
+inline constexpr uint32_t kLongestRun = 18;
 
 inline constexpr size_t kChunkBytes = 68 << 10;
 inline constexpr uint32_t kChunks = 256;
+inline constexpr size_t kPoolBytes = kChunks * kChunkBytes;
 static_assert(kChunkBytes >= kLargestFrame + kLine);
 
 // Set in a word by the side that waits for it to change. Whoever finds it there writes to the socket.
@@ -26,9 +27,9 @@ inline constexpr uint64_t kAsleep = uint64_t{1} << 63;
 enum class RecordKind : uint8_t {
   kFrame = 1,
   kPooledFrame,  // a PoolReference
-  kBulk,         // a label, then the bytes
-  kPooledBulk,   // a PoolReference to the same
-  kHelp          // a HelpRequest
+  kPooledBulk,   // a PoolReference to a label, and the bytes behind it
+  kBulk,
+  kHelp
 };
 
 // A record starts at a slot and runs on over as many as it needs, their stamps included.
@@ -38,6 +39,7 @@ struct alignas(kLine) Slot {
   std::array<std::byte, kLine - 8> bytes;
 };
 
+// Offsets from kPoolBytes up lie in the writer's reserve.
 struct PoolReference {
   uint32_t offset;
   uint32_t length;
@@ -67,13 +69,15 @@ struct Ring {
 // Made by the dialler, who writes the first ring.
 struct PairMemory {
   std::array<Ring, 2> rings;
+  // A chunk for the writer of each ring. It is touched only when other readers hold all of the pool.
+  alignas(4096) std::array<std::array<std::byte, kChunkBytes>, 2> reserves;
 };
 
 // One for each endpoint, mapped by all of its peers.
 struct HomeMemory {
   alignas(kApart) std::atomic<uint64_t> doorbell;  // a bit for each group of rings; kAsleep
   // Written by the owner alone, for frames that are too long to be worth ring space.
-  alignas(4096) std::array<std::byte, kChunks * kChunkBytes> pool;
+  alignas(4096) std::array<std::byte, kPoolBytes> pool;
 };
 
 static_assert(sizeof(Slot) == kLine && std::atomic<uint64_t>::is_always_lock_free);

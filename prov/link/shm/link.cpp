@@ -16,12 +16,18 @@ constexpr LinkLimits kShmLimits{.kind = LinkKind::kShm,
                                 .read_align = kLine,
                                 .largest_read = 2 << 20,  // a few hundred microseconds without polling
                                 .accepted_is_received = true};
-static_assert(kShmLimits.eager_max + sizeof(MessageHeader) <= kLongestRecord);
 static_assert(slots_for(kLargestLastFrame) == 1);
 
 // Of a pooled frame, so that its header and the start of its payload miss together.
 constexpr size_t kPrefetchedBytes = 1024;
 constexpr uint32_t kRecordsPerPoll = 64;
+
+// What lies from `offset` to the end of the pool, or of the reserve of `ring`. `home` is that ring's
+// writer's.
+MutableBytes pooled_from(uint32_t offset, HomeMemory& home, PairMemory& pair, size_t ring) {
+  if (offset < kPoolBytes) return MutableBytes(home.pool).subspan(offset);
+  return MutableBytes(pair.reserves[ring]).subspan(std::min(offset - kPoolBytes, kChunkBytes));
+}
 
 }  // namespace
 
@@ -53,7 +59,7 @@ ShmLink::ShmLink(ShmHome& home, ShmPeer peer, uint64_t salt, LinkSink& sink)
 
 Posted ShmLink::send(Bytes header, Iov payload) {
   const size_t length = header.size() + total_length(payload);
-  if (length > kLongestInline) return send_long(RecordKind::kFrame, header, payload, length);
+  if (length > kLongestRecord) return send_long(RecordKind::kPooledFrame, header, payload, length);
   if (!writer_.has_room(length)) [[unlikely]]
     return refuse();
   write_inline(RecordKind::kFrame, header, payload, length);
@@ -61,7 +67,7 @@ Posted ShmLink::send(Bytes header, Iov payload) {
 }
 
 Posted ShmLink::send_ref(uint64_t label, Bytes payload, Token /*token*/) {
-  return send_long(RecordKind::kBulk, bytes_of(label), std::array{iovec_of(payload)},
+  return send_long(RecordKind::kPooledBulk, bytes_of(label), std::array{iovec_of(payload)},
                    sizeof label + payload.size());
 }
 
@@ -77,29 +83,19 @@ Posted ShmLink::send_long(RecordKind kind, Bytes header, Iov payload, size_t len
   // The payload starts on a line, which makes both of its copies faster.
   const size_t padding = align_up(header.size(), kLine) - header.size();
   const size_t span = align_up(padding + length, kLine);
-  if (const auto offset = chunks_.allocate(span)) {
-    const PoolReference reference{static_cast<uint32_t>(*offset + padding), static_cast<uint32_t>(length)};
-    std::byte* const frame = &home_.memory->pool[reference.offset];
-    copy_bytes(frame, header);
-    copier_.copy(frame + header.size(), payload, length - header.size());
-    write_inline(kind == RecordKind::kBulk ? RecordKind::kPooledBulk : RecordKind::kPooledFrame,
-                 bytes_of(reference), {}, sizeof reference);
-    const bool pause_is_likely = note_pooled_frame();
-    if (pause_is_likely && kind == RecordKind::kFrame) {
-      // The next frame tends to be as long.
-      const size_t likely = std::min(span, home_.pool.left_in_chunk());
-      copier_.claim(std::span(home_.memory->pool).subspan(*offset + span, likely));
-    }
-    return Posted::kAccepted;
+  const auto offset = chunks_.allocate(span);
+  if (!offset) return refuse();
+  const PoolReference reference{static_cast<uint32_t>(*offset + padding), static_cast<uint32_t>(length)};
+  std::byte* const frame = pooled_from(reference.offset, *home_.memory, *peer_.pair, peer_.ring_out).data();
+  copy_bytes(frame, header);
+  copier_.copy(frame + header.size(), payload, length - header.size());
+  write_inline(kind, bytes_of(reference), {}, sizeof reference);
+  const bool pause_is_likely = note_pooled_frame();
+  if (pause_is_likely && kind == RecordKind::kPooledFrame && *offset < kPoolBytes) {
+    // The next frame tends to be as long.
+    const size_t likely = std::min(span, home_.pool.left_in_chunk());
+    copier_.claim(std::span(home_.memory->pool).subspan(*offset + span, likely));
   }
-  // A reader that holds none of the pool must not have to wait for those that do.
-  if (chunks_.holds_any()) return refuse();
-  if (length > kLongestRecord) {
-    home_.reactor.soon(try_again_);  // nothing tells us when one of them moves
-    return Posted::kBusy;
-  }
-  if (!writer_.has_room(length)) return refuse();
-  write_inline(kind, header, payload, length);
   return Posted::kAccepted;
 }
 
@@ -153,14 +149,11 @@ void ShmLink::look_ahead() {
 }
 
 bool ShmLink::deliver(RecordKind kind, Bytes bytes) {
-  if (kind == RecordKind::kBulk) return deliver_bulk(bytes);
   const auto reference = take<PoolReference>(bytes);
-  const Bytes pool = peer_.home->pool;
-  if (!reference || reference->length > kLargestFrame ||
-      reference->offset > pool.size() - reference->length) {
-    return false;
-  }
-  const Bytes frame = pool.subspan(reference->offset, reference->length);
+  if (!reference) return false;
+  const Bytes rest = pooled_from(reference->offset, *peer_.home, *peer_.pair, peer_.ring_in);
+  if (reference->length > std::min(rest.size(), kLargestFrame)) return false;
+  const Bytes frame = rest.first(reference->length);
   for (size_t at = 0; at < std::min(frame.size(), kPrefetchedBytes); at += kLine)
     __builtin_prefetch(&frame[at]);
   if (kind != RecordKind::kPooledFrame) return kind == RecordKind::kPooledBulk && deliver_bulk(frame);

@@ -87,7 +87,6 @@ class ShmLink final : public Link {
   boost::container::deque<QueuedRead> reads_;
   Watch watch_;
   Status end_status_;
-  Task try_again_{Callback<>::to<&ShmLink::on_room>(this)};
   Task run_reads_{Callback<>::to<&ShmLink::run_reads>(this)};
   Task report_end_{Callback<>::to<&ShmLink::report_end>(this)};
 };

@@ -8,8 +8,6 @@ namespace tether {
 
 inline constexpr size_t kSlotHeader = offsetof(Slot, bytes);
 inline constexpr size_t kLongestRecord = kLongestRun * kLine - kSlotHeader;
-// Longer frames go through the pool, so that the ring holds many.
-inline constexpr size_t kLongestInline = 1024 + kLine;
 
 constexpr uint32_t slots_for(size_t length) {
   return static_cast<uint32_t>((kSlotHeader + length + kLine - 1) / kLine);
@@ -47,7 +45,7 @@ class RingWriter {
   // together on the stack, and reading it back would wait for the previous record to reach the cache.
   [[gnu::always_inline]] bool write_eager(uint8_t flags, uint64_t tag, uint64_t data, Bytes payload) {
     const size_t length = sizeof(MessageHeader) + payload.size();
-    if (length > kLongestInline || !has_room(length)) [[unlikely]]
+    if (length > kLongestRecord || !has_room(length)) [[unlikely]]
       return false;
     std::byte* const record = next_record();
     new (record) MessageHeader{.type = FrameType::kEager, .flags = flags, .tag = tag, .data = data};
