@@ -2,7 +2,6 @@
 #include <dirent.h>
 #include <rdma/fi_errno.h>
 #include <sched.h>
-#include <seccomp.h>
 #include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/uio.h>
@@ -12,6 +11,8 @@
 #include <cstring>
 #include <deque>
 
+#include "harness/extension.hpp"
+#include "harness/filter.hpp"
 #include "harness/host.hpp"
 #include "harness/sanitizers.hpp"
 #include "harness/suite.hpp"
@@ -23,32 +24,6 @@ API_SUITE(hosts);
 namespace {
 
 constexpr size_t kHuge = 64 * kMiB;
-
-// A seccomp filter under construction, which allows whatever no rule names.
-class Filter {
- public:
-  Filter() : context_(seccomp_init(SCMP_ACT_ALLOW), seccomp_release) {}
-
-  void add(uint32_t action, int call, std::initializer_list<scmp_arg_cmp> conditions = {}) {
-    const auto count = static_cast<unsigned>(conditions.size());
-    check_ok(seccomp_rule_add_array(context_.get(), action, call, count, conditions.begin()),
-             "adding a rule");
-  }
-
-  void load() { check_ok(seccomp_load(context_.get()), "seccomp_load"); }
-
- private:
-  std::unique_ptr<void, void (*)(void*)> context_;
-};
-
-void deny_cross_memory_attach() {
-  Filter filter;
-  filter.add(SCMP_ACT_ERRNO(EPERM), SCMP_SYS(process_vm_readv));
-  filter.add(SCMP_ACT_ERRNO(EPERM), SCMP_SYS(process_vm_writev));
-  filter.load();
-  check(process_vm_readv(getpid(), nullptr, 0, nullptr, 0, 0) < 0 && errno == EPERM,
-        "the filter has no effect");
-}
 
 // From here on, to change a disposition ends the process, even if it were to be put back later.
 void forbid_signal_changes() {
@@ -173,7 +148,13 @@ Test(hosts, cross_memory_attach_may_be_denied_after_it_has_worked) {
 Test(hosts, a_host_with_only_loopback_needs_no_settings) {
   in_namespaces(CLONE_NEWNET, [](const Channel&) {
     const Variable interfaces("FI_TETHER_IFACE", nullptr);
-    on_each_link([] { Pair().transfer(kLarge, kLarge); });
+    const Variable statistics("FI_TETHER_STATS", nullptr);
+    const StderrCapture log;
+    Pair pair;
+    pair.transfer(kLarge, kLarge);
+    check(live_statistics(pair.sender.ep(), FI_TETHER_LINK_SHM).frames > 0, "nothing went over shm");
+    check_eq(live_statistics(pair.sender.ep(), FI_TETHER_LINK_TCP).frames, 0, "frames over TCP");
+    check_text(log.so_far(), "");
   });
 }
 
