@@ -8,7 +8,7 @@
 
 namespace tether {
 
-// Zeroed, and sealed at `size`.
+// Zeroed, and sealed at `size`. Where the kernel might refuse a page later, all of them are allocated now.
 Result<Fd> create_shared_memory(const char* name, size_t size);
 
 struct Unmap {
@@ -19,7 +19,8 @@ struct Unmap {
 template <class Layout>
 using Mapping = std::unique_ptr<Layout, Unmap>;
 
-// Refuses memory that its maker could shrink, which would raise SIGBUS here.
+// Refuses memory that its maker could shrink, which would raise SIGBUS here. The mapping is left out of core
+// dumps, and is not locked.
 Result<void*> map_shared_memory(const Fd& memory, size_t size);
 
 template <class Layout>

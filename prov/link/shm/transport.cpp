@@ -87,7 +87,8 @@ Result<std::unique_ptr<Carrier>> ShmTransport::carrier_for(Fd& socket, bool dial
     return Status(FI_EACCES);
   }
   auto own = home();
-  if (!own.ok()) return own.status();
+  // A caller is told only of exhaustion, and would take any other failure for a hang-up.
+  if (!own.ok()) return dialled || own.status().is_exhaustion() ? own.status() : Status(FI_ENOMEM);
   return {std::make_unique<ShmCarrier>(**own, std::move(socket), peer.pid, dialled)};
 }
 
@@ -114,8 +115,9 @@ Result<ShmHome*> ShmTransport::home() {
   auto file = create_shared_memory("tether-home", sizeof(HomeMemory));
   auto memory = file.ok() ? map_as<HomeMemory>(*file) : file.status();
   if (!memory.ok()) {
-    if (!warn_if_exhausted(memory.status(), "make shared memory"))
-      log_warning("cannot make shared memory: %s", memory.status().text());
+    // The call goes on to another link, and the session warns of that.
+    if (memory.status().is_out_of_descriptors()) warn_if_exhausted(memory.status(), "make shared memory");
+    log_info("cannot make shared memory: %s", memory.status().text());
     return memory.status();
   }
   home_ = std::make_unique<ShmHome>(reactor_, std::move(*file), std::move(*memory));
