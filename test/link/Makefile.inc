@@ -3,6 +3,7 @@
 check_PROGRAMS += test/link/link-tests
 test_link_link_tests_SOURCES = \
 	test/link/crowd_test.cpp \
+	test/link/descriptors_test.cpp \
 	test/link/ending_test.cpp \
 	test/link/frames_test.cpp \
 	test/link/reads_test.cpp \
