@@ -16,3 +16,8 @@ test_link_link_tests_SOURCES = \
 	test/link/tcp_stream_test.cpp
 test_link_link_tests_CPPFLAGS = $(AM_CPPFLAGS) $(TEST_CFLAGS)
 test_link_link_tests_LDADD = test/unit/libsupport.a libtether.a $(PROVIDER_LIBS) $(TEST_LIBS)
+
+# What test/tools/memcheck.test runs on each link.
+check_PROGRAMS += test/link/exchange
+test_link_exchange_SOURCES = test/link/exchange.c
+test_link_exchange_LDADD = $(example_libraries)
