@@ -49,7 +49,7 @@ bool parse_handshake(std::string_view value, Params& params) {
 }
 
 bool parse_verbs_depth(std::string_view value, Params& params) {
-  const auto depth = parse_count(value);
+  const auto depth = parse_amount(value);
   if (!depth || *depth < 1 || *depth > 16384) return false;
   params.verbs_depth = static_cast<uint32_t>(*depth);
   return true;
@@ -65,7 +65,7 @@ bool parse_read_align(std::string_view value, Params& params) {
 }
 
 bool parse_max_retransmits(std::string_view value, Params& params) {
-  return store(parse_count(value), params.max_retransmits) && params.max_retransmits <= 1'000'000;
+  return store(parse_amount(value), params.max_retransmits) && params.max_retransmits <= 1'000'000;
 }
 
 bool parse_bulk(std::string_view value, Params& params) {
@@ -76,17 +76,24 @@ bool parse_bulk(std::string_view value, Params& params) {
 }
 
 bool parse_timeout(std::string_view value, Params& params) {
-  return store(parse_duration(value), params.timeout) && params.timeout >= 1ms && params.timeout <= 24h;
+  const auto timeout = parse_duration(value);
+  if (!timeout || *timeout < 1ms || *timeout > 24h) return false;
+  params.timeout = params.connect_timeout = *timeout;
+  return true;
 }
 
 bool parse_unexpected_bytes(std::string_view value, Params& params) {
-  return store(parse_size(value), params.unexpected_bytes) && params.unexpected_bytes >= 1 &&
-         params.unexpected_bytes <= size_t{1} << 40;
+  const auto bytes = parse_size(value);
+  if (!bytes || *bytes < 1 || *bytes > size_t{1} << 40) return false;
+  params.unexpected_bytes = params.most_unexpected_bytes = *bytes;
+  return true;
 }
 
 bool parse_unexpected_messages(std::string_view value, Params& params) {
-  return store(parse_count(value), params.unexpected_messages) && params.unexpected_messages >= 1 &&
-         params.unexpected_messages <= 1'000'000'000;
+  const auto messages = parse_amount(value);
+  if (!messages || *messages < 1 || *messages > 1 << 30) return false;
+  params.unexpected_messages = params.most_unexpected_messages = *messages;
+  return true;
 }
 
 bool parse_replay_bytes(std::string_view value, Params& params) {
@@ -156,13 +163,18 @@ constexpr auto kTable = std::to_array<ParamSpec>({
     {"BULK", "How a receiver fetches the body of a rendezvous. On RDMA, auto is get.",
      "auto, get or pipeline", "auto", parse_bulk},
     {"TIMEOUT",
-     "How long a peer may be out of reach, and how long closing waits for completed sends to be safe.",
-     "a time from 1 ms to 24 h, such as 30, 0.5 or 500ms", "30 s", parse_timeout},
+     "How long something may wait for a peer that is out of reach, and how long closing waits for a peer to "
+     "take "
+     "the sends that have completed.",
+     "a time from 1 ms to 24 h, such as 30, 0.5, 500ms or 5m",
+     "15 min; 30 s for a peer that was never reached", parse_timeout},
     {"UNEXPECTED_BYTES",
      "The bytes of unexpected messages that an endpoint buffers. Past them, senders send headers only.",
-     "a size from 1 to 1 TiB", "32 MiB", parse_unexpected_bytes},
+     "a size from 1 to 1 TiB", "32 MiB, which grows up to 8 GiB if the program cannot go on otherwise",
+     parse_unexpected_bytes},
     {"UNEXPECTED_MESSAGES", "The unexpected messages that an endpoint takes. Past them, senders wait.",
-     "a whole number from 1 to 1000000000", "65536", parse_unexpected_messages},
+     "a number from 1 to 1G, such as 100000 or 128k",
+     "64k, which grows up to 2M if the program cannot go on otherwise", parse_unexpected_messages},
     {"REPLAY_BYTES",
      "The unacknowledged frames that are kept for each peer on a network, which is at least one frame.",
      "a size from 1 to 1 GiB", "4 MiB", parse_replay_bytes},

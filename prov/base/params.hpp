@@ -45,9 +45,15 @@ struct Params {
   std::optional<size_t> read_align;  // unset: the link's own
   uint64_t max_retransmits = 5;
   BulkMode bulk = BulkMode::kAuto;
-  Duration timeout = std::chrono::seconds(30);
+  // FI_TETHER_TIMEOUT sets both. The first is about as long as Linux keeps a TCP connection without an
+  // answer.
+  Duration timeout = std::chrono::minutes(15);
+  Duration connect_timeout = std::chrono::seconds(30);
+  // The budgets for unexpected messages, and how far they may grow. A budget that the user sets does not.
   size_t unexpected_bytes = 32 << 20;
   size_t unexpected_messages = 65536;
+  size_t most_unexpected_bytes = size_t{8} << 30;
+  size_t most_unexpected_messages = 2 << 20;
   size_t replay_bytes = 4 << 20;
   bool integrity = false;
   Key key;
@@ -56,7 +62,7 @@ struct Params {
   bool stats = false;
   Duration stall_report{};  // 0: never
 
-  // For each peer. No variable sets these; tests lower them.
+  // For each peer. No variable sets these; tests lower them, and the first alike on both sides.
   size_t most_pending = kMostPending;
   uint32_t descriptors = 32;
 };

@@ -38,6 +38,15 @@ std::optional<double> parse_quantity(std::string_view text, std::initializer_lis
   return std::nullopt;
 }
 
+// "0.1G" is rounded. "1.5" is refused, since its writer has most likely left out the unit.
+std::optional<uint64_t> in_whole_units(std::string_view text, std::initializer_list<Unit> units) {
+  const auto quantity = parse_quantity(text, units);
+  if (!quantity) return std::nullopt;
+  const bool has_no_multiple = parse_quantity(text, {*units.begin()}).has_value();
+  if (has_no_multiple && *quantity != std::floor(*quantity)) return std::nullopt;
+  return static_cast<uint64_t>(std::llround(*quantity));
+}
+
 }  // namespace
 
 std::string_view trim(std::string_view text) {
@@ -71,21 +80,26 @@ std::optional<uint64_t> parse_count(std::string_view text) {
   return count;
 }
 
+std::optional<uint64_t> parse_amount(std::string_view text) {
+  return in_whole_units(text,
+                        {{{""}, 1}, {{"k", "ki"}, 0x1p10}, {{"m", "mi"}, 0x1p20}, {{"g", "gi"}, 0x1p30}});
+}
+
 std::optional<uint64_t> parse_size(std::string_view text) {
-  const auto bytes = parse_quantity(text, {{{"", "b", "byte", "bytes"}, 1},
-                                           {{"k", "kb", "ki", "kib"}, 1 << 10},
-                                           {{"m", "mb", "mi", "mib"}, 1 << 20},
-                                           {{"g", "gb", "gi", "gib"}, 1 << 30},
-                                           {{"t", "tb", "ti", "tib"}, 0x1p40}});
-  if (!bytes || *bytes != std::floor(*bytes)) return std::nullopt;
-  return static_cast<uint64_t>(*bytes);
+  return in_whole_units(text, {{{"", "b", "byte", "bytes"}, 1},
+                               {{"k", "kb", "ki", "kib"}, 0x1p10},
+                               {{"m", "mb", "mi", "mib"}, 0x1p20},
+                               {{"g", "gb", "gi", "gib"}, 0x1p30},
+                               {{"t", "tb", "ti", "tib"}, 0x1p40}});
 }
 
 std::optional<Duration> parse_duration(std::string_view text) {
-  const auto nanoseconds = parse_quantity(text, {{{"ms", "msec"}, 1e6},
-                                                 {{"", "s", "sec", "secs", "second", "seconds"}, 1e9},
-                                                 {{"min", "minute", "minutes"}, 60e9},
-                                                 {{"h", "hour", "hours"}, 3600e9}});
+  const auto nanoseconds =
+      parse_quantity(text, {{{"ms", "msec", "msecs", "millisecond", "milliseconds"}, 1e6},
+                            {{"", "s", "sec", "secs", "second", "seconds"}, 1e9},
+                            {{"m", "min", "mins", "minute", "minutes"}, 60e9},
+                            {{"h", "hr", "hrs", "hour", "hours"}, 3600e9},
+                            {{"d", "day", "days"}, 86400e9}});
   if (!nanoseconds) return std::nullopt;
   return Duration(std::llround(*nanoseconds));
 }

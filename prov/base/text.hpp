@@ -20,10 +20,12 @@ std::vector<std::string> split(std::string_view text, std::string_view separator
 
 std::optional<uint64_t> parse_count(std::string_view text);
 
-// "8192", "8k", "8 KiB", "0.5M". Every unit is a power of 1024.
+// A count that may be large: "65536", "128k", "1M". As in a size, each multiple is a power of 1024.
+std::optional<uint64_t> parse_amount(std::string_view text);
+// "8192", "8k", "8 KiB", "0.1G". Every unit is a power of 1024.
 std::optional<uint64_t> parse_size(std::string_view text);
 
-// "30", "0.5 s", "500ms", "2 min". A bare number is seconds.
+// "30", "0.5 s", "500ms", "2 min", "5m". A bare number is seconds.
 std::optional<Duration> parse_duration(std::string_view text);
 
 // "0.25" or "25%".
