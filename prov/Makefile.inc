@@ -29,6 +29,7 @@ libtether_a_SOURCES = \
 	prov/base/text.cpp \
 	prov/base/text.hpp \
 	prov/base/thread.hpp \
+	prov/base/tree.hpp \
 	prov/wire/address.cpp \
 	prov/wire/address.hpp \
 	prov/wire/frame.hpp \
@@ -69,16 +70,18 @@ libtether_a_SOURCES = \
 	prov/session/attempt.hpp \
 	prov/session/checked_link.hpp \
 	prov/session/connection.cpp \
+	prov/session/ending.cpp \
 	prov/session/dial.cpp \
 	prov/session/dial.hpp \
 	prov/session/door.cpp \
 	prov/session/door.hpp \
+	prov/session/failure_detector.cpp \
+	prov/session/failure_detector.hpp \
 	prov/session/frame_queue.hpp \
 	prov/session/link_reasons.cpp \
 	prov/session/link_reasons.hpp \
 	prov/session/network.cpp \
 	prov/session/network.hpp \
-	prov/session/obituary.hpp \
 	prov/session/resumable_link.cpp \
 	prov/session/resumable_link.hpp \
 	prov/session/resumption.cpp \
@@ -91,6 +94,8 @@ libtether_a_SOURCES = \
 	prov/engine/address_table.hpp \
 	prov/engine/atomics.cpp \
 	prov/engine/atomics.hpp \
+	prov/engine/budget_watch.cpp \
+	prov/engine/budget_watch.hpp \
 	prov/engine/bulk_choice.cpp \
 	prov/engine/bulk_choice.hpp \
 	prov/engine/channel.cpp \

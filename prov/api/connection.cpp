@@ -54,6 +54,8 @@ int Endpoint::shut_down(uint64_t flags) {
   if (flags != 0) return -FI_EBADFLAGS;
   if (only_peer_->state() == Session::State::kIdle) return -FI_ENOTCONN;
   only_peer_->wind_down();
+  // The link returns reads without the peer's help, and then every operation is over.
+  while (only_peer_->is_fetching()) reactor_->poll_everything();
   return 0;
 }
 

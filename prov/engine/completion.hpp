@@ -57,19 +57,28 @@ class CompletionQueue : public Waitable {
     ++head_;
   }
 
+  // It needs no memory while its caller holds a Reservation.
   void push(const Completion& completion) {
     if (tail_ - head_ == capacity_) [[unlikely]]
       grow();
     Completion& entry = entries_[tail_ & (capacity_ - 1)];
     entry = completion;
-    // The entry may outlive the endpoint.
     if (completion.peer != nullptr) [[unlikely]]
-      entry.peer = &peers_.emplace_back(*completion.peer);
+      entry.peer = copy_of(*completion.peer);
     ++tail_;
     changed();
   }
 
  private:
+  friend class Reservation;
+
+  // The entry may outlive the endpoint. Without memory it goes without the name.
+  [[gnu::noinline]] const Address* copy_of(const Address& peer) try {
+    return &peers_.emplace_back(peer);
+  } catch (const std::bad_alloc&) {
+    return nullptr;
+  }
+
   [[gnu::noinline]] void grow() {
     const size_t capacity = std::max<size_t>(2 * capacity_, 64);
     auto entries = std::make_unique<Completion[]>(capacity);
@@ -82,7 +91,27 @@ class CompletionQueue : public Waitable {
   size_t capacity_ = 0;
   size_t head_ = 0;
   size_t tail_ = 0;
+  size_t reserved_ = 0;
   std::list<Address> peers_;
+};
+
+// Room for one entry in a queue, which may be null. An operation takes it before it has any effect, so that a
+// lack of memory refuses the operation instead of losing its completion.
+class Reservation {
+ public:
+  explicit Reservation(CompletionQueue* queue) : queue_(queue) {
+    if (queue == nullptr) return;
+    if (queue->size() + queue->reserved_ >= queue->capacity_) [[unlikely]]
+      queue->grow();
+    ++queue->reserved_;
+  }
+  Reservation(Reservation&& other) noexcept : queue_(std::exchange(other.queue_, nullptr)) {}
+  ~Reservation() {
+    if (queue_ != nullptr) --queue_->reserved_;
+  }
+
+ private:
+  CompletionQueue* queue_;
 };
 
 class Tally : public Waitable {

@@ -1,6 +1,8 @@
 // The protocol of one endpoint: its peers, its inbox, and its end.
 #include "engine/engine.hpp"
 
+#include <unordered_set>
+
 #include "base/log.hpp"
 
 namespace tether {
@@ -9,8 +11,6 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr size_t kFewestSweptSessions = 32;
-// For a new link that would carry nothing but the goodbye.
-constexpr Duration kGoodbyePatience = 1s;
 
 }  // namespace
 
@@ -20,21 +20,12 @@ Engine::Engine(Reactor& reactor, const Params& params, RegionTable& regions)
           reactor, resources_.params, resources_.budget.opening_credit(),
           [this](Switchboard& /*switchboard*/, const Address& address) { return make_peer(address); }),
       sweep_at_(kFewestSweptSessions) {
-  switchboard_.ask_for_room([this] { return has_room_for_a_peer(); });
+  resources_.on_peer_news = Callback<Peer&>::to<&Engine::on_peer_news>(this);
   if (params.stall_report == 0s) return;
   stall_watch_.emplace(
       reactor, params.stall_report, resources_.completers,
       [this] { return inbox_.in_use() + resources_.sends.in_use() > 0; },
       Callback<>::to<&Engine::report_stall>(this));
-}
-
-bool Engine::has_room_for_a_peer() {
-  if (resources_.budget.has_room_for_a_peer()) return true;
-  if (!std::exchange(resources_.has_warned_of_budget, true))
-    log_new_warning(
-        "new peers must wait until the messages of earlier ones are received: FI_TETHER_UNEXPECTED_MESSAGES "
-        "or FI_TETHER_UNEXPECTED_BYTES is reached; receive sooner, or raise it");
-  return false;
 }
 
 std::unique_ptr<Session> Engine::make_peer(const Address& address) {
@@ -45,12 +36,13 @@ std::unique_ptr<Session> Engine::make_peer(const Address& address) {
 // A sweep comes only when the sessions have doubled, so each new one pays a constant share of it.
 void Engine::sweep() {
   std::unordered_set<const Session*> needed{only_peer_};
-  inbox_.collect_sources(needed);
+  for_each_peer(std::mem_fn(&Peer::forget_spent_predecessors));
   for (Peer*& peer : peers_) {
     if (peer != nullptr) needed.insert(peer = &peer->real());
   }
   switchboard_.sweep([&](const Session& session) {
-    return needed.contains(&session) || static_cast<const Peer&>(session).grant().holds_any();
+    const auto& peer = static_cast<const Peer&>(session);
+    return needed.contains(&peer) || peer.grant().holds_any() || !peer.directed_receives().empty();
   });
   sweep_at_ = 2 * switchboard_.sessions().size() + kFewestSweptSessions;
 }
@@ -69,26 +61,70 @@ Peer* Engine::meet(fi_addr_t index) {
   const Address* const address = table_->at(index);
   if (address == nullptr) return nullptr;
   if (index >= peers_.size()) peers_.resize(index + 1);
-  if (peers_[index] != nullptr) {
-    Peer& ended = peers_[index]->real();
-    // A bare host and port names whoever is there now, once a successor has called.
-    auto* const successor = ended.has_ended() && address->id == kUnknownId
-                                ? static_cast<Peer*>(switchboard_.find(*address))
-                                : nullptr;
-    if (successor != nullptr) inbox_.redirect(ended, *successor);
-    return peers_[index] = successor != nullptr ? successor : &ended;
+  Peer* const last = peers_[index] != nullptr ? &peers_[index]->real() : nullptr;
+  const bool has_id = address->id != kUnknownId;
+  if (last != nullptr && (has_id || !last->has_ended())) return peers_[index] = last;
+  return peers_[index] = has_id ? &meet_by_id(*address) : &meet_by_place(*address, last);
+}
+
+// An entry that was there when its peer died has kept that session. So this one is later, and begins the
+// next.
+Peer& Engine::meet_by_id(const Address& address) {
+  auto& known = static_cast<Peer&>(switchboard_.session_for(address));
+  if (known.state() != Session::State::kDead) return known;
+  auto& next = static_cast<Peer&>(switchboard_.begin_anew(known, address));
+  next.take_over_from(known);
+  next.succeed(known);
+  return next;
+}
+
+// A bare host and port names whoever is there now. `last` is the session that this entry named, which has
+// ended.
+Peer& Engine::meet_by_place(const Address& address, Peer* last) {
+  const auto* const earlier = last != nullptr ? last : static_cast<Peer*>(switchboard_.ended_at(address));
+  auto& peer = static_cast<Peer&>(switchboard_.session_for(address));
+  if (&peer == earlier) return peer;
+  if (earlier != nullptr) peer.succeed(*earlier);
+  if (last != nullptr) inbox_.redirect(*last, peer);
+  if (peer.address().id != kUnknownId) return peer;
+  if (last == nullptr) {
+    peer.allow_renewal();
+    peer.connect();  // only the peer can say whether it is somebody whom we know by another address
+  } else if (peer.state() == Session::State::kIdle) {
+    peer.take_over_from(*last);
   }
-  peers_[index] = &static_cast<Peer&>(switchboard_.session_for(*address));
-  // Only the peer can say whether a bare host and port is somebody whom we know by another address.
-  if (peers_[index]->address().id == kUnknownId) peers_[index]->connect();
-  return peers_[index];
+  return peer;
+}
+
+// Without memory an entry is only met later, on its next use.
+void Engine::on_peer_news(Peer& peer) try {
+  const fi_addr_t index = table_ != nullptr ? peer.find_in(*table_) : FI_ADDR_NOTAVAIL;
+  if (index == FI_ADDR_NOTAVAIL || peer.is_winding_down()) return;
+  if (!peer.has_ended()) {
+    // Receives that are directed at the host and port pass to the newcomer.
+    if (last_peer_at(index) != nullptr) meet(index);
+    return;
+  }
+  if (index >= peers_.size()) peers_.resize(index + 1);
+  if (peers_[index] == nullptr) peers_[index] = &peer;
+  // Whoever sends to a host and port expects a server there, and may not know that it has closed.
+  if (table_->at(index)->id == kUnknownId && peer.cause().ok() && peer.outbox().unconfirmed() > 0) {
+    log_warning("%s closed its endpoint before it had taken all that was sent to it, and the rest is lost",
+                peer.address().where().c_str());
+  }
+} catch (const std::bad_alloc&) {
+  warn_if_exhausted(Status(FI_ENOMEM), "note what has become of a peer");
 }
 
 Peer* Engine::known_peer_at(fi_addr_t index) {
-  if (only_peer_ != nullptr || (index < peers_.size() && peers_[index] != nullptr)) return peer_at(index);
+  if (only_peer_ != nullptr) return only_peer_;
   const Address* const address = table_->at(index);
   if (address == nullptr) return nullptr;
-  return address->id != kUnknownId ? peer_at(index) : static_cast<Peer*>(switchboard_.find(*address));
+  Peer* const last = last_peer_at(index) != nullptr ? &peers_[index]->real() : nullptr;
+  if (last != nullptr && (address->id != kUnknownId || !last->has_ended())) return last;
+  if (address->id != kUnknownId) return &static_cast<Peer&>(switchboard_.session_for(*address));
+  Session* const there = switchboard_.find(*address);
+  return there != nullptr ? static_cast<Peer*>(there) : last;
 }
 
 // Operations in progress go on.
@@ -97,9 +133,11 @@ void Engine::forget(fi_addr_t index) {
 }
 
 bool Engine::cancel(const void* context) {
-  bool cancelled = inbox_.cancel(context);
-  for_each_peer([&](Peer& peer) { cancelled = cancelled || peer.outbox().cancel(context); });
-  return cancelled;
+  if (inbox_.cancel(context)) return true;
+  const auto send = resources_.cancellable.lower_bound(context);
+  if (send == resources_.cancellable.end() || send->report.context != context) return false;
+  send->outbox->cancel(*send);
+  return true;
 }
 
 std::string Engine::describe_waits() {
@@ -114,32 +152,15 @@ void Engine::report_stall() {
              "no completion for FI_TETHER_STALL_REPORT; this endpoint waits for:\n" + describe_waits());
 }
 
-bool Engine::wind_down() {
+bool Engine::wind_down(Peer::Parting parting) {
   stall_watch_.reset();
   resources_.completers = {};
-  if (!closing_since_) closing_since_ = now();
-  const Duration waited = now() - *closing_since_;
   bool done = true;
   for_each_peer([&](Peer& peer) {
-    peer.wind_down();
-    if (peer.has_ended() || peer.state() == Session::State::kIdle) return;
-    done = false;
-    give_up_if_late(peer, waited);
+    peer.wind_down(parting);
+    done = done && (peer.has_ended() || peer.state() == Session::State::kIdle);
   });
   return done;
-}
-
-void Engine::give_up_if_late(Peer& peer, Duration waited) const {
-  const Duration timeout = resources_.params.timeout;
-  if (peer.state() == Session::State::kResuming && waited >= std::min(kGoodbyePatience, timeout) &&
-      !peer.is_owed_anything())
-    return peer.cut();
-  if (waited < timeout) return;
-  log_warning(
-      "closing gave up on %s after FI_TETHER_TIMEOUT: %zu queued messages are lost, and any that its link "
-      "held; have it receive them before this endpoint closes, or raise the timeout",
-      peer.address().where().c_str(), peer.outbox().owed());
-  peer.cut();
 }
 
 }  // namespace tether

@@ -1,6 +1,7 @@
 // The protocol of one endpoint: its peers, its inbox, and its end.
 #pragma once
 
+#include "engine/budget_watch.hpp"
 #include "engine/inbox.hpp"
 #include "engine/peer.hpp"
 #include "engine/stall_watch.hpp"
@@ -29,7 +30,8 @@ class Engine {
   // What that gave last for an index of the table, if anything. It may have ended since.
   Peer* last_peer_at(fi_addr_t index) const { return index < peers_.size() ? peers_[index] : nullptr; }
 
-  // As peer_at(), but it dials nobody, and so gives null also for a host and port that is not known yet.
+  // As peer_at(), but it dials nobody and begins nothing anew. It gives null also for a host and port that is
+  // not known yet.
   Peer* known_peer_at(fi_addr_t index);
 
   // Cancels one receive that has not matched, or one send that has not begun.
@@ -40,17 +42,21 @@ class Engine {
 
   // Call it between polls until it says true: then all that the application takes for sent is safe with
   // the peers, and nothing touches the application's memory. No completion is written from the first call on.
-  // After FI_TETHER_TIMEOUT it gives up, and warns of what is lost.
-  bool wind_down();
+  // It gives up on a peer that takes nothing for FI_TETHER_TIMEOUT, and warns of what is lost.
+  bool wind_down() { return wind_down(Peer::Parting::kGoodbye); }
+  // The same for a process that exits without closing, whose peers must see a death.
+  bool wind_down_for_exit() { return wind_down(Peer::Parting::kAsIfDead); }
 
  private:
+  bool wind_down(Peer::Parting parting);
   Peer* meet(fi_addr_t index);
+  Peer& meet_by_id(const Address& address);
+  Peer& meet_by_place(const Address& address, Peer* last);
+  void on_peer_news(Peer& peer);
   void forget(fi_addr_t index);
   std::unique_ptr<Session> make_peer(const Address& address);
-  bool has_room_for_a_peer();
   void sweep();
   void report_stall();
-  void give_up_if_late(Peer& peer, Duration waited) const;
 
   template <class Visit>
   void for_each_peer(Visit visit) {
@@ -60,6 +66,7 @@ class Engine {
   Resources resources_;
   Inbox inbox_{resources_};
   Switchboard switchboard_;
+  BudgetWatch budget_watch_{resources_, inbox_, switchboard_};
   const AddressTable* table_ = nullptr;
   AddressTable::Observer observer_{Callback<fi_addr_t>::to<&Engine::forget>(this), {}};
   Peer* only_peer_ = nullptr;
@@ -67,7 +74,6 @@ class Engine {
   size_t sweep_at_ = 0;       // sessions
   Task sweep_{Callback<>::to<&Engine::sweep>(this)};
   std::optional<StallWatch> stall_watch_;
-  std::optional<Time> closing_since_;
 };
 
 }  // namespace tether

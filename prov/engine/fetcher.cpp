@@ -11,22 +11,28 @@
 
 namespace tether {
 
-void Fetcher::fetch(const Start& start, const Buffers& target, Callback<Status> on_finished) {
+void Fetcher::fetch(const Start& start, const Buffers& target, Control fin, Callback<Status> on_finished) {
   const ReadPlan plan =
       plan_reads({start.segments.data(), start.segments.size()}, target.iov, start.alignment);
   for (const Patch& patch : plan.patches) {
     scatter(target.iov, patch.offset, start.edges.subspan(patch.edge_offset, patch.length));
   }
-  Fetch& fetch = channel_.resources().fetches.acquire(start, target, on_finished);
+  try {
+    if (!fetches_.empty()) fetches_.front().trial.reset();  // it no longer has the link to itself
+    fetches_.push_back(channel_.resources().fetches.acquire(start, target, fin, on_finished));
+  } catch (const std::bad_alloc&) {
+    on_finished(Status(FI_ENOMEM));
+    throw;
+  }
+  Fetch& fetch = fetches_.back();
+  by_name_.insert(fetch);
   fetch.unposted.assign(plan.reads.rbegin(), plan.reads.rend());
   for (const Read& read : plan.reads) {
     fetch.length += read.length;
     if (start.segments[read.segment].key == RemoteKey{}) fetch.epoch = 0;
   }
-  if (!fetches_.empty()) fetches_.front().trial.reset();  // it no longer has the link to itself
   choose_way(fetch);
   fetch.is_pushed = takes_push(fetch, start);
-  fetches_.push_back(fetch);
   if (fetch.unposted.empty()) return finish(fetch, Refusal::kNone);
   waiting_.push_back(fetch);
   pump();
@@ -34,14 +40,18 @@ void Fetcher::fetch(const Start& start, const Buffers& target, Callback<Status> 
 
 // A peer may have given that name to several. Ending one may end others, so each search starts afresh.
 void Fetcher::abort(Handle send, Refusal refusal) {
-  const auto is_named = [&](const Fetch& fetch) {
-    return fetch.send == send && fetch.aborted == Refusal::kNone;
-  };
-  for (auto found = fetches_.begin(); (found = std::ranges::find_if(fetches_, is_named)) != fetches_.end();)
+  if (coming_push_ == send) coming_push_.reset();  // its body may never come, so a later fetch must ask
+  for (auto found = by_name_.begin(); (found = by_name_.find(send)) != by_name_.end();)
     abort(*found, refusal);
 }
 
+void Fetcher::stop() {
+  stopped_ = true;
+  while (!by_name_.empty()) abort(*by_name_.begin(), Refusal::kClosing);
+}
+
 void Fetcher::abort(Fetch& fetch, Refusal refusal) {
+  fetch.name_hook.unlink();
   fetch.aborted = refusal;
   fetch.round_failed = true;
   fetch.waiting_hook.unlink();
@@ -73,7 +83,7 @@ void Fetcher::choose_way(Fetch& fetch) {
   // Over a network, a read spares both processes their copies.
   if (!channel_.link().limits().accepted_is_received) return;
   if (!choice_) choice_ = std::make_unique<BulkChoice>();
-  const BulkChoice::Pick pick = choice_->pick(fetch.length, fetches_.empty());
+  const BulkChoice::Pick pick = choice_->pick(fetch.length, &fetches_.front() == &fetch);
   fetch.way = pick.way;
   if (pick.is_trial) fetch.trial = {pick.way, now()};
 }
@@ -83,23 +93,33 @@ void Fetcher::pump() {
 }
 
 void Fetcher::post_some(Fetch& fetch) {
-  Resources& resources = channel_.resources();
   // The extra count keeps the round open, however soon its first pieces come back.
   ++fetch.outstanding;
-  while (!fetch.unposted.empty() && !fetch.round_failed && descriptors_ < resources.params.descriptors) {
-    if (!can_read(fetch)) fetch.way = BulkWay::kPull;
-    const uint64_t most = largest_piece(fetch.way);
-    Descriptor& descriptor = resources.descriptors.acquire(fetch, fetch.unposted.back().take_front(most));
-    if (fetch.unposted.back().length == 0) fetch.unposted.pop_back();
-    ++descriptors_;
-    ++fetch.outstanding;
+  while (!fetch.unposted.empty() && !fetch.round_failed &&
+         descriptors_ < channel_.resources().params.descriptors)
+    post_next(fetch);
+  if (fetch.unposted.empty() || fetch.round_failed) fetch.waiting_hook.unlink();
+  settle(fetch);
+}
+
+void Fetcher::post_next(Fetch& fetch) {
+  Resources& resources = channel_.resources();
+  if (!can_read(fetch)) fetch.way = BulkWay::kPull;
+  fetch.unposted.reserve(std::bit_ceil(fetch.unposted.size() + fetch.outstanding));  // for put_back()
+  Descriptor& descriptor = resources.descriptors.acquire(fetch);
+  descriptor.read = fetch.unposted.back().take_front(largest_piece(fetch.way));
+  if (fetch.unposted.back().length == 0) fetch.unposted.pop_back();
+  ++descriptors_;
+  ++fetch.outstanding;
+  try {
     if (descriptor.read.bounce) descriptor.bounce = &resources.bounce_buffers.acquire();
     descriptor.landing = descriptor.read.bounce ? descriptor.bounce->bytes.data()
                                                 : contiguous_at(fetch.target, descriptor.read.offset).data();
     if (!post(descriptor)) fail(descriptor);
+  } catch (const std::bad_alloc&) {
+    fail(descriptor);
+    throw;
   }
-  if (fetch.unposted.empty() || fetch.round_failed) fetch.waiting_hook.unlink();
-  settle(fetch);
 }
 
 bool Fetcher::post(Descriptor& descriptor) {
@@ -124,7 +144,8 @@ bool Fetcher::post(Descriptor& descriptor) {
       push_ = handle;
     } else {
       channel_.send_control(
-          PullFrame{.send = fetch.send, .descriptor = handle, .offset = read.offset, .length = read.length});
+          PullFrame{.send = fetch.send, .descriptor = handle, .offset = read.offset, .length = read.length},
+          Control::kOwn);
     }
     descriptor.pulled_by = this;
     pulls_.push_back(descriptor);
@@ -184,7 +205,8 @@ void Fetcher::land(Descriptor& descriptor) {
                                   .send = descriptor.fetch.send,
                                   .descriptor = Pool<Descriptor>::handle_of(descriptor),
                                   .offset = read.offset,
-                                  .length = read.length});
+                                  .length = read.length},
+                        Control::kOwn);
 }
 
 void Fetcher::on_checksum(const ChecksumFrame& checksum) {
@@ -203,6 +225,7 @@ void Fetcher::deliver(Descriptor& descriptor) {
   const Read& read = descriptor.read;
   if (read.bounce) scatter(descriptor.fetch.target, read.offset, {descriptor.landing, read.length});
   descriptor.fetch.round_progressed = true;
+  ++progress_;
   release(descriptor);
 }
 
@@ -231,7 +254,6 @@ void Fetcher::release(Descriptor& descriptor) {
 void Fetcher::settle(Fetch& fetch) {
   if (--fetch.outstanding > 0) return;
   if (fetch.aborted != Refusal::kNone) return finish(fetch, fetch.aborted);
-  if (stopped_) return;
   if (fetch.unposted.empty()) return finish(fetch, Refusal::kNone);
   if (suspended_ || !std::exchange(fetch.round_failed, false))
     return;  // it waits for a link, or for descriptors
@@ -249,7 +271,8 @@ void Fetcher::settle(Fetch& fetch) {
 }
 
 void Fetcher::finish(Fetch& fetch, Refusal refusal) {
-  channel_.send_control(FinFrame{.refusal = refusal, .send = fetch.send});
+  if (stopped_) return end(fetch, Status(FI_ECANCELED));  // the goodbye tells the peer
+  channel_.send_control(FinFrame{.refusal = refusal, .send = fetch.send}, fetch.fin);
   if (choice_ && fetch.way == BulkWay::kPull) choice_->record_served_pull();
   if (fetch.trial && refusal == Refusal::kNone)
     choice_->record_trial(fetch.length, fetch.trial->way, now() - fetch.trial->start);
@@ -265,6 +288,7 @@ void Fetcher::end(Fetch& fetch, Status status) {
 void Fetcher::fail_all(Status status) {
   stopped_ = true;
   watch_pulls_.cancel();
+  for (Fetch& fetch : fetches_) ++fetch.outstanding;  // so that none ends with its last descriptor
   while (!pulls_.empty()) release(pulls_.front());
   while (!checks_.empty()) release(checks_.front());
   while (!fetches_.empty()) end(fetches_.front(), status);

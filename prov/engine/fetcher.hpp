@@ -13,22 +13,25 @@ class Fetcher {
   void on_start(const Start& start);
   // Copies as much of the message as `target` holds, and sends FIN. `target` must last until `on_finished`,
   // which may come before this returns.
-  void fetch(const Start& start, const Buffers& target, Callback<Status> on_finished);
+  // That holds even if this throws, provided that fail_all() then follows.
+  void fetch(const Start& start, const Buffers& target, Control fin, Callback<Status> on_finished);
   // Ends the fetch of that send, if there is one, as soon as the link has returned its reads.
   void abort(Handle send, Refusal refusal);
 
   bool is_idle() const { return fetches_.empty(); }
+  Transit transit() const { return {progress_, !is_idle()}; }
 
   void on_read(Token token, Status status);
   std::byte* place(uint64_t label, size_t length);
   void on_placed(uint64_t label, size_t length);
+  void on_unwritable(uint64_t label);
   void on_checksum(const ChecksumFrame& checksum);
 
   // The link is lost: what it left undone is asked for on the next one.
   void suspend();
   void resume();
-  // Nothing more is posted or completed until fail_all().
-  void stop() { stopped_ = true; }
+  // For a closing endpoint: each fetch is cancelled, as soon as the link has returned its reads.
+  void stop();
   // Once the link is gone.
   void fail_all(Status status);
 
@@ -40,6 +43,7 @@ class Fetcher {
   }
   void pump();
   void post_some(Fetch& fetch);
+  void post_next(Fetch& fetch);
   bool post(Descriptor& descriptor);
   void land(Descriptor& descriptor);
   void deliver(Descriptor& descriptor);
@@ -60,9 +64,11 @@ class Fetcher {
   Channel& channel_;
   List<Fetch, &Fetch::hook> fetches_;
   List<Fetch, &Fetch::waiting_hook> waiting_;  // with reads to post, oldest first
+  Tree<Fetch, &Fetch::name_hook, Fetch::Name> by_name_;
   List<Descriptor, &Descriptor::hook> pulls_;
   List<Descriptor, &Descriptor::hook> checks_;  // that have landed, and await their checksums
   uint32_t descriptors_ = 0;
+  uint64_t progress_ = 0;  // pieces that have landed, whole or in part
   bool suspended_ = false;
   bool stopped_ = false;
 

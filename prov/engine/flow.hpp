@@ -37,6 +37,7 @@ struct Allowance {
   bool add(const CreditFrame& credit);
 
   Amount left;
+  int64_t entries = 0;        // writes and atomics with remote CQ data
   bool headers_only = false;  // when the bytes are spent, no more are on their way
 };
 
@@ -63,27 +64,36 @@ class Grant {
            (before.bytes > 0 || cost.bytes <= static_cast<int64_t>(Amount::kFreeLength));
   }
 
+  // The same for each write or atomic with remote CQ data.
+  bool charge_entry() {
+    if (--entries_out_ <= entries_low_) fall_due();
+    return entries_out_ >= 0;
+  }
   // While a message is unexpected. The session may have ended.
   void hold(const Amount& cost);
   void release(const Amount& cost);
   bool holds_any() const { return held_.messages > 0; }
 
   bool is_due() const { return is_due_; }
-  // Tops the credit up as far as the budget allows. `send` gives false if the link is full.
-  void renew(const std::function<bool(const CreditFrame&)>& send);
-  // Once it is renewed: whether a budget holds the peer back.
-  bool is_spent() const { return out_.messages <= 0 || out_.bytes <= 0; }
+  // Tops the credit up as far as the budget allows, with that many entries unread in the completion queue.
+  // `send` gives false if the link is full.
+  void renew(size_t unread_entries, const std::function<bool(const CreditFrame&)>& send);
+  // Whether a budget holds the peer back.
+  bool is_spent() const { return starved_hook_.is_linked() && (out_.messages <= 0 || out_.bytes <= 0); }
+  // Nothing says when the queue is read, so such a grant must be made to fall due again later.
+  bool lacks_entries() const { return is_open_ && entries_out_ <= 0; }
+  void fall_due();
 
  private:
   friend class Budget;
-
-  void fall_due();
 
   Budget& budget_;
   Callback<> on_due_;
   Amount out_;  // as the peer will have it once all frames have arrived
   Amount low_;  // at this level it is renewed
   Amount held_;
+  int64_t entries_out_ = 0;
+  int64_t entries_low_ = 0;
   bool is_open_ = false;
   bool is_due_ = false;
   bool said_headers_only_ = false;
@@ -99,8 +109,15 @@ class Budget {
     return {static_cast<uint32_t>(reserve_.messages), static_cast<uint32_t>(reserve_.bytes)};
   }
   const Amount& held() const { return held_; }
+  const Amount& total() const { return total_; }
   // Each new peer brings a reserve, so peers that come, send and go could otherwise fill any memory.
   bool has_room_for_a_peer() const;
+  bool holds_any_peer_back() const { return !starved_.empty(); }
+  // Counts the unexpected messages that have been received.
+  uint64_t releases() const { return releases_; }
+  // Doubles each budget that is used up, within its limit. They shrink again when most has been received.
+  bool can_grow() const { return grown().messages > total_.messages || grown().bytes > total_.bytes; }
+  void grow();
 
  private:
   friend class Grant;
@@ -108,7 +125,15 @@ class Budget {
   // The credit that a peer may have out, when we hold `its_held` of its messages.
   Amount room_beside(const Amount& its_held) const;
 
+  int64_t room_for_entries(size_t unread) const;
+  Amount grown() const;
+  void release(const Amount& cost);
+  void wake_starved();
+
+  Amount usual_;
+  Amount most_;
   Amount total_;
+  uint64_t releases_ = 0;
   Amount reserve_;  // for each peer, whatever the others hold
   Amount held_;
   Amount orphaned_;  // the part of that from sessions that have ended

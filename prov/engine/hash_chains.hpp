@@ -1,6 +1,7 @@
 // A hash table of intrusive chains, each in the order of insertion. Members leave by unlinking themselves.
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <cstdint>
 #include <vector>
@@ -25,6 +26,14 @@ class HashChains {
   void insert(uint64_t hash, ChainLink<T>& link, T& item) {
     link.item = &item;
     chain(hash).push_back(link);
+  }
+
+  // For one that may be older than some of the others. Members have a `sequence`.
+  void insert_by_age(uint64_t hash, ChainLink<T>& link, T& item) {
+    link.item = &item;
+    Chain& members = chain(hash);
+    const auto is_older = [&](const ChainLink<T>& other) { return other.item->sequence < item.sequence; };
+    members.insert(std::find_if(members.rbegin(), members.rend(), is_older).base(), link);
   }
 
   // The earliest member with this hash that `accept` takes.

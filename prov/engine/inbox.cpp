@@ -19,18 +19,32 @@ void Inbox::report_sources_from(const AddressTable& table, bool strangers_are_er
   strangers_are_errors_ = strangers_are_errors;
 }
 
+Inbox::Unexpected* Inbox::find_unexpected(Queues& queues, const Pattern& pattern) {
+  if (pattern.wanted.source != nullptr) {
+    for (const Peer* earlier : pattern.wanted.source->predecessors()) {
+      if (UnexpectedEntry* const found =
+              queues.unexpected.find({{earlier, pattern.wanted.tag}, pattern.ignore}))
+        return static_cast<Unexpected*>(found);
+    }
+  }
+  return static_cast<Unexpected*>(queues.unexpected.find(pattern));
+}
+
 void Inbox::match_or_queue(Receive& receive, Queues& queues) {
   if (receive.multi) [[unlikely]] {
     if (!fill_multi(receive, queues)) return;
-  } else if (auto* const unexpected = static_cast<Unexpected*>(queues.unexpected.find(receive.pattern))) {
+  } else if (Unexpected* const unexpected = find_unexpected(queues, receive.pattern)) {
     queues.unexpected.remove(*unexpected);
     deliver(receive, unexpected->message);
     return release(*unexpected);
   }
   const Peer* const source = receive.pattern.wanted.source;
-  if (source != nullptr && source->state() == Session::State::kDead) [[unlikely]]
+  if (source != nullptr && source->state() == Session::State::kDead) [[unlikely]] {
+    source->report_loss();
     return fail(receive, source->cause());
+  }
   queues.posted.push(receive);
+  if (resources_.budget.holds_any_peer_back()) resources_.on_holding_back();
 }
 
 void Inbox::deliver_or_keep(Receive* receive, Message message) {
@@ -73,9 +87,15 @@ void Inbox::deliver(Receive& receive, const Message& message) {
   }
   if (message.header.type == FrameType::kStart) {
     // plan_reads() cuts the message to the length of the buffer.
-    Fetching& fetching = fetching_.acquire(*this, receive, message.peer, completion);
+    Fetching* fetching = nullptr;
+    try {
+      fetching = &fetching_.acquire(*this, receive, message.peer, completion);
+    } catch (const std::bad_alloc&) {
+      fail_fetch(receive, completion, message.peer, Status(FI_ENOMEM));
+      return message.peer.run_out_of_memory();
+    }
     return message.peer.fetch(message, {receive.buffer(), receive.descriptor},
-                              Callback<Status>::to<&Fetching::finish>(&fetching));
+                              Callback<Status>::to<&Fetching::finish>(fetching));
   }
   scatter(receive.buffer(), 0, message.body);
   complete(receive, completion);
@@ -91,13 +111,15 @@ inline void Inbox::complete(Receive& receive, Completion& completion) {
   receives_.release(receive);
 }
 
+void Inbox::fail_fetch(Receive& receive, Completion& completion, const Peer& peer, Status status) {
+  completion.length = completion.overflow = 0;
+  completion.error = status.error();
+  completion.peer = &peer.address();
+  complete(receive, completion);
+}
+
 void Inbox::Fetching::finish(Status status) {
-  if (!status.ok()) {
-    completion.length = completion.overflow = 0;
-    completion.error = status.error();
-    completion.peer = &peer.address();
-  }
-  inbox.complete(receive, completion);
+  status.ok() ? inbox.complete(receive, completion) : inbox.fail_fetch(receive, completion, peer, status);
   inbox.fetching_.release(*this);
 }
 
@@ -112,32 +134,50 @@ void Inbox::fail(Receive& receive, Status status) {
 }
 
 bool Inbox::cancel(const void* context) {
-  for (Queues& queues : queues_) {
-    for (PostedEntry& entry : queues.posted.entries()) {
-      auto& receive = static_cast<Receive&>(entry);
-      if (receive.report.context != context) continue;
-      queues.posted.remove(receive);
-      fail(receive, Status(FI_ECANCELED));
-      return true;
-    }
+  index_contexts();
+  for (auto known = by_context_.lower_bound(context);
+       known != by_context_.end() && known->first == context;) {
+    Receive* const receive = receives_.find(known->second);
+    known = by_context_.erase(known);
+    if (receive == nullptr || !receive->hook.is_linked()) continue;
+    queues_[receive->tagged].posted.remove(*receive);
+    fail(*receive, Status(FI_ECANCELED));
+    return true;
   }
   return false;
 }
 
-void Inbox::fail_receives_from(const Peer& peer, Status status) {
+void Inbox::index_contexts() {
+  if (by_context_.size() > 2 * receives_.in_use()) {
+    by_context_.clear();
+    for (Queues& queues : queues_) queues.known_by_context = 0;
+  }
   for (Queues& queues : queues_) {
-    for (auto next = queues.posted.entries().begin(); next != queues.posted.entries().end();) {
-      auto& receive = static_cast<Receive&>(*next++);
-      if (receive.pattern.wanted.source != &peer) continue;
-      queues.posted.remove(receive);
-      fail(receive, status);
+    PostedQueue& posted = queues.posted;
+    for (auto entry = posted.first_after(queues.known_by_context); entry != posted.entries().end(); ++entry) {
+      const auto& receive = static_cast<Receive&>(*entry);
+      by_context_.emplace(receive.report.context, Pool<Receive>::handle_of(receive));
+      queues.known_by_context = receive.sequence;
     }
   }
 }
 
-void Inbox::collect_sources(std::unordered_set<const Session*>& sources) {
-  // Not only those in the queues: a multi-receive buffer leaves its queue before it is reported.
-  receives_.for_each([&](const Receive& receive) { sources.insert(receive.pattern.wanted.source); });
+void Inbox::fail_receives_from(const Peer& peer, Status status) {
+  DirectedReceives& receives = peer.directed_receives();
+  for (auto next = receives.begin(); next != receives.end();) {
+    auto& receive = static_cast<Receive&>(*next++);
+    if (!receive.hook.is_linked()) continue;
+    queues_[receive.tagged].posted.remove(receive);
+    fail(receive, status);
+  }
+}
+
+bool Inbox::awaits_any_source() {
+  return std::ranges::any_of(queues_, [](Queues& queues) {
+    return std::ranges::any_of(queues.posted.entries(), [](const PostedEntry& entry) {
+      return entry.pattern.wanted.source == nullptr;
+    });
+  });
 }
 
 void Inbox::add_to(Waits& waits) {
@@ -166,26 +206,21 @@ void Inbox::add_to(Waits& waits) {
   });
 }
 
-// Every link asks in the same tick, and one walk serves them all. Counting would burden each receive.
-bool Inbox::lately_awaited(const Session& peer) {
-  if (now() >= awaited_until_) {
-    awaited_.clear();
-    collect_sources(awaited_);
-    awaited_until_ = now() + std::chrono::milliseconds(100);
-  }
-  return awaited_.contains(&peer);
-}
-
-// Posting them all again keeps their order, and lets them meet what `to` has sent already.
+// Oldest first, they meet what `to` has sent already. No other receive can match that, or it would have.
 void Inbox::redirect(const Peer& from, const Peer& to) {
-  for (Queues& queues : queues_) {
-    std::vector<PostedEntry*> entries;
-    for (PostedEntry& entry : queues.posted.entries()) entries.push_back(&entry);
-    for (PostedEntry* entry : entries) {
-      queues.posted.remove(*entry);
-      if (entry->pattern.wanted.source == &from) entry->pattern.wanted.source = &to;
-      match_or_queue(static_cast<Receive&>(*entry), queues);
-    }
+  DirectedReceives& receives = from.directed_receives();
+  receives.sort(
+      [](const PostedEntry& left, const PostedEntry& right) { return left.sequence < right.sequence; });
+  while (!receives.empty()) {
+    auto& receive = static_cast<Receive&>(receives.front());
+    to.directed_receives().splice(to.directed_receives().end(), receives, receives.begin());
+    Queues& queues = queues_[receive.tagged];
+    queues.posted.change_source(receive, to);
+    const bool ends_or_matches =
+        to.state() == Session::State::kDead || find_unexpected(queues, receive.pattern) != nullptr;
+    if (!receive.hook.is_linked() || !ends_or_matches) continue;
+    queues.posted.remove(receive);
+    match_or_queue(receive, queues);
   }
 }
 

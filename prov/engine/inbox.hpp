@@ -1,8 +1,8 @@
 // An endpoint's receives and unexpected messages, and what happens when they meet.
 #pragma once
 
+#include <map>
 #include <unordered_map>
-#include <unordered_set>
 
 #include "engine/matcher.hpp"
 #include "engine/peer.hpp"
@@ -42,10 +42,10 @@ class Inbox {
   }
 
   void post(const ReceiveArguments& arguments) {
-    Receive& receive = receives_.acquire(arguments);
+    Receive& receive = make_receive(arguments);
     Queues& queues = queues_[arguments.tagged];
     const Peer* const source = arguments.pattern.wanted.source;
-    const bool just_waits = queues.unexpected.empty() && (source == nullptr || !source->has_ended());
+    const bool just_waits = unexpected_.in_use() == 0 && (source == nullptr || !source->has_ended());
     just_waits ? queues.posted.push(receive) : match_or_queue(receive, queues);
   }
   // Reports the message that post() would take, or FI_ENOMSG. It may then be set aside for the receive's
@@ -73,11 +73,8 @@ class Inbox {
   void fail_receives_from(const Peer& peer, Status status);
   // Receives directed at `from` are now directed at `to`.
   void redirect(const Peer& from, const Peer& to);
-  // Adds the peers that posted receives are directed at.
-  void collect_sources(std::unordered_set<const Session*>& sources);
-
-  // Whether a receive was directed at `peer` a moment ago.
-  bool lately_awaited(const Session& peer);
+  // Whether a receive is posted that takes a message from anybody.
+  bool awaits_any_source();
 
   void add_to(Waits& waits);
   // Of receives and unexpected messages.
@@ -87,6 +84,7 @@ class Inbox {
   // Each message in a multi-receive buffer has a receive of its own, which is a part of that one.
   struct Multi {
     size_t minimum;
+    size_t messages_left;  // empty ones take no room, but each is an entry in the queue
     bool is_used = false;
     uint32_t holds = 1;  // its parts, plus one while it takes messages
     Status end = {};     // why it stopped taking them
@@ -94,14 +92,18 @@ class Inbox {
 
   // Kept small: with thousands posted, matching costs what its cache misses cost.
   struct Receive : PostedEntry {
-    explicit Receive(const ReceiveArguments& arguments)
+    Receive(const ReceiveArguments& arguments, CompletionQueue* queue)
         : report{arguments.report.context, arguments.report.flags, arguments.report.on_success},
           only(arguments.iov.size() == 1 ? arguments.iov.front() : iovec{}),
-          descriptor(arguments.descriptor) {
+          descriptor(arguments.descriptor),
+          room(queue),
+          tagged(arguments.tagged) {
       pattern = arguments.pattern;
+      if (pattern.wanted.source != nullptr) pattern.wanted.source->directed_receives().push_back(*this);
       if (arguments.iov.size() > 1)
         several = std::make_unique<IovCopy>(arguments.iov.begin(), arguments.iov.end());
-      if (arguments.multi_minimum) multi = std::make_unique<Multi>(Multi{*arguments.multi_minimum});
+      if (arguments.multi_minimum)
+        multi = std::make_unique<Multi>(Multi{*arguments.multi_minimum, only.iov_len});
     }
 
     Iov buffer() const { return several ? view_of(*several) : Iov(&only, 1); }
@@ -117,6 +119,8 @@ class Inbox {
     std::unique_ptr<Multi> multi;
     Receive* whole = nullptr;
     const void* descriptor;
+    Reservation room;
+    bool tagged;
   };
 
   // A receive that has matched a rendezvous.
@@ -141,7 +145,14 @@ class Inbox {
   struct Queues {
     PostedQueue posted;
     UnexpectedQueue unexpected;
+    uint64_t known_by_context = 0;  // the sequence up to which posted receives are in `by_context_`
   };
+
+  Receive& make_receive(const ReceiveArguments& arguments) {
+    return receives_.acquire(arguments, resources_.completers.receive.queue);
+  }
+  static Unexpected* find_unexpected(Queues& queues, const Pattern& pattern);
+  void index_contexts();
 
   void match_or_queue(Receive& receive, Queues& queues);
   // `receive` is the oldest that accepts it, if there is one.
@@ -160,6 +171,7 @@ class Inbox {
             .source = index_of(message.peer)};
   }
   void fail(Receive& receive, Status status);
+  void fail_fetch(Receive& receive, Completion& completion, const Peer& peer, Status status);
 
   // Multi-receive buffers.
   struct Packing {
@@ -180,8 +192,8 @@ class Inbox {
   Pool<Fetching> fetching_;
   Pool<Unexpected> unexpected_;
   std::unordered_multimap<const void*, Unexpected*> claimed_;
-  std::unordered_set<const Session*> awaited_;
-  Time awaited_until_;
+  // Only cancelling adds to it, so that posting costs nothing. Most of those in it may have ended since.
+  std::multimap<const void*, Handle> by_context_;
 };
 
 }  // namespace tether

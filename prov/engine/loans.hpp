@@ -19,28 +19,29 @@ class Loans {
   }
 
   // After kBorrowed, it is for end() to report the message.
-  Posted send(const SendArguments& arguments) {
-    reports_.reserve(std::bit_ceil(reports_.size() + 1));
+  Posted send(const SendArguments& arguments, Reservation& room) {
+    loans_.reserve(std::bit_ceil(loans_.size() + 1));
     const Posted posted = channel_.lend(bytes_of(arguments.header), bytes_in(arguments.iov.front()));
     if (posted != Posted::kBorrowed) return posted;
-    reports_.push_back(arguments.report);
+    loans_.push_back({arguments.report, std::move(room)});
     channel_.flush_soon();
     return posted;
   }
 
   void end() {
-    if (reports_.empty()) return;
+    if (loans_.empty()) return;
     if (channel_.has_link()) channel_.link().end_loans();
-    for (; reported_ < reports_.size(); ++reported_)
-      channel_.resources().completers.send.write_success(reports_[reported_]);
-    reports_.clear();
-    reported_ = 0;
+    for (const Loan& loan : loans_) channel_.resources().completers.send.write_success(loan.report);
+    loans_.clear();
   }
 
  private:
+  struct Loan {
+    Report report;
+    Reservation room;
+  };
   Channel& channel_;
-  std::vector<Report> reports_;
-  size_t reported_ = 0;  // before the queue ran out of memory
+  std::vector<Loan> loans_;
 };
 
 }  // namespace tether

@@ -12,10 +12,19 @@ namespace {
 // Up to here, walking a queue is cheaper than hashing.
 constexpr size_t kShortQueue = 8;
 constexpr size_t kCacheLine = 64;
+// Each costs every unexpected message 32 bytes. A receive of any further class walks the queue.
+constexpr size_t kMostUnexpectedIndexes = 64;
+
+ChainLink<UnexpectedEntry>& free_link_of(UnexpectedEntry& entry) {
+  const auto is_free = [](const ChainLink<UnexpectedEntry>& link) { return !link.hook.is_linked(); };
+  if (const auto link = std::ranges::find_if(entry.links, is_free); link != entry.links.end()) return *link;
+  const auto link = std::ranges::find_if(entry.more_links, is_free);
+  return link != entry.more_links.end() ? *link : entry.more_links.emplace_front();
+}
 
 // The first of the members that were pushed after `sequence`.
 template <class Entries>
-auto first_after(Entries& entries, uint64_t sequence) {
+auto first_pushed_after(Entries& entries, uint64_t sequence) {
   return std::find_if(entries.rbegin(), entries.rend(), [&](const auto& e) { return e.sequence <= sequence; })
       .base();
 }
@@ -45,6 +54,17 @@ PostedEntry* PostedQueue::search(Envelope envelope) {
   return entry != entries_.end() ? &*entry : nullptr;
 }
 
+void PostedQueue::change_source(PostedEntry& entry, const Peer& source) {
+  entry.pattern.wanted.source = &source;
+  if (!entry.link.hook.is_linked()) return;
+  entry.link.hook.unlink();
+  index_.insert_by_age(entry.pattern.kind().hash(entry.pattern.wanted), entry.link, entry);
+}
+
+PostedQueue::Entries::iterator PostedQueue::first_after(uint64_t sequence) {
+  return first_pushed_after(entries_, sequence);
+}
+
 PostedQueue::Entries::iterator PostedQueue::first_unindexed() {
   return std::prev(entries_.end(), static_cast<ptrdiff_t>(size_ - in_index_));
 }
@@ -70,7 +90,8 @@ void PostedQueue::prefetch(std::span<const Envelope> envelopes, size_t entry_siz
   }
 }
 
-void PostedQueue::update_index() {
+// Without memory the rest stay out of the index, and a search walks them.
+void PostedQueue::update_index() try {
   if (!index_.has_room_for(size_)) {
     index_.reset(size_);
     classes_.clear();
@@ -84,6 +105,8 @@ void PostedQueue::update_index() {
     index_.insert(kind.hash(entry->pattern.wanted), entry->link, *entry);
     ++in_index_;
   }
+} catch (const std::bad_alloc&) {
+  return;
 }
 
 void PostedQueue::remove_from_index(PostedEntry& entry) {
@@ -96,33 +119,47 @@ void PostedQueue::remove_from_index(PostedEntry& entry) {
 void UnexpectedQueue::remove(UnexpectedEntry& entry) {
   entry.hook.unlink();
   for (ChainLink<UnexpectedEntry>& link : entry.links) link.hook.unlink();
+  entry.more_links.clear();
   --size_;
 }
 
 UnexpectedEntry* UnexpectedQueue::search(const Pattern& pattern) {
   const auto accept = [&](const UnexpectedEntry& entry) { return pattern.accepts(entry.envelope); };
-  if (size_ <= kShortQueue || accept(entries_.front())) {
-    const auto entry = std::ranges::find_if(entries_, accept);
-    return entry != entries_.end() ? &*entry : nullptr;
-  }
-  return indexes_[updated_index_for(pattern.kind())].chains.find(pattern.kind().hash(pattern.wanted), accept);
+  Index* const index = size_ > kShortQueue && !accept(entries_.front()) ? index_for(pattern.kind()) : nullptr;
+  if (index != nullptr) return index->chains.find(pattern.kind().hash(pattern.wanted), accept);
+  const auto entry = std::ranges::find_if(entries_, accept);
+  return entry != entries_.end() ? &*entry : nullptr;
 }
 
-size_t UnexpectedQueue::updated_index_for(PatternClass kind) {
-  auto* index = std::ranges::find(indexes_, kind, &Index::kind);
-  if (index == indexes_.end()) index = std::ranges::min_element(indexes_, {}, &Index::last_used);
-  if (index->kind != kind || !index->chains.has_room_for(size_)) {
-    index->chains.reset(size_);
-    index->kind = kind;
-    index->indexed = 0;
+// Null if there is no room for it. Building an index takes as long as walking the queue, so one gives way to
+// another class only after it has gone unused for a while.
+UnexpectedQueue::Index* UnexpectedQueue::index_for(PatternClass kind) try {
+  ++searches_;
+  auto index = std::ranges::find(indexes_, kind, &Index::kind);
+  if (index == indexes_.end()) {
+    index = std::ranges::min_element(indexes_, {}, &Index::last_used);
+    if (index == indexes_.end() || searches_ - index->last_used <= 16 * kMostUnexpectedIndexes) {
+      if (indexes_.size() == kMostUnexpectedIndexes) return nullptr;
+      index = indexes_.emplace(indexes_.end());
+    }
+    *index = {.kind = kind};
   }
-  const auto number = static_cast<size_t>(index - indexes_.data());
-  for (auto entry = first_after(entries_, index->indexed); entry != entries_.end(); ++entry) {
-    index->chains.insert(kind.hash(entry->envelope), entry->links[number], *entry);
+  index->last_used = searches_;
+  update(*index);
+  return &*index;
+} catch (const std::bad_alloc&) {
+  return nullptr;
+}
+
+void UnexpectedQueue::update(Index& index) {
+  if (!index.chains.has_room_for(size_)) {
+    index.chains.reset(size_);
+    index.indexed = 0;
   }
-  index->indexed = pushed_;
-  index->last_used = ++searches_;
-  return number;
+  for (auto entry = first_pushed_after(entries_, index.indexed); entry != entries_.end(); ++entry) {
+    index.chains.insert(index.kind.hash(entry->envelope), free_link_of(*entry), *entry);
+    index.indexed = entry->sequence;
+  }
 }
 
 }  // namespace tether

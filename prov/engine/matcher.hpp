@@ -6,6 +6,7 @@
 #pragma once
 
 #include <array>
+#include <forward_list>
 #include <span>
 
 #include "engine/hash_chains.hpp"
@@ -41,10 +42,13 @@ struct Pattern {
 
 struct PostedEntry {
   Pattern pattern;
-  uint64_t sequence;
+  uint64_t sequence = 0;
   ListHook hook;
   ChainLink<PostedEntry> link;
+  ListHook source_hook;
 };
+
+using DirectedReceives = List<PostedEntry, &PostedEntry::source_hook>;
 
 class PostedQueue {
  public:
@@ -67,6 +71,11 @@ class PostedQueue {
     entry.hook.unlink();
     --size_;
   }
+
+  // For a directed receive, which keeps its place.
+  void change_source(PostedEntry& entry, const Peer& source);
+  // The first of the entries that were pushed after `sequence`.
+  Entries::iterator first_after(uint64_t sequence);
 
   // Whether the receives have outgrown the cache.
   bool is_crowded() const { return size_ > 2048 && !classes_.empty(); }
@@ -97,13 +106,13 @@ class PostedQueue {
   std::vector<ClassCount> classes_;  // of the entries in the index
 };
 
-inline constexpr size_t kUnexpectedIndexes = 4;
-
 struct UnexpectedEntry {
   Envelope envelope;
   uint64_t sequence;
   ListHook hook;
-  std::array<ChainLink<UnexpectedEntry>, kUnexpectedIndexes> links;
+  // One for each index that it is in. Most programs have one or two.
+  std::array<ChainLink<UnexpectedEntry>, 2> links;
+  std::forward_list<ChainLink<UnexpectedEntry>> more_links;
 };
 
 class UnexpectedQueue {
@@ -125,17 +134,18 @@ class UnexpectedQueue {
     PatternClass kind{};
     uint64_t last_used = 0;
     uint64_t indexed = 0;
-    HashChains<UnexpectedEntry> chains;
+    HashChains<UnexpectedEntry> chains = {};
   };
 
   UnexpectedEntry* search(const Pattern& pattern);
-  size_t updated_index_for(PatternClass kind);
+  Index* index_for(PatternClass kind);
+  void update(Index& index);
 
   List<UnexpectedEntry, &UnexpectedEntry::hook> entries_;
   size_t size_ = 0;
   uint64_t pushed_ = 0;
   uint64_t searches_ = 0;
-  std::array<Index, kUnexpectedIndexes> indexes_;
+  std::vector<Index> indexes_;
 };
 
 }  // namespace tether

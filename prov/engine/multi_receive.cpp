@@ -8,13 +8,13 @@ Inbox::Packing Inbox::pack(Receive& buffer, const Message& message) {
   iovec& room = buffer.only;
   if (message.length > room.iov_len && buffer.multi->is_used) return {nullptr, true};
   const iovec place{room.iov_base, std::min(message.length, room.iov_len)};
-  Receive& part =
-      receives_.acquire(ReceiveArguments{false, {}, {&place, 1}, buffer.report, {}, buffer.descriptor});
+  Receive& part = make_receive({false, {}, {&place, 1}, buffer.report, {}, buffer.descriptor});
   part.whole = &buffer;
   room = iovec_of(bytes_in(room).subspan(place.iov_len));
   buffer.multi->is_used = true;
   ++buffer.multi->holds;
-  return {&part, room.iov_len < buffer.multi->minimum || room.iov_len == 0};
+  return {&part,
+          room.iov_len < buffer.multi->minimum || room.iov_len == 0 || --buffer.multi->messages_left == 0};
 }
 
 // A full buffer is in no queue by now, and may not outlive this. True if the message was taken.
@@ -26,8 +26,14 @@ bool Inbox::finish_packing(Receive& buffer, const Packing& packing, const Messag
 
 // Packs what has arrived already. True if the buffer takes more.
 bool Inbox::fill_multi(Receive& buffer, Queues& queues) {
-  while (auto* const unexpected = static_cast<Unexpected*>(queues.unexpected.find(buffer.pattern))) {
-    const Packing packing = pack(buffer, unexpected->message);
+  while (Unexpected* const unexpected = find_unexpected(queues, buffer.pattern)) {
+    Packing packing{};
+    try {
+      packing = pack(buffer, unexpected->message);
+    } catch (const std::bad_alloc&) {
+      retire(buffer, Status(FI_ENOMEM));  // the message waits for the next buffer
+      return false;
+    }
     if (finish_packing(buffer, packing, unexpected->message)) {
       queues.unexpected.remove(*unexpected);
       release(*unexpected);

@@ -9,8 +9,9 @@ namespace tether {
 namespace {
 
 constexpr uint32_t kDefaultAlignment = 64;
-// Far above what a receiver's descriptors allow, even with the pulls that it has given up on.
+// A receiver has a pull out for each of its descriptors, and may have given up on as many in each rendezvous.
 constexpr size_t kMostPulls = 4096;
+constexpr size_t kMostPullsOfAnOffer = 32;
 // A peer that had no receive ready for one push tends to have none for the next.
 constexpr uint32_t kPauseAfterWastedPush = 32;
 
@@ -40,12 +41,13 @@ bool Offers::may_push(Iov source, Use use) {
   return true;
 }
 
-bool Offers::push(const Offer& offer, const std::function<bool()>& send_start) {
+bool Offers::push(Offer& offer, const std::function<bool()>& send_start) {
   const auto end_hint = [](Link* link) { link->expect_bulk(false); };
   std::unique_ptr<Link, decltype(end_hint)> hint(&channel_.link());
   hint->expect_bulk(true);
   if (!send_start()) return false;
   hint.reset();
+  note_pull(offer, 0);
   pulls_.push_back(
       {.send = Pool<Offer>::handle_of(offer), .descriptor = kPushLabel, .offset = 0, .length = offer.length});
   serve_pulls();
@@ -58,6 +60,7 @@ StartBody Offers::expose(Offer& offer, const Buffers& source) {
   offer.offered_by = this;
   offer.epoch = channel_.session().epoch();
   offered_.push_back(offer);
+  ++open_;
   KnownMemory* const known = channel_.resources().regions.described_by(source.descriptor);
   for (const iovec& entry : source.iov) {
     const RemoteKey key = channel_.link().expose(bytes_in(entry), known);
@@ -75,19 +78,34 @@ StartBody Offers::expose(Offer& offer, const Buffers& source) {
 
 void Offers::Discard::operator()(Offer* offer) const {
   offers->revoke(*offer, Refusal::kNoSuchKey, &Link::retire);
+  --offers->open_;
   offers->channel_.resources().offers.release(*offer);
 }
 
-void Offers::withdraw(Handle handle) {
-  Offer& offer = *find(handle);
-  revoke(offer, Refusal::kNoSuchKey);
-  if (offer.borrowed > 0) channel_.link().recall();
-  announce_withdrawal(offer);
+void Offers::withdraw(Handle handle, Refusal why) {
+  Offer* const offer = find(handle);
+  if (offer == nullptr) return;
+  revoke(*offer, why);
+  announce_withdrawal(*offer, Control::kOwn);
 }
 
-void Offers::announce_withdrawal(const Offer& offer) {
-  channel_.send_control(FinFrame{
-      .type = FrameType::kWithdrawal, .refusal = offer.withdrawn, .send = Pool<Offer>::handle_of(offer)});
+void Offers::announce_withdrawal(const Offer& offer, Control why) {
+  channel_.send_control(
+      FinFrame{
+          .type = FrameType::kWithdrawal, .refusal = offer.withdrawn, .send = Pool<Offer>::handle_of(offer)},
+      why);
+}
+
+void Offers::note_pull(Offer& offer, uint64_t offset) {
+  const uint32_t epoch = channel_.session().epoch();
+  if (std::exchange(offer.pull_epoch, epoch) != epoch && std::exchange(offer.first_pulled, offset) != offset)
+    ++progress_;
+}
+
+Transit Offers::transit() const {
+  return {progress_, std::ranges::any_of(offered_, [](const Offer& offer) {
+            return offer.pull_epoch != 0 && offer.withdrawn == Refusal::kNone;
+          })};
 }
 
 Offer* Offers::find(Handle handle) const {
@@ -97,16 +115,18 @@ Offer* Offers::find(Handle handle) const {
 
 bool Offers::on_pull(const PullFrame& pull) {
   Offer* const offer = find(pull.send);
-  if (offer == nullptr || pull.length == 0 || pulls_.size() == kMostPulls) return false;
+  if (offer == nullptr || pull.length == 0) return false;
+  if (pulls_.size() >= std::max(kMostPulls, kMostPullsOfAnOffer * (open_ + 1))) return false;
   if (!fits(pull.offset, pull.length, offer->length)) return false;
   const bool is_check = pull.type == FrameType::kCheck;
   if (is_check && (pull.length > kLargestCheck || !channel_.session().checks_integrity())) return false;
   if (offer->withdrawn != Refusal::kNone) {
-    announce_withdrawal(*offer);  // the first may have come before the message was matched
+    announce_withdrawal(*offer, Control::kAnswer);  // the first may have come before the message was matched
   } else if (is_check) {
     answer_check(*offer, pull);
   } else {
     if (std::exchange(offer->is_pushed, false)) unpushed_ = kPauseAfterWastedPush;
+    note_pull(*offer, pull.offset);
     pulls_.push_back(pull);
     // It is served after the frames behind it, one of which may be the FIN that makes it needless.
     channel_.flush_soon();
@@ -153,22 +173,19 @@ void Offers::on_fin(const FinFrame& fin) {
   Offer* const offer = find(fin.send);
   if (offer == nullptr) return;
   revoke(*offer, Refusal::kNoSuchKey, &Link::retire);
-  settle(*offer, status_of(fin.refusal));
+  if (offer->pull_epoch != 0) ++progress_;
+  finish(*offer, status_of(fin.refusal));
 }
 
-void Offers::settle(Offer& offer, Status outcome) {
-  revoke(offer, Refusal::kNoSuchKey);
-  if (!offer.outcome) offer.outcome = outcome;
-  if (offer.borrowed == 0) finish(offer);
-}
-
+// A token outlasts its offer if the link had to copy what it had borrowed.
 void Offers::on_returned(Token token) {
-  Offer& offer = *find(token);
-  if (--offer.borrowed == 0 && offer.outcome) finish(offer);
+  if (Offer* const offer = find(token); offer != nullptr && offer->borrowed > 0) --offer->borrowed;
 }
 
+// After this, neither the peer nor the link touches the memory.
 void Offers::revoke(Offer& offer, Refusal why, void (Link::*end_key)(const RemoteKey&)) {
   if (offer.withdrawn != Refusal::kNone) return;
+  if (offer.borrowed > 0 && channel_.has_link()) channel_.link().recall();
   offer.withdrawn = why;
   // An earlier link took its keys with it.
   if (channel_.has_link() && offer.epoch == channel_.session().epoch()) {
@@ -177,27 +194,31 @@ void Offers::revoke(Offer& offer, Refusal why, void (Link::*end_key)(const Remot
   std::erase_if(pulls_, [&](const PullFrame& pull) { return pull.send == Pool<Offer>::handle_of(offer); });
 }
 
-void Offers::finish(Offer& offer) {
+void Offers::finish(Offer& offer, Status outcome) {
+  revoke(offer, Refusal::kNoSuchKey);
   const Callback<Status> on_finished = offer.on_finished;
-  const Status outcome = *offer.outcome;
+  --open_;
   channel_.resources().offers.release(offer);
-  on_finished(outcome);
+  if (on_finished) on_finished(outcome);
 }
 
+// The offers stay, since the peer may still ask for them.
 void Offers::withdraw_for_close() {
   for (Offer& offer : offered_) {
-    if (!offer.outlasts_close) revoke(offer, Refusal::kClosing);
+    if (offer.outlasts_close) continue;
+    revoke(offer, Refusal::kClosing);
+    std::exchange(offer.on_finished, {})(Status(FI_ECANCELED));
   }
 }
 
 void Offers::announce_withdrawals() {
   for (const Offer& offer : offered_) {
-    if (offer.withdrawn == Refusal::kClosing) announce_withdrawal(offer);
+    if (offer.withdrawn == Refusal::kClosing) announce_withdrawal(offer, Control::kOwn);
   }
 }
 
 void Offers::fail_all(Status status) {
-  for (auto next = offered_.begin(); next != offered_.end();) settle(*next++, status);
+  while (!offered_.empty()) finish(offered_.front(), status);
 }
 
 }  // namespace tether

@@ -31,7 +31,7 @@ class Offers {
     return Pool<Offer>::handle_of(*offer.release());
   }
   // The memory is not touched again, and the peer's fetch fails.
-  void withdraw(Handle offer);
+  void withdraw(Handle offer, Refusal why);
 
   // A pull or a check. False for a frame that no honest peer sends.
   bool on_pull(const PullFrame& pull);
@@ -39,12 +39,13 @@ class Offers {
   void on_returned(Token token);
 
   bool is_idle() const { return offered_.empty(); }
+  Transit transit() const;
   bool has_pulls() const { return !pulls_.empty(); }
   void serve_pulls();
   // The peer asks again on the next link.
   void on_interrupted() { pulls_.clear(); }
 
-  // For a closing endpoint, whose goodbye tells the peer.
+  // For a closing endpoint, whose goodbye tells the peer. Their operations are cancelled at once.
   void withdraw_for_close();
   // For when the goodbye has to wait.
   void announce_withdrawals();
@@ -59,19 +60,21 @@ class Offers {
 
   uint32_t alignment() const;
   bool may_push(Iov source, Use use);
-  bool push(const Offer& offer, const std::function<bool()>& send_start);
+  bool push(Offer& offer, const std::function<bool()>& send_start);
   StartBody expose(Offer& offer, const Buffers& source);
   size_t piece_of(const Offer& offer) const;
   Offer* find(Handle handle) const;
-  void announce_withdrawal(const Offer& offer);
+  void note_pull(Offer& offer, uint64_t offset);
+  void announce_withdrawal(const Offer& offer, Control why);
   void answer_check(const Offer& offer, const PullFrame& check);
   void revoke(Offer& offer, Refusal why, void (Link::*end_key)(const RemoteKey&) = &Link::revoke);
-  void settle(Offer& offer, Status outcome);
-  void finish(Offer& offer);
+  void finish(Offer& offer, Status outcome);
 
   Channel& channel_;
   List<Offer, &Offer::hook> offered_;
   std::vector<PullFrame> pulls_;  // what is left of each, oldest first
+  size_t open_ = 0;               // of `offered_`
+  uint64_t progress_ = 0;         // how often pulled bytes are known to have got through
   uint32_t unpushed_ = 0;         // offers that are still to go without a push
 };
 

@@ -27,7 +27,7 @@ bool holds_offered_copy(const Send& send) {
 
 }  // namespace
 
-Send::Send(Outbox& its_outbox, const SendArguments& arguments)
+Send::Send(Outbox& its_outbox, const SendArguments& arguments, Reservation its_room)
     : outbox(&its_outbox),
       header(arguments.header),
       ranges(arguments.ranges.begin(), arguments.ranges.end()),
@@ -38,7 +38,8 @@ Send::Send(Outbox& its_outbox, const SendArguments& arguments)
       report(arguments.report),
       level(arguments.level),
       inject(arguments.inject),
-      fence(arguments.fence) {
+      fence(arguments.fence),
+      room(std::move(its_room)) {
   header.range_count = static_cast<uint8_t>(ranges.size());
 }
 
@@ -55,12 +56,14 @@ Status Outbox::send(const SendArguments& arguments) {
   if (arguments.level > level_on_acceptance_ || arguments.fence || !may_send_at_once(arguments.length))
     return enqueue(arguments);
   const MessageHeader& header = arguments.header;
+  Reservation room(arguments.report.on_success ? channel_.resources().completers.send.queue : nullptr);
   if (arguments.iov.size() != 1 ||
       !send_in_ring(header.flags, header.tag, header.data, bytes_in(arguments.iov.front()))) {
-    const Posted posted = loans_.should_lend(arguments) ? loans_.send(arguments)
+    const Posted posted = loans_.should_lend(arguments) ? loans_.send(arguments, room)
                                                         : channel_.send(bytes_of(header), arguments.iov);
     // The caller's retry costs less than a copy; but a stream of bulk would keep it out for long.
     if (posted == Posted::kBusy && arguments.inject && !offers_.has_pulls()) return Status(FI_EAGAIN);
+    if (posted == Posted::kFault) return refuse(arguments, Status(EFAULT));
     if (!is_taken(posted)) return enqueue(arguments);
     count_eager_message(arguments.length);
     if (posted == Posted::kBorrowed) return {};
@@ -71,20 +74,32 @@ Status Outbox::send(const SendArguments& arguments) {
 
 Status Outbox::enqueue(const SendArguments& arguments) {
   Session& session = channel_.session();
-  if (session.has_ended() || is_peer_closing_) return refuse_for_ended_peer(arguments);
+  Resources& resources = channel_.resources();
+  if (session.has_ended() || is_peer_closing_) {
+    session.report_loss();
+    return refuse(arguments, session.cause().ok() ? Status(FI_ESHUTDOWN) : session.cause());
+  }
   if (closing_) return Status(FI_ESHUTDOWN);
-  if (!has_room_for(arguments)) return Status(FI_EAGAIN);
+  if (!has_room_for(arguments)) {
+    // Endpoints that hold each other back never get to post their receives.
+    resources.has_refused_a_send = true;
+    if (resources.budget.holds_any_peer_back()) resources.on_holding_back();
+    return Status(FI_EAGAIN);
+  }
   if (arguments.fence) loans_.end();
   session.connect();
-  Pool<Send>& sends = channel_.resources().sends;
-  Send& send = sends.acquire(*this, arguments);
+  Pool<Send>& sends = resources.sends;
+  Send& send =
+      sends.acquire(*this, arguments, Reservation(resources.completers.of(arguments.report.flags).queue));
   const Handle handle = Pool<Send>::handle_of(send);
   const auto is_unsent = [&] { return sends.find(handle) != nullptr && send.sequence == 0; };
   queued_.push_back(send);
   direct_below_ = 0;
   try {
     if (++counts_[Send::kQueued] == 1 && channel_.has_link() && !channel_.has_backlog()) flush();
-    if (is_unsent()) send.copy_if_injected();
+    if (!is_unsent()) return {};
+    send.copy_if_injected();
+    resources.cancellable.insert(send);
   } catch (const std::bad_alloc&) {
     if (is_unsent()) release(send);
     throw;
@@ -92,12 +107,19 @@ Status Outbox::enqueue(const SendArguments& arguments) {
   return {};
 }
 
-Status Outbox::refuse_for_ended_peer(const SendArguments& arguments) {
-  const Status death = channel_.session().cause();
+Status Outbox::refuse(const SendArguments& arguments, Status cause) {
   // An error entry without a context crashes some callers, and this one can be told directly.
-  if (!death.ok() && arguments.inject && !arguments.report.on_success) return death;
-  complete(arguments.report, death.ok() ? Status(FI_ESHUTDOWN) : death);
+  if (cause.error() != FI_ESHUTDOWN && arguments.inject && !arguments.report.on_success) return cause;
+  const Reservation room(channel_.resources().completers.of(arguments.report.flags).queue);
+  complete(arguments.report, cause);
   return {};
+}
+
+// The target cuts off a peer that has too many accesses open, or that sends remote CQ data without credit.
+bool Outbox::must_wait(const Send& access) const {
+  const size_t open = counts_[Send::kAwaiting] + counts_[Send::kAccessing] + channel_.unsent_ends_of_reads();
+  return open >= channel_.resources().params.most_pending ||
+         (access.header.has(MessageHeader::kHasData) && allowance_.entries <= 0);
 }
 
 bool Outbox::has_room_for(const SendArguments& arguments) const {
@@ -137,7 +159,10 @@ Outbox::Way Outbox::way_of(const Request& request) const {
   return Way::kWait;
 }
 
-void Outbox::on_connected(OpeningCredit credit) { allowance_.left = {credit.messages, credit.bytes}; }
+void Outbox::on_connected(OpeningCredit credit) {
+  allowance_.left = {credit.messages, credit.bytes};
+  allowance_.entries = credit.messages;
+}
 
 void Outbox::on_link() {
   ring_ = channel_.link().ring();
@@ -146,7 +171,7 @@ void Outbox::on_link() {
 }
 
 bool Outbox::on_credit(const CreditFrame& credit) {
-  if (!held_.empty()) channel_.flush_soon();
+  if (!held_.empty() || !queued_.empty()) channel_.flush_soon();
   return allowance_.add(credit);
 }
 
@@ -166,6 +191,7 @@ bool Outbox::flush_queue() {
     Send& send = queued_.front();
     // After close(), the earlier ones are all frames, which the stream keeps in order, or are parked.
     if (send.fence && (!held_.empty() || (closing_ ? counts_[Send::kParked] : in_flight()) > 0)) return false;
+    if (!is_message(send.header.type) && must_wait(send)) return false;
     const Way way = is_message(send.header.type) && !held_.empty() ? Way::kWait : way_of(send);
     if (way == Way::kWait) {
       move(send, Send::kHeld);
@@ -185,13 +211,21 @@ bool Outbox::transmit_frame(Send& send) {
   const bool awaits_answer = send.level > level_on_acceptance_;
   if (awaits_answer && !expects_data(send)) header.flags |= MessageHeader::kWantsAck;
   const FrameParts parts = with_ranges(send.ranges, view_of(send.iov));
-  if (channel_.send(bytes_of(header), {parts.data(), parts.size()}) != Posted::kAccepted) return false;
+  const Posted posted = channel_.send(bytes_of(header), {parts.data(), parts.size()});
+  if (posted == Posted::kFault) finish(send, Status(EFAULT));
+  if (posted != Posted::kAccepted) return false;
   if (is_message(header.type)) allowance_.left -= Amount::of_eager(send.length);
   ++channel_.statistics().eager;
-  channel_.statistics().bytes += send.length;
-  send.sequence = ++sent_;
+  count_sent(send);
   awaits_answer ? move(send, Send::kAwaiting) : finish(send, {});
   return true;
+}
+
+void Outbox::count_sent(Send& send) {
+  if (!is_message(send.header.type) && send.header.has(MessageHeader::kHasData)) --allowance_.entries;
+  channel_.statistics().bytes += send.length;
+  send.sequence = ++sent_;
+  send.cancel_hook.unlink();
 }
 
 bool Outbox::transmit_start(Send& send) {
@@ -212,8 +246,7 @@ bool Outbox::transmit_start(Send& send) {
                     send_start))
     return false;
   ++channel_.statistics().rendezvous;
-  channel_.statistics().bytes += send.length;
-  send.sequence = ++sent_;
+  count_sent(send);
   move(send, is_parked ? Send::kParked : is_message(header.type) ? Send::kOffered : Send::kAccessing);
   if (holds_offered_copy(send)) offered_copies_ += send.length;
   return true;
@@ -221,6 +254,7 @@ bool Outbox::transmit_start(Send& send) {
 
 bool Outbox::on_answer(const AnswerFrame& answer, Bytes body) {
   if (answer.accepted > sent_) return false;
+  confirmed_ = answer.accepted;
   const bool is_reply = answer.type == FrameType::kReply || answer.type == FrameType::kReplyStart;
   while (!awaiting_.empty() && awaiting_.front().sequence <= answer.accepted) {
     if (is_reply && awaiting_.front().sequence == answer.accepted)
@@ -228,7 +262,7 @@ bool Outbox::on_answer(const AnswerFrame& answer, Bytes body) {
     if (expects_data(awaiting_.front())) return false;
     finish(awaiting_.front(), {});
   }
-  return !is_reply;
+  return !is_reply || closing_;  // closing has cancelled what it replies to
 }
 
 bool Outbox::on_reply(Send& send, const AnswerFrame& answer, Bytes body) {
@@ -240,7 +274,8 @@ bool Outbox::on_reply(Send& send, const AnswerFrame& answer, Bytes body) {
     ++channel_.statistics().rendezvous;
     move(send, Send::kAccessing);
     fetcher_.on_start(*start);
-    fetcher_.fetch(*start, {results, send.descriptor}, Callback<Status>::to<&Send::finish>(&send));
+    fetcher_.fetch(*start, {results, send.descriptor}, Control::kEndOfRead,
+                   Callback<Status>::to<&Send::finish>(&send));
     return true;
   }
   if (answer.refusal == Refusal::kNone) {
@@ -279,20 +314,14 @@ void Outbox::complete(const Report& report, Status status) const {
   const Completer& completer = channel_.resources().completers.of(report.flags);
   if (status.ok()) return completer.write_success(report);
   const Address& peer = channel_.session().address();
-  status.error() == FI_ESHUTDOWN ? completer.write_if_wanted(report, status, peer)
-                                 : completer.write_failure(report, status, peer);
+  const bool is_no_news = status.error() == FI_ESHUTDOWN || (closing_ && status.error() == FI_ECANCELED);
+  is_no_news ? completer.write_if_wanted(report, status, peer)
+             : completer.write_failure(report, status, peer);
 }
 
-bool Outbox::cancel(const void* context) {
-  for (Sends* sends : {&held_, &queued_}) {
-    const auto send =
-        std::ranges::find_if(*sends, [&](const Send& s) { return s.report.context == context; });
-    if (send == sends->end()) continue;
-    finish(*send, Status(FI_ECANCELED));
-    channel_.flush_soon();
-    return true;
-  }
-  return false;
+void Outbox::cancel(Send& send) {
+  finish(send, Status(FI_ECANCELED));
+  channel_.flush_soon();
 }
 
 void Outbox::close() {
@@ -310,6 +339,10 @@ void Outbox::close() {
       has_gap = true;
       finish(send, Status(FI_ECANCELED));
     }
+  }
+  for (auto next = awaiting_.begin(); next != awaiting_.end();) {
+    if (Send& send = *next++; send.report.on_success || expects_data(send))
+      finish(send, Status(FI_ECANCELED));
   }
 }
 

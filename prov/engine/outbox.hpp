@@ -29,7 +29,7 @@ class Outbox {
   Status enqueue(const SendArguments& arguments);
 
   // Only a request that the link has not seen can be cancelled.
-  bool cancel(const void* context);
+  void cancel(Send& send);
 
   void on_connected(OpeningCredit credit);
   void on_link();
@@ -44,7 +44,11 @@ class Outbox {
   // The requests that only this side has.
   size_t owed() const { return counts_[Send::kQueued] + counts_[Send::kHeld] + counts_[Send::kParked]; }
   bool is_idle() const { return owed() + in_flight() == 0; }
-  // For a closing endpoint: takes no more, and keeps only what the application may take for done.
+  // The requests that have left, and that no answer has covered.
+  uint64_t unconfirmed() const { return sent_ - confirmed_; }
+
+  // For a closing endpoint: takes no more, and cancels all but rendezvous and what the application may take
+  // for done.
   void close();
   // For a closing peer: takes no more, and fails what is not a rendezvous.
   void on_peer_closing();
@@ -60,6 +64,7 @@ class Outbox {
   bool may_send_at_once(size_t length) const {
     return length < direct_below_ && allowance_.left.messages > 0 && allowance_.left.bytes > 0;
   }
+  void count_sent(Send& send);
   void count_eager_message(size_t length) {
     ++sent_;
     allowance_.left -= Amount::of_eager(length);
@@ -67,7 +72,8 @@ class Outbox {
     channel_.statistics().bytes += length;
   }
 
-  Status refuse_for_ended_peer(const SendArguments& arguments);
+  Status refuse(const SendArguments& arguments, Status cause);
+  bool must_wait(const Send& access) const;
   bool has_room_for(const SendArguments& arguments) const;
   template <class Request>
   bool is_long(const Request& request) const;
@@ -96,6 +102,7 @@ class Outbox {
   CompletionLevel level_on_acceptance_ = CompletionLevel::kInject;
   Allowance allowance_;
   uint64_t sent_ = 0;
+  uint64_t confirmed_ = 0;
   Loans loans_{channel_};
   Sends queued_;
   Sends held_;  // older than all that are queued

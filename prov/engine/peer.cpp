@@ -6,6 +6,13 @@
 
 namespace tether {
 
+namespace {
+
+// How often a completion queue that is too long is looked at, while a writer waits for it to be read.
+constexpr Duration kQueueLookPause = std::chrono::milliseconds(1);
+
+}  // namespace
+
 Peer::Peer(Switchboard& switchboard, const Address& address, Resources& resources, Inbox& inbox)
     : Session(switchboard, address),
       inbox_(inbox),
@@ -13,7 +20,7 @@ Peer::Peer(Switchboard& switchboard, const Address& address, Resources& resource
       grant_(resources.budget, Callback<>::to<&Channel::flush_soon>(&channel_)) {}
 
 [[gnu::flatten]] void Peer::on_frame(Bytes frame) {
-  contain([&] {
+  channel_.contain([&] {
     note_frame();
     ++channel_.statistics().frames;
     const FrameType type = type_of(frame);
@@ -30,9 +37,15 @@ Peer::Peer(Switchboard& switchboard, const Address& address, Resources& resource
   cut(Status(EPROTO));
 }
 
-[[gnu::noinline]] void Peer::run_out_of_memory() {
-  cut(Status(FI_ENOMEM));
-  warn_if_exhausted(Status(FI_ENOMEM), "serve a peer, which is cut off");
+void Peer::succeed(const Peer& earlier) {
+  if (std::ranges::count(predecessors_, &earlier) > 0) return;
+  predecessors_.insert(predecessors_.end(), earlier.predecessors_.begin(), earlier.predecessors_.end());
+  predecessors_.push_back(&earlier);
+  forget_spent_predecessors();
+}
+
+void Peer::forget_spent_predecessors() {
+  std::erase_if(predecessors_, [](const Peer* earlier) { return !earlier->grant_.holds_any(); });
 }
 
 bool Peer::wants_foresight() const { return inbox_.is_crowded(); }
@@ -74,8 +87,10 @@ inline bool Peer::on_message(const Message& message) {
 }
 
 [[gnu::noinline]] bool Peer::on_other_request(MessageHeader header, Bytes body) {
-  if (header.type != FrameType::kStart)
-    return !channel_.is_swamped() && target_.on_request(header, body, accepted_ + 1, inbox_.index_of(*this));
+  if (header.type != FrameType::kStart) {
+    return !channel_.is_swamped() && (!header.has(MessageHeader::kHasData) || grant_.charge_entry()) &&
+           target_.on_request(header, body, accepted_ + 1, inbox_.index_of(*this));
+  }
   const auto start = Start::decode(body);
   if (!start) return false;
   ++channel_.statistics().rendezvous;
@@ -129,21 +144,22 @@ void Peer::fetch(const Message& message, const Buffers& target, Callback<Status>
   const auto start = Start::decode(message.body);
   if (!start || start->length != message.length) return on_finished(Status(EPROTO));
   if (has_ended() || winding_down_) return on_finished(end_status());
-  fetcher_.fetch(*start, target, on_finished);
+  channel_.contain([&] { fetcher_.fetch(*start, target, Control::kOwn, on_finished); });
 }
 
 void Peer::decline(const Message& message) {
-  if (const auto start = Start::decode(message.body)) channel_.send_control(FinFrame{.send = start->send});
+  if (const auto start = Start::decode(message.body))
+    channel_.contain([&] { channel_.send_control(FinFrame{.send = start->send}, Control::kOwn); });
 }
 
 bool Peer::is_awaited() {
-  return !outbox_.is_idle() || !offers_.is_idle() || !fetcher_.is_idle() || inbox_.lately_awaited(*this);
+  return !outbox_.is_idle() || !offers_.is_idle() || !fetcher_.is_idle() || !directed_receives_.empty();
 }
 
 // A link that stays full would carry only what send_what_waits() starts with, so the others go first at
 // times.
 void Peer::on_writable() {
-  contain([this] {
+  channel_.contain([this] {
     const int turn = channel_.has_link() ? ++turns_ % 4 : 0;
     if (turn == 2) send_requests();
     if (turn == 3) offers_.serve_pulls();
@@ -161,35 +177,39 @@ void Peer::send_what_waits() {
 
 // With what the peer's own requests may be waiting for.
 void Peer::send_requests() {
-  if (std::exchange(owes_ack_, false))
+  if (std::exchange(owes_ack_, false) && !winding_down_)
     channel_.send_control(AnswerFrame{.type = FrameType::kAck, .accepted = accepted_});
   if (grant_.is_due() && !winding_down_) renew_credit();
   outbox_.flush();
 }
 
 void Peer::renew_credit() {
-  grant_.renew(
-      [this](const CreditFrame& credit) { return channel_.send(bytes_of(credit), {}) == Posted::kAccepted; });
   Resources& resources = channel_.resources();
-  if (grant_.is_due() || !grant_.is_spent() || std::exchange(resources.has_warned_of_budget, true)) return;
-  log_new_warning(
-      "%s is held back until earlier messages are received: they have reached FI_TETHER_UNEXPECTED_BYTES "
-      "(%zu) or FI_TETHER_UNEXPECTED_MESSAGES (%zu); receive sooner, or raise them",
-      address().where().c_str(), resources.params.unexpected_bytes, resources.params.unexpected_messages);
+  const CompletionQueue* const queue = resources.completers.remote_write.queue;
+  grant_.renew(queue != nullptr ? queue->size() : 0, [this](const CreditFrame& credit) {
+    return channel_.send(bytes_of(credit), {}) == Posted::kAccepted;
+  });
+  if (grant_.is_due()) return;
+  if (grant_.lacks_entries()) reactor().at(now() + kQueueLookPause, renew_entries_);
+  if (grant_.is_spent()) resources.on_holding_back();
 }
 
-void Peer::wind_down() {
+void Peer::wind_down(Parting parting) {
   if (has_ended() || std::exchange(winding_down_, true)) return;
-  fetcher_.stop();
-  offers_.withdraw_for_close();
+  const FrameType last = parting == Parting::kGoodbye ? FrameType::kGoodbye : FrameType::kAck;
   outbox_.close();
-  state() < State::kConnected&& outbox_.owed() == 0 ? take_leave() : flush();
+  fetcher_.stop();
+  channel_.on_closing();
+  channel_.contain([&] { offers_.withdraw_for_close(); });
+  if (has_ended()) return;
+  begin_closing(bytes_of(AnswerFrame{.type = last, .accepted = accepted_}));
+  const bool was_never_connected = state() < State::kConnected;
+  was_never_connected&& outbox_.owed() == 0 ? channel_.contain([this] { leave(); }) : flush();
 }
 
 // A peer that waits for our credit or our FINs may be what we are waiting for, so it is told to stop.
 void Peer::take_leave() {
-  if (outbox_.owed() == 0)
-    return leave(bytes_of(AnswerFrame{.type = FrameType::kGoodbye, .accepted = accepted_}));
+  if (outbox_.owed() == 0) return leave();
   if (std::exchange(has_said_closing_, true)) return;
   channel_.send_control(AnswerFrame{.type = FrameType::kClosing, .accepted = accepted_});
   offers_.announce_withdrawals();
@@ -201,6 +221,7 @@ void Peer::on_connected(OpeningCredit credit) {
   outbox_.on_link();
   grant_.open();
   owes_ack_ = true;
+  channel_.resources().on_peer_news(*this);
   flush();
 }
 
@@ -208,10 +229,10 @@ void Peer::on_interrupted(Status cause) {
   if (cause.error() == FI_ECRC) ++channel_.statistics().mismatches;
   outbox_.on_interrupted();
   offers_.on_interrupted();
-  contain([&] {
+  record(PeerEvent::Type::kLinkLost, cause);
+  channel_.contain([&] {
     fetcher_.suspend();
     channel_.on_interrupted();
-    record(PeerEvent::Type::kLinkLost, cause);
   });
 }
 
@@ -221,29 +242,36 @@ void Peer::on_resumed(size_t replayed_frames) {
   ++reconnects_;
   ++channel_.statistics().reconnects;
   channel_.statistics().replayed += replayed_frames;
-  contain([&] {
-    record(PeerEvent::Type::kResumed, {});
+  record(PeerEvent::Type::kResumed, {});
+  channel_.contain([&] {
     fetcher_.resume();
     send_what_waits();
   });
 }
 
+// Receives that are directed at a peer which said goodbye stay posted.
 void Peer::on_unreachable(Status cause) {
   outbox_.fail_all(cause);
-  inbox_.fail_receives_from(*this, cause);
+  if (cause.error() != FI_ESHUTDOWN) inbox_.fail_receives_from(*this, cause);
 }
 
 void Peer::on_merged(Session& other) {
   Peer& real = static_cast<Peer&>(other);
   merged_into_ = &real;
-  real.aliases_.push_back(address());
-  real.index_version_ = 0;
   real.outbox_.adopt(outbox_);
-  inbox_.redirect(*this, real);
   if (real.has_ended()) real.outbox_.fail_all(real.end_status());
+  real.channel_.contain([&] {
+    for (const Peer* earlier : predecessors_) {
+      if (earlier != &real) real.succeed(*earlier);
+    }
+    if (std::ranges::count(real.aliases_, address().ips, &Address::ips) == 0)
+      real.aliases_.push_back(address());
+  });
+  real.index_version_ = 0;
+  inbox_.redirect(*this, real);
 }
 
-// Receives that are directed at a peer which said goodbye stay posted.
+// After fi_shutdown no completion may follow, so posted receives then stay too.
 void Peer::on_ended() {
   if (cause().error() == FI_ECRC) ++channel_.statistics().mismatches;
   grant_.close();
@@ -251,16 +279,21 @@ void Peer::on_ended() {
   fetcher_.fail_all(end_status());
   offers_.fail_all(end_status());
   outbox_.fail_all(end_status());
-  if (state() == State::kDead) inbox_.fail_receives_from(*this, cause());
+  if (state() == State::kDead && !winding_down_) inbox_.fail_receives_from(*this, cause());
+  channel_.resources().on_peer_news(*this);
   record(state() == State::kDead ? PeerEvent::Type::kDead : PeerEvent::Type::kClosed, cause());
 }
 
 void Peer::record(PeerEvent::Type type, Status cause) {
   PeerEvents& events = channel_.resources().events;
   if (!events.is_enabled()) return;
-  PeerEvent event{type, channel_.kind(), cause, aliases_};
-  event.names.insert(event.names.begin(), address());
-  events.push(std::move(event));
+  try {
+    PeerEvent event{type, channel_.kind(), cause, aliases_};
+    event.names.insert(event.names.begin(), address());
+    events.push(std::move(event));
+  } catch (const std::bad_alloc&) {
+    events.miss_one();
+  }
 }
 
 [[gnu::noinline]] void Peer::look_up_index(const AddressTable& table) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/address_table.hpp"
+#include "engine/matcher.hpp"
 #include "engine/outbox.hpp"
 #include "engine/target.hpp"
 
@@ -20,6 +21,13 @@ class Peer final : public Session {
   Grant& grant() { return grant_; }
   const Grant& grant() const { return grant_; }
   uint32_t reconnects() const { return reconnects_; }
+  // The receives that name it as their source. The inbox keeps the list, and knows a source only as const.
+  DirectedReceives& directed_receives() const { return directed_receives_; }
+
+  // The sessions that its address named before, oldest first, if messages of theirs are still to be received.
+  const std::vector<const Peer*>& predecessors() const { return predecessors_; }
+  void succeed(const Peer& earlier);
+  void forget_spent_predecessors();
 
   // As Fetcher::fetch(), even if the peer has gone since it sent that start frame.
   void fetch(const Message& message, const Buffers& target, Callback<Status> on_finished);
@@ -37,10 +45,14 @@ class Peer final : public Session {
     return index_;
   }
 
-  // For a closing endpoint: sends what the application takes for sent, then says goodbye.
-  void wind_down();
-  // Whether ending the session now would lose any of that.
-  bool is_owed_anything() const { return outbox_.owed() > 0 || owes_replay(); }
+  enum class Parting { kGoodbye, kAsIfDead };
+  // For a closing endpoint: cancels what awaits a completion, sends what the application takes for sent, and
+  // ends the session.
+  void wind_down(Parting parting = Parting::kGoodbye);
+  bool is_winding_down() const { return winding_down_; }
+  // After that: whether the link has yet to return a read into the application's memory.
+  bool is_fetching() const { return !fetcher_.is_idle(); }
+  void run_out_of_memory() { channel_.run_out_of_memory(); }
 
  private:
   void on_frame(Bytes frame) override;
@@ -54,15 +66,23 @@ class Peer final : public Session {
   void reject_frame(FrameType type);
   std::byte* place(uint64_t label, size_t length) override { return fetcher_.place(label, length); }
   void on_placed(uint64_t label, size_t length) override {
-    contain([&] { fetcher_.on_placed(label, length); });
+    channel_.contain([&] { fetcher_.on_placed(label, length); });
   }
   void on_returned(Token token) override { offers_.on_returned(token); }
+  void on_unreadable(Token token) override {
+    channel_.contain([&] { offers_.withdraw(token, Refusal::kBadMemory); });
+  }
+  void on_unwritable(uint64_t label) override {
+    channel_.contain([&] { fetcher_.on_unwritable(label); });
+  }
   void on_read(Token token, Status status) override {
-    contain([&] { fetcher_.on_read(token, status); });
+    channel_.contain([&] { fetcher_.on_read(token, status); });
   }
   void on_writable() override;
   bool is_awaited() override;
 
+  size_t unsent() const override { return outbox_.owed() + channel_.backlog(); }
+  std::array<Transit, 2> bulk_transits() const override { return {offers_.transit(), fetcher_.transit()}; }
   void on_connected(OpeningCredit credit) override;
   void on_interrupted(Status cause) override;
   void on_resumed(size_t replayed_frames) override;
@@ -70,19 +90,8 @@ class Peer final : public Session {
   void on_merged(Session& other) override;
   void on_ended() override;
 
-  // Work that has run out of memory is half done, so the session cannot go on; the others can.
-  template <class Work>
-  void contain(Work work) {
-    try {
-      work();
-    } catch (const std::bad_alloc&) {
-      run_out_of_memory();
-    }
-  }
-  void run_out_of_memory();
-
   void flush() {
-    contain([this] {
+    channel_.contain([this] {
       outbox_.end_loans();
       send_what_waits();
     });
@@ -102,6 +111,9 @@ class Peer final : public Session {
   Outbox outbox_{channel_, offers_, fetcher_};
   Target target_{channel_, offers_, fetcher_};
   Grant grant_;
+  Task renew_entries_{Callback<>::to<&Grant::fall_due>(&grant_)};
+  mutable DirectedReceives directed_receives_;
+  std::vector<const Peer*> predecessors_;
   uint64_t accepted_ = 0;  // requests
   uint32_t reconnects_ = 0;
   uint8_t turns_ = 0;  // that a full link has had room again

@@ -29,10 +29,13 @@ class PeerEvents {
 
   void push(PeerEvent event) {
     events_.push_back(std::move(event));
+    events_.back().missed = std::exchange(missed_, 0);
     if (events_.size() <= kMostWaiting) return;
-    events_[1].missed = events_[0].missed + 1;
+    events_[1].missed += events_[0].missed + 1;
     events_.pop_front();
   }
+  // For one that there was no memory for.
+  void miss_one() { ++missed_; }
 
   std::optional<PeerEvent> take() {
     if (events_.empty()) return std::nullopt;
@@ -43,6 +46,7 @@ class PeerEvents {
 
  private:
   bool is_enabled_ = false;
+  uint32_t missed_ = 0;
   boost::container::deque<PeerEvent> events_;
 };
 

@@ -4,8 +4,11 @@
 namespace tether {
 
 void Inbox::peek(const ReceiveArguments& arguments, AfterPeek after) {
-  UnexpectedQueue& queue = queues_[arguments.tagged].unexpected;
-  auto* const unexpected = static_cast<Unexpected*>(queue.find(arguments.pattern));
+  Queues& queues = queues_[arguments.tagged];
+  Unexpected* const unexpected = find_unexpected(queues, arguments.pattern);
+  const Reservation room(resources_.completers.receive.queue);
+  if (unexpected != nullptr && after == AfterPeek::kClaim)
+    claimed_.emplace(arguments.report.context, unexpected);
   const Report& report = arguments.report;
   resources_.completers.receive.write_uncounted(report, unexpected != nullptr
                                                             ? completion_for(report, unexpected->message)
@@ -14,23 +17,24 @@ void Inbox::peek(const ReceiveArguments& arguments, AfterPeek after) {
                                                                          .tag = arguments.pattern.wanted.tag,
                                                                          .error = FI_ENOMSG});
   if (unexpected == nullptr || after == AfterPeek::kLeave) return;
-  if (after == AfterPeek::kClaim) claimed_.emplace(arguments.report.context, unexpected);
-  queue.remove(*unexpected);
+  queues.unexpected.remove(*unexpected);
   if (after == AfterPeek::kDiscard) discard(*unexpected);
 }
 
 Status Inbox::take_claimed(const ReceiveArguments& arguments, bool discard_it) {
-  const auto claim = claimed_.extract(arguments.report.context);
-  if (claim.empty()) return Status(FI_EINVAL);
-  Unexpected& unexpected = *claim.mapped();
+  const auto claim = claimed_.find(arguments.report.context);
+  if (claim == claimed_.end()) return Status(FI_EINVAL);
+  Unexpected& unexpected = *claim->second;
   if (discard_it) {
+    const Reservation room(resources_.completers.receive.queue);
     resources_.completers.receive.write_uncounted(arguments.report,
                                                   completion_for(arguments.report, unexpected.message));
     discard(unexpected);
   } else {
-    deliver(receives_.acquire(arguments), unexpected.message);
+    deliver(make_receive(arguments), unexpected.message);
     release(unexpected);
   }
+  claimed_.erase(claim);
   return {};
 }
 

@@ -40,6 +40,10 @@ void Fetcher::on_placed(uint64_t label, size_t length) {
   pump();
 }
 
+void Fetcher::on_unwritable(uint64_t label) {
+  if (Descriptor* const pull = find_pull(label)) abort(pull->fetch, Refusal::kBadMemory);
+}
+
 void Fetcher::end_wait_for_pulls() {
   const Duration waited = now() - *std::exchange(pulls_quiet_since_, std::nullopt);
   if (choice_ && waited >= BulkChoice::kPatience) choice_->record_late_pull(waited);
@@ -68,8 +72,10 @@ void Fetcher::watch_pulls() {
 
 // What has landed stays, unless it would go unchecked.
 void Fetcher::take_back(Descriptor& pull) {
-  if (!channel_.session().checks_integrity())
-    pull.read.take_front(align_down(pull.landed, kLargestReadAlign));
+  const uint64_t kept =
+      channel_.session().checks_integrity() ? 0 : align_down(pull.landed, kLargestReadAlign);
+  pull.read.take_front(kept);
+  if (kept > 0) ++progress_;
   put_back(pull);
 }
 

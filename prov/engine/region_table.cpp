@@ -15,10 +15,14 @@ void RegionTable::remove(uint64_t key) {
   const auto touches = [&](const RegionUser& user) {
     return std::ranges::count(user.ranges(), key, &RemoteRange::key) > 0;
   };
-  // Evicting one may end others, so each search starts afresh.
-  for (auto user = users_.begin(); (user = std::ranges::find_if(users_, touches)) != users_.end();) {
-    evicted_.splice(evicted_.end(), users_, user);
-    user->evict();
+  // Evicting one may end others, so they are all set aside first.
+  decltype(users_) touching;
+  for (auto next = users_.begin(); next != users_.end();) {
+    if (const auto user = next++; touches(*user)) touching.splice(touching.end(), users_, user);
+  }
+  while (!touching.empty()) {
+    evicted_.splice(evicted_.end(), touching, touching.begin());
+    evicted_.back().evict();
   }
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/list.hpp"
 #include "base/params.hpp"
+#include "base/tree.hpp"
 #include "engine/bulk_choice.hpp"
 #include "engine/completion.hpp"
 #include "engine/read_plan.hpp"
@@ -27,6 +28,8 @@ constexpr Status status_of(Refusal refusal) {
       return Status(FI_EACCES);
     case Refusal::kClosing:
       return Status(FI_ESHUTDOWN);
+    case Refusal::kBadMemory:
+      return Status(EFAULT);
     default:
       return Status(FI_EIO);
   }
@@ -67,7 +70,12 @@ struct Send {
     kStages
   };
 
-  Send(Outbox& its_outbox, const SendArguments& arguments);
+  struct Context {
+    using type = const void*;
+    const void* operator()(const Send& send) const { return send.report.context; }
+  };
+
+  Send(Outbox& its_outbox, const SendArguments& arguments, Reservation its_room);
   // For when the payload is still needed after the call has returned.
   void copy_if_injected();
   void finish(Status status);
@@ -83,7 +91,9 @@ struct Send {
   CompletionLevel level;
   bool inject;
   bool fence;
+  Reservation room;
   std::unique_ptr<std::byte[]> copy;
+  TreeHook cancel_hook;  // while it can be cancelled
   Stage stage = kQueued;
   ListHook hook;          // in its outbox's list for that stage
   uint64_t sequence = 0;  // among the requests to its peer, once it is sent
@@ -92,14 +102,19 @@ struct Send {
 // A peer's bulk read or write of our regions.
 struct BulkAccess final : RegionUser {
   BulkAccess(Target& its_target, const MessageHeader& its_header, const RemoteRanges& its_ranges,
-             const IovCopy& its_memory)
-      : RegionUser(its_ranges), target(its_target), header(its_header), memory(its_memory) {}
+             const IovCopy& its_memory, Reservation its_room)
+      : RegionUser(its_ranges),
+        target(its_target),
+        header(its_header),
+        memory(its_memory),
+        room(std::move(its_room)) {}
   void evict() override;
   void finish(Status status);
 
   Target& target;
   MessageHeader header;
   IovCopy memory;
+  Reservation room;
   Handle transfer = 0;  // the send that a write fetches, or the offer that a read is given
 };
 
@@ -110,7 +125,7 @@ inline constexpr uint64_t kLargestPull = 4 << 20;
 struct Offer {
   IovCopy iov;
   size_t length = 0;
-  Callback<Status> on_finished;
+  Callback<Status> on_finished;  // empty once closing has ended its operation
   ListHook hook;
 
   const Offers* offered_by = nullptr;
@@ -120,13 +135,29 @@ struct Offer {
   bool outlasts_close = false;
   bool is_pushed = false;
   Refusal withdrawn = Refusal::kNone;
-  std::optional<Status> outcome;
+  // Where the peer began to pull on the latest link on which it pulled. A change shows that bytes got
+  // through.
+  uint32_t pull_epoch = 0;
+  uint64_t first_pulled = 0;
+};
+
+// Why a control frame is sent.
+enum class Control : uint8_t {
+  kAnswer,    // the peer has asked for it, so the peer must not be able to make us keep too many
+  kOwn,       // for an operation of our program
+  kEndOfRead  // likewise, and until the peer has it the read counts as open there
 };
 
 // The receiver's side of one rendezvous.
 struct Fetch {
-  Fetch(const Start& start, const Buffers& buffers, Callback<Status> its_on_finished)
+  struct Name {
+    using type = Handle;
+    Handle operator()(const Fetch& fetch) const { return fetch.send; }
+  };
+
+  Fetch(const Start& start, const Buffers& buffers, Control its_fin, Callback<Status> its_on_finished)
       : on_finished(its_on_finished),
+        fin(its_fin),
         send(start.send),
         source(start.segments),
         epoch(start.epoch),
@@ -134,6 +165,7 @@ struct Fetch {
         descriptor(buffers.descriptor) {}
 
   Callback<Status> on_finished;
+  Control fin;
   Handle send;
   Segments source;
   uint32_t epoch;  // of the link that it can be read on; 0 if there is none
@@ -141,6 +173,7 @@ struct Fetch {
   const void* descriptor;
   ListHook hook;
   ListHook waiting_hook;
+  TreeHook name_hook;  // until it is aborted
 
   boost::container::small_vector<Read, 4> unposted;  // the next one is at the back
   uint32_t outstanding = 0;                          // descriptors, plus one while it is posting
@@ -166,10 +199,10 @@ struct BounceBuffer {
 
 // A TX descriptor: one read or pull in flight.
 struct Descriptor {
-  Descriptor(Fetch& its_fetch, const Read& its_read) : fetch(its_fetch), read(its_read) {}
+  explicit Descriptor(Fetch& its_fetch) : fetch(its_fetch) {}
 
   Fetch& fetch;
-  Read read;
+  Read read{};
   BounceBuffer* bounce = nullptr;
   std::byte* landing = nullptr;
   // What it awaits from the peer, if anything. No other peer can answer it.

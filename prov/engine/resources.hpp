@@ -10,6 +10,8 @@
 
 namespace tether {
 
+class Peer;
+
 struct Resources {
   Resources(const Params& its_params, RegionTable& its_regions)
       : params(its_params), regions(its_regions), faults(its_params.faults), budget(its_params) {}
@@ -18,11 +20,15 @@ struct Resources {
   RegionTable& regions;
   Faults faults;
   Budget budget;
-  bool has_warned_of_budget = false;
+  // These tell the engine of a peer's first link and of its end, and of what may call for a larger budget.
+  Callback<Peer&> on_peer_news;
+  Callback<> on_holding_back;
+  bool has_refused_a_send = false;
   bool has_warned_of_copies = false;
   Completers completers;
   PeerEvents events;
   PerLinkKind<Statistics> statistics;
+  Tree<Send, &Send::cancel_hook, Send::Context> cancellable;
   Pool<Send> sends;
   Pool<Offer> offers;
   Pool<BulkAccess> accesses;

@@ -10,8 +10,15 @@ namespace tether {
 
 bool Target::on_request(const MessageHeader& header, Bytes body, uint64_t sequence, fi_addr_t source) {
   source_ = source;
-  Access access{header, sequence, {}, 0, {}};
-  if (header.range_count > kIovLimit || bulk_accesses_ >= kMostPending) return false;
+  const Resources& resources = channel_.resources();
+  Access access{
+      header,
+      sequence,
+      {},
+      0,
+      {},
+      Reservation(header.has(MessageHeader::kHasData) ? resources.completers.remote_write.queue : nullptr)};
+  if (header.range_count > kIovLimit || bulk_accesses_ >= resources.params.most_pending) return false;
   for (size_t i = 0; i < header.range_count; ++i) {
     const auto range = take<RemoteRange>(body);
     if (!range || range->length > kLargestMessage - access.length) return false;
@@ -62,7 +69,8 @@ bool Target::write_bulk(Access& access, Bytes body) {
   }
   BulkAccess& bulk = begin_bulk(access);
   bulk.transfer = start->send;
-  fetcher_.fetch(*start, buffers_of(bulk), Callback<Status>::to<&BulkAccess::finish>(&bulk));
+  fetcher_.fetch(*start, buffers_of(bulk), Control::kAnswer,
+                 Callback<Status>::to<&BulkAccess::finish>(&bulk));
   return true;
 }
 
@@ -72,11 +80,17 @@ bool Target::read(Access& access, Bytes body) {
   // A reply that has to wait is a copy, so only short ones do.
   if (access.length <= std::min(channel_.eager_max(), channel_.has_backlog() ? kLargestAtomic : SIZE_MAX)) {
     channel_.send_control(AnswerFrame{.type = FrameType::kReply, .accepted = access.sequence},
-                          view_of(access.memory));
+                          Control::kAnswer, view_of(access.memory));
     report(access.header, access.ranges, view_of(access.memory));
     return true;
   }
-  reply_in_bulk(begin_bulk(access), {.type = FrameType::kReplyStart, .accepted = access.sequence});
+  BulkAccess& bulk = begin_bulk(access);
+  try {
+    reply_in_bulk(bulk, {.type = FrameType::kReplyStart, .accepted = access.sequence});
+  } catch (const std::bad_alloc&) {
+    bulk.finish(Status(FI_ENOMEM));
+    throw;
+  }
   return true;
 }
 
@@ -85,7 +99,7 @@ void Target::reply_in_bulk(BulkAccess& bulk, const AnswerFrame& reply) {
   const auto on_finished = Callback<Status>::to<&BulkAccess::finish>(&bulk);
   const auto send_now = [&](Iov start) { return channel_.send(bytes_of(reply), start) == Posted::kAccepted; };
   const auto send_later = [&](Iov start) {
-    channel_.send_control(reply, start);
+    channel_.send_control(reply, Control::kAnswer, start);
     return true;
   };
   std::optional<Handle> offer;
@@ -123,15 +137,15 @@ bool Target::apply_atomic(Access& access, Bytes body) {
   }
   if (fetches) {
     channel_.send_control(AnswerFrame{.type = FrameType::kReply, .accepted = access.sequence},
-                          std::array{iovec{old_values.data(), done}});
+                          Control::kAnswer, std::array{iovec{old_values.data(), done}});
   }
   report(access.header, access.ranges, view_of(access.memory));
   return true;
 }
 
-BulkAccess& Target::begin_bulk(const Access& access) {
-  BulkAccess& bulk =
-      channel_.resources().accesses.acquire(*this, access.header, access.ranges, access.memory);
+BulkAccess& Target::begin_bulk(Access& access) {
+  BulkAccess& bulk = channel_.resources().accesses.acquire(*this, access.header, access.ranges, access.memory,
+                                                           std::move(access.room));
   channel_.resources().regions.add(bulk);
   ++bulk_accesses_;
   return bulk;
@@ -161,9 +175,12 @@ void Target::report(const MessageHeader& header, const RemoteRanges& ranges, Iov
 }
 
 void BulkAccess::evict() {
-  if (header.type == FrameType::kWriteStart) return target.fetcher_.abort(transfer, Refusal::kNoSuchKey);
-  target.offers_.withdraw(transfer);
-  let_go();
+  Target& owner = target;  // aborting may end this
+  owner.channel_.contain([&] {
+    if (header.type == FrameType::kWriteStart) return owner.fetcher_.abort(transfer, Refusal::kNoSuchKey);
+    owner.offers_.withdraw(transfer, Refusal::kNoSuchKey);
+    let_go();
+  });
 }
 
 void BulkAccess::finish(Status status) {

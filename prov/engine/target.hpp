@@ -24,6 +24,7 @@ class Target {
     RemoteRanges ranges;
     uint64_t length;
     IovCopy memory;
+    Reservation room;  // for the entry that remote CQ data raises
   };
 
   bool write(Access& access, Bytes body);
@@ -32,7 +33,7 @@ class Target {
   void reply_in_bulk(BulkAccess& bulk, const AnswerFrame& reply);
   bool apply_atomic(Access& access, Bytes body);
   bool admit(Access& access, uint64_t rights);
-  BulkAccess& begin_bulk(const Access& access);
+  BulkAccess& begin_bulk(Access& access);
   Buffers buffers_of(const BulkAccess& bulk) const;
   void report(const MessageHeader& header, const RemoteRanges& ranges, Iov memory);
 

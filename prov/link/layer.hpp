@@ -45,6 +45,8 @@ class LinkLayer : public Link, public LinkSink {
   std::byte* place(uint64_t label, size_t length) override { return above_.place(label, length); }
   void on_placed(uint64_t label, size_t length) override { above_.on_placed(label, length); }
   void on_returned(Token token) override { above_.on_returned(token); }
+  void on_unreadable(Token token) override { above_.on_unreadable(token); }
+  void on_unwritable(uint64_t label) override { above_.on_unwritable(label); }
   void on_read(Token token, Status status) override {
     mirror_limits();
     above_.on_read(token, status);

@@ -38,7 +38,8 @@ enum class Posted {
   kAccepted,
   kBorrowed,  // accepted, and the link still uses the caller's memory
   kBusy,      // for a frame, on_writable() follows
-  kDown       // on_closed() follows
+  kDown,      // on_closed() follows
+  kFault      // the payload cannot be read, and no part of the frame will arrive; on_closed() follows
 };
 
 constexpr bool is_taken(Posted posted) { return posted == Posted::kAccepted || posted == Posted::kBorrowed; }
@@ -75,6 +76,10 @@ class LinkSink {
     on_placed(label, bytes.size());
   }
   virtual void on_returned(Token borrowed) = 0;
+  // The link is ending because memory is inaccessible: that of a bulk frame that it borrowed, or where
+  // place() said that one goes. The next link would do no better.
+  virtual void on_unreadable(Token /*borrowed*/) {}
+  virtual void on_unwritable(uint64_t /*label*/) {}
   // FI_ECONNABORTED: the link is ending. FI_EOPNOTSUPP: this range cannot be read, though others may.
   virtual void on_read(Token token, Status status) = 0;
   virtual void on_writable() = 0;

@@ -139,10 +139,15 @@ void Reactor::wake_timers() {
 void Reactor::run_tasks() {
   // Tasks that are asked for from here on wait for the next poll, so one that renews itself cannot spin.
   running_.splice(running_.end(), ready_);
-  while (!running_.empty()) {
-    Task& task = running_.front();
-    running_.pop_front();
-    task.work_();
+  try {
+    while (!running_.empty()) {
+      Task& task = running_.front();
+      running_.pop_front();
+      task.work_();
+    }
+  } catch (...) {
+    ready_.splice(ready_.begin(), running_);
+    throw;
   }
 }
 

@@ -4,7 +4,6 @@
 #include <sys/epoll.h>
 
 #include <array>
-#include <boost/intrusive/set.hpp>
 #include <memory>
 #include <span>
 
@@ -13,6 +12,7 @@
 #include "base/fd.hpp"
 #include "base/list.hpp"
 #include "base/status.hpp"
+#include "base/tree.hpp"
 
 namespace tether {
 
@@ -29,17 +29,16 @@ class Task {
     timer_hook_.unlink();
   }
 
-  friend bool operator<(const Task& left, const Task& right) { return left.due_ < right.due_; }
-
  private:
   friend class Reactor;
 
-  using TimerHook =
-      boost::intrusive::set_member_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>,
-                                        boost::intrusive::optimize_size<true>>;
+  struct Due {
+    using type = Time;
+    Time operator()(const Task& task) const { return task.due_; }
+  };
 
   ListHook hook_;
-  TimerHook timer_hook_;
+  TreeHook timer_hook_;
   Callback<> work_;
   Time due_;
 };
@@ -137,10 +136,7 @@ class Reactor {
  private:
   friend class Watch;
   using Tasks = List<Task, &Task::hook_>;
-  using Timers =
-      boost::intrusive::multiset<Task,
-                                 boost::intrusive::member_hook<Task, Task::TimerHook, &Task::timer_hook_>,
-                                 boost::intrusive::constant_time_size<false>>;
+  using Timers = Tree<Task, &Task::timer_hook_, Task::Due>;
 
   static constexpr uint32_t kWarmPasses = 4096;
   static constexpr int kBatch = 64;

@@ -26,7 +26,7 @@ Status SocketCarrier::finish_connecting() {
   int error = 0;
   socklen_t length = sizeof error;
   if (getsockopt(fd(), SOL_SOCKET, SO_ERROR, &error, &length) != 0) return Status::from_errno();
-  if (error != 0) return Status(error);
+  if (error != 0) return explain_failure(Status(error));
   connecting_ = false;
   return watch_.want(EPOLLIN);
 }

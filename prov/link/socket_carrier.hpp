@@ -23,6 +23,8 @@ class SocketCarrier : public Carrier {
  private:
   // As recv(2). It must not read past `room`: frames follow the hello.
   virtual ssize_t receive(MutableBytes room) = 0;
+  // What it means that connecting has failed with `error`.
+  virtual Status explain_failure(Status error) const { return error; }
   void on_ready(uint32_t events);
   Status finish_connecting();
 

@@ -9,6 +9,10 @@
 
 namespace tether {
 
+// A carrier breaks with FI_ECONNREFUSED when the peer's own host says that nobody listens, and with this when
+// a router or a firewall refuses the call.
+inline constexpr int kRefusedOnTheWay = ENOLINK;
+
 // Each upcall may destroy the carrier.
 class CarrierSink {
  public:

@@ -10,8 +10,34 @@ constexpr uint32_t kCallsBeforeYielding = 16;
 
 }  // namespace
 
+// A call may show that the peer has closed, or has given up on this session and begun the next.
+void Session::hear(const Hello& request) {
+  if (has_ended() || ending_ || epoch_ == 0) return;
+  if (is_later(request.terms.generation, generation_)) return lose(Loss::kAbandoned);
+  Bytes data(request.data.data(), request.data.size());
+  const auto frame = take<AnswerFrame>(data);
+  if (!request.terms.has(Terms::kGoodbye) || request.terms.generation != generation_ || !frame ||
+      frame->type != FrameType::kGoodbye)
+    return;
+  farewell_ = {request.terms.accepted, *frame};
+  has_link() ? link_->sever() : take_farewell();
+}
+
+Terms Session::terms_of_refusal() const {
+  const bool is_lost = !ending_.value_or(cause_).ok();
+  return {.generation = static_cast<uint16_t>(generation_ + (is_lost ? 1 : 0)), .epoch = epoch_};
+}
+
+// A session that is dead accepts a call on behalf of the next one.
 Verdict Session::judge(const Hello& request) {
-  if (has_ended() || ending_) return Verdict::kEnded;
+  if (request.terms.has(Terms::kGoodbye)) return Verdict::kEnded;
+  if (is_later(request.terms.generation, generation_)) {
+    if (state_ == State::kDeparted || observer_ != nullptr || request.terms.accepted != 0)
+      return Verdict::kEnded;
+    return state_ == State::kDead || epoch_ == 0 ? Verdict::kAccepted : Verdict::kDuplicate;
+  }
+  if (has_ended() || ending_ || request.terms.generation != generation_) return Verdict::kEnded;
+  if (farewell_) return Verdict::kDuplicate;
   if (resumable_ == nullptr && request.terms.accepted != 0) return Verdict::kEnded;  // we have forgotten it
   // A caller that does not know our id may not know that it has a link with us either.
   const bool is_stale = request.terms.epoch <= epoch_ || (request.callee == kUnknownId && epoch_ != 0) ||
@@ -23,13 +49,13 @@ Verdict Session::judge(const Hello& request) {
   return ours_wins ? Verdict::kDuplicate : Verdict::kAccepted;
 }
 
-// The caller is at work, so if it were our peer it would have answered by then: ours is another, and busy.
-bool Session::may_be_dialling(const Address& peer) {
-  return address_.port == peer.port && awaits_answer() && ++calls_crossed_ < kCallsBeforeYielding;
-}
+// A caller that keeps calling is polling and has not answered our call, so it is not the peer that we are
+// calling.
+bool Session::may_be_dialling() { return awaits_answer() && ++calls_crossed_ < kCallsBeforeYielding; }
 
 // The count in the answer must be final, so a link that the peer has given up on ends first.
 void Session::take_call(Call& call) {
+  generation_ = call.request.terms.generation;
   if (!has_link()) {
     accept_call(call);
     return;
@@ -43,11 +69,16 @@ bool Session::accept_call(const Call& call) {
   // The old link may have brought an ack that shows this hello to be an old one.
   if (resumable_ != nullptr && !resumable_->can_resume_from(request.terms.accepted)) return false;
   const std::optional<Ip> ip = call.carrier->remote_ip();
-  Status status = call.answer(
-      {.verdict = Verdict::kAccepted, .sender = caller_.address, .terms = terms(request.terms.epoch)});
+  Status status(FI_ENOMEM);
+  try {
+    status = call.answer(
+        {.verdict = Verdict::kAccepted, .sender = caller_.address, .terms = terms(request.terms.epoch)});
+  } catch (const std::bad_alloc&) {
+    warn_if_exhausted(status, "take a call");
+  }
   if (status.ok()) status = take_link(*call.carrier, request.terms);
   if (!status.ok()) {
-    log_info("cannot accept %s: %s", request.sender.where().c_str(), status.text());
+    log_info("cannot accept a call: %s", status.text());
     return false;
   }
   passed_over_ = {};

@@ -6,77 +6,124 @@
 
 namespace tether {
 
+std::string LastingRefusal::text() const {
+  if (verdict == Verdict::kLinkBarred)
+    return "FI_TETHER_LINKS there and here leaves no link that joins the two";
+  if (verdict == Verdict::kWrongKey)
+    return "the two do not have the same key (auth_key or FI_TETHER_AUTH_KEY)";
+  if (version == WireHello::kVersion) return "one of the two builds lacks FI_TETHER_INTEGRITY";
+  return "it speaks version " + std::to_string(version) + " of Tether's wire, and this process version " +
+         std::to_string(WireHello::kVersion) + "; run the same release on both";
+}
+
 bool Attempt::try_next_link() {
   carrier_.reset();
   request_.reset();
   was_challenged_ = false;
-  // A crowd at the door of a better link is no reason to settle for a worse one.
-  while (next_link_ < kLinkKinds.size() && cause_.error() != FI_EAGAIN) {
+  while (next_link_ < kLinkKinds.size() && !stays_on_link()) {
     link_ = kLinkKinds[next_link_++];
     Transport* const transport = caller_.transports[link_];
     if (transport == nullptr) continue;
-    auto carrier = transport->dial(destination_);
-    refusal_ = nullptr;
-    failures_[link_] = cause_ = carrier.ok() ? (*carrier)->attach(*this) : carrier.status();
-    if (cause_.ok()) {
-      carrier_ = std::move(*carrier);
+    refusal_.reset();
+    const Status status = call(*transport);
+    if (status.ok()) {
+      failures_[link_] = cause_ = status;
       return true;
     }
+    note_failure(status);
   }
   return false;
 }
 
+// What passes in a moment is no reason to settle for a worse link.
+bool Attempt::stays_on_link() const {
+  return cause_.error() == FI_EAGAIN || cause_.error() == FI_ENOSPC ||
+         (cause_.error() == ETOOMANYREFS && sink_.waits_for_shortage());
+}
+
+Status Attempt::call(Transport& transport) try {
+  auto carrier = transport.dial(destination_);
+  const Status status = carrier.ok() ? (*carrier)->attach(*this) : carrier.status();
+  if (status.ok()) carrier_ = std::move(*carrier);
+  return status;
+} catch (const std::bad_alloc&) {
+  return Status(FI_ENOMEM);
+}
+
+// Shared memory is refused wherever the peer is on another host, which says nothing about the peer.
+void Attempt::note_failure(Status cause) {
+  has_found_nobody_ =
+      has_found_nobody_ || (cause.error() == FI_ECONNREFUSED && !refusal_ && link_ != LinkKind::kShm);
+  failures_[link_] = cause_ = cause.error() == kRefusedOnTheWay ? Status(FI_ECONNREFUSED) : cause;
+}
+
 void Attempt::on_broken(Status status) {
-  failures_[link_] = cause_ = status;
+  note_failure(status);
   if (!try_next_link()) sink_.on_failed(*this);
 }
 
 void Attempt::on_open() {
+  if (const Status status = send_request(); !status.ok()) on_broken(status);
+}
+
+Status Attempt::send_request() try {
   request_ = sink_.make_request(*this);
   if (caller_.params.key) {
     auto nonce = random_value<Nonce>();
-    if (!nonce.ok()) return on_broken(nonce.status());
+    if (!nonce.ok()) return nonce.status();
     request_->nonce = *nonce;
   }
-  if (const Status status = carrier_->send(request_->encode()); !status.ok()) on_broken(status);
+  return carrier_->send(request_->encode());
+} catch (const std::bad_alloc&) {
+  return Status(FI_ENOMEM);
 }
 
 void Attempt::answer_challenge(const Nonce& challenge) {
   if (!caller_.params.key || std::exchange(was_challenged_, true)) return on_broken(Status(EPROTO));
-  Status status = carrier_->send(request_->encode(caller_.params.key, challenge));
-  if (status.ok()) status = carrier_->attach(*this);
-  if (!status.ok()) on_broken(status);
+  if (const Status status = send_proof(challenge); !status.ok()) on_broken(status);
+}
+
+Status Attempt::send_proof(const Nonce& challenge) try {
+  const Status status = carrier_->send(request_->encode(caller_.params.key, challenge));
+  return status.ok() ? carrier_->attach(*this) : status;
+} catch (const std::bad_alloc&) {
+  return Status(FI_ENOMEM);
 }
 
 void Attempt::on_hello(const WireHello& wire) {
-  const auto answer = Hello::decode(wire);
+  std::optional<Hello> answer;
+  try {
+    answer = Hello::decode(wire);
+  } catch (const std::bad_alloc&) {
+    return on_broken(Status(FI_ENOMEM));
+  }
   if (!answer || answer->verdict == Verdict::kRequest) return on_broken(Status(EPROTO));
   // An invitation may be refused before there is a request.
   if (!request_ && (answer->names_sender() || answer->verdict == Verdict::kChallenge))
     return on_broken(Status(EPROTO));
   if (answer->verdict == Verdict::kChallenge) return answer_challenge(answer->nonce);
-  if (!answer->names_sender()) return on_refused(answer->verdict);
+  if (!answer->names_sender()) return on_refused(*answer);
   // A connection is answered by a new endpoint, after the listener has checked the id.
   const bool is_wanted = request_->purpose == Purpose::kConnection || request_->callee == kUnknownId ||
                          request_->callee == answer->sender.id;
-  if (!is_wanted) return on_refused(Verdict::kStranger);
+  if (!is_wanted) return on_refused({.verdict = Verdict::kStranger});
   const Key& key = caller_.params.key;
-  if (key && !wire.is_proven(key, request_->nonce)) return on_refused(Verdict::kWrongKey);
-  if (answer->terms.has(Terms::kIntegrity) && !has_crc32c()) return on_refused(Verdict::kIncompatible);
+  if (key && !wire.is_proven(key, request_->nonce)) return on_refused({.verdict = Verdict::kWrongKey});
+  if (answer->terms.has(Terms::kIntegrity) && !has_crc32c())
+    return on_refused({.verdict = Verdict::kIncompatible});
   sink_.on_answer(*this, *answer, std::move(carrier_));
 }
 
-void Attempt::on_refused(Verdict verdict) {
-  switch (verdict) {
+void Attempt::on_refused(const Hello& answer) {
+  switch (answer.verdict) {
     case Verdict::kLinkBarred:
-      refusal_ = "FI_TETHER_LINKS there and here leaves no link that joins the two";
-      return on_broken(Status(FI_ECONNREFUSED));
     case Verdict::kIncompatible:
-      refusal_ =
-          "it runs a release of Tether with a different wire format, or one build lacks FI_TETHER_INTEGRITY";
+      refusal_ = {answer.verdict, answer.version};
+      // An endpoint does not change its version, so that is another one.
+      has_found_nobody_ = has_found_nobody_ || answer.version != WireHello::kVersion;
       return on_broken(Status(FI_ECONNREFUSED));
     case Verdict::kWrongKey:
-      refusal_ = "the two do not have the same key (auth_key or FI_TETHER_AUTH_KEY)";
+      refusal_ = {answer.verdict, answer.version};
       next_link_ = kLinkKinds.size();
       return on_broken(Status(FI_EPERM));
     case Verdict::kLinkDown:
@@ -87,8 +134,15 @@ void Attempt::on_refused(Verdict verdict) {
       return on_broken(Status(FI_EMFILE));
     case Verdict::kOutOfMemory:
       return on_broken(Status(FI_ENOMEM));
-    default:
+    case Verdict::kNoRoom:
+      return on_broken(Status(FI_ENOSPC));
+    case Verdict::kCannotPass:
+      return on_broken(Status(ETOOMANYREFS));
+    case Verdict::kStranger:
+      has_found_nobody_ = true;
       return on_broken(Status(FI_ECONNREFUSED));
+    default:
+      return on_broken(Status(EPROTO));
   }
 }
 

@@ -15,6 +15,7 @@ struct Caller {
   Transports transports = {};
   Address address = {};
   mutable size_t spare_calls = 0;  // that are out; see Attempt
+  mutable bool has_warned_of_fallback = false;
 };
 
 // Why a call failed on each link that it was tried on.
@@ -22,11 +23,21 @@ using LinkFailures = PerLinkKind<Status>;
 
 class Attempt;  // NOLINT(cppcoreguidelines-virtual-class-destructor): it is final
 
+// Why a listener will not accept a call, however often it is made.
+struct LastingRefusal {
+  std::string text() const;
+
+  Verdict verdict;
+  uint16_t version;  // of the listener's wire
+};
+
 // The last two may destroy the attempt.
 class AttemptSink {
  public:
   // The hello to send now.
   virtual Hello make_request(Attempt& attempt) = 0;
+  // Whether a better link that is short of descriptors in flight is still worth another call.
+  virtual bool waits_for_shortage() const = 0;
   // The wanted peer has said who it is, and has proven the key.
   virtual void on_answer(Attempt& attempt, const Hello& answer, std::unique_ptr<Carrier> carrier) = 0;
   virtual void on_failed(Attempt& attempt) = 0;
@@ -58,14 +69,21 @@ class Attempt final : public CarrierSink {
   Status cause() const { return cause_; }
   const LinkFailures& failures() const { return failures_; }
   // Why the peer will never accept, if it said so.
-  const char* refusal() const { return refusal_; }
+  const std::optional<LastingRefusal>& refusal() const { return refusal_; }
+  // Whether the host at that address has said that the wanted endpoint is not there.
+  bool has_found_nobody() const { return has_found_nobody_; }
 
  private:
   void on_open() override;
   void on_hello(const WireHello& wire) override;
   void on_broken(Status status) override;
+  Status send_request();
   void answer_challenge(const Nonce& challenge);
-  void on_refused(Verdict verdict);
+  Status send_proof(const Nonce& challenge);
+  void on_refused(const Hello& answer);
+  Status call(Transport& transport);
+  void note_failure(Status cause);
+  bool stays_on_link() const;
 
   const Caller& caller_;
   Destination destination_;
@@ -78,7 +96,8 @@ class Attempt final : public CarrierSink {
   bool was_challenged_ = false;
   Status cause_{FI_EHOSTUNREACH};
   LinkFailures failures_;
-  const char* refusal_ = nullptr;
+  std::optional<LastingRefusal> refusal_;
+  bool has_found_nobody_ = false;
 };
 
 }  // namespace tether

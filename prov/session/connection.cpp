@@ -7,11 +7,13 @@ namespace tether {
 
 void Session::connect_once(const Address& listener, const PrivateData& data, ConnectionObserver& observer) {
   address_ = listener;
-  Errand errand{request(Purpose::kConnection), now() + caller_.params.timeout};
+  Errand errand{request(Purpose::kConnection)};
   errand.request.data = data;
+  detector_.on_first_dial(listener.ips.size(), false);
   dial_ = std::make_unique<Dial>(caller_, address_, std::move(errand), static_cast<DialSink&>(*this));
   observer_ = &observer;
   state_ = State::kDialling;
+  review_in(detector_.period());
 }
 
 Status Session::accept(Call& call, uint16_t resume_port, const PrivateData& data,
@@ -35,7 +37,7 @@ Status Session::accept(Call& call, uint16_t resume_port, const PrivateData& data
   if (status.ok()) status = take_link(*call.carrier, theirs);
   if (!status.ok()) return status;
   switchboard_.reserve_for(*this);
-  only_answers_ = true;
+  detector_.whereabouts().takes_calls = false;
   begin_using_link();
   observer_ = &observer;
   observer.on_established({});
@@ -44,10 +46,10 @@ Status Session::accept(Call& call, uint16_t resume_port, const PrivateData& data
 
 void Session::on_connection_answer(const Hello& answer, Carrier& carrier, const Ip& ip) {
   if (answer.verdict != Verdict::kAccepted) return fail_to_connect(Status(FI_ECONNREFUSED), answer.data);
+  way_back_ = answer.sender;
+  way_back_.port = answer.resume_port;
   const Status status = answer.terms.accepted == 0 ? take_link(carrier, answer.terms) : Status(EPROTO);
   if (!status.ok()) return fail_to_connect(status, {});
-  way_back_.address = answer.sender;
-  way_back_.address.port = answer.resume_port;
   note_way_back(answer.sender, ip, true);
   begin_using_link();
   observer_->on_established(answer.data);

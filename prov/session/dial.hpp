@@ -1,10 +1,9 @@
-// Calls a peer's candidate addresses, best link first, until one answers.
+// Calls a peer's candidate addresses, best link first, until one answers or its owner loses patience.
 #pragma once
 
 #include <list>
 
 #include "session/attempt.hpp"
-#include "session/obituary.hpp"
 
 namespace tether {
 
@@ -12,18 +11,19 @@ namespace tether {
 struct Errand {
   // A connection is dialled once, on one carrier at a time, since each hello that arrives is a request.
   Hello request;
-  Time deadline;
-  std::optional<Obituary> obituary = {};  // for a peer that we have reached before
+  bool is_first_link = true;
   Duration delay = {};
 };
 
-// Each upcall may destroy the dial.
 class DialSink {
  public:
-  // The peer at `ip` said who it is. With kAccepted the carrier is the link; with kDuplicate the dial goes
-  // on; with any other verdict it must end.
+  // The peer at `ip` said who it is. With kAccepted the carrier is the link; otherwise the dial goes on. This
+  // may destroy the dial.
   virtual void on_answer(const Hello& answer, Carrier& carrier, Ip ip) = 0;
-  virtual void on_gave_up(Status cause) = 0;
+  // This must not destroy the dial.
+  virtual void on_call_failed(const Attempt& attempt) = 0;
+  // Only for a first link: no later call can do better. This must destroy the dial.
+  virtual void on_hopeless() = 0;
 
  protected:
   ~DialSink() = default;
@@ -31,29 +31,36 @@ class DialSink {
 
 class Dial final : public AttemptSink {
  public:
-  // It makes no upcall before the next poll. `callee` must outlive it, and may gain an id meanwhile.
+  // Only on_call_failed() can come before the next poll. `callee` must outlive it, and may gain an id
+  // meanwhile.
   Dial(const Caller& caller, const Address& callee, Errand errand, DialSink& sink);
 
   // Whether the peer may have our hello, and may accept it at any moment.
   bool awaits_answer() const;
+  // Whether a listener has taken a call, and only has to poll.
+  bool is_heard() const;
+  // Whether each candidate has had a fair chance, however short the timeout is.
+  bool has_tried_all() const { return rounds_ > 2; }
+  const Terms& terms() const { return errand_.request.terms; }
+  // The most telling of its failures.
+  Status cause() const { return cause_; }
+  const std::optional<LastingRefusal>& refusal() const { return refusal_; }
   // Of the call that was answered last.
   const LinkFailures& failures() const { return failures_; }
 
  private:
   Hello make_request(Attempt& attempt) override;
+  bool waits_for_shortage() const override;
   void on_answer(Attempt& attempt, const Hello& answer, std::unique_ptr<Carrier> carrier) override;
   void on_failed(Attempt& attempt) override;
 
-  bool is_heard() const;
-  void start_round();
   void start_next_candidate();
+  bool call(const Location& location, bool is_spare);
   void note_failure(const Attempt& attempt);
   void drop(Attempt& attempt);
   void end_round();
-  void wake_at(Time time);
+  void wake_in(Duration pause) { caller_.reactor.at(now() + pause, timer_); }
   void on_timer();
-  void extend_deadline();
-  void give_up();
   bool is_hopeless() const;
   bool is_single() const { return errand_.request.purpose == Purpose::kConnection; }
 
@@ -63,14 +70,13 @@ class Dial final : public AttemptSink {
   DialSink& sink_;
   std::list<Attempt> attempts_;
   size_t next_candidate_ = 0;
+  uint64_t rounds_ = 1;  // that have begun
+  Time start_ = now();
   Duration backoff_;
-  Time hello_time_;  // of the latest
-  bool last_round_ = false;
-  bool was_reprieved_ = false;
-  bool is_peer_dead_ = false;
+  bool has_sent_hello_ = false;
   Status cause_{FI_ETIMEDOUT};
   LinkFailures failures_;
-  const char* refusal_ = nullptr;
+  std::optional<LastingRefusal> refusal_;
   Task timer_{Callback<>::to<&Dial::on_timer>(this)};
 };
 

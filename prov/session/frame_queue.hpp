@@ -14,7 +14,8 @@ class FrameQueue {
     size_t length() const { return bytes.size() + lent.size(); }
 
     std::vector<std::byte> bytes;
-    Bytes lent;  // the rest, while it lies in its owner's memory; `bytes` has room for it
+    Bytes lent;        // the rest, while it lies in its owner's memory; `bytes` has room for it
+    uint8_t kind = 0;  // for the queue's owner
   };
   using Position = std::list<Frame>::iterator;
 
@@ -36,7 +37,8 @@ class FrameQueue {
     begin_frame(spare_.front().bytes, headers, payload_length);
     return spare_.front().bytes;
   }
-  void push_copy(Iov payload) {
+  void push_copy(Iov payload, uint8_t kind = 0) {
+    spare_.front().kind = kind;
     append(spare_.front().bytes, payload);
     push_loan({});
   }

@@ -15,12 +15,17 @@ constexpr size_t kAsksPerLog = 4;
 // A lent frame that is acknowledged in time is never copied.
 constexpr size_t kAsksPerLentLog = 16;
 
+// Frames that no program waits for, or whose operations have not completed at this end.
+constexpr std::array kOfNoImport{FrameType::kAck,        FrameType::kCredit, FrameType::kStart,
+                                 FrameType::kWriteStart, FrameType::kRead,   FrameType::kClosing,
+                                 FrameType::kWithdrawal};
+
 }  // namespace
 
 bool ResumableLink::holds_news() const {
   return std::ranges::any_of(log_.frames(), [](const FrameQueue::Frame& frame) {
     const FrameType type = type_of(Bytes(frame.bytes).subspan(sizeof(SessionHeader)));
-    return type != FrameType::kAck && type != FrameType::kCredit;
+    return std::ranges::count(kOfNoImport, type) == 0;
   });
 }
 
@@ -90,18 +95,30 @@ Posted ResumableLink::transmit(Bytes headers, Iov payload) {
   return posted;
 }
 
+// For a frame that no caller waits on. Without memory the link ends, and the next one does better.
+bool ResumableLink::transmit_own(Bytes frame) try {
+  return transmit(frame) == Posted::kAccepted;
+} catch (const std::bad_alloc&) {
+  fail(Status(FI_ENOMEM));
+  return false;
+}
+
 void ResumableLink::replay() {
   for (; is_replaying(); ++on_link_, ++next_to_replay_) {
     std::vector<std::byte>& frame = next_to_replay_->bytes;
     copy_bytes(frame.data(), bytes_of(stamp(std::to_integer<uint8_t>(frame[0]))));
-    if (transmit(frame) != Posted::kAccepted) return;
+    if (!transmit_own(frame)) return;
   }
   close_if_ready();
 }
 
 void ResumableLink::close_if_ready() {
   if (last_frame_.empty() || is_replaying() || (stop_awaiting_ack_.pending() && holds_news())) return;
-  below().close(flatten({bytes_of(stamp(0)), std::exchange(last_frame_, {})}, {}));
+  try {
+    below().close(flatten({bytes_of(stamp(0)), std::exchange(last_frame_, {})}, {}));
+  } catch (const std::bad_alloc&) {
+    fail(Status(FI_ENOMEM));
+  }
 }
 
 void ResumableLink::close(Bytes last_frame) {
@@ -142,7 +159,7 @@ void ResumableLink::schedule_ack(bool is_demanded) {
 
 // If the link is full, on_writable() comes back to it.
 void ResumableLink::acknowledge() {
-  if (announced_ != accepted_ && !is_blocked_) transmit(bytes_of(stamp(0)));
+  if (announced_ != accepted_ && !is_blocked_) transmit_own(bytes_of(stamp(0)));
 }
 
 void ResumableLink::on_writable() {

@@ -21,7 +21,8 @@ class ResumableLink final : public LinkLayer {
   uint64_t accepted() const { return accepted_; }
   uint64_t acknowledged() const { return acknowledged_; }
   size_t unacknowledged() const { return log_.size(); }
-  // Whether the peer may lack a frame that its application could be waiting for.
+  // Whether the peer may lack a frame that our program takes for sent, or that ends an operation of the
+  // peer's.
   bool holds_news() const;
 
   bool can_resume_from(uint64_t peer_accepted) const { return peer_accepted - acknowledged_ <= log_.size(); }
@@ -44,6 +45,7 @@ class ResumableLink final : public LinkLayer {
   Posted send_unlogged(Bytes header, Iov payload);
   Posted send_draft(Bytes header, Iov payload, size_t ask_after);
   Posted transmit(Bytes headers, Iov payload = {});
+  bool transmit_own(Bytes frame);
   void replay();
   void close_if_ready();
   void forget(size_t frames);

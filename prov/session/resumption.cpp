@@ -1,45 +1,42 @@
-// The part of a session that follows the loss of a link: where to dial, and for how long.
+// The part of a session that follows the loss of a link: where to dial, and when to return to a better link.
+#include <algorithm>
+
 #include "base/log.hpp"
 #include "session/session.hpp"
 
 namespace tether {
 namespace {
 
-using namespace std::chrono_literals;
-
-// An address that the peer has only called from may not lead back to it, as behind a tunnel. This leaves
-// time for its own call, and still finds a death within two seconds.
-constexpr Duration kGraceForCallers = 400ms;
-// For a call that has waited at our door while this process slept. That one may be stale or damaged, so the
-// look should also outlast the client's back-off and its next round.
-constexpr Duration kShortestLastLook = 250ms;
-constexpr Duration kLongestLastLook = 2s;
-// A peer may advertise other IPs in each hello.
-constexpr size_t kMostCandidates = 16;
-// Links that carry nothing through before they break. From here on they are paced, and time can run out.
-constexpr uint32_t kFruitlessLinks = 8;
-constexpr Duration kFruitlessPause = 10ms;
-constexpr Duration kFirstScoutPause = 500ms;
+constexpr Duration kFirstScoutPause = std::chrono::milliseconds(500);
 
 }  // namespace
 
 // `ip` is the peer's end of the link.
 void Session::note_way_back(const Address& advertised, const std::optional<Ip>& ip, bool has_answered) {
-  Address& address = way_back_.address;
-  // What the application gave us comes first: a forwarded port is in no address that the peer advertises.
-  if (address.ips.empty()) address = address_;
-  address.id = advertised.id;
-  address.welcome = advertised.welcome;
-  for (const Ip& other : advertised.ips) {
-    if (advertised.port == address.port && std::ranges::count(address.ips, other) == 0 &&
-        address.ips.size() < kMostCandidates)
-      address.ips.push_back(other);
+  try {
+    // What the application gave us comes first: a forwarded port is in no address that the peer advertises.
+    if (way_back_.ips.empty()) way_back_ = address_;
+    for (const Ip& other : advertised.ips) {
+      if (advertised.port == way_back_.port && std::ranges::count(way_back_.ips, other) == 0 &&
+          way_back_.ips.size() < FailureDetector::kMostCandidates)
+        way_back_.ips.push_back(other);
+    }
+    if (has_answered && std::ranges::count(way_back_.ips, *ip) == 0) way_back_.ips.push_back(*ip);
+  } catch (const std::bad_alloc&) {
+    way_back_.port = way_back_.ips.empty() ? address_.port : way_back_.port;
+    if (way_back_.ips.empty()) way_back_.ips.push_back(address_.ips.front());  // one needs no memory
   }
-  if (has_answered && std::ranges::count(address.ips, *ip) == 0) address.ips.push_back(*ip);
-  const auto home = std::ranges::find(address.ips, ip);
-  way_back_.has_answered_at_home = has_answered || (way_back_.has_answered_at_home && way_back_.home == ip);
-  way_back_.home = home != address.ips.end() ? ip : std::nullopt;
-  if (way_back_.home) std::rotate(address.ips.begin(), home, home + 1);
+  way_back_.id = advertised.id;
+  way_back_.welcome = advertised.welcome;
+
+  FailureDetector::Whereabouts& peer = detector_.whereabouts();
+  const auto home = std::ranges::find(way_back_.ips, ip);
+  const bool is_at_home = home != way_back_.ips.end();
+  peer.is_behind_nat = !is_at_home && link_->limits().kind == LinkKind::kTcp;
+  if (peer.is_behind_nat && peer.has_answered_at_home) return;
+  peer.has_answered_at_home = has_answered || (peer.has_answered_at_home && peer.home == ip);
+  peer.home = is_at_home ? ip : std::nullopt;
+  if (is_at_home) std::rotate(way_back_.ips.begin(), home, home + 1);
 }
 
 Status Session::break_link() {
@@ -51,70 +48,61 @@ Status Session::break_link() {
 
 void Session::interrupt(Status cause) {
   state_ = State::kResuming;
-  const bool was_leaving = std::exchange(is_leaving_, false);
-  if (!outage_ || outage_->acknowledged != resumable_->acknowledged())
-    outage_ = {{}, resumable_->acknowledged()};
-  if (outage_->links_lost < kFruitlessLinks) outage_->deadline = now() + caller_.params.timeout;
-  log_info("the link to %s is lost: %s", address_.where().c_str(), cause.text());
+  const LinkKind kind = link_->limits().kind;
+  if (logs_info()) log_info("the link to %s is lost: %s", address_.where().c_str(), cause.text());
   on_interrupted(cause);
-  if (++outage_->links_lost > kFruitlessLinks && now() >= outage_->deadline) return cut(Status(FI_ETIMEDOUT));
+  if (state_ != State::kResuming) return;
+
+  const bool had_suspicion = detector_.suspects_mtu();
+  const auto [sent, fetched] = bulk_transits();
+  const Transit logged{resumable_->acknowledged(), resumable_->unacknowledged() > 0};
+  detector_.on_link_lost({kind, cause, {logged, sent, fetched}}, way_back_.ips.size());
+  if (detector_.suspects_mtu() && !had_suspicion) {
+    warn(
+        "keeps falling silent right after each handshake, so the path may be dropping large packets; check "
+        "that "
+        "both hosts and every switch between them have the same MTU");
+  }
+  // The next link may come at once, and the deadline may have passed on those that carried nothing.
+  review();
   const std::unique_ptr<Call> call = std::move(next_call_);
-  if (state_ == State::kResuming && !(call && accept_call(*call))) redial(was_leaving);
-}
-
-void Session::redial(bool is_leaving) {
-  const Duration delay = outage_->links_lost > kFruitlessLinks ? kFruitlessPause : 0s;
-  if (is_with_self()) return reactor().at(now() + delay, connect_to_self_);
-  outage_->has_looked = false;
-  if (only_answers_) return reactor().at(outage_->deadline, outage_over_);
-  // When two endpoints close at once, refusals are the rule.
-  const Obituary obituary(way_back_.home, way_back_.address.ips.size(),
-                          way_back_.has_answered_at_home || is_leaving
-                              ? 0s
-                              : std::min(kGraceForCallers, caller_.params.timeout / 2));
-  dial_ = std::make_unique<Dial>(caller_, way_back_.address,
-                                 Errand{request(Purpose::kSession), outage_->deadline, obituary, delay},
-                                 static_cast<DialSink&>(*this));
-}
-
-// take_link() has begun the replay already.
-void Session::resume() {
-  outage_over_.cancel();
-  if (resumable_->unacknowledged() == 0) outage_.reset();
-  on_resumed(resumable_->unacknowledged());
+  if (call && !accept_call(*call)) dial();
 }
 
 // Among RDMA ports it returns only to the one that it began on. The two sides may rank their ports
 // differently, but they agree on that.
 void Session::look_for_better_link() {
   const LinkLimits& limits = link_->limits();
-  Transport* const verbs = caller_.transports[LinkKind::kVerbs];
   const bool is_verbs = limits.kind == LinkKind::kVerbs;
   if (is_verbs && !first_verbs_rank_) first_verbs_rank_ = limits.rank;
-  const bool is_fallback = is_verbs ? limits.rank > *first_verbs_rank_ : limits.kind == LinkKind::kTcp;
-  if (!is_fallback || scout_pause_ == 0s) scout_pause_ = kFirstScoutPause;
-  if (!is_fallback || verbs == nullptr || !their_terms_.has(Terms::kVerbs) || only_answers_) return;
-  const Address& peer = is_with_self() ? caller_.address : way_back_.address;
+  const Status without_shm = passed_over_[LinkKind::kShm];
+  awaits_shared_memory_ =
+      limits.kind != LinkKind::kShm &&
+      (awaits_shared_memory_ || without_shm.is_out_of_descriptors() || without_shm.error() == ETOOMANYREFS);
+  const bool awaits_verbs = is_verbs ? limits.rank > *first_verbs_rank_
+                                     : limits.kind == LinkKind::kTcp && their_terms_.has(Terms::kVerbs);
+  Transport* const better = awaits_shared_memory_ ? caller_.transports[LinkKind::kShm]
+                            : awaits_verbs        ? caller_.transports[LinkKind::kVerbs]
+                                                  : nullptr;
+  if (better == nullptr || scout_pause_ == Duration{}) scout_pause_ = kFirstScoutPause;
+  if (better == nullptr || !detector_.whereabouts().takes_calls ||
+      (awaits_shared_memory_ && observer_ != nullptr))
+    return;
+  const Address& peer = is_with_self() ? caller_.address : way_back_;
   const Destination destination{{peer.ips.front(), peer.port},
                                 peer.id,
                                 peer.welcome,
                                 Purpose::kSession,
                                 false,
                                 is_verbs ? *first_verbs_rank_ : UINT32_MAX};
-  scout_ = std::make_unique<Scout>(reactor(), *verbs, destination, scout_pause_,
+  scout_ = std::make_unique<Scout>(reactor(), *better, destination, scout_pause_,
                                    Callback<>::to<&Session::move_to_better_link>(this));
 }
 
 // Both sides then dial, best link first.
 void Session::move_to_better_link() {
-  log_info("a better link to %s works", address_.where().c_str());
+  if (logs_info()) log_info("a better link to %s works", address_.where().c_str());
   if (!is_leaving_) link_->sever();
-}
-
-void Session::on_outage_over() {
-  if (std::exchange(outage_->has_looked, true)) return cut(Status(FI_ETIMEDOUT));
-  const Duration look = std::clamp(caller_.params.timeout / 4, kShortestLastLook, kLongestLastLook);
-  reactor().at(now() + look, outage_over_);
 }
 
 }  // namespace tether

@@ -1,4 +1,4 @@
-// How a session comes by a link, and how it ends.
+// How a session comes by a link.
 #include "session/session.hpp"
 
 #include <tuple>
@@ -14,10 +14,12 @@ Session::Session(Switchboard& switchboard, Address address)
     : switchboard_(switchboard), caller_(switchboard.caller()), address_(std::move(address)) {}
 
 Terms Session::terms(uint32_t epoch) const {
-  return {.features = (caller_.params.integrity ? Terms::kIntegrity : 0) |
-                      (caller_.params.key ? Terms::kKeyed : 0) |
-                      (resumable_ != nullptr ? Terms::kResumable : 0) |
-                      (caller_.transports[LinkKind::kVerbs] != nullptr ? Terms::kVerbs : 0),
+  const int features = (caller_.params.integrity ? Terms::kIntegrity : 0) |
+                       (caller_.params.key ? Terms::kKeyed : 0) |
+                       (resumable_ != nullptr ? Terms::kResumable : 0) |
+                       (caller_.transports[LinkKind::kVerbs] != nullptr ? Terms::kVerbs : 0);
+  return {.features = static_cast<uint16_t>(features),
+          .generation = generation_,
           .epoch = epoch,
           .accepted = resumable_ != nullptr ? resumable_->accepted() : 0,
           .credit = caller_.credit};
@@ -25,20 +27,47 @@ Terms Session::terms(uint32_t epoch) const {
 
 // The count in it stays true, since a dial lasts only while there is no link.
 Hello Session::request(Purpose purpose) const {
-  return {.purpose = purpose, .sender = caller_.address, .terms = terms(epoch_after(epoch_))};
+  Hello hello{.purpose = purpose, .sender = caller_.address, .terms = terms(epoch_after(epoch_))};
+  if (calls_to_say_goodbye()) {
+    hello.terms.features |= Terms::kGoodbye;
+    hello.terms.accepted =
+        resumable_->acknowledged() + (log_is_delivered_ ? resumable_->unacknowledged() : 0);
+    hello.data.assign(last_frame_.begin(), last_frame_.end());
+  }
+  return hello;
 }
 
 void Session::connect() {
   wanted_ = true;
   if (state_ != State::kIdle) return;
-  if (is_with_self()) {
-    reactor().soon(connect_to_self_);
-  } else {
-    dial_ = std::make_unique<Dial>(caller_, address_,
-                                   Errand{request(Purpose::kSession), now() + caller_.params.timeout},
-                                   static_cast<DialSink&>(*this));
-  }
   state_ = State::kDialling;
+  detector_.on_first_dial(address_.ips.size(), absence_.has_value());
+  dial();
+}
+
+// Without memory there is no dial, and the next review tries again.
+void Session::dial() {
+  dial_.reset();
+  review_in(detector_.period());
+  const Duration pause = detector_.pause();
+  if (is_with_self())
+    return pause > Duration{} ? reactor().at(now() + pause, connect_to_self_)
+                              : reactor().soon(connect_to_self_);
+  if (!detector_.whereabouts().takes_calls) return;
+  const bool is_first_link = state_ != State::kResuming;
+  try {
+    dial_ = std::make_unique<Dial>(caller_, is_first_link ? address_ : way_back_,
+                                   Errand{request(Purpose::kSession), is_first_link, pause},
+                                   static_cast<DialSink&>(*this));
+  } catch (const std::bad_alloc&) {
+    warn_if_exhausted(Status(FI_ENOMEM), "call a peer");
+  }
+}
+
+void Session::take_over_from(const Session& earlier) {
+  absence_ = Status(earlier.cause_.ok() ? FI_ESHUTDOWN : FI_ECONNRESET);
+  const std::optional<Ip>& home = earlier.detector_.whereabouts().home;
+  if (std::ranges::count(address_.ips, home) > 0) detector_.whereabouts().home = home;
 }
 
 void Session::connect_to_self() {
@@ -50,23 +79,34 @@ void Session::connect_to_self() {
         take_link(kind, terms(epoch_after(epoch_)), [&](LinkSink& sink) { return transport->loop(sink); });
     if (status.ok()) return begin_using_link();
   }
-  on_gave_up(status);
+  if (state_ != State::kResuming) stop_dialling(status);
 }
 
 void Session::on_answer(const Hello& answer, Carrier& carrier, Ip ip) {
+  detector_.on_answer(ip);
+  try {
+    take_answer(answer, carrier, ip);
+  } catch (const std::bad_alloc&) {
+    warn_if_exhausted(Status(FI_ENOMEM), "connect to a peer");  // the dial goes on, as after a hang-up
+  }
+}
+
+void Session::take_answer(const Hello& answer, Carrier& carrier, const Ip& ip) {
   const bool is_resuming = state_ == State::kResuming;
   const LinkFailures failures = passed_over_ = dial_->failures();
   if (observer_ != nullptr && !is_resuming) return on_connection_answer(answer, carrier, ip);
+  const Terms asked = dial_->terms();
+  if (asked.has(Terms::kGoodbye)) return cut();
   Session& owner = is_resuming ? *this : switchboard_.identify(*this, answer.sender);
   // What our hello said is true of another session only if that has had no link either.
   if (&owner != this && (owner.epoch_ != 0 || owner.has_ended())) return;
+  if (asked.generation != owner.generation_) return owner.dial();
   if (answer.verdict == Verdict::kDuplicate) return;
-  // A peer ends a session that never began only by closing.
-  if (answer.verdict != Verdict::kAccepted) return owner.cut(is_resuming ? Status(FI_ECONNRESET) : Status());
+  if (answer.verdict != Verdict::kAccepted) return owner.on_turned_down(answer);
   if (answer.terms.epoch <= owner.epoch_) return;
   if (resumable_ != nullptr ? !resumable_->can_resume_from(answer.terms.accepted)
                             : answer.terms.accepted != 0)
-    return owner.cut(Status(FI_ECONNRESET));
+    return owner.lose(Loss::kAbandoned);
   const std::optional<Ip> reached = carrier.has_reached_ip() ? ip : carrier.remote_ip();
   // If this fails, the dial goes on, and the peer takes the hang-up for a call that never was.
   if (!owner.take_link(carrier, answer.terms).ok()) return;
@@ -74,6 +114,24 @@ void Session::on_answer(const Hello& answer, Carrier& carrier, Ip ip) {
   owner.note_way_back(answer.sender, reached, carrier.has_reached_ip());
   owner.begin_using_link();
 }
+
+void Session::on_turned_down(const Hello& answer) {
+  const bool has_given_up = is_later(answer.terms.generation, generation_);
+  // Otherwise a peer ends a session that never began only by closing.
+  if (state_ != State::kResuming && !has_given_up) return cut();
+  if (epoch_ != 0) return lose(Loss::kAbandoned);
+  // It is an earlier session that the peer has given up on, and that we no longer remember.
+  generation_ = answer.terms.generation;
+  dial_.reset();
+}
+
+void Session::on_call_failed(const Attempt& attempt) {
+  const bool has_found_nobody =
+      attempt.has_found_nobody() || (absence_ && attempt.cause().error() == FI_ECONNREFUSED);
+  if (detector_.on_call_failed(attempt.location().ip, attempt.cause(), has_found_nobody)) review_soon();
+}
+
+void Session::on_hopeless() { give_up_dialling(); }
 
 void Session::merge_into(Session& owner) {
   dial_.reset();
@@ -86,13 +144,13 @@ void Session::turn_out_to_be_self() {
   state_ = State::kIdle;
 }
 
-void Session::begin_ended(Status cause) {
+void Session::begin_ended(Status cause, uint16_t generation) {
+  generation_ = generation;
   cause_ = cause;
   state_ = cause.ok() ? State::kDeparted : State::kDead;
 }
 
-void Session::on_gave_up(Status cause) {
-  if (state_ == State::kResuming) return cut(cause);
+void Session::stop_dialling(Status cause) {
   if (observer_ != nullptr) return fail_to_connect(cause, {});
   dial_.reset();
   state_ = State::kIdle;
@@ -105,7 +163,7 @@ Status Session::take_link(Carrier& carrier, const Terms& theirs) {
 }
 
 // Frames pass from us through the log, if there is one, and the check, if there is one, to the link.
-Status Session::take_link(LinkKind kind, const Terms& theirs, const OpenLink& open) {
+Status Session::take_link(LinkKind kind, const Terms& theirs, const OpenLink& open) try {
   const bool checks = caller_.params.integrity || theirs.has(Terms::kIntegrity);
   std::unique_ptr<ResumableLink> new_log;
   if (resumable_ == nullptr && (kind != LinkKind::kShm || theirs.has(Terms::kResumable)))
@@ -129,61 +187,69 @@ Status Session::take_link(LinkKind kind, const Terms& theirs, const OpenLink& op
   calls_crossed_ = 0;
   dial_.reset();
   return {};
+} catch (const std::bad_alloc&) {
+  return Status(FI_ENOMEM);
 }
 
 void Session::begin_using_link() {
   const bool is_again = std::exchange(state_, State::kConnected) == State::kResuming;
   established_ = link_.get();
-  if (logs_info())
-    log_info("%s is reached %sover %s", address_.where().c_str(), is_again ? "again " : "",
-             explain_link().c_str());
-  look_for_better_link();
-  is_again ? resume() : on_connected(their_terms_.credit);
+  absence_.reset();
+  log_is_delivered_ = false;
+  detector_.on_link();
+  if (last_frame_.empty()) review_.cancel();
+  try {
+    if (logs_info())
+      log_info("%s is reached %sover %s", address_.where().c_str(), is_again ? "again " : "",
+               explain_link().c_str());
+    warn_of_fallback();
+    look_for_better_link();
+  } catch (const std::bad_alloc&) {
+    warn_if_exhausted(Status(FI_ENOMEM), "look for a better link");
+  }
+  // take_link() has begun the replay already.
+  is_again ? on_resumed(resumable_->unacknowledged()) : on_connected(their_terms_.credit);
+}
+
+// A peer on another host, or of another user, is no cause for a warning.
+void Session::warn_of_fallback() const {
+  const Status failure = passed_over_[LinkKind::kShm];
+  if (failure.ok() || failure.error() == FI_ECONNREFUSED || failure.error() == FI_EACCES ||
+      std::exchange(caller_.has_warned_of_fallback, true))
+    return;
+  log_new_warning(
+      "%s is on this host, and is reached over %s, which is slower: shared memory failed here or there (%s); "
+      "check `ulimit -n`, `-f`, `-l` and `-v`",
+      address_.where().c_str(), name_of(link_->limits().kind), failure.text());
 }
 
 std::string Session::explain_link() const {
   return explain_choice(link_->limits().kind, caller_, their_terms_, passed_over_);
 }
 
-void Session::leave(Bytes goodbye) {
-  if (!has_link()) return cut();
-  if (!ending_ && !std::exchange(is_leaving_, true)) link_->close(goodbye);
-}
-
-void Session::cut(Status cause) {
-  if (has_ended()) return;
-  if (!ending_) ending_ = cause;
-  has_link() ? link_->abort() : end(*ending_);
-}
-
 void Session::on_closed(Status status) {
   established_ = nullptr;
   scout_.reset();
   if (ending_) return end(*ending_);
-  if (is_leaving_ &&
-      (status.ok() || status.error() == FI_ECANCELED || state_ == State::kAnswered || resumable_ == nullptr))
-    return end({});
-  if (state_ != State::kAnswered)
-    return resumable_ != nullptr && status.error() != EPROTO ? interrupt(status) : end(status);
+  if (farewell_) return take_farewell();
+  if (std::exchange(is_leaving_, false)) {
+    log_is_delivered_ = status.error() == FI_ECANCELED;
+    const bool owes_goodbye = says_goodbye() && !is_with_self();
+    if (status.ok() || (log_is_delivered_ && !owes_goodbye) || state_ == State::kAnswered ||
+        resumable_ == nullptr)
+      return end({});
+  }
+  if (state_ != State::kAnswered) {
+    if (resumable_ != nullptr && status.error() != EPROTO) return interrupt(status);
+    if (status.error() == FI_ECONNRESET) return lose(Loss::kDeath);
+    warn("is cut off: %s", status.text());
+    return end(status);
+  }
   link_.reset();
   resumable_ = nullptr;
   state_ = State::kIdle;
   const std::unique_ptr<Call> call = std::move(next_call_);
   if (!(call && accept_call(*call)) && wanted_) connect();
-}
-
-void Session::end(Status cause) {
-  cause_ = cause;
-  state_ = cause.ok() ? State::kDeparted : State::kDead;
-  link_.reset();
-  resumable_ = nullptr;
-  dial_.reset();
-  next_call_.reset();
-  connect_to_self_.cancel();
-  outage_over_.cancel();
-  if (!cause.ok()) log_info("%s is lost: %s", address_.where().c_str(), cause.text());
-  on_ended();
-  if (observer_ != nullptr) observer_->on_shut_down();
 }
 
 }  // namespace tether

@@ -4,6 +4,7 @@
 
 #include "session/dial.hpp"
 #include "session/door.hpp"
+#include "session/failure_detector.hpp"
 #include "session/resumable_link.hpp"
 #include "session/scout.hpp"
 
@@ -51,8 +52,8 @@ class Session : public LinkSink, private DialSink {
   // Of the latest link. Both sides give a link the same number.
   uint32_t epoch() const { return epoch_; }
   bool checks_integrity() const { return checks_integrity_; }
-  // Whether the loss of the link may have cost the peer a frame that it needs.
-  bool owes_replay() const { return resumable_ != nullptr && resumable_->holds_news(); }
+  // Numbers the sessions that these two endpoints have had.
+  uint16_t generation() const { return generation_; }
   Reactor& reactor() const { return caller_.reactor; }
 
   // It dials only if idle. The outcome comes in a later poll.
@@ -68,23 +69,37 @@ class Session : public LinkSink, private DialSink {
   void connect_once(const Address& listener, const PrivateData& data, ConnectionObserver& observer);
   Status accept(Call& call, uint16_t resume_port, const PrivateData& data, ConnectionObserver& observer);
 
-  // Ends the session from this side, and hands the peer everything that the link has accepted. If the link
-  // breaks first, the session resumes, and must be left again.
-  void leave(Bytes goodbye);
-  // Ends it at once: after the peer's goodbye (no `cause`), or for a fault.
+  // Ends the session at once: after the peer's goodbye (no `cause`), or for a fault that the caller reports.
   void cut(Status cause = {});
+  // For an operation that fails since the session is dead. It warns, unless that has been said.
+  void report_loss() const;
   // Ends only the link, as a fault in the network would.
   Status break_link();
 
+  // For an idle session at the address of one that has ended. If its dial finds nobody there, it gives up at
+  // once, and its operations fail as that one's did.
+  void take_over_from(const Session& earlier);
+  // For a session without an id whose address has just been inserted. Its dial waits for a listener, and if
+  // that turns out to be a peer that we have lost, the two begin anew.
+  void allow_renewal() {
+    may_renew_ = true;
+    absence_.reset();
+  }
+  bool may_renew() const { return may_renew_; }
+
   // The rest is for the switchboard. Of a call that comes in:
+  void hear(const Hello& request);
   Verdict judge(const Hello& request);
+  // For an answer that refuses it.
+  Terms terms_of_refusal() const;
   void take_call(Call& call);
-  // For a session without an id: whether a caller that matches none should wait for our dial's answer.
-  bool may_be_dialling(const Address& peer);
+  // For a session without an id: whether a caller with our peer's port should wait for our dial's answer.
+  bool may_be_dialling();
   // What an answer, or the memory of an earlier session, has shown. The first two end the dial.
   void merge_into(Session& owner);
   void turn_out_to_be_self();
-  void begin_ended(Status cause);
+  void begin_ended(Status cause, uint16_t generation);
+  void follow(const Session& dead) { generation_ = static_cast<uint16_t>(dead.generation_ + 1); }
   void learn_id(EndpointId id) { address_.id = id; }
 
  protected:
@@ -95,6 +110,17 @@ class Session : public LinkSink, private DialSink {
       begin_using_link();
   }
 
+  // From here on the session ends within the failure detector's deadline. `last_frame` is a goodbye, or any
+  // other frame if the peer is to see a death.
+  void begin_closing(Bytes last_frame);
+  // Once nothing is unsent: hands the peer all that the link has accepted, and the last frame. If the link
+  // breaks first, the session may resume, and must then be left again.
+  void leave();
+
+  // The requests and answers that the peer must get, and that no link has accepted yet.
+  virtual size_t unsent() const { return 0; }
+  // Of the bulk that we send, and that we fetch.
+  virtual std::array<Transit, 2> bulk_transits() const { return {}; }
   // It must send a frame, which the other side may be waiting for.
   virtual void on_connected(OpeningCredit credit) = 0;
   // The link is gone, and its tokens are back. on_resumed() or on_ended() follows.
@@ -110,22 +136,16 @@ class Session : public LinkSink, private DialSink {
  private:
   using OpenLink = std::function<Result<std::unique_ptr<Link>>(LinkSink&)>;
 
-  // Where to look for the peer after a break.
-  struct WayBack {
-    Address address;         // with the home first
-    std::optional<Ip> home;  // the peer's end of the latest link, if it listens there
-    bool has_answered_at_home = false;
+  // Why a session has died. Each is a sentence of its warning.
+  enum class Loss { kReported, kDeath, kAbandoned, kOutage };
+
+  // A goodbye that has come in a call, ahead of what the link may still bring.
+  struct Farewell {
+    uint64_t logged_frames;  // that must come first
+    AnswerFrame frame;
   };
 
-  // From the loss of a link until the peer has acknowledged what that left in doubt.
-  struct Outage {
-    Time deadline;
-    uint64_t acknowledged;  // when it began
-    uint32_t links_lost = 0;
-    bool has_looked = false;  // for a caller, after the deadline
-  };
-
-  // In session.cpp: the first link, and the end.
+  // In session.cpp: the first link.
   Terms terms(uint32_t epoch) const;
   Hello request(Purpose purpose) const;
   bool has_link() const { return resumable_ != nullptr ? resumable_->has_link() : link_ != nullptr; }
@@ -134,11 +154,33 @@ class Session : public LinkSink, private DialSink {
   Status take_link(LinkKind kind, const Terms& theirs, const OpenLink& open);
   Status take_link(Carrier& carrier, const Terms& theirs);
   void begin_using_link();
+  void warn_of_fallback() const;
+  void dial();
   void connect_to_self();
   void on_answer(const Hello& answer, Carrier& carrier, Ip ip) final;
-  void on_gave_up(Status cause) final;
+  void take_answer(const Hello& answer, Carrier& carrier, const Ip& ip);
+  void on_turned_down(const Hello& answer);
+  void on_call_failed(const Attempt& attempt) final;
+  void on_hopeless() final;
+  void stop_dialling(Status cause);
   void on_closed(Status status) final;
+
+  // In ending.cpp.
+  void review_in(Duration pause) { reactor().at(now() + pause, review_); }
+  void review_soon();
+  void review();
+  FailureDetector::Situation situation();
+  bool is_owed() const;
+  bool says_goodbye() const {
+    return type_of({last_frame_.data(), last_frame_.size()}) == FrameType::kGoodbye;
+  }
+  bool calls_to_say_goodbye() const { return says_goodbye() && state_ == State::kResuming && !is_owed(); }
+  void give_up_dialling();
+  void give_up_closing();
+  void lose(Loss loss);
+  void take_farewell();
   void end(Status cause);
+  [[gnu::format(printf, 2, 3)]] void warn(const char* format, ...) const;
 
   // In answering.cpp.
   bool accept_call(const Call& call);
@@ -146,9 +188,6 @@ class Session : public LinkSink, private DialSink {
   // In resumption.cpp.
   void note_way_back(const Address& advertised, const std::optional<Ip>& ip, bool has_answered);
   void interrupt(Status cause);
-  void redial(bool is_leaving);
-  void resume();
-  void on_outage_over();
   void look_for_better_link();
   void move_to_better_link();
 
@@ -164,6 +203,7 @@ class Session : public LinkSink, private DialSink {
   std::unique_ptr<Link> link_;
   ResumableLink* resumable_ = nullptr;  // `link_`, unless that is plain shared memory
   uint32_t epoch_ = 0;
+  uint16_t generation_ = 0;
   bool checks_integrity_ = false;
   Terms their_terms_;
   LinkFailures passed_over_;  // by the call that made the latest link, if it was ours
@@ -173,18 +213,25 @@ class Session : public LinkSink, private DialSink {
   uint32_t calls_crossed_ = 0;
   bool wanted_ = false;  // connect() has been called, and no failure has been reported since
   ConnectionObserver* observer_ = nullptr;
-  bool only_answers_ = false;  // the accepting side of a connection
+  std::optional<Status> absence_;  // what operations fail with if nobody has followed an earlier peer here
+  bool may_renew_ = false;
 
-  WayBack way_back_;
-  std::optional<Outage> outage_;
+  Address way_back_;  // where to look for the peer after a break, with its home first
+  FailureDetector detector_{caller_.params};
+  bool awaits_shared_memory_ = false;  // only a shortage of descriptors kept it from being the link
   std::optional<uint32_t> first_verbs_rank_;
   std::unique_ptr<Scout> scout_;
   Duration scout_pause_{};
+  boost::container::static_vector<std::byte, sizeof(AnswerFrame)> last_frame_;  // empty until we close
   bool is_leaving_ = false;
+  bool log_is_delivered_ =
+      false;  // a link that we were leaving got all but the last frame to the peer's kernel
+  std::optional<Farewell> farewell_;
+  mutable Loss loss_ = Loss::kReported;
   std::optional<Status> ending_;  // set once we have cut it
   Status cause_;
   Task connect_to_self_{Callback<>::to<&Session::connect_to_self>(this)};
-  Task outage_over_{Callback<>::to<&Session::on_outage_over>(this)};
+  Task review_{Callback<>::to<&Session::review>(this)};
 };
 
 }  // namespace tether

@@ -35,13 +35,36 @@ Session* Switchboard::find(const Address& address) const {
   return nullptr;
 }
 
+Session* Switchboard::ended_at(const Address& address) const {
+  for (const Ip& ip : address.ips) {
+    const auto there = by_location_.find({ip, address.port});
+    if (there != by_location_.end() && there->second->has_ended()) return there->second;
+  }
+  return nullptr;
+}
+
+// The latest session with that id. One that was swept comes back, as ended.
+Session* Switchboard::recall(const Address& address) {
+  if (const auto known = by_id_.find(address.id); known != by_id_.end()) return known->second;
+  const auto end = ends_.find(address.id);
+  if (end == ends_.end()) return nullptr;
+  Session& session = *sessions_.emplace_back(make_session_(*this, address));
+  session.begin_ended(end->second.cause, end->second.generation);
+  return by_id_[address.id] = &session;
+}
+
+void Switchboard::forget(const Session& dead) {
+  by_id_.erase(dead.address().id);
+  ends_.erase(dead.address().id);
+}
+
 void Switchboard::file(Session& session, const Address& address) {
   if (address.id != kUnknownId) {
-    session.learn_id(address.id);
     by_id_[address.id] = &session;
-    nameless_.erase(&session);
+    session.learn_id(address.id);
+    nameless_.erase({session.address().port, &session});
   } else if (session.address().id == kUnknownId) {
-    nameless_.insert(&session);
+    nameless_.emplace(session.address().port, &session);
   }
   for (const Ip& ip : address.ips) {
     Session*& there = by_location_[{ip, address.port}];
@@ -56,24 +79,34 @@ Session& Switchboard::session_for(const Address& address) {
   const bool is_own = address.id == kUnknownId && address.port == own.port &&
                       std::ranges::find_first_of(address.ips, own.ips) != address.ips.end();
   const Address& peer = is_own ? own : address;
-  const auto end = ends_.find(peer.id);
-  Session* session = end == ends_.end() || by_id_.contains(peer.id) ? find(peer) : nullptr;
-  if (session == nullptr) {
-    session = sessions_.emplace_back(make_session_(*this, peer)).get();
-    if (end != ends_.end()) session->begin_ended(end->second);
-  }
+  Session* session = recall(peer);
+  if (session == nullptr) session = find(peer);
+  if (session == nullptr) session = sessions_.emplace_back(make_session_(*this, peer)).get();
   file(*session, peer);
   return *session;
 }
 
+Session& Switchboard::begin_anew(Session& dead, const Address& address) {
+  forget(dead);
+  Session& next = session_for(address);
+  next.follow(dead);
+  return next;
+}
+
 Session& Switchboard::identify(Session& session, const Address& peer) {
-  Session& owner = by_id_.contains(peer.id) || ends_.contains(peer.id) ? session_for(peer) : session;
+  Session* known = recall(peer);
+  if (known != nullptr && known->state() == Session::State::kDead && session.may_renew()) {
+    forget(*known);
+    session.follow(*std::exchange(known, nullptr));
+  }
+  Session& owner = known != nullptr ? *known : session;
   file(owner, peer);
   if (&owner != &session) {
-    for (auto& [location, there] : by_location_) {
-      if (there == &session) there = &owner;
+    for (const Ip& ip : session.address().ips) {
+      const auto there = by_location_.find({ip, session.address().port});
+      if (there != by_location_.end() && there->second == &session) there->second = &owner;
     }
-    nameless_.erase(&session);
+    nameless_.erase({session.address().port, &session});
     session.merge_into(owner);
   } else if (peer.id == caller_.address.id) {
     session.turn_out_to_be_self();
@@ -96,13 +129,16 @@ void Switchboard::sweep(const std::function<bool(const Session&)>& is_needed) {
   }
   std::erase_if(by_id_, [&](const auto& entry) { return is_swept(*entry.second); });
   std::erase_if(by_location_, [&](const auto& entry) { return is_swept(*entry.second); });
-  std::erase_if(nameless_, [&](const Session* session) { return is_swept(*session); });
+  std::erase_if(nameless_, [&](const auto& entry) { return is_swept(*entry.second); });
   std::erase_if(sessions_, [&](const auto& session) { return is_swept(*session); });
 }
 
 void Switchboard::remember_end(const Session& session) {
   const EndpointId id = session.address().id;
-  if (id == kUnknownId || !ends_.emplace(id, session.cause()).second) return;
+  const auto latest = by_id_.find(id);
+  if (latest == by_id_.end() || latest->second != &session ||
+      !ends_.emplace(id, End{session.cause(), session.generation()}).second)
+    return;
   ends_in_order_.push_back(id);
   if (ends_in_order_.size() <= kMostRememberedEnds) return;
   ends_.erase(ends_in_order_.front());
@@ -110,24 +146,30 @@ void Switchboard::remember_end(const Session& session) {
 }
 
 void Switchboard::on_admitted(Call& call) {
-  Session* const session = find(call.request.sender);
+  const Address& sender = call.request.sender;
+  Session* session = recall(sender);
+  if (session == nullptr) session = find(sender);
+  if (session != nullptr) session->hear(call.request);
   const Verdict verdict = judge(call.request, session);
-  // A known peer's later hellos are not filed, or it could advertise new IPs without end.
-  const bool is_filed = session != nullptr && session->epoch() != 0;
-  if (verdict == Verdict::kAccepted)
-    return (is_filed ? *session : session_for(call.request.sender)).take_call(call);
-  // It is hung up on either way.
-  std::ignore = call.answer({.verdict = verdict,
-                             .sender = caller_.address,
-                             .terms = {.epoch = session != nullptr ? session->epoch() : 0}});
+  if (verdict != Verdict::kAccepted) {
+    // It is hung up on either way.
+    std::ignore = call.answer({.verdict = verdict,
+                               .sender = caller_.address,
+                               .terms = session != nullptr ? session->terms_of_refusal() : Terms{}});
+  } else if (session != nullptr && session->has_ended()) {
+    begin_anew(*session, sender).take_call(call);
+  } else {
+    // A known peer's later hellos are not filed, or it could advertise new IPs without end.
+    (session != nullptr && session->epoch() != 0 ? *session : session_for(sender)).take_call(call);
+  }
 }
 
 Verdict Switchboard::judge(const Hello& request, Session* session) const {
   if (request.sender.id == caller_.address.id) return Verdict::kDuplicate;
-  if (ends_.contains(request.sender.id)) return Verdict::kEnded;
   if (session != nullptr) return session->judge(request);
-  if (is_reserved_ || request.terms.accepted != 0) return Verdict::kEnded;
-  if (!has_room_()) return Verdict::kTryAgain;
+  if (is_reserved_ || request.terms.accepted != 0 || request.terms.has(Terms::kGoodbye))
+    return Verdict::kEnded;
+  if (!has_room_()) return Verdict::kNoRoom;
   return may_be_dialling(request.sender) ? Verdict::kDuplicate : Verdict::kAccepted;
 }
 
@@ -135,8 +177,11 @@ Verdict Switchboard::judge(const Hello& request, Session* session) const {
 // senders, and the next calls then cross between known ids.
 bool Switchboard::may_be_dialling(const Address& peer) const {
   // All are asked, so that they lose patience together.
-  return std::ranges::count_if(nameless_, [&](Session* session) { return session->may_be_dialling(peer); }) >
-         0;
+  bool may_be = false;
+  for (auto entry = nameless_.lower_bound({peer.port, nullptr});
+       entry != nameless_.end() && entry->first == peer.port; ++entry)
+    may_be |= entry->second->may_be_dialling();
+  return may_be;
 }
 
 }  // namespace tether

@@ -4,8 +4,8 @@
 #include <deque>
 #include <functional>
 #include <map>
+#include <set>
 #include <unordered_map>
-#include <unordered_set>
 #include <vector>
 
 #include "session/session.hpp"
@@ -19,7 +19,7 @@ class Switchboard {
   // `params` must outlive it.
   Switchboard(Reactor& reactor, const Params& params, OpeningCredit credit, MakeSession make_session);
 
-  // While `has_room` says no, new peers are told to call again.
+  // While `has_room` says no, new peers are turned away. They call again until their timeout.
   void ask_for_room(std::function<bool()> has_room) { has_room_ = std::move(has_room); }
   // Before the first poll. See Door::open().
   void go_live(const Address& own, const Transports& transports, bool admits_anyone);
@@ -27,8 +27,12 @@ class Switchboard {
   Door& door() { return door_; }
 
   Session* find(const Address& address) const;
-  // Makes one if there is none.
+  // The latest session at a bare host and port, if it has ended.
+  Session* ended_at(const Address& address) const;
+  // Makes one if there is none. For an id it may give one that has ended.
   Session& session_for(const Address& address);
+  // The next session with the peer of `dead`, which is at `address`.
+  Session& begin_anew(Session& dead, const Address& address);
   // A session's peer has said who it is. Gives that peer's one session, into which `session` may merge.
   Session& identify(Session& session, const Address& peer);
   // For an endpoint whose one session is an accepted connection: no other peer gets in.
@@ -39,6 +43,14 @@ class Switchboard {
   void sweep(const std::function<bool(const Session&)>& is_needed);
 
  private:
+  // What is kept of a session that was swept.
+  struct End {
+    Status cause;
+    uint16_t generation;
+  };
+
+  Session* recall(const Address& address);
+  void forget(const Session& dead);
   void file(Session& session, const Address& address);
   void remember_end(const Session& session);
   void on_admitted(Call& call);
@@ -50,9 +62,9 @@ class Switchboard {
   std::function<bool()> has_room_ = [] { return true; };
   std::vector<std::unique_ptr<Session>> sessions_;
   std::unordered_map<EndpointId, Session*> by_id_;
-  std::map<Location, Session*> by_location_;     // the latest there
-  std::unordered_set<Session*> nameless_;        // whose peer's id is not known yet
-  std::unordered_map<EndpointId, Status> ends_;  // of sessions that were swept
+  std::map<Location, Session*> by_location_;          // the latest there
+  std::set<std::pair<uint16_t, Session*>> nameless_;  // whose peer's id is not known yet, by its port
+  std::unordered_map<EndpointId, End> ends_;
   std::deque<EndpointId> ends_in_order_;
   bool is_reserved_ = false;
   Door door_;

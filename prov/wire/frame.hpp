@@ -44,7 +44,7 @@ inline FrameType type_of(Bytes frame) {
 }
 
 // Why a request failed at its target.
-enum class Refusal : uint8_t { kNone, kReadsFailed, kNoSuchKey, kNoAccess, kClosing };
+enum class Refusal : uint8_t { kNone, kReadsFailed, kNoSuchKey, kNoAccess, kClosing, kBadMemory };
 
 struct MessageHeader {
   static constexpr uint8_t kTagged = 1;
@@ -98,7 +98,8 @@ struct ChecksumFrame {
 struct CreditFrame {
   FrameType type = FrameType::kCredit;
   uint8_t headers_only = 0;  // not 0: once the bytes are spent, do not wait for more
-  std::array<uint8_t, 6> reserved{};
+  std::array<uint8_t, 2> reserved{};
+  uint32_t entries = 0;  // writes and atomics with remote CQ data
   uint64_t messages;
   uint64_t bytes;
 };

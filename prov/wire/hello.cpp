@@ -27,9 +27,9 @@ std::optional<Hello> Hello::decode(const WireHello& wire) {
   const bool sum_fits = as_ours.expected_checksum() == wire.checksum;
   if (wire.version != WireHello::kVersion) {
     if (sum_fits) return std::nullopt;  // one of ours, damaged in that very field
-    return Hello{.verdict = Verdict::kIncompatible};
+    return Hello{.verdict = Verdict::kIncompatible, .version = wire.version};
   }
-  if (!sum_fits || wire.verdict > Verdict::kInvitation) return std::nullopt;
+  if (!sum_fits || wire.verdict > Verdict::kCannotPass) return std::nullopt;
   if (wire.purpose > Purpose::kConnection || wire.data_length > wire.data.size()) return std::nullopt;
 
   Hello hello{.verdict = wire.verdict,

@@ -24,8 +24,10 @@ enum class Verdict : uint8_t {
   kTryAgain,  // your hello has not been read, and others need the room
   kOutOfDescriptors,
   kOutOfMemory,
-  kLinkDown,   // no RDMA port here can take the invitation just now
-  kInvitation  // it precedes a request, or answers another invitation; see invitation.hpp
+  kLinkDown,    // no RDMA port here can take the invitation just now
+  kInvitation,  // it precedes a request, or answers another invitation; see invitation.hpp
+  kNoRoom,      // peers that have gone have left too many unexpected messages here
+  kCannotPass   // this user has too many descriptors in flight to pass those of shared memory
 };
 
 // What a call is for: a session, new or resumed, or the request for an FI_EP_MSG connection.
@@ -43,25 +45,35 @@ struct OpeningCredit {
 // What one side brings to a link.
 struct Terms {
   // A feature holds if either side names it. Unknown ones are ignored.
-  static constexpr uint32_t kIntegrity = 1;
-  static constexpr uint32_t kResumable = 2;  // every link but shared memory is, whatever this says
-  static constexpr uint32_t kKeyed = 4;      // both must name this one, or neither
-  static constexpr uint32_t kVerbs = 8;      // only says that the sender has that link
+  static constexpr uint16_t kIntegrity = 1;
+  static constexpr uint16_t kResumable = 2;  // every link but shared memory is, whatever this says
+  static constexpr uint16_t kKeyed = 4;      // both must name this one, or neither
+  static constexpr uint16_t kVerbs = 8;      // only says that the sender has that link
+  // The request asks for no link: its sender is closing, and `accepted` counts the logged frames that it
+  // sent.
+  static constexpr uint16_t kGoodbye = 16;
 
-  uint32_t features = 0;
+  uint16_t features = 0;
+  // Numbers the sessions between two endpoints from 0. With kEnded: that of the next, if there can be one.
+  uint16_t generation = 0;
   uint32_t epoch = 0;     // numbers a session's links from 1. With kDuplicate: that of the latest one.
   uint64_t accepted = 0;  // logged frames, over all earlier links
   OpeningCredit credit = {};
 
-  bool has(uint32_t feature) const { return (features & feature) != 0; }
+  bool has(uint16_t feature) const { return (features & feature) != 0; }
 };
 
 // A peer may name the last epoch, and 0 is none.
 constexpr uint32_t epoch_after(uint32_t epoch) { return epoch == UINT32_MAX ? epoch : epoch + 1; }
 
+// Generations wrap.
+constexpr bool is_later(uint16_t generation, uint16_t other) {
+  return static_cast<int16_t>(generation - other) > 0;
+}
+
 struct WireHello {
   static constexpr std::array<char, 4> kMagic{'T', 'E', 'T', 'H'};
-  static constexpr uint16_t kVersion = 2;
+  static constexpr uint16_t kVersion = 3;
 
   std::array<char, 4> magic;  // these two fields stay where they are in every version
   uint16_t version;
@@ -91,6 +103,7 @@ struct Hello {
   uint16_t resume_port = 0;  // where an accepted connection is dialled after a break
   Nonce nonce = {};          // the other side's challenge
   PrivateData data = {};
+  uint16_t version = WireHello::kVersion;  // of a hello that was decoded
 
   static Hello for_exhaustion(Status cause) {
     return {.verdict = cause.is_out_of_descriptors() ? Verdict::kOutOfDescriptors : Verdict::kOutOfMemory};

@@ -12,8 +12,8 @@ using namespace std::chrono_literals;
 
 Params params_from(uint8_t limits, uint8_t features) {
   Params params;
-  params.timeout = 2s;
-  if (has_bit(limits, 0)) params.unexpected_messages = 2;
+  params.timeout = params.connect_timeout = 2s;
+  if (has_bit(limits, 0)) params.unexpected_messages = params.most_unexpected_messages = 2;
   if (has_bit(limits, 1)) params.unexpected_bytes = 100;
   if (has_bit(limits, 2)) params.replay_bytes = 1;
   if (has_bit(limits, 3)) params.most_pending = 2;
@@ -44,11 +44,11 @@ class EngineRun {
     }
     // Whoever is still there at the end goes away.
     for (int round = 0; !has_closed_ && !is_quiet(); ++round) {
-      require(round < 16, "every session ends soon after the timeout");
+      require(round < 64, "every wait for a peer ends soon after the timeout");
       subject_.shm.dial_outcome = subject_.tcp.dial_outcome = Status(FI_EHOSTUNREACH);
       for (const auto& line : subject_.living_lines()) line->hang_up(Status(FI_ECONNRESET));
       poll();
-      pass_time(500ms);
+      pass_time(125ms);
     }
     if (is_closing_) {
       poll();
@@ -73,8 +73,10 @@ class EngineRun {
 
   bool is_quiet() {
     if (has_upcalls_) poll();
-    return std::ranges::all_of(subject_.engine.switchboard().sessions(), [](const auto& session) {
-      return session->has_ended() || session->state() == Session::State::kIdle;
+    return std::ranges::all_of(subject_.engine.switchboard().sessions(), [this](const auto& session) {
+      const bool is_in_idle_outage = session->state() == Session::State::kResuming && !session->is_awaited();
+      return session->has_ended() || session->state() == Session::State::kIdle ||
+             (is_in_idle_outage && !is_closing_);
     });
   }
 

@@ -68,8 +68,8 @@ Hello ForgedPeer::hello(Verdict verdict) const {
           .purpose = answers ? heard->purpose : Purpose::kSession,
           .callee = subject_.engine.switchboard().caller().address.id,
           .sender = address_,
-          .terms = {features | (has_key ? Terms::kKeyed : 0), answers ? heard->terms.epoch : epoch_ + 1,
-                    accepted, credit},
+          .terms = {static_cast<uint16_t>(features | (has_key ? Terms::kKeyed : 0)), generation,
+                    answers ? heard->terms.epoch : epoch_ + 1, accepted, credit},
           .resume_port = address_.port};
 }
 
@@ -98,7 +98,7 @@ void ForgedPeer::hear_hellos() {
   }
   if (heard && heard->verdict == Verdict::kDuplicate) epoch_ = std::max(epoch_, heard->terms.epoch);
   if (link() == nullptr || !heard) return;
-  const Terms both{.features = said_.features | heard->terms.features};
+  const Terms both{.features = static_cast<uint16_t>(said_.features | heard->terms.features)};
   epoch_ = std::max(said_.epoch, heard->terms.epoch);
   has_header_ = line_->kind != LinkKind::kShm || both.has(Terms::kResumable);
   has_crc_ = both.has(Terms::kIntegrity);

@@ -56,7 +56,8 @@ class ForgedPeer {
   // The frames that have come since the last call, unwrapped, and without bare acknowledgements.
   std::vector<FrameCopy> listen();
 
-  uint32_t features = 0;
+  uint16_t features = 0;
+  uint16_t generation = 0;
   OpeningCredit credit{256, 128 << 10};
   uint64_t accepted = 0;  // logged frames
   std::optional<Hello> heard;

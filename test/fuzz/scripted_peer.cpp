@@ -41,7 +41,8 @@ void ScriptedPeer::send(Bytes header, Bytes body) {
 
 void ScriptedPeer::greet(FuzzInput& script, Verdict verdict) {
   const uint8_t options = script.byte();
-  peer_.features = options & (Terms::kResumable | (has_crc32c() ? Terms::kIntegrity : 0));
+  peer_.features =
+      static_cast<uint16_t>(options & (Terms::kResumable | (has_crc32c() ? Terms::kIntegrity : 0)));
   peer_.credit = has_bit(options, 2) ? OpeningCredit{2, 100} : OpeningCredit{256, 128 << 10};
   Hello hello = peer_.hello(verdict);
   if (has_bit(options, 3)) hello.callee = kUnknownId;

@@ -15,6 +15,7 @@ class Application {
   // Something that it may have been waiting for has changed.
   void stir() { next_post_ = next_receive_ = now(); }
   void close();
+  bool is_closing() const { return next_close_.has_value(); }
   // Cancels the receives that are left, and takes the messages that are.
   void tidy_up();
 

@@ -34,7 +34,7 @@ void Judge::on_fate(std::span<const std::unique_ptr<Node>> nodes) {
 }
 
 void Judge::on_close(Node& node) {
-  closes_since_[node.index()] = now();
+  closes_since_[node.index()] = latest_event_ = now();
   saw_fate_clearly_[node.index()] = false;
   const auto is_sound = [](const auto& session) {
     return session->link() != nullptr || session->has_ended();
@@ -50,6 +50,7 @@ void Judge::on_posted(Node& node, Operation& operation, Status status) {
         static_cast<int>(operation.level), operation.is_injected, operation.is_silent, operation.is_fenced,
         status.text());
   count(Total::kOperations);
+  latest_event_ = now();
   operation.is_posted = true;
   if (operation.is_injected && operation.kind != Operation::kFetchAdd) give_back(operation.local);
   if (status.ok()) {
@@ -73,6 +74,7 @@ void Judge::on_cancelled(Node& node, Operation& operation) {
 void Judge::watch(Node& node) {
   for (CompletionQueue& queue = node.completions(); !queue.empty(); queue.pop()) {
     const Completion& completion = queue.front();
+    latest_event_ = now();
     REQUIRE(!is_closed(node.index()), "node %zu has a completion while it closes", node.index());
     REQUIRE(completion.error == 0 || completion.error == FI_ETRUNC || completion.error == FI_ECANCELED ||
                 completion.peer != nullptr,
@@ -109,7 +111,9 @@ void Judge::check_error(Node& node, size_t other, int error) {
             "an operation of node %zu fails with '%s', and its session with '%s'", node.index(),
             fi_strerror(error), peer.cause().text());
   } else {
-    REQUIRE(peer.state() <= Session::State::kDialling && now() >= kDawn + kTimeout,
+    // A bare address is called again after its peer has ended, and nobody may be there.
+    const bool has_no_successor = plan_.has_bare_addresses && error == FI_ECONNRESET;
+    REQUIRE(peer.state() <= Session::State::kDialling && (has_no_successor || now() >= kDawn + kTimeout),
             "an operation of node %zu fails while its session goes on: %s", node.index(), fi_strerror(error));
     has_given_up_[node.index()][other] = true;
   }
@@ -232,6 +236,8 @@ void Judge::check_budget(Node& node) const {
 
 void Judge::check_victim_is_missed(Node& node) {
   const Peer& peer = *node.session_with(plan_.victim);
+  if (peer.state() < Session::State::kConnected)
+    saw_fate_clearly_[node.index()] = false;  // it is a successor
   if (!peer.has_ended()) return;
   saw_fate_clearly_[node.index()] = false;
   if (plan_.fate == Fate::kClose) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "test/sim/node.hpp"
+#include "test/sim/system.hpp"
 
 namespace tether::sim {
 
@@ -19,6 +20,8 @@ class Judge {
   // For a close with work pending.
   void on_close(Node& node);
   bool has_fate_struck() const { return fate_time_.has_value(); }
+  // When an operation was last posted or ended.
+  Time latest_event() const { return std::max(latest_event_, fate_time_.value_or(kDawn)); }
   // Whether a dial from `from` to `to` has run out of time.
   bool has_given_up(size_t from, size_t to) const { return has_given_up_[from][to]; }
 
@@ -51,6 +54,7 @@ class Judge {
   Net& net_;
   const Plan& plan_;
   Load& load_;
+  Time latest_event_ = kDawn;
   std::optional<Time> fate_time_;
   std::array<std::optional<Time>, kMostNodes> closes_since_;
   // By node: when it began to close, all its sessions were sound and no other fault was to come.

@@ -142,6 +142,14 @@ void FakeLink::close(Bytes last_frame) {
   end_.wake(now());
 }
 
+// It sends no more, and ends once it has delivered what has arrived.
+void FakeLink::sever() {
+  if (is_closing_ || ending_) return;
+  is_down_ = true;
+  end_.deafen();
+  end_.break_at(now(), Status(FI_ECONNABORTED));
+}
+
 void FakeLink::serve() {
   if (ending_) return report_end();
   flush();

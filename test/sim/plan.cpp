@@ -20,7 +20,8 @@ const Key& shared_key() {
 Params draw_params(const Plan& plan) {
   Params params;
   params.links = plan.links;
-  params.timeout = kTimeout;
+  params.timeout = params.connect_timeout = kTimeout;
+  params.most_pending = plan.most_pending;
   if (dice.one_in(2)) params.eager_max = dice.pick<size_t>({0, 16, 100, kMostEager});
   if (dice.one_in(2)) params.read_align = dice.pick<size_t>({4, 64});
   params.bulk = dice.pick({BulkMode::kAuto, BulkMode::kAuto, BulkMode::kGet, BulkMode::kPipeline});
@@ -28,10 +29,10 @@ Params draw_params(const Plan& plan) {
   params.integrity = dice.one_in(4) && has_crc32c();
   if (dice.one_in(5)) params.faults = {0.15, 0.15, 0.15, dice.next()};
   if (dice.one_in(3)) return params;
-  if (dice.one_in(2)) params.unexpected_bytes = dice.pick<size_t>({1, 2, 300});
-  if (dice.one_in(2)) params.unexpected_messages = dice.pick<size_t>({1, 2, 5});
+  if (dice.one_in(2)) params.unexpected_bytes = params.most_unexpected_bytes = dice.pick<size_t>({1, 2, 300});
+  if (dice.one_in(2))
+    params.unexpected_messages = params.most_unexpected_messages = dice.pick<size_t>({1, 2, 5});
   if (dice.one_in(2)) params.replay_bytes = dice.pick<size_t>({1, 2, 600});
-  if (dice.one_in(3)) params.most_pending = dice.between(1, 2);
   if (dice.one_in(2)) params.descriptors = dice.pick<uint32_t>({1, 2});
   return params;
 }
@@ -77,6 +78,7 @@ Plan Plan::draw() {
   plan.has_bare_addresses = !plan.is_connection && dice.one_in(6);
   plan.may_run_out_of_retransmits = dice.one_in(12);
   plan.has_awkward_links = dice.one_in(2);
+  plan.most_pending = dice.one_in(3) ? dice.between(1, 3) : kMostPending;
   plan.operations = dice.between(2, 40);
   plan.faults = dice.pick<size_t>({0, 1, 2, 4, 8, 16, 32});
   plan.packets_per_fault = dice.pick<size_t>({3, 8, 20});

@@ -56,6 +56,7 @@ struct Plan {
   bool has_bare_addresses;  // a host and a port, without the id
   bool may_run_out_of_retransmits;
   bool has_awkward_links;  // they refuse posts, and fail reads
+  size_t most_pending;     // the wire fixes it, so it is the same on all nodes
   size_t operations;
   size_t faults;
   size_t packets_per_fault;

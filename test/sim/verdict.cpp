@@ -17,8 +17,9 @@ void Judge::check_finished(Node& node) const {
     REQUIRE(receive.is_posted, "node %zu waits for ever for a message of node %zu", index, receive.sender);
     if (!receive.source) continue;
     const Peer* const peer = node.session_with(*receive.source);
-    REQUIRE(peer->state() == Session::State::kDeparted, "a receive of node %zu from node %zu never ends",
-            index, *receive.source);
+    const bool stays_posted = peer->state() == Session::State::kDeparted ||
+                              (plan_.has_bare_addresses && is_closed(*receive.source));
+    REQUIRE(stays_posted, "a receive of node %zu from node %zu never ends", index, *receive.source);
   }
   for (size_t other = 0; node.knows(other); ++other) {
     if (!plan_.is_connection || other != index) check_end_of(node, other);
@@ -26,8 +27,11 @@ void Judge::check_finished(Node& node) const {
 }
 
 void Judge::check_end_of(Node& node, size_t other) const {
-  const Peer* const peer = node.session_with(other);
+  Session* const peer = node.session_with(other);
   if (peer == nullptr || peer->state() == Session::State::kIdle) return;
+  // No deadline runs while nothing waits for the peer.
+  if (is_severed(node.index(), other) && peer->state() == Session::State::kResuming && !peer->is_awaited())
+    return;
   const int cause = peer->cause().error();
   bool is_right = peer->state() == Session::State::kConnected;
   if (is_severed(node.index(), other)) {

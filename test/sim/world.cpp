@@ -9,7 +9,9 @@ namespace tether::sim {
 namespace {
 
 // Room for a long pause, a timeout and a close, one after the other, several times over.
-constexpr Duration kLongestRun = 12 * kTimeout;
+constexpr Duration kLongestRun = 24 * kTimeout;
+// Sessions that nothing waits for dial for ever. After this long without an event, that is all that goes on.
+constexpr Duration kLongestQuiet = 4 * kTimeout;
 constexpr size_t kMostSteps = 200'000;
 
 class World {
@@ -100,7 +102,9 @@ bool World::step() {
       chosen = node;
     }
   }
-  if (due == kNever) return false;
+  const bool is_any_closing =
+      std::ranges::any_of(applications_, [](const auto& a) { return a && a->is_closing(); });
+  if (due == kNever || (!is_any_closing && due > judge_.latest_event() + kLongestQuiet)) return false;
   set_clock(due + 1us + dice.up_to(10us));
   REQUIRE(++steps_ < kMostSteps && now() < kDawn + kLongestRun, "the run does not end");
   take_turn(chosen);

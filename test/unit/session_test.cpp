@@ -54,7 +54,7 @@ struct Settings {
 };
 
 Params with_timeout(Params params, Duration timeout) {
-  params.timeout = timeout;
+  params.timeout = params.connect_timeout = timeout;
   return params;
 }
 
@@ -180,8 +180,8 @@ TIMED_TEST(session, a_hello_of_version_1_is_answered_as_incompatible_whatever_it
               static_cast<ssize_t>(length));
     Buffer answer(sizeof(WireHello));
     poll_until({&callee}, [&] { return recv(caller.get(), answer.data(), answer.size(), MSG_DONTWAIT) > 0; });
-    Buffer expected = from_hex("54455448 0200 07", answer.size());
-    copy_bytes(&expected[108], from_hex("db82b870"));
+    Buffer expected = from_hex("54455448 0300 07", answer.size());
+    copy_bytes(&expected[108], from_hex("26175184"));
     cr_expect(same_bytes(answer, expected) && callee.board.sessions().empty(), "%zu bytes", length);
   }
 }

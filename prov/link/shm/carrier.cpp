@@ -77,7 +77,12 @@ Status ShmCarrier::send(const WireHello& hello) {
     files.push_back(pair_file.get());
   }
   parcel.enclose({files.data(), files.size()});
-  return sent_whole(sendmsg(fd(), parcel.header(), MSG_NOSIGNAL));
+  const Status status = sent_whole(sendmsg(fd(), parcel.header(), MSG_NOSIGNAL));
+  // A user may have only `ulimit -n` descriptors in flight. The caller must not take that for a lasting
+  // failure.
+  if (status.error() == ETOOMANYREFS && !dialled())
+    std::ignore = send(Hello{.verdict = Verdict::kCannotPass}.encode());
+  return status;
 }
 
 ssize_t ShmCarrier::receive(MutableBytes room) {

@@ -49,8 +49,8 @@ Posted TcpLink::send(Bytes header, Iov payload) {
   const bool in_burst = !writer_.expects_bulk() && burst_.takes_frame(header.size() + total_length(payload));
   if (in_burst && is_reading_) {
     writer_.defer(header, payload);
-  } else if (!after_write(writer_.write(header, payload, in_burst))) {
-    return Posted::kDown;
+  } else if (const Status status = writer_.write(header, payload, in_burst); !after_write(status)) {
+    return status.error() == EFAULT ? Posted::kFault : Posted::kDown;
   }
   if (in_burst) burst_.hold();
   return Posted::kAccepted;
@@ -59,10 +59,15 @@ Posted TcpLink::send(Bytes header, Iov payload) {
 Posted TcpLink::send_ref(uint64_t label, Bytes payload, Token token) {
   if (state_ != State::kOpen || !writer_.idle()) return refuse();
   burst_.release();
-  if (!after_write(writer_.write_bulk(label, payload))) return Posted::kDown;
+  if (!after_write(writer_.write_bulk(label, payload)) && !is_borrowed_unreadable_) return Posted::kDown;
   if (!writer_.borrowing()) return Posted::kAccepted;
   borrowed_ = token;
   return Posted::kBorrowed;
+}
+
+// A link that has stopped writing needs no copy, and may have stopped because none can be made.
+void TcpLink::recall() {
+  if (state_ == State::kOpen || state_ == State::kClosing) writer_.recall();
 }
 
 Posted TcpLink::refuse() {
@@ -76,6 +81,7 @@ bool TcpLink::after_write(Status status) {
   if (!watch_peer_.pending()) reactor_.at(now() + watchdog_.period(), watch_peer_);
   if (status.ok()) status = watch_.want(writer_.idle() ? EPOLLIN : EPOLLIN | EPOLLOUT);
   if (status.ok()) return true;
+  is_borrowed_unreadable_ = status.error() == EFAULT && writer_.borrowing();
   stop_writing();
   return false;
 }
@@ -162,6 +168,8 @@ void TcpLink::end(Status status) {
 
 void TcpLink::report_end() {
   watch_.release();
+  if (is_borrowed_unreadable_ && borrowed_) sink_.on_unreadable(*borrowed_);
+  if (const auto label = reader_.unwritable()) sink_.on_unwritable(*label);
   return_token();
   sink_.on_closed(end_status_);
 }

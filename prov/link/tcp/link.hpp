@@ -17,7 +17,7 @@ class TcpLink final : public Link {
   Posted send(Bytes header, Iov payload) override;
   Posted send_ref(uint64_t label, Bytes payload, Token token) override;
   void expect_bulk(bool is_expected) override { writer_.expect_bulk(is_expected); }
-  void recall() override { writer_.recall(); }
+  void recall() override;
   void close(Bytes last_frame) override;
   void abort() override;
   void sever() override;
@@ -52,6 +52,7 @@ class TcpLink final : public Link {
   bool owes_writable_ = false;
   bool is_reading_ = false;  // a burst of answers then takes one system call, afterwards
   std::optional<Token> borrowed_;
+  bool is_borrowed_unreadable_ = false;
   uint64_t must_arrive_ = 0;        // while closing: the stream up to the last frame
   std::optional<Time> safe_since_;  // when that was acknowledged
   Status end_status_;

@@ -49,6 +49,7 @@ Status StreamReader::receive(int socket, bool& drained) {
   message.msg_iovlen = parts.size();
   const ssize_t result =
       target != nullptr ? recvmsg(socket, &message, 0) : recv(socket, parts[1].iov_base, parts[1].iov_len, 0);
+  if (result < 0 && errno == EFAULT) unwritable_ = bulk_label_;
   if (result < 0) return errno == EINTR ? Status(FI_EAGAIN) : Status::from_errno();
   if (result == 0) return Status(FI_ECONNRESET);
 

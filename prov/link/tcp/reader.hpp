@@ -18,6 +18,8 @@ class StreamReader {
 
   // Of the latest frame.
   bool is_in_burst() const { return is_in_burst_; }
+  // The label of the bulk frame whose place could not be written, if that ended the stream.
+  std::optional<uint64_t> unwritable() const { return unwritable_; }
 
  private:
   // Sets `drained` if the socket had less than was asked for.
@@ -31,6 +33,7 @@ class StreamReader {
   size_t latest_length_ = 0;  // the next frame tends to be as long, unless that one was bulk
   uint64_t bulk_label_ = 0;
   size_t bulk_left_ = 0;
+  std::optional<uint64_t> unwritable_;
   bool is_in_burst_ = false;
 };
 

@@ -31,6 +31,9 @@ class TcpCarrier final : public SocketCarrier {
 
  private:
   ssize_t receive(MutableBytes room) override { return recv(fd(), room.data(), room.size(), 0); }
+  Status explain_failure(Status error) const override {
+    return error.error() == FI_ECONNREFUSED && !has_had_a_segment(fd()) ? Status(kRefusedOnTheWay) : error;
+  }
 
   Reactor& reactor_;
   Watchdog watchdog_;
@@ -48,7 +51,8 @@ Result<Location> bind_to(const Fd& socket, const Location& location) {
 Status start_connecting(const Fd& socket, const Location& location) {
   const SocketAddress address(location);
   if (connect(socket.get(), address.get(), address.length()) == 0 || errno == EINPROGRESS) return {};
-  return Status::from_errno();
+  // No answer can have come yet, so that refusal is this host's own firewall's.
+  return errno == ECONNREFUSED ? Status(kRefusedOnTheWay) : Status::from_errno();
 }
 
 }  // namespace

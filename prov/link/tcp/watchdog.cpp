@@ -16,6 +16,9 @@ constexpr int kKeepAliveProbes = 3;  // a second apart
 // Room for one SYN to be sent again. A new socket then does better than the kernel's growing pauses.
 constexpr int kHandshakeMilliseconds = 2500;
 
+constexpr int kLongestRetransmitOption = 44;  // TCP_RTO_MAX_MS, which older headers lack
+constexpr int kLongestProbePauseMilliseconds = 3000;
+
 struct SocketOption {
   int level;
   int name;
@@ -31,9 +34,17 @@ Status set_options(int socket, std::initializer_list<SocketOption> options) {
 
 }  // namespace
 
+bool has_had_a_segment(int socket) {
+  tcp_info info{};
+  info.tcpi_segs_in = 1;  // a kernel that does not count leaves it
+  socklen_t length = sizeof info;
+  getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &length);
+  return info.tcpi_segs_in > 0;
+}
+
 Watchdog::Watchdog(Duration timeout)
     : silence_(std::clamp<Duration>(timeout / 8, 500ms, 2s)),
-      idle_(std::clamp(std::chrono::floor<std::chrono::seconds>(timeout / 6), 1s, 60s)) {}
+      idle_(std::clamp(std::chrono::floor<std::chrono::seconds>(timeout / 6), 1s, 5s)) {}
 
 Status Watchdog::guard_handshake(int socket) const {
   return set_options(socket, {{SOL_SOCKET, SO_KEEPALIVE, 1},
@@ -43,7 +54,12 @@ Status Watchdog::guard_handshake(int socket) const {
                               {IPPROTO_TCP, TCP_USER_TIMEOUT, kHandshakeMilliseconds}});
 }
 
-Status Watchdog::guard_link(int socket) { return set_options(socket, {{IPPROTO_TCP, TCP_USER_TIMEOUT, 0}}); }
+Status Watchdog::guard_link(int socket) {
+  // Probes of a full window are otherwise up to two minutes apart. Kernels before 6.15 lack this option.
+  std::ignore =
+      set_options(socket, {{IPPROTO_TCP, kLongestRetransmitOption, kLongestProbePauseMilliseconds}});
+  return set_options(socket, {{IPPROTO_TCP, TCP_USER_TIMEOUT, 0}});
+}
 
 bool Watchdog::has_gone_silent(int socket) {
   tcp_info info{};

@@ -6,6 +6,10 @@
 
 namespace tether {
 
+// Of a socket whose call was refused: whether by a reset. An ICMP error gives the same errno, but is no
+// segment.
+bool has_had_a_segment(int socket);
+
 class Watchdog {
  public:
   // `timeout` is FI_TETHER_TIMEOUT, of which a small part goes to finding that a link is lost.

@@ -47,6 +47,13 @@ Status StreamWriter::write(Bytes header, Iov payload, bool in_burst) {
     auto result = transmit({parts.data(), parts.size()});
     if (!result.ok()) return result.status();
     sent = *result;
+    // The kernel stops short of a page that it cannot read, as it does when the socket is full, and says
+    // which it was only when it is asked for the rest. Copying such a page would be fatal.
+    while (*result > 0 && sent < length) {
+      result = transmit(std::array{iovec_of(contiguous_at({parts.data(), parts.size()}, sent))});
+      if (!result.ok()) return result.status();
+      sent += *result;
+    }
   }
   for (const iovec& part : parts) {
     Bytes rest = bytes_in(part);

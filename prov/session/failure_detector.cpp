@@ -1,0 +1,155 @@
+// Decides when one peer is dead, and when to stop waiting for it.
+#include "session/failure_detector.hpp"
+
+#include <algorithm>
+
+namespace tether {
+namespace {
+
+using namespace std::chrono_literals;
+
+// An address that the peer has only called from may not lead back to it. This leaves time for its own call,
+// and still finds a death within two seconds.
+constexpr Duration kGraceForCallers = 400ms;
+// A shortage of descriptors or memory that lasts this long is a limit, which the user must hear of.
+constexpr Duration kExhaustionPatience = 1s;
+// For a new link that would carry nothing but the goodbye.
+constexpr Duration kGoodbyePatience = 1s;
+constexpr Duration kLongWait = 30s;
+// A link that falls silent sooner than this has carried little but its handshake.
+constexpr Duration kShortLife = 10s;
+constexpr uint32_t kUnpacedLinks = 8;
+constexpr Duration kPauseStep = 10ms;
+constexpr Duration kLongestPause = 250ms;
+
+}  // namespace
+
+void FailureDetector::on_first_dial(size_t candidates, bool was_there) {
+  reviewed_at_ = now();
+  waited_ = {};
+  exhausted_at_.reset();
+  candidates_ = was_there ? candidates : 0;
+  refusing_.clear();
+  refused_since_ = kNever;
+}
+
+void FailureDetector::on_link_lost(const LostLink& link, size_t candidates) {
+  const auto is_stuck = [](const Transit& before, const Transit& after) {
+    return before.is_pending && after.is_pending && before.progress == after.progress;
+  };
+  const bool was_fruitless =
+      lost_ && !std::ranges::equal(lost_->transits, link.transits, std::not_fn(is_stuck));
+  const Duration elapsed = running_time();
+  waited_ = was_fruitless ? waited_ + elapsed : 0s;
+  was_awaited_ = was_awaited_ && was_fruitless;
+  has_reported_wait_ = has_reported_wait_ && was_fruitless;
+  fruitless_links_ = was_fruitless ? fruitless_links_ + 1 : 0;
+  const bool fell_silent_soon = link.cause.error() == FI_ETIMEDOUT && now() - linked_at_ < kShortLife;
+  short_silent_links_ = fell_silent_soon ? short_silent_links_ + 1 : 0;
+  // The link has got all but the goodbye to the peer.
+  const auto has_left_goodbye = [](const LostLink& lost) { return lost.cause.error() == FI_ECANCELED; };
+  if (closing_for_)
+    *closing_for_ =
+        has_left_goodbye(link) && !(lost_ && has_left_goodbye(*lost_)) ? 0s : *closing_for_ + elapsed;
+  lost_ = link;
+  exhausted_at_.reset();
+  candidates_ = candidates;
+  refusing_.clear();
+  refused_since_ = kNever;
+}
+
+bool FailureDetector::on_call_failed(const Ip& ip, Status cause, bool has_found_nobody) {
+  // A listener that is crowded is there, and only busy.
+  if (cause.error() == FI_EAGAIN || cause.error() == ETOOMANYREFS) waited_ = {};
+  const bool meets_a_limit = cause.is_exhaustion() && !lost_ && !exhausted_at_;
+  if (meets_a_limit) exhausted_at_ = waited_;
+  note_refusal(ip, has_found_nobody);
+  return meets_a_limit || is_proven_dead();
+}
+
+void FailureDetector::note_refusal(const Ip& ip, bool has_found_nobody) {
+  if (candidates_ == 0 || whereabouts_.home.value_or(ip) != ip) return;
+  refusing_.erase(std::ranges::remove(refusing_, ip).begin(), refusing_.end());
+  if (has_found_nobody && refusing_.size() < kMostCandidates) refusing_.push_back(ip);
+  const size_t needed = whereabouts_.home ? 1 : candidates_;
+  refused_since_ = refusing_.size() < needed ? kNever : std::min(refused_since_, now());
+}
+
+// Behind a NAT the peer's addresses may belong to other hosts here.
+bool FailureDetector::is_proven_dead() const {
+  if (!is_refused()) return false;
+  if (!lost_ || whereabouts_.has_answered_at_home) return true;
+  // When two endpoints close at once, refusals are the rule.
+  const Duration grace = closing_for_ ? 0s : std::min(kGraceForCallers, params_.timeout / 2);
+  return !whereabouts_.is_behind_nat && now() - refused_since_ >= grace;
+}
+
+void FailureDetector::on_closing() {
+  closing_for_ = 0s;
+  reviewed_at_ = now();
+}
+
+// A reset ends a plain TCP connection. So a peer that we cannot call back gets only the short timeout after
+// one.
+Duration FailureDetector::deadline() const {
+  if (exhausted_at_) return std::min(params_.connect_timeout, *exhausted_at_ + kExhaustionPatience);
+  if (!lost_) return params_.connect_timeout;
+  const bool cannot_call = !whereabouts_.takes_calls || (whereabouts_.is_behind_nat && is_refused());
+  return cannot_call && lost_->cause.error() == FI_ECONNRESET ? params_.connect_timeout : params_.timeout;
+}
+
+Duration FailureDetector::period() const {
+  return std::min<Duration>(deadline() / 16, closing_for_ ? 25ms : 1s);
+}
+
+Duration FailureDetector::pause() const {
+  return std::min(kPauseStep * (std::max(fruitless_links_, kUnpacedLinks) - kUnpacedLinks), kLongestPause);
+}
+
+// A review that comes late finds that the process was suspended or did not poll, and that time does not
+// count.
+Duration FailureDetector::running_time() {
+  const Time time = now();
+  return std::min(time - std::exchange(reviewed_at_, time), 2 * period());
+}
+
+FailureDetector::Finding FailureDetector::review(const Situation& situation) {
+  const Duration elapsed = running_time();
+  if (!situation.has_link) {
+    if (is_proven_dead()) return Finding::kDead;
+    // Somebody has asked for a first link, and a server waits for the end of each of its connections.
+    const bool is_awaited = situation.is_awaited || !lost_ || !whereabouts_.takes_calls;
+    if (!is_awaited) waited_ = {};
+    if (std::exchange(was_awaited_, is_awaited) && is_awaited && !situation.is_heard) waited_ += elapsed;
+    if (waited_ >= deadline() && !situation.is_heard && (situation.has_tried_all || fruitless_links_ > 0))
+      return Finding::kOutOfReach;
+  }
+  return closing_for_ ? review_closing(situation, elapsed) : note_wait(waited_);
+}
+
+FailureDetector::Finding FailureDetector::review_closing(const Situation& situation, Duration elapsed) {
+  *closing_for_ = situation.unfinished < least_unfinished_ ? 0s : *closing_for_ + elapsed;
+  least_unfinished_ = std::min(least_unfinished_, situation.unfinished);
+  return *closing_for_ >= closing_deadline(situation) ? Finding::kOutOfTimeToClose : note_wait(*closing_for_);
+}
+
+Duration FailureDetector::closing_deadline(const Situation& situation) const {
+  if (situation.has_link || !lost_) return params_.timeout;
+  if (!situation.is_owed && situation.has_said_goodbye) return 0s;
+  const int cause = lost_->cause.error();
+  if (!whereabouts_.takes_calls) {
+    if (cause == FI_ECONNRESET) return std::min(kGraceForCallers, params_.timeout);
+    // RDMA has no reset, so there a client that has gone looks like an outage.
+    if (cause == FI_ECANCELED || (situation.is_owed && lost_->kind == LinkKind::kVerbs))
+      return params_.connect_timeout;
+  }
+  if (situation.is_owed) return params_.timeout;
+  return situation.is_heard ? params_.connect_timeout : std::min(kGoodbyePatience, params_.timeout);
+}
+
+FailureDetector::Finding FailureDetector::note_wait(Duration waited) {
+  return waited >= kLongWait && !std::exchange(has_reported_wait_, true) ? Finding::kLongWait
+                                                                         : Finding::kNone;
+}
+
+}  // namespace tether
