@@ -133,7 +133,6 @@ bool Fetcher::post(Descriptor& descriptor) {
     const RemoteRead remote{{descriptor.landing, read.length},
                             read.address,
                             fetch.source[read.segment].key,
-                            is_auto,
                             channel_.resources().regions.described_by(fetch.descriptor)};
     const Posted posted = channel_.link().read(remote, handle);
     if (posted == Posted::kDown) suspended_ = true;  // suspend() or fail_all() follows

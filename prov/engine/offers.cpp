@@ -77,7 +77,7 @@ StartBody Offers::expose(Offer& offer, const Buffers& source) {
 }
 
 void Offers::Discard::operator()(Offer* offer) const {
-  offers->revoke(*offer, Refusal::kNoSuchKey, &Link::retire);
+  offers->revoke(*offer, Refusal::kNoSuchKey);
   --offers->open_;
   offers->channel_.resources().offers.release(*offer);
 }
@@ -172,7 +172,6 @@ void Offers::serve_pulls() {
 void Offers::on_fin(const FinFrame& fin) {
   Offer* const offer = find(fin.send);
   if (offer == nullptr) return;
-  revoke(*offer, Refusal::kNoSuchKey, &Link::retire);
   if (offer->pull_epoch != 0) ++progress_;
   finish(*offer, status_of(fin.refusal));
 }
@@ -183,13 +182,13 @@ void Offers::on_returned(Token token) {
 }
 
 // After this, neither the peer nor the link touches the memory.
-void Offers::revoke(Offer& offer, Refusal why, void (Link::*end_key)(const RemoteKey&)) {
+void Offers::revoke(Offer& offer, Refusal why) {
   if (offer.withdrawn != Refusal::kNone) return;
   if (offer.borrowed > 0 && channel_.has_link()) channel_.link().recall();
   offer.withdrawn = why;
   // An earlier link took its keys with it.
   if (channel_.has_link() && offer.epoch == channel_.session().epoch()) {
-    for (const Segment& segment : offer.segments) (channel_.link().*end_key)(segment.key);
+    for (const Segment& segment : offer.segments) channel_.link().revoke(segment.key);
   }
   std::erase_if(pulls_, [&](const PullFrame& pull) { return pull.send == Pool<Offer>::handle_of(offer); });
 }

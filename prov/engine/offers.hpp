@@ -67,7 +67,7 @@ class Offers {
   void note_pull(Offer& offer, uint64_t offset);
   void announce_withdrawal(const Offer& offer, Control why);
   void answer_check(const Offer& offer, const PullFrame& check);
-  void revoke(Offer& offer, Refusal why, void (Link::*end_key)(const RemoteKey&) = &Link::revoke);
+  void revoke(Offer& offer, Refusal why);
   void finish(Offer& offer, Status outcome);
 
   Channel& channel_;

@@ -26,7 +26,6 @@ class LinkLayer : public Link, public LinkSink {
   void recall() override { below_->recall(); }
   RemoteKey expose(Bytes memory, KnownMemory* known) override { return below_->expose(memory, known); }
   void revoke(const RemoteKey& key) override { below_->revoke(key); }
-  void retire(const RemoteKey& key) override { below_->retire(key); }
   Posted read(const RemoteRead& read, Token token) override { return below_->read(read, token); }
   void abort() override { below_->abort(); }
   void sever() override { below_->sever(); }

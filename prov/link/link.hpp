@@ -50,7 +50,6 @@ struct RemoteRead {
   MutableBytes target;
   uint64_t address;
   RemoteKey key;
-  bool with_help;                // the peer may copy a part, if it happens to be polling
   KnownMemory* known = nullptr;  // may hold `target`; valid only during the call
 };
 
@@ -125,8 +124,6 @@ class Link {
   // revoke() overtakes fails, and may end the link.
   virtual RemoteKey expose(Bytes /*memory*/, KnownMemory* /*known*/) { return {}; }
   virtual void revoke(const RemoteKey& /*key*/) {}
-  // The same for a key that the peer has finished with, or never had.
-  virtual void retire(const RemoteKey& key) { revoke(key); }
   // A one-sided GET. kBorrowed when it is taken.
   [[nodiscard]] virtual Posted read(const RemoteRead& /*read*/, Token /*token*/) { return Posted::kBusy; }
 

@@ -230,6 +230,7 @@ std::string Session::explain_link() const {
 void Session::on_closed(Status status) {
   established_ = nullptr;
   scout_.reset();
+  if (resumable_ == nullptr) link_.reset();
   if (ending_) return end(*ending_);
   if (farewell_) return take_farewell();
   if (std::exchange(is_leaving_, false)) {

@@ -103,13 +103,13 @@ TIMED_TEST(golden, the_numbers_of_verdicts_refusals_and_records) {
   using enum Verdict;
   expect_bytes(bytes_of(std::array{kRequest, kAccepted, kDuplicate, kRejected, kEnded, kStranger, kLinkBarred,
                                    kIncompatible, kChallenge, kWrongKey, kTryAgain, kOutOfDescriptors,
-                                   kOutOfMemory, kLinkDown, kInvitation}),
-               "00 01 02 03 04 05 06 07 08 09 0a 0b 0c 0d 0e");
+                                   kOutOfMemory, kLinkDown, kInvitation, kNoRoom, kCannotPass}),
+               "00 01 02 03 04 05 06 07 08 09 0a 0b 0c 0d 0e 0f 10");
   expect_bytes(bytes_of(std::array{Refusal::kNone, Refusal::kReadsFailed, Refusal::kNoSuchKey,
-                                   Refusal::kNoAccess, Refusal::kClosing}),
-               "00 01 02 03 04");
+                                   Refusal::kNoAccess, Refusal::kClosing, Refusal::kBadMemory}),
+               "00 01 02 03 04 05");
   using enum RecordKind;
-  expect_bytes(bytes_of(std::array{kFrame, kPooledFrame, kBulk, kPooledBulk, kHelp}), "01 02 03 04 05");
+  expect_bytes(bytes_of(std::array{kFrame, kPooledFrame, kPooledBulk}), "01 02 03");
 }
 
 TIMED_TEST(golden, the_session_header_and_the_crc) {
@@ -307,27 +307,23 @@ TIMED_TEST(golden, the_pieces_of_a_queue_pair) {
 }
 
 TIMED_TEST(golden, the_layout_of_shared_memory) {
-  cr_expect(sizeof(HomeMemory) == 17829888 && sizeof(PairMemory) == 50432 && sizeof(Ring) == 25216);
+  cr_expect(sizeof(HomeMemory) == 17829888 && sizeof(PairMemory) == 176128 && sizeof(Ring) == 17792);
   cr_expect(offsetof(HomeMemory, doorbell) == 0 && offsetof(HomeMemory, pool) == 4096);
+  cr_expect(offsetof(PairMemory, reserves) == 36864 && kChunkBytes == 69632);
   cr_expect(offsetof(Ring, consumed) == 0 && offsetof(Ring, reader_gone) == 8 &&
-            offsetof(Ring, bell) == 128 && offsetof(Ring, unrevoked) == 136 && offsetof(Ring, help) == 256 &&
-            offsetof(Ring, slots) == 384);
-  cr_expect(kRingSlots == 256 && kLongestRun == 132 && kAsleep == 0x8000000000000000);
+            offsetof(Ring, bell) == 128 && offsetof(Ring, slots) == 256);
+  cr_expect(kRingSlots == 256 && kLongestRun == 18 && kAsleep == 0x8000000000000000);
   expect_bytes(bytes_of(PoolReference{.offset = 1, .length = 2}), "01000000 02000000");
-  expect_bytes(
-      bytes_of(HelpRequest{.key = {{1, 2}}, .source = 3, .target = 4, .length = 5, .ticket = 6, .tick = 7}),
-      "0100000000000000 0200000000000000 0300000000000000 0400000000000000 0500000000000000 "
-      "0600000000000000 0700000000000000");
 
   const auto ring = std::make_unique<Ring>();
   std::atomic<uint64_t> doorbell = 0;
   RingWriter writer(*ring, doorbell, {});
   writer.publish(RecordKind::kFrame, 57);
   copy_bytes(writer.next_record(), from_hex("0102030405060708 aa"));
-  writer.publish(RecordKind::kBulk, 9);
+  writer.publish(RecordKind::kPooledBulk, 9);
   const Bytes memory = std::as_bytes(std::span(ring.get(), 1));
-  expect_bytes(memory.subspan(384, 8), "01000000 39000001");
-  expect_bytes(memory.subspan(384 + 128, 17), "03000000 09000003 0102030405060708 aa");
+  expect_bytes(memory.subspan(256, 8), "01000000 39000001");
+  expect_bytes(memory.subspan(256 + 128, 17), "03000000 09000003 0102030405060708 aa");
 }
 
 }  // namespace tether

@@ -40,6 +40,7 @@ TIMED_TEST(text, sizes_take_any_unit_case_and_spacing) {
          {"8KB", 8192},
          {"0.5M", 512 << 10},
          {"12 bytes", 12},
+         {"0.1G", 107'374'182},
          {"5g", uint64_t{5} << 30}},
         {"", "k", "-1", "1.5", "8 kk", "8 k b", "1,024", "0x10", "nan", "inf", "1e30", "99999999999g"});
 }
@@ -49,9 +50,21 @@ TIMED_TEST(text, counts_are_whole_and_fit) {
         {"", "-1", "1.0", "5k", "5 5", "18446744073709551616"});
 }
 
+TIMED_TEST(text, an_amount_takes_the_multiples_of_a_size) {
+  check(parse_amount, {{"7", 7}, {"128k", 128 << 10}, {" 1 M ", 1 << 20}, {"1.5K", 1536}, {"1e6", 1'000'000}},
+        {"", "k", "-1", "1.5", "65,536", "1 MiB", "1e30"});
+}
+
 TIMED_TEST(text, a_time_without_a_unit_is_seconds) {
-  check(parse_duration, {{"30", 30s}, {"0.5 s", 500ms}, {"500MS", 500ms}, {"2 min", 2min}, {"1h", 1h}},
-        {"", "s", "-1", "5m", "1 day", "inf", "1e10 h"});
+  check(parse_duration,
+        {{"30", 30s},
+         {"0.5 s", 500ms},
+         {"500MS", 500ms},
+         {"2 min", 2min},
+         {"5m", 5min},
+         {"1h", 1h},
+         {"1 day", 24h}},
+        {"", "s", "-1", "1 week", "inf", "1e10 h"});
 }
 
 TIMED_TEST(text, a_chance_is_a_fraction_or_a_percentage) {
@@ -144,7 +157,7 @@ TIMED_TEST(params, a_refusal_names_the_variable_the_value_and_what_is_allowed) {
       {"UNEXPECTED_MESSAGES", "0"},
       {"UNEXPECTED_MESSAGES", "-1"},
       {"UNEXPECTED_MESSAGES", "65,536"},
-      {"UNEXPECTED_MESSAGES", "1000000001"},
+      {"UNEXPECTED_MESSAGES", "1.1G"},
       {"REPLAY_BYTES", "0"},
       {"REPLAY_BYTES", "1073741825"},
       {"REPLAY_BYTES", "4 Mbit"},
