@@ -91,7 +91,7 @@ bool parse_unexpected_bytes(std::string_view value, Params& params) {
 
 bool parse_unexpected_messages(std::string_view value, Params& params) {
   const auto messages = parse_amount(value);
-  if (!messages || *messages < 1 || *messages > 1 << 30) return false;
+  if (!messages || *messages < 1 || *messages > 1'000'000'000) return false;
   params.unexpected_messages = params.most_unexpected_messages = *messages;
   return true;
 }
@@ -173,7 +173,7 @@ constexpr auto kTable = std::to_array<ParamSpec>({
      "a size from 1 to 1 TiB", "32 MiB, which grows up to 8 GiB if the program cannot go on otherwise",
      parse_unexpected_bytes},
     {"UNEXPECTED_MESSAGES", "The unexpected messages that an endpoint takes. Past them, senders wait.",
-     "a number from 1 to 1G, such as 100000 or 128k",
+     "a number from 1 to 1000000000, such as 100000 or 128k",
      "64k, which grows up to 2M if the program cannot go on otherwise", parse_unexpected_messages},
     {"REPLAY_BYTES",
      "The unacknowledged frames that are kept for each peer on a network, which is at least one frame.",

@@ -46,12 +46,9 @@ void FailureDetector::on_link_lost(const LostLink& link, size_t candidates) {
   fruitless_links_ = was_fruitless ? fruitless_links_ + 1 : 0;
   const bool fell_silent_soon = link.cause.error() == FI_ETIMEDOUT && now() - linked_at_ < kShortLife;
   short_silent_links_ = fell_silent_soon ? short_silent_links_ + 1 : 0;
-  // The link has got all but the goodbye to the peer.
-  const auto has_left_goodbye = [](const LostLink& lost) { return lost.cause.error() == FI_ECANCELED; };
-  if (closing_for_)
-    *closing_for_ =
-        has_left_goodbye(link) && !(lost_ && has_left_goodbye(*lost_)) ? 0s : *closing_for_ + elapsed;
+  if (closing_for_) *closing_for_ += elapsed;
   lost_ = link;
+  lost_for_ = {};
   exhausted_at_.reset();
   candidates_ = candidates;
   refusing_.clear();
@@ -117,6 +114,7 @@ FailureDetector::Finding FailureDetector::review(const Situation& situation) {
   const Duration elapsed = running_time();
   if (!situation.has_link) {
     if (is_proven_dead()) return Finding::kDead;
+    lost_for_ += elapsed;
     // Somebody has asked for a first link, and a server waits for the end of each of its connections.
     const bool is_awaited = situation.is_awaited || !lost_ || !whereabouts_.takes_calls;
     if (!is_awaited) waited_ = {};
@@ -130,21 +128,24 @@ FailureDetector::Finding FailureDetector::review(const Situation& situation) {
 FailureDetector::Finding FailureDetector::review_closing(const Situation& situation, Duration elapsed) {
   *closing_for_ = situation.unfinished < least_unfinished_ ? 0s : *closing_for_ + elapsed;
   least_unfinished_ = std::min(least_unfinished_, situation.unfinished);
-  return *closing_for_ >= closing_deadline(situation) ? Finding::kOutOfTimeToClose : note_wait(*closing_for_);
+  const bool is_over = *closing_for_ >= params_.timeout ||
+                       (!situation.has_link && lost_ && is_done_waiting_for_link(situation));
+  return is_over ? Finding::kOutOfTimeToClose : note_wait(*closing_for_);
 }
 
-Duration FailureDetector::closing_deadline(const Situation& situation) const {
-  if (situation.has_link || !lost_) return params_.timeout;
-  if (!situation.is_owed && situation.has_said_goodbye) return 0s;
+// These are the reasons for closing to end before its deadline.
+bool FailureDetector::is_done_waiting_for_link(const Situation& situation) const {
+  if (!situation.is_owed && situation.has_said_goodbye) return true;
   const int cause = lost_->cause.error();
   if (!whereabouts_.takes_calls) {
-    if (cause == FI_ECONNRESET) return std::min(kGraceForCallers, params_.timeout);
-    // RDMA has no reset, so there a client that has gone looks like an outage.
+    // The client has most likely gone.
+    if (cause == FI_ECONNRESET) return lost_for_ >= kGraceForCallers;
+    // So it may have on RDMA, which has no reset. FI_ECANCELED: the goodbye was stuck behind unread bulk.
     if (cause == FI_ECANCELED || (situation.is_owed && lost_->kind == LinkKind::kVerbs))
-      return params_.connect_timeout;
+      return lost_for_ >= params_.connect_timeout;
   }
-  if (situation.is_owed) return params_.timeout;
-  return situation.is_heard ? params_.connect_timeout : std::min(kGoodbyePatience, params_.timeout);
+  const Duration patience = situation.is_heard ? params_.connect_timeout : kGoodbyePatience;
+  return !situation.is_owed && std::min(*closing_for_, lost_for_) >= patience;
 }
 
 FailureDetector::Finding FailureDetector::note_wait(Duration waited) {

@@ -94,7 +94,7 @@ class FailureDetector {
   void note_refusal(const Ip& ip, bool has_found_nobody);
   bool is_refused() const { return refused_since_ != kNever; }
   bool is_proven_dead() const;
-  Duration closing_deadline(const Situation& situation) const;
+  bool is_done_waiting_for_link(const Situation& situation) const;
   Finding review_closing(const Situation& situation, Duration elapsed);
   Finding note_wait(Duration waited);
 
@@ -108,6 +108,7 @@ class FailureDetector {
   std::optional<Duration> exhausted_at_;  // how long a first dial had waited when it met a limit
 
   std::optional<LostLink> lost_;  // nothing before the first loss
+  Duration lost_for_{};
   Time linked_at_;
   uint32_t fruitless_links_ = 0;
   uint32_t short_silent_links_ = 0;

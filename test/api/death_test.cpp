@@ -205,7 +205,7 @@ void kill_on_either_side(bool is_connected, size_t size, int most_turns) {
   }
 }
 
-enum class Reunion { kNewAddress, kItCalls, kInsertedAgain };
+enum class Reunion { kNewAddress, kItCalls, kInsertedAgain, kSameEntry };
 
 Options service_options;
 
@@ -237,8 +237,8 @@ void replace_the_process(Reunion reunion) {
   if (reunion == Reunion::kItCalls) flush(successor, client);
   undelivered.wait(FI_ECONNRESET);
   check(dead.seconds() < kDeathIsSeenWithin, "the send failed late");
-  if (reunion != Reunion::kItCalls) {
-    Send(client, entry, kSmall, {.tag = 3}).wait(FI_ECONNRESET);
+  if (reunion == Reunion::kNewAddress) Send(client, entry, kSmall, {.tag = 3}).wait(FI_ECONNRESET);
+  if (reunion == Reunion::kNewAddress || reunion == Reunion::kInsertedAgain) {
     if (reunion == Reunion::kInsertedAgain) check_ok(fi_av_remove(client.av(), &entry, 1, 0), "fi_av_remove");
     check_eq(fi_av_insert(client.av(), successor.address().bytes, 1, &entry, 0, nullptr), 1, "fi_av_insert");
   }
@@ -277,7 +277,8 @@ Test(death, either_side_may_be_killed_in_the_middle_of_a_rendezvous) {
 Test(death, a_restarted_process_is_a_new_peer_and_gets_nothing_old) {
   with_ports_to_itself([](const Channel&) {
     on_each_link([] {
-      for (const Reunion reunion : {Reunion::kNewAddress, Reunion::kItCalls, Reunion::kInsertedAgain})
+      for (const Reunion reunion :
+           {Reunion::kNewAddress, Reunion::kItCalls, Reunion::kInsertedAgain, Reunion::kSameEntry})
         replace_the_process(reunion);
     });
   });

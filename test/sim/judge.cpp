@@ -243,7 +243,9 @@ void Judge::check_victim_is_missed(Node& node) {
   if (plan_.fate == Fate::kClose) {
     REQUIRE(peer.cause().ok(), "node %zu takes a close for a death: %s", node.index(), peer.cause().text());
   } else if (plan_.fate == Fate::kOutage) {
-    REQUIRE(now() >= *fate_time_ + kTimeout, "node %zu gives up before the timeout", node.index());
+    // A link that carried nothing through has not stopped the deadline of the outage before it.
+    REQUIRE(now() >= *fate_time_ + kTimeout || peer.reconnects() > 0, "node %zu gives up before the timeout",
+            node.index());
   } else if (can_dial_home_of(plan_.victim)) {
     REQUIRE(peer.cause().error() == FI_ECONNRESET && now() <= *fate_time_ + 2s,
             "node %zu is late to see a death: %s", node.index(), peer.cause().text());

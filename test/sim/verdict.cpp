@@ -85,6 +85,8 @@ bool Judge::must_arrive(const Operation& operation) const {
   const bool is_cut_off =
       plan_.fate == Fate::kOutage && (operation.from == plan_.victim || operation.to == plan_.victim);
   if (!is_closed(operation.from) || is_cut_off || may_have_lost_last_frames(operation.to)) return false;
+  // After a reset, the accepting side of a connection does not wait long for its client to call again.
+  if (plan_.is_client(operation.to) && plan_.faults > 0) return false;
   // What waits behind a fence is dropped with the transfers that closing cuts short.
   const bool is_behind_fence =
       std::ranges::any_of(std::span(load_.operations).first(operation.id), [&](const Operation& earlier) {

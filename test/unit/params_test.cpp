@@ -157,7 +157,7 @@ TIMED_TEST(params, a_refusal_names_the_variable_the_value_and_what_is_allowed) {
       {"UNEXPECTED_MESSAGES", "0"},
       {"UNEXPECTED_MESSAGES", "-1"},
       {"UNEXPECTED_MESSAGES", "65,536"},
-      {"UNEXPECTED_MESSAGES", "1.1G"},
+      {"UNEXPECTED_MESSAGES", "1000000001"},
       {"REPLAY_BYTES", "0"},
       {"REPLAY_BYTES", "1073741825"},
       {"REPLAY_BYTES", "4 Mbit"},
