@@ -102,6 +102,7 @@ Test(descriptors, closed_standard_streams_stay_closed) {
   on_each_link_apart([] {
     const Domain loads_the_plugin;
     const int log = dup(STDERR_FILENO);
+    if (log < 0) fail("dup failed");
     for (const int number : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) close(number);
     Pair pair({.wait_object = FI_WAIT_FD});
     pair.transfer(kLarge, kLarge);

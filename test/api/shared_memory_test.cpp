@@ -53,7 +53,7 @@ size_t sum_over_shared_memory(const std::string& field, const char* flag = "none
 // Only in a mount namespace of the test's own. The kernel's real setting stays as it is.
 void feign_strict_overcommit() {
   check_ok(mount("tmpfs", "/proc/sys/vm", "tmpfs", 0, nullptr), "mount");
-  check(static_cast<bool>(std::ofstream("/proc/sys/vm/overcommit_memory") << "2" << std::endl),
+  check(static_cast<bool>(std::ofstream("/proc/sys/vm/overcommit_memory") << "2" << std::flush),
         "cannot write the setting");
 }
 

@@ -36,27 +36,27 @@ void GuardPool::release(Guard& guard) {
 }
 
 RemoteKey Exposures::expose() {
-  Guard*& exposure = exposures_.acquire(nullptr);
-  exposure = guards_.acquire();
-  if (exposure == nullptr) {
+  Exposure& exposure = exposures_.acquire();
+  exposure.guard = guards_.acquire();
+  if (exposure.guard == nullptr) {
     release(exposure);
     return {};
   }
-  const uint64_t secret = Pool<Guard*>::handle_of(exposure) ^ salt_;
-  exposure->store(secret, std::memory_order_relaxed);  // the frame that carries the key publishes it
-  return {{address_of(exposure), secret}};
+  const uint64_t secret = Pool<Exposure>::handle_of(exposure) ^ salt_;
+  exposure.guard->store(secret, std::memory_order_relaxed);  // the frame that carries the key publishes it
+  return {{address_of(exposure.guard), secret}};
 }
 
 void Exposures::revoke(const RemoteKey& key) {
-  if (Guard** exposure = exposures_.find(key.words[1] ^ salt_)) release(*exposure);
+  if (Exposure* exposure = exposures_.find(key.words[1] ^ salt_)) release(*exposure);
 }
 
 void Exposures::revoke_all() {
-  exposures_.for_each([this](Guard*& exposure) { release(exposure); });
+  exposures_.for_each([this](Exposure& exposure) { release(exposure); });
 }
 
-void Exposures::release(Guard*& exposure) {
-  if (exposure != nullptr) guards_.release(*exposure);
+void Exposures::release(Exposure& exposure) {
+  if (exposure.guard != nullptr) guards_.release(*exposure.guard);
   exposures_.release(exposure);
 }
 

@@ -46,10 +46,14 @@ class Exposures {
   void revoke_all();
 
  private:
-  void release(Guard*& exposure);
+  struct Exposure {
+    Guard* guard = nullptr;
+  };
+
+  void release(Exposure& exposure);
 
   GuardPool& guards_;
-  Pool<Guard*> exposures_;
+  Pool<Exposure> exposures_;
   uint64_t salt_;
 };
 
