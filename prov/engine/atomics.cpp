@@ -1,12 +1,14 @@
 // The atomic operations: which exist, and applying them with this CPU.
 #include "engine/atomics.hpp"
 
+#include <pthread.h>
 #include <rdma/fi_domain.h>
 
 #include <array>
 #include <atomic>
 #include <bit>
 #include <complex>
+#include <memory>
 #include <mutex>
 #include <tuple>
 
@@ -91,8 +93,9 @@ template <size_t size>
 using WordOf =
     std::tuple_element_t<std::countr_zero(size), std::tuple<uint8_t, uint16_t, uint32_t, uint64_t>>;
 
-// Other domains, and other processes that share the memory, may be at the same word. Every access is relaxed:
-// the frames that lead here and away order everything else.
+// Other domains, and other processes that share the memory, may be at the same word. Every access is
+// sequentially consistent, and pairs with the program's own loads and stores: FI_ORDER_ATOMIC_* and FI_FENCE
+// promise that it sees a peer's accesses in their order.
 template <class Word>
 std::atomic_ref<Word> word_at(const Batch& batch, size_t at) {
   return std::atomic_ref(*reinterpret_cast<Word*>(&batch.target[at]));
@@ -102,8 +105,7 @@ std::atomic_ref<Word> word_at(const Batch& batch, size_t at) {
 template <class Word, size_t... index>
 void add_to_group(const Batch& batch, size_t at, std::index_sequence<index...> /*group*/) {
   const auto add = [&](size_t place) {
-    return word_at<Word>(batch, place)
-        .fetch_add(load<Word>(batch.operands, place), std::memory_order_relaxed);
+    return word_at<Word>(batch, place).fetch_add(load<Word>(batch.operands, place));
   };
   const std::array before{add(at + index * sizeof(Word))...};
   (std::memcpy(batch.old_values + at + index * sizeof(Word), &before[index], sizeof(Word)), ...);
@@ -125,21 +127,27 @@ void apply_to_words(Batch batch) {
   if constexpr (Integer<T> && operation == FI_SUM) return add_to_words<Word>(batch);
   for (size_t at = 0; at < batch.target.size(); at += sizeof(T)) {
     const std::atomic_ref word = word_at<Word>(batch, at);
-    Word before = word.load(std::memory_order_relaxed);
+    Word before = word.load();
     Word after = 0;
     do {
       after = std::bit_cast<Word>(result_of<T, operation>(std::bit_cast<T>(before), batch, at));
-    } while (after != before && !word.compare_exchange_weak(before, after, std::memory_order_relaxed));
+    } while (after != before && !word.compare_exchange_weak(before, after));
     std::memcpy(batch.old_values + at, &before, sizeof before);
   }
 }
 
 std::mutex atomics_mutex;
+// A thread that holds it at a fork does not exist in the child.
+[[gnu::constructor]] void free_atomics_mutex_in_children() {
+  pthread_atfork(nullptr, nullptr, [] { std::construct_at(&atomics_mutex); });
+}
 
 // For what no instruction covers. It is atomic among the domains of this process.
 template <class T, size_t operation>
 void apply_under_lock(const Batch& batch) {
   const std::scoped_lock lock(atomics_mutex);
+  // The two fences give these plain accesses their place in the order of those in word_at().
+  std::atomic_thread_fence(std::memory_order_seq_cst);
   copy_bytes(batch.old_values, batch.target);
   for (size_t at = 0; at < batch.target.size(); at += sizeof(T)) {
     // Assigning to a copy of the old value keeps a long double's padding as it was, and our stack out of it.
@@ -151,6 +159,7 @@ void apply_under_lock(const Batch& batch) {
     if (std::memcmp(value.data(), batch.old_values + at, sizeof(T)) != 0)
       copy_bytes(&batch.target[at], value);
   }
+  std::atomic_thread_fence(std::memory_order_seq_cst);
 }
 
 using Step = void (*)(const Batch& batch);
