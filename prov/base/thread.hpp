@@ -1,4 +1,4 @@
-// Threads of our own.
+// Threads of our own, and the signals that a thread holds back.
 #pragma once
 
 #include <pthread.h>
@@ -11,17 +11,28 @@
 
 namespace tether {
 
-// It starts with every signal blocked, so that the application's signals go to the application's threads.
+// Blocks every signal but those that the thread's own instructions raise. The kernel kills a process for one
+// of those that is blocked, though the program has a handler, such as a garbage collector's write barrier.
+class BlockedSignals {
+ public:
+  BlockedSignals() {
+    sigset_t blocked;
+    sigfillset(&blocked);
+    for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS}) sigdelset(&blocked, fault);
+    pthread_sigmask(SIG_SETMASK, &blocked, &before_);
+  }
+  BlockedSignals(const BlockedSignals&) = delete;
+  BlockedSignals& operator=(const BlockedSignals&) = delete;
+  ~BlockedSignals() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+  const sigset_t& mask_before() const { return before_; }
+
+ private:
+  sigset_t before_{};
+};
+
+// It starts with signals blocked, so that the application's signals go to the application's threads.
 inline std::unique_ptr<std::thread> start_thread(Callback<> body) {
-  struct BlockedSignals {
-    BlockedSignals() {
-      sigset_t all;
-      sigfillset(&all);
-      pthread_sigmask(SIG_SETMASK, &all, &before);
-    }
-    ~BlockedSignals() { pthread_sigmask(SIG_SETMASK, &before, nullptr); }
-    sigset_t before;
-  };
   const BlockedSignals blocked;
   return std::make_unique<std::thread>(body);
 }
