@@ -13,6 +13,8 @@
 #include <functional>
 #include <tuple>
 
+#include "base/cancellation.hpp"
+
 namespace tether {
 namespace {
 
@@ -26,11 +28,13 @@ bool enabled(fi_log_level level) {
 }
 
 void to_libfabric(fi_log_level level, const char* line) {
+  const NoCancellation no_cancellation;
   fi_log(log_provider, level, FI_LOG_EP_CTRL, "tether", 0, "%s\n", line);
 }
 
 void show(const char* line) {
   if (std::getenv("FI_LOG_LEVEL") == nullptr) {
+    const NoCancellation no_cancellation;
     dprintf(STDERR_FILENO, "tether: %s\n", line);
   } else if (enabled(FI_LOG_WARN)) {
     to_libfabric(FI_LOG_WARN, line);
@@ -115,6 +119,9 @@ bool warn_if_exhausted(Status status, const char* act) {
   return true;
 }
 
-void write_to_stderr(std::string_view text) { std::ignore = write(STDERR_FILENO, text.data(), text.size()); }
+void write_to_stderr(std::string_view text) {
+  const NoCancellation no_cancellation;
+  std::ignore = write(STDERR_FILENO, text.data(), text.size());
+}
 
 }  // namespace tether
