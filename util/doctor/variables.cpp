@@ -1,9 +1,8 @@
 // Every variable that is meant for Tether: whether it has such a name, and what the plugin says to its value.
 #include <algorithm>
 #include <list>
-#include <numeric>
-#include <utility>
 
+#include "base/spelling.hpp"
 #include "base/text.hpp"
 #include "util/doctor/checks.hpp"
 #include "util/doctor/environment.hpp"
@@ -27,30 +26,13 @@ std::vector<std::string> known_names() {
   return names;
 }
 
-// The letters that must be added, dropped or changed, whatever their case.
-size_t edits_between(const std::string& one, const std::string& other) {
-  const std::string from = normalize(one);
-  std::vector<size_t> row(from.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char letter : normalize(other)) {
-    size_t diagonal = row[0]++;
-    for (size_t i = 1; i < row.size(); ++i)
-      diagonal =
-          std::exchange(row[i], std::min({row[i] + 1, row[i - 1] + 1, diagonal + (from[i - 1] != letter)}));
-  }
-  return row.back();
-}
-
-// Its value is not shown, since it may be the key.
-void check_unknown(Findings& findings, const std::string& name, const std::vector<std::string>& known) {
-  constexpr size_t kMostEdits = 3;
-  const auto edits = [&](const std::string& candidate) { return edits_between(name, candidate); };
-  const std::string& nearest = *std::ranges::min_element(known, {}, edits);
-  const bool is_near = edits(nearest) <= kMostEdits;
-  if (!is_near && !normalize(name).starts_with("fi_tether")) return;
-  findings.add({Verdict::kWarning, "variables",
-                in_quotes(name) + " is no variable of Tether, and has no effect",
-                is_near ? "rename it to " + nearest : "unset it; fi_tether(7) lists the variables"});
+// Its value is not shown, since it may be the key. It is unset, or the plugin would warn of it too.
+void report_misspelt(Findings& findings, const Misspelling& variable) {
+  findings.add(
+      {Verdict::kWarning, "variables",
+       in_quotes(variable.name) + " is no variable of Tether, and has no effect",
+       variable.is_near ? "rename it to " + variable.nearest : "unset it; fi_tether(7) lists the variables"});
+  unsetenv(variable.name.c_str());
 }
 
 // The plugin stops at the first bad value, so it is shown one at a time.
@@ -81,14 +63,12 @@ void check_value(Findings& findings, const std::string& name, const std::vector<
 }  // namespace
 
 void check_variables(Findings& findings) {
-  std::vector<std::string> names;
-  for (char* const* entry = environ; *entry != nullptr; ++entry)
-    names.emplace_back(*entry, std::string_view(*entry).substr(0, std::string_view(*entry).find('=')).size());
-  std::ranges::sort(names);
   const std::vector<std::string> known = known_names();
-  for (const std::string& name : names)
-    std::ranges::count(known, name) > 0 ? check_value(findings, name, known)
-                                        : check_unknown(findings, name, known);
+  for (const Misspelling& variable : misspelt_variables(known)) report_misspelt(findings, variable);
+  const std::vector<std::string> names = environment_names();
+  for (const std::string& name : names) {
+    if (std::ranges::count(known, name) > 0) check_value(findings, name, known);
+  }
   if (std::ranges::find_first_of(names, known) == names.end())
     findings.add({Verdict::kOk, "variables", "every FI_TETHER_* variable has its default"});
 }
