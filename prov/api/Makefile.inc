@@ -17,6 +17,7 @@ libtether_fi_so_SOURCES = \
 	prov/api/domain.hpp \
 	prov/api/endpoint.cpp \
 	prov/api/endpoint.hpp \
+	prov/api/entry.hpp \
 	prov/api/eq.cpp \
 	prov/api/eq.hpp \
 	prov/api/error_text.hpp \
@@ -28,6 +29,7 @@ libtether_fi_so_SOURCES = \
 	prov/api/hints.cpp \
 	prov/api/hints.hpp \
 	prov/api/info.hpp \
+	prov/api/later_fields.hpp \
 	prov/api/messages.cpp \
 	prov/api/mr.cpp \
 	prov/api/mr.hpp \
@@ -38,6 +40,8 @@ libtether_fi_so_SOURCES = \
 	prov/api/options.hpp \
 	prov/api/passive_endpoint.cpp \
 	prov/api/passive_endpoint.hpp \
+	prov/api/process.cpp \
+	prov/api/process.hpp \
 	prov/api/provider.cpp \
 	prov/api/provider.hpp \
 	prov/api/rma.cpp \

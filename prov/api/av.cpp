@@ -60,6 +60,7 @@ std::optional<Address> resolve_after(const char* node, size_t steps, const char*
 }  // namespace
 
 Result<std::unique_ptr<Av>> Av::open(Domain& domain, fi_av_attr* attributes, void* context) {
+  domain.refuse_if_inherited();
   if (attributes == nullptr || static_cast<unsigned>(number_in(attributes->type)) > FI_AV_TABLE)
     return Status(FI_EINVAL);
   if (attributes->name != nullptr || attributes->rx_ctx_bits != 0 ||

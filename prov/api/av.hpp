@@ -12,6 +12,7 @@ class Av final : public Object<Av, fid_av> {
   Av(Domain& domain, void* context);
 
   Domain& domain() const { return *domain_; }
+  bool is_inherited() const { return domain_->is_inherited(); }
   AddressTable& table() { return table_; }
 
   int insert(const void* addresses, size_t count, fi_addr_t* indices, uint64_t flags, void* context);

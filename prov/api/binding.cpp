@@ -23,9 +23,9 @@ constexpr auto kOperationKinds =
 }  // namespace
 
 int Endpoint::bind(::fid* other, uint64_t flags) {
-  if (Eq* const eq = Eq::checked(other)) return bind_eq(*eq);
-  const Domain::Lock lock = domain_->lock();
+  Domain::Lock lock = domain_->lock();
   if (enabled_) return -FI_EOPBADSTATE;
+  if (Eq* const eq = Eq::checked(other)) return bind_eq(lock, *eq);
   if (Cq* const cq = Cq::checked(other)) return bind_cq(*cq, flags);
   if (Counter* const counter = Counter::checked(other)) return bind_counter(*counter, flags);
   Av* const av = Av::checked(other);
@@ -34,13 +34,22 @@ int Endpoint::bind(::fid* other, uint64_t flags) {
   return 0;
 }
 
-int Endpoint::bind_eq(Eq& eq) {
-  if (enabled_) return -FI_EOPBADSTATE;
+int Endpoint::bind_eq(Domain::Lock& lock, Eq& eq) {
   if (eq_) return -FI_EINVAL;
-  // Only a connection has events.
-  const Status status = only_peer_ != nullptr ? eq.attach(*reactor_, domain_->share_with_eq()) : Status();
-  if (status.ok()) eq_ = Use(eq);
-  return status.code();
+  eq_ = Use(eq);
+  if (only_peer_ == nullptr) return 0;  // only a connection has events
+  const int result = guarded([&] {
+    const Domain::Unlocked unlocked(lock);  // the queue's own lock comes first
+    return eq.attach(*reactor_, domain_->mutex()).code();
+  });
+  if (result != 0) eq_ = {};
+  return result;
+}
+
+int Endpoint::bind_default_eq() {
+  Domain::Lock lock = domain_->lock();
+  Eq* const eq = domain_->default_eq();
+  return eq != nullptr && !eq_ && !enabled_ ? bind_eq(lock, *eq) : 0;
 }
 
 int Endpoint::bind_cq(Cq& cq, uint64_t flags) {

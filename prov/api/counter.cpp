@@ -15,7 +15,7 @@ fi_ops_cntr counter_ops{
               uint64_t value) { return Counter::of(counter).change(kSuccesses, value, true); },
     .set = [](fid_cntr* counter,
               uint64_t value) { return Counter::of(counter).change(kSuccesses, value, false); },
-    .wait = entry_point<&Counter::wait>,
+    .wait = polling_entry_point<&Counter::wait>,
     .adderr = [](fid_cntr* counter,
                  uint64_t value) { return Counter::of(counter).change(kErrors, value, true); },
     .seterr = [](fid_cntr* counter,
@@ -25,6 +25,7 @@ fi_ops_cntr counter_ops{
 
 Result<std::unique_ptr<Counter>> Counter::open(Domain& domain, const fi_cntr_attr* attributes,
                                                void* context) {
+  domain.refuse_if_inherited();
   if (attributes == nullptr) return Status(FI_EINVAL);
   if (number_in(attributes->events) != FI_CNTR_EVENTS_COMP) return Status(FI_ENOSYS);
   if (attributes->flags != 0) return Status(FI_EBADFLAGS);
@@ -42,27 +43,37 @@ Counter::~Counter() {
   domain_->unfollow(waiter_);
 }
 
+// The call has no way to fail, so in a forked child it only warns, and gives 0.
 uint64_t Counter::read(Field field) {
-  const Domain::Lock lock = domain_->lock();
-  domain_->poll(waiter_);
-  return seen_.*field = tally_.counts().*field;
+  uint64_t value = 0;
+  guarded([&] {
+    const Domain::Lock lock = domain_->lock();
+    domain_->poll(waiter_);
+    value = seen_.*field = tally_.counts().*field;
+    return 0;
+  });
+  return value;
 }
 
 int Counter::change(Field field, uint64_t value, bool adds) {
-  const Domain::Lock lock = domain_->lock();
-  Tally::Counts counts = tally_.counts();
-  counts.*field = value + (adds ? counts.*field : 0);
-  tally_.set(counts);
-  if (field == kErrors) seen_.errors = counts.errors;
-  return 0;
+  return guarded([&] {
+    const Domain::Lock lock = domain_->lock();
+    Tally::Counts counts = tally_.counts();
+    counts.*field = value + (adds ? counts.*field : 0);
+    tally_.set(counts);
+    if (field == kErrors) seen_.errors = counts.errors;
+    return 0;
+  });
 }
 
+// Unlike a queue's, this wait goes on after a signal: `man fi_cntr` has no result for that.
 int Counter::wait(uint64_t threshold, int timeout_ms) {
+  Patience patience(timeout_ms);
   Domain::Lock lock = domain_->lock();
   const Tally::Counts& counts = tally_.counts();
   // An operation can fail within the call that posts it.
   const uint64_t errors = seen_.errors;
-  const bool done = domain_->wait(lock, waiter_, tally_, timeout_ms,
+  const bool done = domain_->wait(lock, waiter_, tally_, patience,
                                   [&] { return counts.successes >= threshold || counts.errors != errors; });
   seen_.successes = counts.successes;
   if (counts.successes < threshold) seen_.errors = counts.errors;

@@ -14,6 +14,7 @@ class Counter final : public Object<Counter, fid_cntr> {
   ~Counter();
 
   Domain& domain() const { return *domain_; }
+  bool is_inherited() const { return domain_->is_inherited(); }
   Tally& tally() { return tally_; }
   Waiter& waiter() { return waiter_; }
 

@@ -2,6 +2,7 @@
 #include "api/cq.hpp"
 
 #include "api/error_text.hpp"
+#include "api/later_fields.hpp"
 
 namespace tether {
 namespace {
@@ -25,7 +26,7 @@ const char* describe_error(fid_cq* /*cq*/, int error, const void* data, char* bu
 }
 
 [[gnu::flatten]] ssize_t read_at_once(fid_cq* cq, void* entries, size_t count) {
-  return Cq::of(cq).read(entries, count, nullptr);
+  return guarded([&] { return Cq::of(cq).read(entries, count, nullptr); });
 }
 
 // The condition is only a hint, and one entry is always worth returning.
@@ -37,17 +38,18 @@ ssize_t read_blocking_from(fid_cq* cq, void* entries, size_t count, fi_addr_t* s
 fi_ops_cq cq_ops{
     .size = sizeof(fi_ops_cq),
     .read = read_at_once,
-    .readfrom = entry_point<&Cq::read>,
+    .readfrom = polling_entry_point<&Cq::read>,
     .readerr = entry_point<&Cq::read_error>,
     .sread = [](fid_cq* cq, void* entries, size_t count, const void* condition,
                 int timeout) { return read_blocking_from(cq, entries, count, nullptr, condition, timeout); },
     .sreadfrom = read_blocking_from,
-    .signal = entry_point<&Cq::signal>,
+    .signal = polling_entry_point<&Cq::signal>,
     .strerror = describe_error};
 
 }  // namespace
 
 Result<std::unique_ptr<Cq>> Cq::open(Domain& domain, fi_cq_attr* attributes, void* context) {
+  domain.refuse_if_inherited();
   constexpr std::array kEntrySizes{sizeof(fi_cq_entry), sizeof(fi_cq_entry), sizeof(fi_cq_msg_entry),
                                    sizeof(fi_cq_data_entry), sizeof(fi_cq_tagged_entry)};
   if (attributes == nullptr || static_cast<size_t>(number_in(attributes->format)) >= kEntrySizes.size())
@@ -65,11 +67,23 @@ Cq::Cq(Domain& domain, size_t entry_size, void* context)
 }
 
 inline ssize_t Cq::read(void* entries, size_t count, fi_addr_t* sources) {
-  Domain::Lock lock = domain_->lock();
-  if (queue_.empty() || count == 0 || (++reads_ % kMostReadsWithoutPoll == 0 && queue_.size() < kLongBacklog))
-    domain_->poll(waiter_);
-  domain_->note_read(lock, !queue_.empty());
-  return take(entries, count, sources);
+  {
+    Domain& domain = *domain_;
+    const Domain::Lock lock = domain.lock();
+    if (queue_.empty() || count == 0 ||
+        (++reads_ % kMostReadsWithoutPoll == 0 && queue_.size() < kLongBacklog))
+      domain.poll(waiter_);
+    if (!domain.should_yield(!queue_.empty())) [[likely]]
+      return take(entries, count, sources);
+  }
+  return yield();
+}
+
+// A thread that spins on an empty queue may reach no other cancellation point.
+ssize_t Cq::yield() {
+  pthread_testcancel();
+  std::this_thread::yield();
+  return -FI_EAGAIN;
 }
 
 inline ssize_t Cq::take(void* entries, size_t count, fi_addr_t* sources) {
@@ -91,13 +105,13 @@ inline ssize_t Cq::take(void* entries, size_t count, fi_addr_t* sources) {
 
 ssize_t Cq::read_blocking(void* entries, size_t count, fi_addr_t* sources, int timeout_ms) {
   if (!waiter_.descriptor().may_block()) return -FI_EINVAL;
+  Patience patience(timeout_ms);
   Domain::Lock lock = domain_->lock();
-  domain_->wait(lock, waiter_, queue_, timeout_ms,
-                [&] { return !queue_.empty() || signalled_.exchange(false); });
+  domain_->wait(lock, waiter_, queue_, patience,
+                [&] { return !queue_.empty() || patience.was_interrupted() || signalled_.exchange(false); });
   return take(entries, count, sources);
 }
 
-// Later versions of the entry are longer, and the caller has preset their fields.
 ssize_t Cq::read_error(fi_cq_err_entry* entry, uint64_t /*flags*/) {
   if (entry == nullptr) return -FI_EINVAL;
   const Domain::Lock lock = domain_->lock();
@@ -106,6 +120,7 @@ ssize_t Cq::read_error(fi_cq_err_entry* entry, uint64_t /*flags*/) {
   std::memcpy(entry, &completion, sizeof(fi_cq_tagged_entry));
   entry->olen = completion.overflow;
   entry->err = entry->prov_errno = completion.error;
+  kErrorSource.set(entry, domain_->fabric().api_version, completion.source);
   give_details(completion, *entry);
   queue_.pop();
   return 1;
@@ -128,8 +143,9 @@ void Cq::give_details(const Completion& completion, fi_cq_err_entry& entry) {
   give_error_data(entry, data.first(std::strlen(error_data_.data()) + 1));
 }
 
-// Its purpose is to be called beside a blocked thread, so it must not rely on a lock that may not exist.
+// It takes no lock, so that a signal handler may call it.
 int Cq::signal() {
+  domain_->refuse_if_inherited();
   if (!waiter_.descriptor().may_block()) return -FI_EINVAL;
   signalled_ = true;
   waiter_.descriptor().signal();

@@ -12,6 +12,7 @@ class Cq final : public Object<Cq, fid_cq> {
   Cq(Domain& domain, size_t entry_size, void* context);
 
   Domain& domain() const { return *domain_; }
+  bool is_inherited() const { return domain_->is_inherited(); }
   CompletionQueue& queue() { return queue_; }
   Waiter& waiter() { return waiter_; }
 
@@ -23,6 +24,7 @@ class Cq final : public Object<Cq, fid_cq> {
   int control(int command, void* argument) { return waiter_.descriptor().control(command, argument); }
 
  private:
+  [[gnu::noinline]] static ssize_t yield();
   ssize_t take(void* entries, size_t count, fi_addr_t* sources);
   void give_details(const Completion& completion, fi_cq_err_entry& entry);
 

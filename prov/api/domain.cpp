@@ -1,10 +1,6 @@
 // The domain: the parent of endpoints, and the one lock over all that they share.
 #include "api/domain.hpp"
 
-#include <unistd.h>
-
-#include <tuple>
-
 #include "api/av.hpp"
 #include "api/cq.hpp"
 #include "api/endpoint.hpp"
@@ -40,6 +36,9 @@ fi_ops_domain domain_ops{
     .query_collective = unsupported,
     .endpoint2 = unsupported};
 
+// FI_REG_MR, which later headers warn of by name.
+constexpr uint64_t kReportRegistrations = uint64_t{1} << 59;
+
 // Only connections have control operations that outlast their call.
 bool has_automatic_progress(const fi_info& info) {
   const bool connects = info.ep_attr != nullptr && info.ep_attr->type == FI_EP_MSG;
@@ -58,8 +57,10 @@ Result<std::unique_ptr<Domain>> Domain::open(Fabric& fabric, const fi_info* info
   domain->key_ = *key;
   if (has_automatic_progress(*info)) {
     if (const Status status = domain->endpoints_.open(FI_WAIT_FD); !status.ok()) return status;
+    domain->mutex_.never_bias();
     domain->progress_thread_ = start_thread(Callback<>::to<&Domain::make_progress>(domain.get()));
   }
+  Process::instance().add(*domain);
   return domain;
 }
 
@@ -68,19 +69,15 @@ Domain::Domain(Fabric& fabric, const fi_info& info, AddressFormat format, void* 
       fabric_(fabric),
       format_(format),
       av_type_(info.domain_attr->av_type),
-      needs_lock_(info.domain_attr->threading != FI_THREAD_DOMAIN || has_automatic_progress(info)),
-      regions_(region_rules_of(info.domain_attr->mr_mode)),
-      process_(getpid()) {
+      mr_mode_(info.domain_attr->mr_mode),
+      regions_(region_rules_of(mr_mode_)) {
   ops = &domain_ops;
   mr = &Mr::registration_ops;
 }
 
 Domain::~Domain() {
+  Process::instance().remove(*this);
   if (!progress_thread_) return;
-  if (process_ != getpid()) {
-    std::ignore = progress_thread_.release();  // a forked child has no such thread
-    return;
-  }
   {
     const Lock held = lock();
     closing_ = true;
@@ -89,9 +86,28 @@ Domain::~Domain() {
   progress_thread_->join();
 }
 
-std::mutex& Domain::share_with_eq() {
-  if (!needs_lock_) needs_lock_ = true;  // no write while other threads may be reading it
-  return mutex_;
+bool Domain::adopt_in_child() {
+  is_left_to_parent_ = !mutex_.reset_after_fork() || !members_.empty() || progress_thread_ != nullptr;
+  owner_ = {};
+  return !is_left_to_parent_;
+}
+
+int Domain::bind(::fid* other, uint64_t flags) {
+  if ((flags & ~kReportRegistrations) != 0) return -FI_EBADFLAGS;
+  Eq* const eq = Eq::checked(other);
+  const Lock held = lock();
+  if (eq == nullptr || eq_) return -FI_EINVAL;
+  eq->refuse_if_inherited();
+  eq_ = Use(*eq);
+  reports_registrations_ = flags != 0;
+  return 0;
+}
+
+int Domain::control(int command, void* argument) {
+  if (command != FI_MAP_RAW_MR && command != FI_UNMAP_KEY) return -FI_ENOSYS;
+  if (argument == nullptr) return -FI_EINVAL;
+  // A mapped key holds no resource.
+  return command == FI_MAP_RAW_MR ? map_raw_key(*static_cast<const struct fi_mr_map_raw*>(argument)) : 0;
 }
 
 Status Domain::follow(Waiter& waiter) {
@@ -107,20 +123,10 @@ void Domain::unfollow(Waiter& waiter) {
   std::erase(followers_, &waiter);
 }
 
-void Domain::yield(Lock& lock) {
-  fruitless_reads_ = 0;
+void Domain::rest(Lock& lock, Waiter* armed, Patience& patience) {
+  const Waiter::Sleep sleep(armed);
   const Unlocked unlocked(lock);
-  std::this_thread::yield();
-}
-
-void Domain::rest(Lock& lock, Waiter* armed, const Patience& patience) {
-  if (armed != nullptr) armed->begin_sleep();
-  if (const Unlocked unlocked(lock); armed != nullptr) {
-    armed->descriptor().sleep_until(patience.deadline());
-  } else if (!patience.is_spinning()) {
-    std::this_thread::yield();
-  }
-  if (armed != nullptr) armed->end_sleep();
+  patience.rest(armed != nullptr ? &armed->descriptor() : nullptr);
 }
 
 void Domain::make_progress() {

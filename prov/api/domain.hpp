@@ -3,49 +3,59 @@
 
 #include <rdma/fi_domain.h>
 
-#include <mutex>
 #include <thread>
+#include <unordered_set>
 
 #include "api/address_format.hpp"
 #include "api/fabric.hpp"
 #include "api/waiter.hpp"
+#include "base/biased_lock.hpp"
 #include "engine/completion.hpp"
 #include "engine/region_table.hpp"
 
 namespace tether {
 
+class Endpoint;
+class Eq;
+
 class Domain final : public Object<Domain, fid_domain> {
  public:
-  using Lock = std::unique_lock<std::mutex>;
-
-  // Lets go of a Lock for a while.
-  class Unlocked {
-   public:
-    explicit Unlocked(Lock& lock) : lock_(lock) {
-      if (lock_.mutex() != nullptr) lock_.unlock();
-    }
-    ~Unlocked() {
-      if (lock_.mutex() != nullptr) lock_.lock();
-    }
-
-   private:
-    Lock& lock_;
-  };
+  using Lock = BiasedLock::Guard;
+  using Unlocked = BiasedLock::Unlocked;
 
   static Result<std::unique_ptr<Domain>> open(Fabric& fabric, const fi_info* info, void* context);
   Domain(Fabric& fabric, const fi_info& info, AddressFormat format, void* context);
   ~Domain();
 
-  // It holds nothing where the application promises to use one thread at a time.
-  Lock lock() { return needs_lock_ ? Lock(mutex_) : Lock(); }
-  bool needs_lock() const { return needs_lock_; }
-  // An event queue is no part of the domain, so any thread may read it. From here on, lock() locks.
-  std::mutex& share_with_eq();
+  // Control calls may come from any thread at every threading level, so every call takes it. In a forked
+  // child that may not use the domain, it throws InheritedObject.
+  Lock lock() {
+    return {mutex_, [this] { refuse_if_inherited(); }};
+  }
+  BiasedLock& mutex() { return mutex_; }
 
+  void refuse_if_inherited() const {
+    if (is_left_to_parent_) [[unlikely]]
+      throw InheritedObject();
+  }
+  bool is_inherited() const { return is_left_to_parent_ || owner_.is_another_process(); }
+  // In a forked child. A domain that had no endpoint and was at rest becomes the child's own, and gives true.
+  bool adopt_in_child();
+
+  int bind(::fid* other, uint64_t flags);
+  int control(int command, void* argument);
+
+  Fabric& fabric() const { return *fabric_; }
   AddressFormat address_format() const { return format_; }
   fi_av_type av_type() const { return av_type_; }
   const Key& key() const { return key_; }
   RegionTable& regions() { return regions_; }
+  int mr_mode() const { return mr_mode_; }
+  // What fi_domain_bind has bound, if anything.
+  Eq* default_eq() const { return eq_.get(); }
+  Eq* registration_eq() const { return reports_registrations_ ? eq_.get() : nullptr; }
+  // Every endpoint.
+  std::unordered_set<Endpoint*>& members() { return members_; }
   // Every enabled endpoint.
   Waiter& endpoints() { return endpoints_; }
   // The waiters that watch every enabled endpoint, that one among them.
@@ -63,18 +73,20 @@ class Domain final : public Object<Domain, fid_domain> {
   }
 
   // After a read that does not block. A program that has spun for a while in vain may be keeping its peer off
-  // this core, and the kernel is asked whether anybody else wants it.
-  void note_read(Lock& lock, bool was_fruitful) {
+  // this core: then this gives true, and the caller lets go of the lock and yields.
+  bool should_yield(bool was_fruitful) {
     fruitless_reads_ = was_fruitful ? 0 : fruitless_reads_ + 1;
-    if (fruitless_reads_ == kReadsBeforeYield) [[unlikely]]
-      yield(lock);
+    if (fruitless_reads_ != kReadsBeforeYield) [[likely]]
+      return false;
+    fruitless_reads_ = 0;
+    return true;
   }
 
   // Polls `waiter` until `is_done()`, and sleeps, without the lock, until `changes` or an endpoint has
   // news. False if the time runs out.
   template <class IsDone>
-  bool wait(Lock& lock, Waiter& waiter, Waitable& changes, int timeout_ms, IsDone is_done) {
-    for (const Patience patience(timeout_ms);;) {
+  bool wait(Lock& lock, Waiter& waiter, Waitable& changes, Patience& patience, IsDone is_done) {
+    for (;;) {
       poll(waiter);
       if (is_done()) return true;
       if (patience.has_run_out()) return false;
@@ -87,16 +99,20 @@ class Domain final : public Object<Domain, fid_domain> {
  private:
   static constexpr uint32_t kReadsBeforeYield = 1024;
 
-  void yield(Lock& lock);
-  static void rest(Lock& lock, Waiter* armed, const Patience& patience);
+  static void rest(Lock& lock, Waiter* armed, Patience& patience);
   void make_progress();
 
   Use<Fabric> fabric_;
   AddressFormat format_;
   fi_av_type av_type_;
   Key key_;
-  bool needs_lock_;
-  std::mutex mutex_;
+  int mr_mode_;
+  Owner owner_;
+  bool is_left_to_parent_ = false;  // changes only in the fork handler
+  BiasedLock mutex_;
+  Use<Eq> eq_;
+  bool reports_registrations_ = false;
+  std::unordered_set<Endpoint*> members_;
   RegionTable regions_;
   Waiter endpoints_;
   std::vector<Waiter*> followers_{&endpoints_};
@@ -104,7 +120,6 @@ class Domain final : public Object<Domain, fid_domain> {
   uint32_t fruitless_reads_ = 0;  // in a row
   bool closing_ = false;
   std::unique_ptr<std::thread> progress_thread_;
-  pid_t process_;
 };
 
 }  // namespace tether

@@ -3,7 +3,6 @@
 
 #include <rdma/fi_cm.h>
 #include <rdma/fi_collective.h>
-#include <unistd.h>
 
 #include "api/capabilities.hpp"
 #include "api/operations.hpp"
@@ -24,13 +23,20 @@ fi_ops_ep endpoint_ops{.size = sizeof(fi_ops_ep),
                        .rx_size_left = unsupported,
                        .tx_size_left = unsupported};
 
+// For a call that enables the endpoint if the program has not.
+template <auto method, class... Args>
+int enabling_entry_point(fid_ep* handle, Args... arguments) {
+  const int error = entry_point<&Endpoint::bind_default_eq, int>(handle);
+  return error != 0 ? error : entry_point<method, int>(handle, arguments...);
+}
+
 fi_ops_cm connection_ops{.size = sizeof(fi_ops_cm),
                          .setname = entry_point<&Endpoint::set_name>,
                          .getname = entry_point<&Endpoint::get_name>,
                          .getpeer = entry_point<&Endpoint::get_peer>,
-                         .connect = entry_point<&Endpoint::connect>,
+                         .connect = enabling_entry_point<&Endpoint::connect>,
                          .listen = unsupported,
-                         .accept = entry_point<&Endpoint::accept>,
+                         .accept = enabling_entry_point<&Endpoint::accept>,
                          .reject = unsupported,
                          .shutdown = entry_point<&Endpoint::shut_down>,
                          .join = unsupported};
@@ -51,6 +57,7 @@ fi_ops_collective collective_ops{sizeof(fi_ops_collective),
 }  // namespace
 
 Result<std::unique_ptr<Endpoint>> Endpoint::open(Domain& domain, const fi_info* info, void* context) {
+  domain.refuse_if_inherited();
   if (info == nullptr || info->ep_attr == nullptr) return Status(FI_EINVAL);
   const fi_ep_type type = info->ep_attr->type;
   if ((type != FI_EP_RDM && type != FI_EP_MSG) || (info->caps & ~caps_of(type)) != 0)
@@ -76,6 +83,8 @@ Result<std::unique_ptr<Endpoint>> Endpoint::open(Domain& domain, const fi_info* 
   if (type == FI_EP_MSG) endpoint->only_peer_ = &endpoint->engine_->make_only_peer();
   if (request != nullptr) endpoint->request_ = request->shared_from_this();
   if (const Status status = endpoint->take_address(*source); !status.ok()) return status;
+  const Domain::Lock lock = domain.lock();
+  domain.members().insert(endpoint.get());
   return endpoint;
 }
 
@@ -85,7 +94,6 @@ Endpoint::Endpoint(Domain& domain, const fi_info& info, const Params& params,
       domain_(domain),
       caps_(completed_caps(info.caps, info.ep_attr->type)),
       inject_size_(tether::inject_size(params)),
-      process_(getpid()),
       reactor_(std::move(reactor)),
       engine_(std::in_place, *reactor_, params, domain.regions()) {
   if (info.tx_attr != nullptr) transmit_.op_flags = info.tx_attr->op_flags & kTransmitOpFlags;
@@ -121,6 +129,7 @@ int Endpoint::refusal(uint64_t needed) const {
 }
 
 int Endpoint::control(int command, void* argument) {
+  if (const int error = command == FI_ENABLE ? bind_default_eq() : 0) return error;
   const Domain::Lock lock = domain_->lock();
   if (command == FI_ENABLE) return enable();
   if (command != FI_GETOPSFLAG && command != FI_SETOPSFLAG) return -FI_ENOSYS;
@@ -182,14 +191,19 @@ Endpoint::~Endpoint() {
     Domain::Lock lock = domain_->lock();
     closing_ = true;
     if (request_) request_->reject({});  // unless it was accepted
-    // A forked child has no claim on the connections, and says nothing to the peers.
-    if (enabled_ && process_ == getpid()) wind_down(lock);
+    if (enabled_) wind_down(lock);
     return 0;
   });
-  if (eq_) eq_->detach(*reactor_, fid);
+  if (eq_) {
+    eq_->detach(*reactor_);
+    eq_->forget(fid);
+  }
   const Domain::Lock lock = domain_->lock();
   for (Waiter* waiter : waiters()) waiter->detach(*reactor_);
-  engine_.reset();  // under the lock, since the address vector and the regions know it
+  domain_->members().erase(this);
+  // Under the lock, since the address vector knows the engine, and the regions know both.
+  engine_.reset();
+  network_.reset();
 }
 
 void Endpoint::wind_down(Domain::Lock& lock) {
@@ -201,11 +215,21 @@ void Endpoint::wind_down(Domain::Lock& lock) {
     reactor_->poll_everything();
     // A peer that has to take our last messages may be another endpoint of this thread.
     domain_->endpoints().poll();
-    if (now() - start < 1ms) continue;
     const Domain::Unlocked unlocked(lock);
-    std::this_thread::sleep_for(100us);
+    nap_while_closing(start);
   }
   if (engine_->resources().params.stats) write_to_stderr(describe(statistics()));
+}
+
+bool Endpoint::wind_down_for_exit() {
+  closing_ = true;
+  return !enabled_ || engine_->wind_down_for_exit();
+}
+
+// Most peers answer within the first millisecond. One that computes may take minutes.
+void nap_while_closing(Time start) {
+  const Duration waited = now() - start;
+  if (waited >= 1ms) std::this_thread::sleep_for(std::clamp<Duration>(waited / 64, 100us, 4ms));
 }
 
 }  // namespace tether

@@ -11,6 +11,9 @@
 
 namespace tether {
 
+// Between two polls of a wind-down that began at `start`.
+void nap_while_closing(Time start);
+
 class Endpoint final : public Object<Endpoint, fid_ep>, private ConnectionObserver {
  public:
   // One direction of the endpoint.
@@ -29,6 +32,7 @@ class Endpoint final : public Object<Endpoint, fid_ep>, private ConnectionObserv
   ~Endpoint();
 
   Domain& domain() const { return *domain_; }
+  bool is_inherited() const { return domain_->is_inherited(); }
   Engine& engine() { return *engine_; }
   const Side& transmit() const { return transmit_; }
   const Side& receive() const { return receive_; }
@@ -44,8 +48,12 @@ class Endpoint final : public Object<Endpoint, fid_ep>, private ConnectionObserv
   PerLinkKind<Statistics> statistics();
   // Why a side cannot do something.
   int refusal(uint64_t needed) const;
+  // Under the lock, between polls, until it gives true. The peers get no goodbye, so they will see a death.
+  bool wind_down_for_exit();
 
   int bind(::fid* other, uint64_t flags);
+  // Before a call that enables it: an endpoint without an event queue takes its domain's.
+  int bind_default_eq();
   int control(int command, void* argument);
   // In extension.cpp.
   int open_ops(const char* name, uint64_t flags, void** table);
@@ -67,7 +75,7 @@ class Endpoint final : public Object<Endpoint, fid_ep>, private ConnectionObserv
   Status take_address(const Address& wanted);
   int bind_cq(Cq& cq, uint64_t flags);
   int bind_counter(Counter& counter, uint64_t flags);
-  int bind_eq(Eq& eq);
+  int bind_eq(Domain::Lock& lock, Eq& eq);
   int enable();
   int exchange_op_flags(bool set, uint64_t& flags);
   std::vector<Waiter*> waiters();
@@ -90,7 +98,6 @@ class Endpoint final : public Object<Endpoint, fid_ep>, private ConnectionObserv
   size_t multi_receive_minimum_ = 64;
   bool enabled_ = false;
   bool closing_ = false;
-  pid_t process_;
   // Each needs those before it.
   std::unique_ptr<Reactor> reactor_;
   std::unique_ptr<Network> network_;

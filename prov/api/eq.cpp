@@ -1,8 +1,6 @@
 // The event queue. Reading it drives the set-up of connections.
 #include "api/eq.hpp"
 
-#include <thread>
-
 #include "api/error_text.hpp"
 
 namespace tether {
@@ -12,7 +10,7 @@ fi_ops_eq eq_ops{.size = sizeof(fi_ops_eq),
                  .read = entry_point<&Eq::read>,
                  .readerr = entry_point<&Eq::read_error>,
                  .write = entry_point<&Eq::write>,
-                 .sread = entry_point<&Eq::read_blocking>,
+                 .sread = polling_entry_point<&Eq::read_blocking>,
                  .strerror = [](fid_eq*, int error, const void*, char* buffer, size_t length) {
                    return give_text(cause_of(error), buffer, length);
                  }};
@@ -32,23 +30,29 @@ Eq::Eq(Fabric& fabric, bool writable, void* context)
   ops = &eq_ops;
 }
 
-Status Eq::attach(Reactor& reactor, std::mutex& mutex) {
+Status Eq::attach(Reactor& reactor, BiasedLock& mutex) {
+  refuse_if_inherited();
   const std::scoped_lock lock(sources_mutex_);
-  const std::scoped_lock source_lock(mutex);
+  const BiasedLock::Guard source_lock(mutex);
   if (const Status status = descriptor_.add(reactor); !status.ok()) return status;
   sources_.push_back({&reactor, &mutex, false});
   descriptor_.signal();  // a sleeper arms again, this time with the newcomer
   return {};
 }
 
-void Eq::detach(Reactor& reactor, const ::fid& source) {
+void Eq::detach(Reactor& reactor) {
+  if (is_inherited()) return;
   const std::scoped_lock lock(sources_mutex_);
   if (const auto found = std::ranges::find(sources_, &reactor, &Source::reactor); found != sources_.end()) {
-    const std::scoped_lock source_lock(*found->mutex);
+    const BiasedLock::Guard source_lock(*found->mutex);
     if (found->armed) reactor.remove_sleeper();
     descriptor_.remove(reactor);
     sources_.erase(found);
   }
+}
+
+void Eq::forget(const ::fid& source) {
+  if (is_inherited()) return;
   const std::scoped_lock events_lock(events_mutex_);
   std::erase_if(events_, [&](const Event& event) { return event.source == &source; });
 }
@@ -59,6 +63,12 @@ void Eq::post(uint32_t type, ::fid& source, Info info, const PrivateData& data) 
   std::vector<std::byte> bytes(sizeof entry + data.size());
   gather(bytes.data(), std::array{iovec_of(bytes_of(entry)), iovec_of({data.data(), data.size()})});
   push({type, std::move(bytes), &source, std::move(info)});
+}
+
+void Eq::post_registration(::fid& region) {
+  const fi_eq_entry entry{&region, region.context, 0};
+  const Bytes bytes = bytes_of(entry);
+  push({FI_MR_COMPLETE, {bytes.begin(), bytes.end()}, &region});
 }
 
 void Eq::post_error(::fid& source, Status error, const PrivateData& data) {
@@ -73,6 +83,7 @@ ssize_t Eq::write(uint32_t type, const void* entry, size_t length, uint64_t /*fl
 }
 
 void Eq::push(Event event) {
+  refuse_if_inherited();
   const std::scoped_lock lock(events_mutex_);
   events_.push_back(std::move(event));
   woke_sleepers_ = true;
@@ -82,25 +93,27 @@ void Eq::push(Event event) {
 void Eq::poll() {
   const std::scoped_lock lock(sources_mutex_);
   for (const Source& source : sources_) {
-    const std::scoped_lock source_lock(*source.mutex);
+    const BiasedLock::Guard source_lock(*source.mutex);
     source.reactor->poll_everything();
   }
   if (const std::scoped_lock events_lock(events_mutex_); !std::exchange(woke_sleepers_, false)) return;
   // An armed endpoint is slower, and those who sleep on will arm it again.
   for (Source& source : sources_) {
-    const std::scoped_lock source_lock(*source.mutex);
+    const BiasedLock::Guard source_lock(*source.mutex);
     if (std::exchange(source.armed, false)) source.reactor->remove_sleeper();
   }
 }
 
 ssize_t Eq::read(uint32_t* type, void* buffer, size_t length, uint64_t flags) {
+  refuse_if_inherited();
   poll();
   const std::scoped_lock lock(events_mutex_);
   if (events_.empty()) return -FI_EAGAIN;
   Event& event = events_.front();
   if (!event.error.ok()) return -FI_EAVAIL;
   // Private data is cut to the room that there is for it.
-  if (length < (event.source != nullptr ? sizeof(fi_eq_cm_entry) : event.bytes.size())) return -FI_ETOOSMALL;
+  const bool has_private_data = event.source != nullptr && event.type != FI_MR_COMPLETE;
+  if (length < (has_private_data ? sizeof(fi_eq_cm_entry) : event.bytes.size())) return -FI_ETOOSMALL;
   if (buffer == nullptr && length > 0) return -FI_EINVAL;
   length = std::min(length, event.bytes.size());
   copy_bytes(static_cast<std::byte*>(buffer), Bytes(event.bytes).first(length));
@@ -114,14 +127,20 @@ ssize_t Eq::read(uint32_t* type, void* buffer, size_t length, uint64_t flags) {
 
 ssize_t Eq::read_blocking(uint32_t* type, void* buffer, size_t length, int timeout_ms, uint64_t flags) {
   if (!descriptor_.may_block()) return -FI_EINVAL;
-  for (const Patience patience(timeout_ms);;) {
-    const ssize_t result = read(type, buffer, length, flags);
-    if (result != -FI_EAGAIN || patience.has_run_out()) return result;
-    try_wait() == 0 ? descriptor_.sleep_until(patience.deadline()) : std::this_thread::yield();
+  for (Patience patience(timeout_ms);;) {
+    bool sleeps = false;
+    {
+      const ControlCall call;
+      const ssize_t result = read(type, buffer, length, flags);
+      if (result != -FI_EAGAIN || patience.has_run_out() || patience.was_interrupted()) return result;
+      sleeps = try_wait() == 0;
+    }
+    patience.rest(sleeps ? &descriptor_ : nullptr);
   }
 }
 
 ssize_t Eq::read_error(fi_eq_err_entry* entry, uint64_t flags) {
+  refuse_if_inherited();
   if (entry == nullptr) return -FI_EINVAL;
   const std::scoped_lock lock(events_mutex_);
   if (events_.empty() || events_.front().error.ok()) return -FI_EAGAIN;
@@ -137,10 +156,11 @@ ssize_t Eq::read_error(fi_eq_err_entry* entry, uint64_t flags) {
 }
 
 int Eq::try_wait() {
+  refuse_if_inherited();
   if (!descriptor_.is_open()) return -FI_EINVAL;
   const std::scoped_lock lock(sources_mutex_);
   for (Source& source : sources_) {
-    const std::scoped_lock source_lock(*source.mutex);
+    const BiasedLock::Guard source_lock(*source.mutex);
     source.armed = source.armed || source.reactor->add_sleeper();
     if (!source.armed) return -FI_EAGAIN;
   }

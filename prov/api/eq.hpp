@@ -7,6 +7,7 @@
 #include "api/fabric.hpp"
 #include "api/info.hpp"
 #include "api/waiter.hpp"
+#include "base/biased_lock.hpp"
 #include "base/iov.hpp"
 #include "wire/hello.hpp"
 
@@ -19,13 +20,20 @@ class Eq final : public Object<Eq, fid_eq> {
   static Result<std::unique_ptr<Eq>> open(Fabric& fabric, const fi_eq_attr* attributes, void* context);
   Eq(Fabric& fabric, bool writable, void* context);
 
+  bool is_inherited() const { return owner_.is_another_process(); }
+  void refuse_if_inherited() const {
+    if (is_inherited()) throw InheritedObject();
+  }
+
   // `mutex` guards `reactor`, and the caller does not hold it.
-  Status attach(Reactor& reactor, std::mutex& mutex);
-  // It also drops the events of `source` that are still unread.
-  void detach(Reactor& reactor, const ::fid& source);
+  Status attach(Reactor& reactor, BiasedLock& mutex);
+  void detach(Reactor& reactor);
+  // Drops the events of `source` that are still unread.
+  void forget(const ::fid& source);
 
   // `info` goes to the application with the event.
   void post(uint32_t type, ::fid& source, Info info, const PrivateData& data);
+  void post_registration(::fid& region);
   void post_error(::fid& source, Status error, const PrivateData& data);
 
   ssize_t read(uint32_t* type, void* buffer, size_t length, uint64_t flags);
@@ -38,7 +46,7 @@ class Eq final : public Object<Eq, fid_eq> {
  private:
   struct Source {
     Reactor* reactor;
-    std::mutex* mutex;
+    BiasedLock* mutex;
     bool armed;
   };
 
@@ -54,6 +62,7 @@ class Eq final : public Object<Eq, fid_eq> {
   void push(Event event);
 
   Use<Fabric> fabric_;
+  Owner owner_;
   bool writable_;
   WaitDescriptor descriptor_;
   std::mutex sources_mutex_;

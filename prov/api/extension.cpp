@@ -24,8 +24,10 @@ template <auto operation, class... Args>
 int locked_entry(fid_ep* handle, Args... arguments) {
   Endpoint* const endpoint = handle != nullptr ? Endpoint::checked(&handle->fid) : nullptr;
   if (endpoint == nullptr) return -FI_EINVAL;
-  const Domain::Lock lock = endpoint->domain().lock();
-  return guarded([&] { return operation(*endpoint, arguments...); });
+  return control_call([&] {
+    const Domain::Lock lock = endpoint->domain().lock();
+    return operation(*endpoint, arguments...);
+  });
 }
 
 // Null for a peer that has no session.

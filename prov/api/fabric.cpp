@@ -32,7 +32,8 @@ fi_ops_fabric fabric_ops{
     .trywait =
         [](fid_fabric* /*fabric*/, fid** objects, int count) {
           int result = objects == nullptr && count > 0 ? -FI_EINVAL : 0;
-          for (int i = 0; i < count && result == 0; ++i) result = try_wait(objects[i]);
+          for (int i = 0; i < count && result == 0; ++i)
+            result = control_call([&] { return try_wait(objects[i]); });
           return result;
         },
     .domain2 = unsupported};
@@ -45,6 +46,16 @@ Result<std::unique_ptr<Fabric>> Fabric::open(const fi_fabric_attr* attributes, v
   return std::make_unique<Fabric>(context);
 }
 
-Fabric::Fabric(void* context) : Object(FI_CLASS_FABRIC, context) { ops = &fabric_ops; }
+Fabric::Fabric(void* context) : Object(FI_CLASS_FABRIC, context) {
+  ops = &fabric_ops;
+  Process::instance().add(*this);
+}
+
+Fabric::~Fabric() { Process::instance().remove(*this); }
+
+void Fabric::keep(std::shared_ptr<void> orphan) {
+  const auto lock = Process::instance().lock();
+  orphans_.push_back(std::move(orphan));
+}
 
 }  // namespace tether

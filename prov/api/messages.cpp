@@ -38,7 +38,8 @@ template <uint64_t kind, Form form>
 }
 
 template <uint64_t kind, Form form>
-[[gnu::always_inline]] inline ssize_t receive(fid_ep* handle, const fi_msg_tagged& message, uint64_t flags) {
+[[gnu::always_inline]] inline int receive_or_throw(fid_ep* handle, const fi_msg_tagged& message,
+                                                   uint64_t flags) {
   Endpoint& endpoint = Endpoint::of(handle);
   const Domain::Lock lock = endpoint.domain().lock();
   const Endpoint::Side& side = endpoint.receive();
@@ -54,28 +55,35 @@ template <uint64_t kind, Form form>
   if (!length) [[unlikely]]
     return -FI_EINVAL;
 
-  return guarded([&] {
-    ReceiveArguments arguments{.tagged = kind == FI_TAGGED,
-                               .pattern = {{endpoint.only_peer(), message.tag}, message.ignore},
-                               .iov = {message.msg_iov, count},
-                               .report = {message.context, kind | FI_RECV, (flags & FI_COMPLETION) != 0},
-                               .descriptor = first_descriptor(handle, message.desc, *length)};
-    if (kind == FI_MSG && (flags & FI_MULTI_RECV) != 0) {
-      if (count != 1) return -FI_EINVAL;
-      arguments.multi_minimum = endpoint.multi_receive_minimum();
-    }
-    // A claimed message is found by its context alone.
-    if (side.can(FI_DIRECTED_RECV) && message.addr != FI_ADDR_UNSPEC &&
-        (flags & (FI_PEEK | FI_CLAIM)) != FI_CLAIM) {
-      Peer* const source = endpoint.engine().peer_at(message.addr);
-      if (source == nullptr) return -FI_EINVAL;
-      if ((flags & kProbeFlags) == 0) source->want_link();
-      arguments.pattern.wanted.source = source;
-    }
-    if ((flags & kProbeFlags) != 0) return probe(endpoint.engine().inbox(), arguments, flags);
-    endpoint.engine().inbox().post(arguments);
-    return 0;
-  });
+  ReceiveArguments arguments{.tagged = kind == FI_TAGGED,
+                             .pattern = {{endpoint.only_peer(), message.tag}, message.ignore},
+                             .iov = {message.msg_iov, count},
+                             .report = {message.context, kind | FI_RECV, (flags & FI_COMPLETION) != 0},
+                             .descriptor = first_descriptor(handle, message.desc, *length)};
+  if (kind == FI_MSG && (flags & FI_MULTI_RECV) != 0) {
+    if (count != 1) return -FI_EINVAL;
+    arguments.multi_minimum = endpoint.multi_receive_minimum();
+  }
+  // A claimed message is found by its context alone.
+  if (side.can(FI_DIRECTED_RECV) && message.addr != FI_ADDR_UNSPEC &&
+      (flags & (FI_PEEK | FI_CLAIM)) != FI_CLAIM) {
+    Peer* const source = endpoint.engine().peer_at(message.addr);
+    if (source == nullptr) return -FI_EINVAL;
+    if ((flags & kProbeFlags) == 0) source->want_link();
+    arguments.pattern.wanted.source = source;
+  }
+  if ((flags & kProbeFlags) != 0) return probe(endpoint.engine().inbox(), arguments, flags);
+  endpoint.engine().inbox().post(arguments);
+  return 0;
+}
+
+template <uint64_t kind, Form form>
+[[gnu::always_inline]] inline ssize_t receive(fid_ep* handle, const fi_msg_tagged& message, uint64_t flags) {
+  try {
+    return receive_or_throw<kind, form>(handle, message, flags);
+  } catch (const std::exception& exception) {
+    return error_for(exception);
+  }
 }
 
 template <uint64_t kind, Form form>
@@ -99,15 +107,18 @@ template <uint64_t kind, bool has_data>
 [[gnu::flatten]] ssize_t inject(fid_ep* handle, const void* buffer, size_t length, uint64_t data,
                                 fi_addr_t to, uint64_t tag) {
   Endpoint& endpoint = Endpoint::of(handle);
-  Peer* const peer = endpoint.domain().needs_lock() ? nullptr : endpoint.engine().last_peer_at(to);
   constexpr uint8_t kFlags =
       (kind == FI_TAGGED ? MessageHeader::kTagged : 0) | (has_data ? MessageHeader::kHasData : 0);
-  if (peer == nullptr || !endpoint.transmit().can(kind | FI_SEND) || (buffer == nullptr && length > 0) ||
-      !peer->outbox().send_in_ring(kFlags, tag, data, {static_cast<const std::byte*>(buffer), length}))
-      [[unlikely]]
-    return inject_anyhow<kind, has_data>(handle, buffer, length, data, to, tag);
-  endpoint.engine().resources().completers.send.write_success({nullptr, kind | FI_SEND, false});
-  return 0;
+  const bool is_sent = endpoint.domain().mutex().if_biased([=, &endpoint] {
+    Peer* const peer = endpoint.engine().last_peer_at(to);
+    if (peer == nullptr || !endpoint.transmit().can(kind | FI_SEND) || (buffer == nullptr && length > 0) ||
+        !peer->outbox().send_in_ring(kFlags, tag, data, {static_cast<const std::byte*>(buffer), length}))
+        [[unlikely]]
+      return false;
+    endpoint.engine().resources().completers.send.write_success({nullptr, kind | FI_SEND, false});
+    return true;
+  });
+  return is_sent ? 0 : inject_anyhow<kind, has_data>(handle, buffer, length, data, to, tag);
 }
 
 template <uint64_t kind>

@@ -1,12 +1,16 @@
-// Memory regions. Local buffers need none, but RDMA registers one that has a region only once.
+// Memory regions. Local buffers need none, but RDMA registers a region with fixed pages only once.
 #include "api/mr.hpp"
 
 #include "api/capabilities.hpp"
+#include "api/eq.hpp"
 
 namespace tether {
 namespace {
 
 constexpr uint64_t kRemoteAccess = FI_REMOTE_READ | FI_REMOTE_WRITE;
+
+// Without that promise a region follows its addresses, whatever pages are mapped there.
+bool promises_fixed_pages(int mr_mode) { return mr_mode == kMrBasic || (mr_mode & FI_MR_ALLOCATED) != 0; }
 
 int register_vector(fid* domain, const iovec* iov, size_t count, uint64_t access, uint64_t offset,
                     uint64_t requested_key, uint64_t flags, fid_mr** mr, void* context) {
@@ -36,6 +40,15 @@ RegionRules region_rules_of(int mr_mode) {
           .provider_keys = mr_mode == kMrBasic || (mr_mode & FI_MR_PROV_KEY) != 0};
 }
 
+// A raw key is the key, in the byte order of the wire.
+int map_raw_key(const struct fi_mr_map_raw& request) {
+  if (request.flags != 0) return -FI_EBADFLAGS;
+  if (request.raw_key == nullptr || request.key == nullptr || request.key_size != sizeof *request.key)
+    return -FI_EINVAL;
+  std::memcpy(request.key, request.raw_key, sizeof *request.key);
+  return 0;
+}
+
 Result<std::unique_ptr<Mr>> Mr::open(Domain& domain, const Arguments& arguments) {
   if ((arguments.flags & ~FI_RMA_EVENT) != 0) return Status(FI_EBADFLAGS);
   if (arguments.count > 1 || (arguments.iov == nullptr && arguments.count > 0) || arguments.offset != 0) {
@@ -44,30 +57,64 @@ Result<std::unique_ptr<Mr>> Mr::open(Domain& domain, const Arguments& arguments)
   const MutableBytes memory = arguments.count > 0 ? bytes_in(*arguments.iov) : MutableBytes();
   auto mr = std::make_unique<Mr>(domain, memory, arguments.context);
   mr->key = arguments.requested_key;
-  // The key of a region that no peer may use is ignored, and programs pass the same one each time.
-  if ((arguments.access & kRemoteAccess) == 0) return mr;
 
   const Domain::Lock lock = domain.lock();
-  auto key = domain.regions().add({memory, arguments.access, mr->mem_desc}, arguments.requested_key);
-  if (!key.ok()) return key.status();
-  mr->key = *key;
-  mr->in_table_ = true;
+  // The key of a region that no peer may use is ignored, and programs pass the same one each time.
+  if ((arguments.access & kRemoteAccess) != 0) {
+    auto key = domain.regions().add({memory, arguments.access, mr->mem_desc}, arguments.requested_key);
+    if (!key.ok()) return key.status();
+    mr->key = *key;
+    mr->in_table_ = true;
+  }
+  if (Eq* const eq = domain.registration_eq()) {
+    eq->post_registration(mr->fid);
+    mr->has_event_ = true;
+  }
   return mr;
 }
 
 Mr::Mr(Domain& domain, Bytes memory, void* context)
     : Object(FI_CLASS_MR, context), domain_(domain), memory_(memory) {
   const Domain::Lock lock = domain.lock();
-  domain.regions().add(*memory_);
+  // Links keep a registration only of memory that the table knows.
+  if (promises_fixed_pages(domain.mr_mode())) domain.regions().add(*memory_);
   mem_desc = &*memory_;
 }
 
 Mr::~Mr() {
   const Domain::Lock lock = domain_->lock();
+  if (has_event_) domain_->registration_eq()->forget(fid);
   if (in_table_) domain_->regions().remove(key);
   while (domain_->regions().is_evicting()) domain_->poll(domain_->endpoints());
   domain_->regions().remove(*memory_);
   memory_.reset();  // under the lock, since links know it
+}
+
+int Mr::control(int command, void* argument) {
+  const Domain::Lock lock = domain_->lock();
+  switch (command) {
+    case FI_ENABLE:  // a region is always enabled
+      return 0;
+    case FI_REFRESH:  // the next transfer registers the pages that are there now
+      memory_->drop_attachments();
+      return 0;
+    case FI_GET_RAW_MR:
+      return argument != nullptr ? give_raw_key(*static_cast<const struct fi_mr_raw_attr*>(argument))
+                                 : -FI_EINVAL;
+    default:
+      return -FI_ENOSYS;
+  }
+}
+
+int Mr::give_raw_key(const struct fi_mr_raw_attr& request) const {
+  if (request.flags != 0) return -FI_EBADFLAGS;
+  if (request.key_size == nullptr) return -FI_EINVAL;
+  if (std::exchange(*request.key_size, sizeof key) < sizeof key) return -FI_ETOOSMALL;
+  if (request.raw_key == nullptr || request.base_addr == nullptr) return -FI_EINVAL;
+  std::memcpy(request.raw_key, &key, sizeof key);
+  *request.base_addr =
+      region_rules_of(domain_->mr_mode()).virtual_addresses ? address_of(memory_->memory().data()) : 0;
+  return 0;
 }
 
 int Mr::bind(::fid* other, uint64_t flags) {

@@ -1,4 +1,4 @@
-// Memory regions. Local buffers need none, but RDMA registers one that has a region only once.
+// Memory regions. Local buffers need none, but RDMA registers a region with fixed pages only once.
 #pragma once
 
 #include "api/counter.hpp"
@@ -6,6 +6,7 @@
 namespace tether {
 
 RegionRules region_rules_of(int mr_mode);
+int map_raw_key(const struct fi_mr_map_raw& request);
 
 class Mr final : public Object<Mr, fid_mr> {
  public:
@@ -25,18 +26,19 @@ class Mr final : public Object<Mr, fid_mr> {
   Mr(Domain& domain, Bytes memory, void* context);
   ~Mr();
 
+  bool is_inherited() const { return domain_->is_inherited(); }
   int bind(::fid* other, uint64_t flags);
-  // A region is always enabled, and has no pages to refresh.
-  int control(int command, void* /*argument*/) {
-    return command == FI_ENABLE || command == FI_REFRESH ? 0 : -FI_ENOSYS;
-  }
+  int control(int command, void* argument);
 
  private:
+  int give_raw_key(const struct fi_mr_raw_attr& request) const;
+
   Use<Domain> domain_;
   Use<Counter> reads_;
   Use<Counter> writes_;
   std::optional<KnownMemory> memory_;
   bool in_table_ = false;
+  bool has_event_ = false;  // FI_MR_COMPLETE has been posted for it
 };
 
 }  // namespace tether

@@ -7,8 +7,8 @@
 #include <atomic>
 #include <memory>
 
+#include "api/entry.hpp"
 #include "base/bytes.hpp"
-#include "base/log.hpp"
 #include "base/status.hpp"
 
 namespace tether {
@@ -17,33 +17,6 @@ namespace tether {
 template <class Return, class... Args>
 Return unsupported(Args... /*arguments*/) {
   return -FI_ENOSYS;
-}
-
-// No exception crosses the C ABI. Ours are only those of exhaustion, from the standard library.
-template <class Body>
-auto guarded(Body body) noexcept -> decltype(body()) {
-  try {
-    return body();
-  } catch (const std::exception& exception) {
-    log_warning(
-        "out of memory or of another resource (%s); check `ulimit -v` and the memory limit of the job",
-        exception.what());
-    return -FI_ENOMEM;
-  }
-}
-
-template <class Method>
-struct ClassOf;
-template <class Self, class Member>
-struct ClassOf<Member Self::*> {
-  using Type = Self;
-};
-
-// Fits the slot of an operations table that has `method`'s arguments after the object's handle.
-template <auto method, class Return, class Handle, class... Args>
-Return entry_point(Handle* handle, Args... arguments) {
-  using Self = typename ClassOf<decltype(method)>::Type;
-  return guarded([&] { return (Self::of(handle).*method)(arguments...); });
 }
 
 // The value of one of libfabric's enums, which a later version may have extended.
@@ -70,6 +43,7 @@ class Object : public Handle {
   }
 
   // What `Self` may hide with its own.
+  bool is_inherited() const { return false; }  // this process is a forked child, and the object its parent's
   int bind(::fid* /*other*/, uint64_t /*flags*/) { return -FI_ENOSYS; }
   int control(int /*command*/, void* /*argument*/) { return -FI_ENOSYS; }
   int to_text(char* /*buffer*/, size_t /*length*/) { return -FI_ENOSYS; }
@@ -84,8 +58,12 @@ class Object : public Handle {
   ~Object() = default;
 
   static int close(::fid* header) {
+    const ControlCall call;
     // Not through of(): under UBSan, GCC 12 finds a null path in that cast and warns of it.
-    if (static_cast<Object*>(reinterpret_cast<Handle*>(header))->users_ > 0) return -FI_EBUSY;
+    const bool is_in_use = static_cast<Object*>(reinterpret_cast<Handle*>(header))->users_ > 0;
+    // A thread of the parent may have been changing it, and its descriptors are gone, so it is left as it is.
+    if (of(header).is_inherited()) return 0;
+    if (is_in_use) return -FI_EBUSY;
     delete &of(header);
     return 0;
   }
@@ -94,16 +72,18 @@ class Object : public Handle {
       .size = sizeof(fi_ops),
       .close = close,
       .bind = [](::fid* self, ::fid* other,
-                 uint64_t flags) { return guarded([&] { return of(self).bind(other, flags); }); },
-      .control = [](::fid* self, int command,
-                    void* argument) { return guarded([&] { return of(self).control(command, argument); }); },
+                 uint64_t flags) { return control_call([&] { return of(self).bind(other, flags); }); },
+      .control =
+          [](::fid* self, int command, void* argument) {
+            return control_call([&] { return of(self).control(command, argument); });
+          },
       .ops_open =
           [](::fid* self, const char* name, uint64_t flags, void** table, void* /*context*/) {
-            return guarded([&] { return of(self).open_ops(name, flags, table); });
+            return control_call([&] { return of(self).open_ops(name, flags, table); });
           },
       .tostr =
           [](const ::fid* self, char* buffer, size_t length) {
-            return guarded([&] { return of(const_cast<::fid*>(self)).to_text(buffer, length); });
+            return control_call([&] { return of(const_cast<::fid*>(self)).to_text(buffer, length); });
           },
       .ops_set = unsupported};
 
@@ -140,7 +120,7 @@ int hand_over(Result<std::unique_ptr<T>> opened, Handle** handle) {
 template <class T, class Handle, class... Args>
 int open_object(Handle** handle, Args&&... arguments) {
   if (handle == nullptr) return -FI_EINVAL;
-  return guarded([&] { return hand_over(T::open(std::forward<Args>(arguments)...), handle); });
+  return control_call([&] { return hand_over(T::open(std::forward<Args>(arguments)...), handle); });
 }
 
 }  // namespace tether

@@ -11,7 +11,8 @@ namespace {
 
 fi_ops request_ops{
     .size = sizeof(fi_ops),
-    .close = [](fid* handle) { return ConnectionRequest::checked(handle)->reject({}) ? 0 : -FI_EINVAL; },
+    .close =
+        [](fid* handle) { return control_call([&] { return ConnectionRequest::checked(handle)->close(); }); },
     .bind = unsupported,
     .control = unsupported,
     .ops_open = unsupported,
@@ -53,6 +54,8 @@ ConnectionRequest::ConnectionRequest(Call call, Address listener)
       key_(call.key),
       call_(std::move(call)),
       listener_(std::move(listener)) {}
+
+int ConnectionRequest::close() { return owner_.is_another_process() || reject({}) ? 0 : -FI_EINVAL; }
 
 std::optional<Call> ConnectionRequest::take_call() {
   // Once it counts as answered, another thread may drop the passive endpoint's share.
@@ -96,12 +99,16 @@ PassiveEndpoint::PassiveEndpoint(Fabric& fabric, Info info, AddressFormat format
       format_(format),
       params_(std::move(params)),
       reactor_(std::move(reactor)) {
+  mutex_.never_bias();
   ops = &option_ops;
   cm = &listener_ops;
 }
 
 PassiveEndpoint::~PassiveEndpoint() {
-  if (eq_) eq_->detach(*reactor_, fid);
+  if (eq_) {
+    eq_->detach(*reactor_);
+    eq_->forget(fid);
+  }
   guarded([&] {
     // A request that has an endpoint by now may still be accepted.
     for (const std::shared_ptr<ConnectionRequest>& request : requests_) {
@@ -109,6 +116,11 @@ PassiveEndpoint::~PassiveEndpoint() {
     }
     return 0;
   });
+}
+
+BiasedLock::Guard PassiveEndpoint::lock() {
+  if (is_inherited()) throw InheritedObject();
+  return BiasedLock::Guard(mutex_);
 }
 
 Status PassiveEndpoint::bind_to(const Address& wanted) {
@@ -120,13 +132,15 @@ Status PassiveEndpoint::bind_to(const Address& wanted) {
 }
 
 Address PassiveEndpoint::address() {
-  const std::scoped_lock lock(mutex_);
+  const BiasedLock::Guard held = lock();
   return network_->address();
 }
 
 int PassiveEndpoint::bind(::fid* other, uint64_t /*flags*/) {
   Eq* const eq = Eq::checked(other);
+  const BiasedLock::Guard held = lock();
   if (eq == nullptr || eq_) return -FI_EINVAL;
+  eq->refuse_if_inherited();
   eq_ = Use(*eq);
   return 0;
 }
@@ -141,18 +155,22 @@ int PassiveEndpoint::get_name(void* address, size_t* length) {
 }
 
 int PassiveEndpoint::set_name(void* address, size_t length) {
-  const std::scoped_lock lock(mutex_);
+  const BiasedLock::Guard held = lock();
   if (listening_) return -FI_EOPBADSTATE;
   const auto wanted = format_.decode(address, length);
   return wanted ? bind_to(*wanted).code() : -FI_EINVAL;
 }
 
 int PassiveEndpoint::listen() {
+  BiasedLock::Guard held = lock();
   if (!eq_) return -FI_ENOEQ;
-  if (listening_) return -FI_EOPBADSTATE;
-  const Status status = eq_->attach(*reactor_, mutex_);
-  listening_ = status.ok();
-  return status.code();
+  if (std::exchange(listening_, true)) return -FI_EOPBADSTATE;
+  const int result = guarded([&] {
+    const BiasedLock::Unlocked unlocked(held);  // the queue's own lock comes first
+    return eq_->attach(*reactor_, mutex_).code();
+  });
+  listening_ = result == 0;
+  return result;
 }
 
 void PassiveEndpoint::on_request(Call& call) {
@@ -167,10 +185,10 @@ void PassiveEndpoint::on_request(Call& call) {
 }
 
 int PassiveEndpoint::reject(::fid* handle, const void* data, size_t length) {
-  const std::scoped_lock lock(mutex_);
+  const BiasedLock::Guard held = lock();
   const auto private_data = private_data_from(data, length);
   const auto request =
-      std::ranges::find_if(requests_, [&](const auto& held) { return held.get() == handle; });
+      std::ranges::find_if(requests_, [&](const auto& kept) { return kept.get() == handle; });
   if (!private_data || request == requests_.end() || !(*request)->reject(*private_data)) return -FI_EINVAL;
   requests_.erase(request);
   return 0;

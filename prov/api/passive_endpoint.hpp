@@ -25,8 +25,10 @@ class ConnectionRequest final : public ::fid, public std::enable_shared_from_thi
   // Nothing if it has been answered.
   std::optional<Call> take_call();
   bool reject(const PrivateData& data);
+  int close();
 
  private:
+  Owner owner_;
   Key key_;
   Call call_;
   Address listener_;
@@ -43,6 +45,7 @@ class PassiveEndpoint final : public Object<PassiveEndpoint, fid_pep> {
                   std::unique_ptr<Reactor> reactor, void* context);
   ~PassiveEndpoint();
 
+  bool is_inherited() const { return owner_.is_another_process(); }
   Address address();
 
   int bind(::fid* other, uint64_t flags);
@@ -53,6 +56,7 @@ class PassiveEndpoint final : public Object<PassiveEndpoint, fid_pep> {
   int reject(::fid* handle, const void* data, size_t length);
 
  private:
+  BiasedLock::Guard lock();
   Status bind_to(const Address& wanted);
   void on_request(Call& call);
 
@@ -62,7 +66,8 @@ class PassiveEndpoint final : public Object<PassiveEndpoint, fid_pep> {
   AddressFormat format_;
   Params params_;
   bool listening_ = false;
-  std::mutex mutex_;
+  Owner owner_;
+  BiasedLock mutex_;
   // Each needs those before it.
   std::unique_ptr<Reactor> reactor_;
   std::unique_ptr<Network> network_;

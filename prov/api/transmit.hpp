@@ -44,11 +44,9 @@ struct TransmitCall {
   void* context;
 };
 
-// `describe` gets the arguments with all that `call` says filled in, adds the rest, and gives 0 or an error.
-// This is inlined into each call, where most of what it tests is constant.
 template <class Describe>
-[[gnu::always_inline]] inline ssize_t transmit(fid_ep* handle, const TransmitCall& call, Describe describe) {
-  Endpoint& endpoint = Endpoint::of(handle);
+[[gnu::always_inline]] inline int transmit_or_throw(Endpoint& endpoint, const TransmitCall& call,
+                                                    Describe describe) {
   const Domain::Lock lock = endpoint.domain().lock();
   const Endpoint::Side& side = endpoint.transmit();
   if (!side.can(call.kind)) [[unlikely]]
@@ -80,11 +78,20 @@ template <class Describe>
   const bool is_limited = arguments.inject && (call.kind & FI_ATOMIC) == 0;
   if (arguments.length > (is_limited ? endpoint.inject_size() : kLargestMessage)) [[unlikely]]
     return -FI_EMSGSIZE;
-  return guarded([&] {
-    Peer* const peer = endpoint.engine().peer_at(call.to);
-    if (peer == nullptr) return -FI_EINVAL;
-    return (is_message ? peer->outbox().send(arguments) : peer->outbox().enqueue(arguments)).code();
-  });
+  Peer* const peer = endpoint.engine().peer_at(call.to);
+  if (peer == nullptr) return -FI_EINVAL;
+  return (is_message ? peer->outbox().send(arguments) : peer->outbox().enqueue(arguments)).code();
+}
+
+// `describe` gets the arguments with all that `call` says filled in, adds the rest, and gives 0 or an error.
+// This is inlined into each call, where most of what it tests is constant.
+template <class Describe>
+[[gnu::always_inline]] inline ssize_t transmit(fid_ep* handle, const TransmitCall& call, Describe describe) {
+  try {
+    return transmit_or_throw(Endpoint::of(handle), call, describe);
+  } catch (const std::exception& exception) {
+    return error_for(exception);
+  }
 }
 
 }  // namespace tether

@@ -7,6 +7,8 @@
 #include <algorithm>
 #include <functional>
 
+#include "base/cancellation.hpp"
+
 namespace tether {
 
 using namespace std::chrono_literals;
@@ -48,6 +50,7 @@ void WaitDescriptor::remove(Reactor& reactor) {
 }
 
 void WaitDescriptor::signal() const {
+  const NoCancellation no_cancellation;
   if (is_open()) eventfd_write(event_.get(), 1);
 }
 
@@ -56,10 +59,11 @@ void WaitDescriptor::clear() const {
   if (is_open()) eventfd_read(event_.get(), &count);
 }
 
-void WaitDescriptor::sleep_until(Time deadline) const {
-  const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - now());
+bool WaitDescriptor::sleep_until(Time deadline, const sigset_t* mask) const {
+  const Duration left = std::clamp<Duration>(deadline - now(), 0s, 1h);
+  const timespec timeout{left / 1s, (left % 1s).count()};
   pollfd readable{epoll_.get(), POLLIN, 0};
-  ::poll(&readable, 1, static_cast<int>(std::clamp<std::chrono::milliseconds>(left, 0ms, 1h).count()));
+  return ppoll(&readable, 1, &timeout, mask) >= 0 || errno != EINTR;
 }
 
 Status Waiter::attach(Reactor& reactor) {
@@ -78,6 +82,7 @@ void Waiter::detach(Reactor& reactor) {
 
 bool Waiter::arm() {
   if (!descriptor_.is_open() || rousing_) return false;
+  const NoCancellation no_cancellation;
   descriptor_.clear();
   if (armed_) return true;
   const auto busy = std::ranges::find_if_not(reactors_, &Reactor::add_sleeper);
@@ -103,5 +108,18 @@ void Waiter::wake() {
 Patience::Patience(int timeout_ms)
     : deadline_(timeout_ms < 0 ? kNever : now() + std::chrono::milliseconds(timeout_ms)),
       spin_until_(now() + 20us) {}
+
+void Patience::rest(const WaitDescriptor* armed) {
+  if (armed == nullptr && is_spinning()) return;
+  if (!blocked_) {
+    blocked_.emplace();
+  } else if (const timespec at_once{}; ppoll(nullptr, 0, &at_once, &blocked_->mask_before()) < 0) {
+    // A descriptor that is always readable would keep the sleep below from delivering a signal.
+    was_interrupted_ = true;
+    return;
+  }
+  if (armed == nullptr) return std::this_thread::yield();
+  if (!armed->sleep_until(deadline_, &blocked_->mask_before())) was_interrupted_ = true;
+}
 
 }  // namespace tether

@@ -3,8 +3,10 @@
 
 #include <rdma/fi_eq.h>
 
+#include <optional>
 #include <vector>
 
+#include "base/thread.hpp"
 #include "engine/completion.hpp"
 #include "link/reactor.hpp"
 
@@ -26,8 +28,9 @@ class WaitDescriptor {
   void remove(Reactor& reactor);
   void signal() const;
   void clear() const;
-  // It may return early.
-  void sleep_until(Time deadline) const;
+  // It may return early. It sleeps with the signal mask `mask`, if there is one, and gives false if a signal
+  // handler has run.
+  bool sleep_until(Time deadline, const sigset_t* mask = nullptr) const;
 
  private:
   Status watch(int other);
@@ -60,11 +63,23 @@ class Waiter {
   }
   void disarm();
   void wake();
-  // Around a thread's sleep. Once woken, the descriptor stays readable until every such thread is back.
-  void begin_sleep() { ++sleeping_; }
-  void end_sleep() {
-    if (--sleeping_ == 0) rousing_ = false;
-  }
+
+  // A thread's sleep on a waiter, unless that is null. Once woken, the descriptor stays readable until every
+  // such thread is back.
+  class Sleep {
+   public:
+    explicit Sleep(Waiter* waiter) : waiter_(waiter) {
+      if (waiter_ != nullptr) ++waiter_->sleeping_;
+    }
+    Sleep(const Sleep&) = delete;
+    Sleep& operator=(const Sleep&) = delete;
+    ~Sleep() {
+      if (waiter_ != nullptr && --waiter_->sleeping_ == 0) waiter_->rousing_ = false;
+    }
+
+   private:
+    Waiter* waiter_;
+  };
 
  private:
   WaitDescriptor descriptor_;
@@ -75,18 +90,26 @@ class Waiter {
 };
 
 // The pace of a blocking call: it spins for a moment, since sleeping and waking cost several microseconds.
+// From then on signals get in only while it rests, so that it misses none. It must outlive the caller's lock.
 class Patience {
  public:
   // Negative is for ever.
   explicit Patience(int timeout_ms);
 
-  Time deadline() const { return deadline_; }
   bool has_run_out() const { return now() >= deadline_; }
   bool is_spinning() const { return now() < spin_until_; }
+  // Whether a signal handler has run in rest().
+  bool was_interrupted() const { return was_interrupted_; }
+
+  // Between two polls, with no lock held. It sleeps on `armed`, unless that is null. This is the one place
+  // where a blocking call can be cancelled.
+  void rest(const WaitDescriptor* armed);
 
  private:
   Time deadline_;
   Time spin_until_;
+  std::optional<BlockedSignals> blocked_;
+  bool was_interrupted_ = false;
 };
 
 }  // namespace tether

@@ -1,5 +1,5 @@
-// Memory that the application has registered. It stays mapped until it says otherwise, so a link may keep it
-// pinned, which is safe for no other memory: a plugin is not told of munmap.
+// Memory that the application has registered, with the promise that its pages stay (FI_MR_ALLOCATED). A link
+// may keep it pinned, which is safe for no other memory: a plugin is not told of munmap.
 #pragma once
 
 #include "base/bytes.hpp"
@@ -18,7 +18,9 @@ class KnownMemory {
   };
 
   explicit KnownMemory(Bytes memory) : memory_(memory) {}
-  ~KnownMemory() {
+  ~KnownMemory() { drop_attachments(); }
+
+  void drop_attachments() {
     attachments_.clear_and_dispose([](Attachment* attachment) { attachment->on_gone(); });
   }
 

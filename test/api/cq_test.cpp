@@ -208,3 +208,53 @@ Test(cq, a_blocking_read_ends_on_a_timeout_a_signal_or_a_message) {
     }
   });
 }
+
+// The headers of this build may lack the field.
+Test(cq, an_error_entry_names_its_source_from_api_1_20_on) {
+  if (fi_version() < FI_VERSION(1, 20)) skip("it needs libfabric 1.20");
+  on_each_link([] {
+    constexpr fi_addr_t kUntouched = 0x5555;
+    constexpr size_t kSourceWord = offsetof(fi_cq_err_entry, err_data_size) / sizeof(uint64_t) + 1;
+    for (const uint32_t version : {FI_VERSION(1, 19), FI_VERSION(1, 20)}) {
+      const Case name("API 1.%u", FI_MINOR(version));
+      Endpoint sender;
+      Domain domain;
+      domain.domain.reset();
+      domain.info = get_info(make_hints().get(), {}, version).info;
+      fid_fabric* fabric = nullptr;
+      check_ok(fi_fabric(domain.info->fabric_attr, &fabric, nullptr), "fi_fabric");
+      domain.fabric.reset(fabric);
+      fid_domain* opened = nullptr;
+      check_ok(fi_domain(fabric, domain.info.get(), &opened, nullptr), "fi_domain");
+      domain.domain.reset(opened);
+      const auto av = domain.open_av();
+      const auto cq = domain.open_cq();
+      const auto receiver = domain.open_endpoint();
+      domain.enable(receiver.get(), av.get(), cq.get());
+      fi_addr_t source = FI_ADDR_NOTAVAIL;
+      for (const Address& address : {name_of(receiver.get()), sender.address()})
+        check_eq(fi_av_insert(av.get(), address.bytes, 1, &source, 0, nullptr), 1, "fi_av_insert");
+
+      const auto check_error = [&](int error, fi_addr_t expected) {
+        progress_until([&] { return fi_cq_read(cq.get(), nullptr, 0) == -FI_EAVAIL; }, "an error entry");
+        union {
+          uint64_t words[kSourceWord + 1];
+          fi_cq_err_entry entry;
+        } longer{};
+        longer.words[kSourceWord] = kUntouched;
+        check_eq(fi_cq_readerr(cq.get(), &longer.entry, 0), 1, "fi_cq_readerr");
+        check_eq(longer.entry.err, error, "the error");
+        check_eq(longer.words[kSourceWord], version < FI_VERSION(1, 20) ? kUntouched : expected, "src_addr");
+      };
+      Buffer buffer(1);
+      check_ok(try_receive(receiver.get(), buffer.iov(), {}, &buffer), "a receive");
+      Send send(sender, sender.peer(name_of(receiver.get())), kSmall);
+      check_error(FI_ETRUNC, source);
+      send.finish();
+      check_ok(try_receive(receiver.get(), buffer.iov(), {}, &buffer), "a receive");
+      check_ok(fi_cancel(&receiver->fid, &buffer), "fi_cancel");
+      check_error(FI_ECANCELED, FI_ADDR_NOTAVAIL);
+      sender.close();
+    }
+  });
+}

@@ -2,6 +2,7 @@
 #include <poll.h>
 #include <rdma/fi_tagged.h>
 
+#include "harness/connection.hpp"
 #include "harness/suite.hpp"
 
 using namespace tether::test;
@@ -211,4 +212,81 @@ Test(objects, the_descriptor_of_an_eq_is_readable_while_an_event_waits) {
   check_eq(fi_eq_write(eq.get(), FI_NOTIFY, &entry, sizeof entry, 0), sizeof entry, "fi_eq_write");
   check_eq(poll(&readable, 1, 0), 1, "readable descriptors, with an event");
   check_eq(fi_trywait(domain.fabric.get(), &handle, 1), -FI_EAGAIN, "fi_trywait, with an event");
+}
+
+Test(objects, a_raw_key_maps_to_one_that_reaches_the_region) {
+  on_each_link([] {
+    for (const int mr_mode : {0, FI_MR_VIRT_ADDR | FI_MR_PROV_KEY}) {
+      const Case name("mr_mode %#x", static_cast<unsigned>(mr_mode));
+      Pair pair({.caps = kAccessCaps, .mr_mode = mr_mode});
+      Region region(pair.receiver, kSmall);
+      region.buffer.fill(1);
+      uint64_t base = 1;
+      uint8_t raw[16] = {};
+      size_t size = 1;
+      check_eq(fi_mr_raw_attr(region.mr.get(), &base, raw, &size, 0), -FI_ETOOSMALL, "fi_mr_raw_attr");
+      check_eq(size, pair.receiver.info().domain_attr->mr_key_size, "the size of the key");
+      check_ok(fi_mr_raw_attr(region.mr.get(), &base, raw, &size, 0), "fi_mr_raw_attr");
+      uint64_t key = 0;
+      check_eq(fi_mr_map_raw(pair.sender.domain(), base, raw, size + 1, &key, 0), -FI_EINVAL,
+               "mapping a long key");
+      check_ok(fi_mr_map_raw(pair.sender.domain(), base, raw, size, &key, 0), "fi_mr_map_raw");
+      Access(pair.sender, pair.receiver, kSmall, {{base, kSmall, key}}, {.kind = FI_READ, .seed = 1})
+          .finish();
+      check_ok(fi_mr_unmap_key(pair.sender.domain(), key), "fi_mr_unmap_key");
+    }
+  });
+}
+
+Test(objects, the_eq_of_a_domain_serves_its_endpoints_that_have_none) {
+  on_each_link([] {
+    Side client;
+    Side server;
+    fid_domain* const domain = client.domain.domain.get();
+    check_eq(fi_domain_bind(domain, &client.cq->fid, 0), -FI_EINVAL, "binding a CQ to the domain");
+    check_ok(fi_domain_bind(domain, &client.eq->fid, 0), "fi_domain_bind");
+    check_eq(fi_domain_bind(domain, &client.eq->fid, 0), -FI_EINVAL, "binding a second EQ");
+    check_eq(fi_close(&client.eq->fid), -FI_EBUSY, "closing the EQ of a domain");
+    client.ep = client.domain.open_endpoint();
+    check_ok(fi_ep_bind(client.ep.get(), &client.cq->fid, FI_TRANSMIT | FI_RECV), "binding the CQ");
+    check_ok(fi_connect(client.ep.get(), server.listen().bytes, nullptr, 0), "fi_connect");
+    server.accept(client);
+    client.expect(server, FI_CONNECTED);
+    pass_message(client, server, kSmall);
+
+    // An endpoint's own queue comes first.
+    Owned<fid_eq> of_domain = std::exchange(client.eq, client.domain.open_eq());
+    client.close();
+    server.close();
+    server.listener.reset();
+    establish(client, server, server.listen());
+    client.close();
+    client.cq.reset();
+    client.domain.domain.reset();
+  });
+}
+
+Test(objects, a_domain_reports_registrations_to_its_eq_if_asked) {
+  constexpr uint64_t kRegMr = uint64_t{1} << 59;  // FI_REG_MR, which later headers warn of by name.
+  for (const uint64_t flags : {uint64_t{0}, kRegMr}) {
+    Domain domain;
+    const auto eq = domain.open_eq();
+    check_eq(fi_domain_bind(domain.domain.get(), &eq->fid, FI_SEND), -FI_EBADFLAGS, "binding with FI_SEND");
+    check_ok(fi_domain_bind(domain.domain.get(), &eq->fid, flags), "fi_domain_bind");
+    Buffer buffer(kSmall);
+    register_buffer(domain.domain.get(), buffer, 1);  // Its event goes with it.
+    fid_mr* region = nullptr;
+    check_ok(fi_mr_reg(domain.domain.get(), buffer.data(), kSmall, FI_SEND, 0, 2, 0, &region, &buffer),
+             "fi_mr_reg");
+    uint32_t type = 0;
+    fi_eq_entry entry{};
+    if (flags != 0) {
+      check_eq(fi_eq_read(eq.get(), &type, &entry, sizeof entry, 0), sizeof entry, "fi_eq_read");
+      check_eq(type, FI_MR_COMPLETE, "the event");
+      check(entry.fid == &region->fid && entry.context == &buffer, "the event is not about the region");
+    }
+    check_eq(fi_eq_read(eq.get(), &type, &entry, sizeof entry, 0), -FI_EAGAIN, "reading past the last event");
+    check_ok(fi_close(&region->fid), "closing the region");
+    domain.domain.reset();
+  }
 }

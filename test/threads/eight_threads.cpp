@@ -2,6 +2,9 @@
 //
 // Each thread sends to itself at a second endpoint, and reads, writes and adds in that one's memory. Any
 // thread may take any other's completion from the queues.
+//
+// Two shorter runs follow: control calls beside transfers under FI_THREAD_DOMAIN, and a flag that a peer
+// raises.
 #include <rdma/fabric.h>
 #include <rdma/fi_atomic.h>
 #include <rdma/fi_cm.h>
@@ -51,13 +54,13 @@ struct Operation {
 };
 
 struct Side {
-  Side() {
+  explicit Side(fi_threading threading = FI_THREAD_SAFE, fi_progress progress = FI_PROGRESS_AUTO) {
     fi_info* const hints = fi_allocinfo();
     hints->caps = FI_TAGGED | FI_RMA | FI_ATOMIC;
     hints->ep_attr->type = FI_EP_RDM;
     hints->fabric_attr->prov_name = strdup("tether");
-    hints->domain_attr->threading = FI_THREAD_SAFE;
-    hints->domain_attr->data_progress = FI_PROGRESS_AUTO;
+    hints->domain_attr->threading = threading;
+    hints->domain_attr->data_progress = progress;
     check_ok(fi_getinfo(FI_VERSION(1, 17), nullptr, nullptr, 0, hints, &info), "fi_getinfo");
     fi_freeinfo(hints);
     check_ok(fi_fabric(info->fabric_attr, &fabric, nullptr), "fi_fabric");
@@ -86,6 +89,22 @@ struct Side {
 
   Side(const Side&) = delete;
   Side& operator=(const Side&) = delete;
+
+  fi_addr_t insert(const Side& other) const {
+    alignas(8) char name[64];
+    size_t length = sizeof name;
+    check_ok(fi_getname(&other.ep->fid, name, &length), "fi_getname");
+    fi_addr_t entry = FI_ADDR_NOTAVAIL;
+    check(fi_av_insert(av, name, 1, &entry, 0, nullptr) == 1, "fi_av_insert failed");
+    return entry;
+  }
+
+  fid_mr* expose(void* memory, size_t length, uint64_t key) const {
+    fid_mr* region = nullptr;
+    check_ok(fi_mr_reg(domain, memory, length, FI_REMOTE_READ | FI_REMOTE_WRITE, 0, key, 0, &region, nullptr),
+             "fi_mr_reg");
+    return region;
+  }
 
   // The timeout is short because another thread may take this one's entry.
   void wait(const Operation& operation) const {
@@ -161,14 +180,8 @@ void do_round(Run& run, size_t thread, size_t round) {
 void run_threads() {
   Bytes memory(kSumOffset + sizeof(uint64_t));
   Run run;
-  fid_mr* region = nullptr;
-  check_ok(fi_mr_reg(run.far.domain, memory.data(), memory.size(), FI_REMOTE_READ | FI_REMOTE_WRITE, 0, kKey,
-                     0, &region, nullptr),
-           "fi_mr_reg");
-  alignas(8) char name[64];
-  size_t length = sizeof name;
-  check_ok(fi_getname(&run.far.ep->fid, name, &length), "fi_getname");
-  check(fi_av_insert(run.near.av, name, 1, &run.to, 0, nullptr) == 1, "fi_av_insert failed");
+  fid_mr* const region = run.far.expose(memory.data(), memory.size(), kKey);
+  run.to = run.near.insert(run.far);
 
   std::array<std::thread, kThreads> threads;
   for (size_t thread = 0; thread < kThreads; ++thread) {
@@ -184,6 +197,59 @@ void run_threads() {
   check_ok(fi_close(&region->fid), "closing the region");
 }
 
+// One thread writes to its own region without a pause, so the others keep taking the domain away from it.
+void run_control_calls() {
+  const Side side(FI_THREAD_DOMAIN, FI_PROGRESS_MANUAL);
+  uint64_t word = 0;
+  fid_mr* const region = side.expose(&word, sizeof word, kKey);
+  const fi_addr_t self = side.insert(side);
+  std::array<std::thread, 2> threads;
+  std::atomic<size_t> running = threads.size();  // Relaxed, so that it hides no race.
+  for (size_t thread = 0; thread < threads.size(); ++thread) {
+    threads[thread] = std::thread([&, thread] {
+      for (size_t round = 0; round < kRounds; ++round) {
+        usleep(10'000);
+        fi_addr_t entry = side.insert(side);
+        check_ok(fi_close(&side.expose(&entry, sizeof entry, kKey + 1 + thread)->fid), "closing a region");
+        check_ok(fi_av_remove(side.av, &entry, 1, 0), "fi_av_remove");
+      }
+      running.fetch_sub(1, std::memory_order_relaxed);
+    });
+  }
+  for (uint64_t value = 1; running.load(std::memory_order_relaxed) > 0; ++value) {
+    side.perform("fi_write", [&](void* context) {
+      return fi_write(side.ep, &value, sizeof value, nullptr, self, 0, kKey, context);
+    });
+    check(word == value, "a write is lost");
+  }
+  for (std::thread& thread : threads) thread.join();
+  check_ok(fi_close(&region->fid), "closing the region");
+}
+
+// Only the order of the target's atomics tells the reader that the data before the flag is there.
+void run_flag(fi_op raising) {
+  struct {
+    uint64_t data = 0;
+    std::atomic<uint64_t> flag = 0;
+  } memory;
+  const Side near;
+  const Side far;
+  fid_mr* const region = far.expose(&memory, sizeof memory, kKey);
+  const fi_addr_t to = near.insert(far);
+  std::thread reader([&] {
+    // Acquire: it pairs with the atomic operation in the target's progress thread.
+    while (memory.flag.load(std::memory_order_acquire) == 0) usleep(100);
+    check(memory.data == 1, "the flag came before its data");
+  });
+  const uint64_t one = 1;
+  check_ok(fi_inject_atomic(near.ep, &one, 1, to, 0, kKey, FI_UINT64, FI_ATOMIC_WRITE), "fi_inject_atomic");
+  near.perform("fi_atomic", [&](void* context) {
+    return fi_atomic(near.ep, &one, 1, nullptr, to, sizeof memory.data, kKey, FI_UINT64, raising, context);
+  });
+  reader.join();
+  check_ok(fi_close(&region->fid), "closing the region");
+}
+
 }  // namespace
 
 int main() {
@@ -194,6 +260,8 @@ int main() {
   for (const char* link : {"shm", "tcp"}) {
     setenv("FI_TETHER_LINKS", link, 1);  // With no other link allowed, the data can only take this one.
     run_threads();
+    for (const fi_op raising : {FI_SUM, FI_ATOMIC_WRITE}) run_flag(raising);
+    run_control_calls();
   }
   return EXIT_SUCCESS;
 }

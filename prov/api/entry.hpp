@@ -1,0 +1,82 @@
+// What stands between the application's call and our code: no exception gets out, and no cancellation in.
+#pragma once
+
+#include <exception>
+
+#include "base/cancellation.hpp"
+#include "base/log.hpp"
+
+namespace tether {
+
+// Thrown at a forked child that uses an object of its parent.
+struct InheritedObject : std::exception {};
+
+// Our other exceptions are those of exhaustion, from the standard library.
+[[gnu::cold, gnu::noinline]] inline int error_for(const std::exception& exception) {
+  if (dynamic_cast<const InheritedObject*>(&exception) != nullptr) {
+    log_warning(
+        "a forked child cannot use the endpoints of its parent, nor their domains and queues; close them, "
+        "and "
+        "open a new domain in the child");
+    return -FI_EOPBADSTATE;
+  }
+  log_warning("out of memory or of another resource (%s); check `ulimit -v` and the memory limit of the job",
+              exception.what());
+  return -FI_ENOMEM;
+}
+
+// No exception crosses the C ABI. A thread that is cancelled in a wait does unwind through here.
+template <class Body>
+auto guarded(Body body) -> decltype(body()) {
+  try {
+    return body();
+  } catch (const std::exception& exception) {
+    return error_for(exception);
+  }
+}
+
+// The span of a call that is not on the path of a message. It may make any system call, and take any mutex.
+class ControlCall {
+ public:
+  ControlCall() { ++depth; }
+  ControlCall(const ControlCall&) = delete;
+  ControlCall& operator=(const ControlCall&) = delete;
+  ~ControlCall() { --depth; }
+
+  // A signal handler can ask this about the code that it has interrupted.
+  static bool is_running_in_this_thread() { return depth > 0; }
+
+ private:
+  static inline thread_local int depth = 0;
+  NoCancellation no_cancellation_;
+};
+
+template <class Body>
+auto control_call(Body body) noexcept -> decltype(body()) {
+  const ControlCall call;
+  return guarded(body);
+}
+
+template <class Method>
+struct ClassOf;
+template <class Self, class Member>
+struct ClassOf<Member Self::*> {
+  using Type = Self;
+};
+
+// Fits the slot of an operations table that has `method`'s arguments after the object's handle. This one is
+// for calls that poll or wait.
+template <auto method, class Return, class Handle, class... Args>
+Return polling_entry_point(Handle* handle, Args... arguments) {
+  using Self = typename ClassOf<decltype(method)>::Type;
+  return guarded([&] { return (Self::of(handle).*method)(arguments...); });
+}
+
+// The same for a control call.
+template <auto method, class Return, class Handle, class... Args>
+Return entry_point(Handle* handle, Args... arguments) {
+  const ControlCall call;
+  return polling_entry_point<method, Return>(handle, arguments...);
+}
+
+}  // namespace tether
