@@ -4,6 +4,7 @@
 #include "api/address_format.hpp"
 #include "api/hints.hpp"
 #include "api/nic_info.hpp"
+#include "api/process.hpp"
 #include "api/provider.hpp"
 #include "base/interfaces.hpp"
 #include "base/log.hpp"
@@ -86,6 +87,7 @@ int get_info(const InfoQuery& query, fi_info** result) {
   // Before 1.5 the error entries were shorter. Intel MPI's first query, though, is for version 0.
   const bool too_old = query.version != 0 && query.version < FI_VERSION(1, 5);
   if (too_old || (query.flags & kFromLayeringProvider) != 0) return -FI_ENODATA;
+  warn_of_misspelt_variables();
   auto params = current_params();
   auto ports = params.ok() ? usable_rdma_ports(*params) : params.status();
   if (!ports.ok()) return -FI_ENODATA;
@@ -94,6 +96,13 @@ int get_info(const InfoQuery& query, fi_info** result) {
   const auto asked_format = AddressFormat::from(hints.addr_format);
   const std::vector<fi_ep_type> types = types_that_meet(hints, *params);
   if (types.empty()) return -FI_ENODATA;
+  const auto opened =
+      Process::instance().first_opened({hints.fabric_attr != nullptr ? hints.fabric_attr->fabric : nullptr,
+                                        hints.domain_attr != nullptr ? hints.domain_attr->domain : nullptr});
+  if (!opened) {
+    log_info("the fabric or the domain in the hints is not one of ours that is open");
+    return -FI_ENODATA;
+  }
   auto ends = named_ends(query, hints, *asked_format);
   auto source = ends.ok() ? choose_source(*ends, *asked_format, *params) : ends.status();
   if (!source.ok()) return -FI_ENODATA;
@@ -101,7 +110,9 @@ int get_info(const InfoQuery& query, fi_info** result) {
   const AddressFormat format = asked_format->narrowed_to(source->ips.front());
   Info list;
   for (auto type = types.rbegin(); type != types.rend(); ++type) {
-    Info info = describe_offer(hints, *type, *params);
+    Info info = describe_offer(hints, *type, *params, !ports->empty());
+    info->fabric_attr->fabric = opened->fabric;
+    info->domain_attr->domain = opened->domain;
     info->addr_format = format.value();
     format.store(*source, info->src_addr, info->src_addrlen);
     if (ends->destination) format.store(*ends->destination, info->dest_addr, info->dest_addrlen);

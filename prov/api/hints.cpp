@@ -5,6 +5,7 @@
 
 #include "api/address_format.hpp"
 #include "api/capabilities.hpp"
+#include "api/later_fields.hpp"
 #include "api/object.hpp"
 #include "api/provider.hpp"
 #include "engine/atomics.hpp"
@@ -57,11 +58,13 @@ T asked_or(T asked, T otherwise) {
 char* our_name() { return static_cast<char*>(allocated_copy(kProviderName, std::strlen(kProviderName) + 1)); }
 
 // No bit is needed, so those that a program merely can live with are cleared. But a hint with no other bits
-// than FI_MR_BASIC's is that mode in its later spelling, and asks for it.
-int mr_mode_for(int asked) {
+// than FI_MR_BASIC's is that mode in its later spelling, and asks for it. And with FI_MR_ALLOCATED, RDMA
+// registers a region once instead of for each transfer.
+int mr_mode_for(int asked, bool has_rdma) {
   constexpr int kHonoured = FI_MR_VIRT_ADDR | FI_MR_PROV_KEY;
   if (asked == kMrBasic || asked == kMrScalable) return asked;
-  return (asked & ~(kHonoured | FI_MR_ALLOCATED)) == 0 ? asked & kHonoured : 0;
+  return ((asked & ~(kHonoured | FI_MR_ALLOCATED)) == 0 ? asked & kHonoured : 0) |
+         (has_rdma ? asked & FI_MR_ALLOCATED : 0);
 }
 
 // A program may give only the size here, and the key itself when it opens the object.
@@ -72,8 +75,7 @@ void copy_key(Attributes& attributes, const Attributes& asked) {
     attributes.auth_key = static_cast<uint8_t*>(allocated_copy(asked.auth_key, asked.auth_key_size));
 }
 
-void describe_domain(fi_domain_attr& domain, const fi_domain_attr& asked) {
-  domain.domain = asked.domain;
+void describe_domain(fi_domain_attr& domain, const fi_domain_attr& asked, bool has_rdma) {
   domain.name = our_name();
   domain.threading = asked_or(asked.threading, FI_THREAD_SAFE);
   domain.control_progress = asked.control_progress;
@@ -82,7 +84,7 @@ void describe_domain(fi_domain_attr& domain, const fi_domain_attr& asked) {
       number_in(asked.data_progress) == FI_PROGRESS_AUTO ? FI_PROGRESS_AUTO : FI_PROGRESS_MANUAL;
   domain.resource_mgmt = asked_or(asked.resource_mgmt, FI_RM_ENABLED);
   domain.av_type = asked.av_type;
-  domain.mr_mode = mr_mode_for(asked.mr_mode);
+  domain.mr_mode = mr_mode_for(asked.mr_mode, has_rdma);
   domain.mr_key_size = sizeof(uint64_t);
   domain.cq_data_size = sizeof(uint64_t);
   domain.cq_cnt = domain.cntr_cnt = domain.ep_cnt = domain.tx_ctx_cnt = domain.rx_ctx_cnt = kMostObjects;
@@ -133,13 +135,16 @@ const char* unmet_hint(const fi_info& hints, fi_ep_type type, const Params& para
       {"a count of objects", std::max({domain.cq_cnt, domain.cntr_cnt, domain.ep_cnt, domain.tx_ctx_cnt,
                                        domain.rx_ctx_cnt}) <= kMostObjects &&
                                  domain.mr_cnt <= kLongestQueue},
+      {"max_err_data", domain.max_err_data <= kLargestPrivateData},
+      {"max_ep_auth_key", kMaxEpAuthKey.get(hints.domain_attr, fi_version()) == 0},
+      {"max_group_id", kMaxGroupId.get(hints.domain_attr, fi_version()) == 0},
       {"domain_attr->caps", within(domain.caps, kDomainCaps)},
   };
   const auto* const unmet = std::ranges::find(checks, false, &std::pair<const char*, bool>::second);
   return unmet != checks.end() ? unmet->first : nullptr;
 }
 
-Info describe_offer(const fi_info& hints, fi_ep_type type, const Params& params) {
+Info describe_offer(const fi_info& hints, fi_ep_type type, const Params& params, bool has_rdma) {
   Info info = copy_of(nullptr);
   const Asked asked(hints);
   info->caps = completed_caps(hints.caps != 0 ? hints.caps | asked.tx.caps | asked.rx.caps : 0, type);
@@ -171,9 +176,8 @@ Info describe_offer(const fi_info& hints, fi_ep_type type, const Params& params)
   endpoint.tx_ctx_cnt = endpoint.rx_ctx_cnt = 1;
   copy_key(endpoint, asked.endpoint);
 
-  describe_domain(*info->domain_attr, asked.domain);
+  describe_domain(*info->domain_attr, asked.domain, has_rdma);
   // prov_name stays null: libfabric fills it in, and would report ours as a layer over itself.
-  info->fabric_attr->fabric = asked.fabric.fabric;
   info->fabric_attr->name = our_name();
   return info;
 }

@@ -10,6 +10,6 @@ namespace tether {
 const char* unmet_hint(const fi_info& hints, fi_ep_type type, const Params& params);
 
 // The entry for hints that we meet, without its addresses.
-Info describe_offer(const fi_info& hints, fi_ep_type type, const Params& params);
+Info describe_offer(const fi_info& hints, fi_ep_type type, const Params& params, bool has_rdma);
 
 }  // namespace tether

@@ -3,8 +3,11 @@
 
 #include <rdma/providers/fi_prov.h>
 
+#include <bit>
+
 #include "api/fabric.hpp"
 #include "api/getinfo.hpp"
+#include "base/spelling.hpp"
 
 namespace tether {
 namespace {
@@ -18,21 +21,74 @@ fi_provider provider{
     .getinfo =
         [](uint32_t version, const char* node, const char* service, uint64_t flags, const fi_info* hints,
            fi_info** info) {
-          return guarded([&] { return get_info({version, node, service, flags, hints}, info); });
+          return control_call([&] { return get_info({version, node, service, flags, hints}, info); });
         },
     .fabric = [](fi_fabric_attr* attr, fid_fabric** fabric,
                  void* context) { return open_object<Fabric>(fabric, attr, context); },
-    .cleanup = [] {}};
+    // libfabric calls this from its destructor, which runs after the exit handlers and the destructors of all
+    // that use it. The plugin is never unloaded, and keeps libfabric loaded, so that happens only at exit.
+    .cleanup =
+        [] {
+          guarded([] {
+            Process::instance().wind_down_for_exit();
+            return 0;
+          });
+        }};
+
+std::string variable_of(const ParamSpec& spec) { return std::string("FI_TETHER_") + spec.name; }
+
+// Only libfabric knows where its libfabric.conf is, and it answers only for a variable that is defined. It
+// neither parses nor logs the value of a type that it does not know, but still says whether there is one.
+// The definition comes this late so that `fi_info -e` does not list the variable with its value.
+bool is_in_libfabric_conf(const ParamSpec& secret) {
+  constexpr int kOpaqueType = 0x7fff;
+  if (fi_version() < FI_VERSION(1, 18)) return false;  // it reads no such file
+  // libfabric's list of variables has no lock.
+  const auto lock = Process::instance().lock();
+  std::array<std::byte, 64> unused{};
+  if (fi_param_get(&provider, secret.name, unused.data()) == -FI_ENOENT)
+    fi_param_define(&provider, secret.name, std::bit_cast<fi_param_type>(kOpaqueType), "%s", secret.meaning);
+  return fi_param_get(&provider, secret.name, unused.data()) != -FI_ENODATA;
+}
+
+// libfabric logs every line of that file at FI_LOG_LEVEL=info, so a secret is not taken from there. To go on
+// without it would admit anybody.
+Status refuse_secrets_in_libfabric_conf() {
+  for (const ParamSpec& spec : param_table()) {
+    if (!spec.is_secret || std::getenv(variable_of(spec).c_str()) != nullptr) continue;
+    if (!is_in_libfabric_conf(spec)) continue;
+    log_warning(
+        "%s is set in libfabric.conf, whose lines libfabric writes to its log; remove it there, and set it "
+        "in "
+        "the environment",
+        variable_of(spec).c_str());
+    return Status(FI_EINVAL);
+  }
+  return {};
+}
 
 }  // namespace
 
 Result<Params> current_params() {
+  if (const Status status = refuse_secrets_in_libfabric_conf(); !status.ok()) return status;
   return parse_params([](const ParamSpec& spec) {
-    if (spec.is_secret) return std::getenv((std::string("FI_TETHER_") + spec.name).c_str());
+    if (spec.is_secret) return std::getenv(variable_of(spec).c_str());
     char* value = nullptr;
     fi_param_get_str(&provider, spec.name, &value);
     return value;
   });
+}
+
+// No value is shown, since it may be the key.
+void warn_of_misspelt_variables() {
+  static std::atomic<bool> has_warned = false;  // relaxed: it orders nothing
+  if (has_warned.exchange(true, std::memory_order_relaxed)) return;
+  std::vector<std::string> known;
+  std::ranges::transform(param_table(), std::back_inserter(known), variable_of);
+  for (const Misspelling& variable : misspelt_variables(known)) {
+    log_warning("%s is no variable of Tether, and has no effect; the nearest is %s",
+                in_quotes(variable.name).c_str(), variable.nearest.c_str());
+  }
 }
 
 Result<Params> params_for(const fi_info& info, const Key& domain_key) {

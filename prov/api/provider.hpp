@@ -13,6 +13,9 @@ inline constexpr const char* kProviderName = FI_TETHER_PROV_NAME;
 // The FI_TETHER_* variables as they are now.
 Result<Params> current_params();
 
+// Only the first call of a process does anything.
+void warn_of_misspelt_variables();
+
 // The auth_key in a domain's or an endpoint's attributes, if they have one.
 template <class Attributes>
 Result<Key> key_in(const Attributes* attributes, const Key& otherwise) {

@@ -1,4 +1,6 @@
 // What fi_getinfo offers, and which hints it refuses.
+#include <dlfcn.h>
+
 #include <cstdlib>
 #include <cstring>
 
@@ -90,6 +92,7 @@ Test(getinfo, hints_that_cannot_be_met_give_no_data) {
       {"a longer scatter", [](fi_info& hints) { hints.rx_attr->iov_limit = 9; }},
       {"more CQ data", [](fi_info& hints) { hints.domain_attr->cq_data_size = 9; }},
       {"longer keys", [](fi_info& hints) { hints.domain_attr->mr_key_size = 4096; }},
+      {"more error data", [](fi_info& hints) { hints.domain_attr->max_err_data = 4096; }},
       {"longer messages", [](fi_info& hints) { hints.ep_attr->max_msg_size = kTooMany; }},
       {"many transmit contexts", [](fi_info& hints) { hints.ep_attr->tx_ctx_cnt = 1000; }},
       {"receives that complete in order",
@@ -186,5 +189,55 @@ Test(getinfo, the_choice_of_links_changes_nothing_that_it_reports) {
   for (const Link& link : tested_links()) {
     const Variable links("FI_TETHER_LINKS", link.name);
     check_text(describe(), by_default.c_str());
+  }
+}
+
+Test(getinfo, it_gives_the_first_fabric_and_domain_that_are_open) {
+  const auto check_given = [](const fi_info* hints, const Domain* expected, Where where = Where::current()) {
+    const auto list = must_match(hints, kApiVersion, where);
+    for (const fi_info* info = list.get(); info != nullptr; info = info->next) {
+      check(info->fabric_attr->fabric == (expected != nullptr ? expected->fabric.get() : nullptr),
+            "the fabric is wrong", where);
+      check(info->domain_attr->domain == (expected != nullptr ? expected->domain.get() : nullptr),
+            "the domain is wrong", where);
+    }
+  };
+  const auto hints = make_hints();
+  check_given(hints.get(), nullptr);
+  auto first = std::make_unique<Domain>();
+  Domain second;
+  check_given(hints.get(), first.get());
+  check_given(nullptr, first.get());
+  hints->domain_attr->domain = second.domain.get();
+  check_given(hints.get(), &second);
+  hints->fabric_attr->fabric = first->fabric.get();
+  check_eq(get_info(hints.get()).result, -FI_ENODATA, "fi_getinfo with a domain of another fabric");
+  hints->domain_attr->domain = nullptr;
+  hints->fabric_attr->fabric = second.fabric.get();
+  check_given(hints.get(), &second);
+  first.reset();
+  check_given(nullptr, &second);
+  second.domain.reset();
+  check_given(nullptr, &second);
+  second.fabric.reset();
+  check_given(nullptr, nullptr);
+}
+
+// The headers of this build may lack these fields and the symbol that takes them.
+Test(getinfo, hints_of_later_versions_that_cannot_be_met_give_no_data) {
+  if (fi_version() < FI_VERSION(2, 0)) skip("it needs libfabric 2");
+  const auto latest_getinfo = reinterpret_cast<decltype(&fi_getinfo)>(dlsym(RTLD_DEFAULT, "fi_getinfo"));
+  constexpr size_t kMaxEpAuthKeyAt = offsetof(fi_domain_attr, tclass) + sizeof(size_t);
+  constexpr size_t kMaxGroupIdAt = kMaxEpAuthKeyAt + sizeof(size_t);
+  for (const size_t offset : {kMaxGroupIdAt, kMaxEpAuthKeyAt}) {
+    for (const uint32_t value : {0, 2}) {
+      const Case name("%u at offset %zu", value, offset);
+      const auto hints = make_hints();
+      std::memcpy(reinterpret_cast<char*>(hints->domain_attr) + offset, &value, sizeof value);
+      fi_info* info = nullptr;
+      const int result = latest_getinfo(FI_VERSION(2, 0), nullptr, nullptr, 0, hints.get(), &info);
+      fi_freeinfo(info);
+      check_eq(result, value == 0 ? 0 : -FI_ENODATA, "fi_getinfo");
+    }
   }
 }

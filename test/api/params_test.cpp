@@ -1,4 +1,11 @@
 // The FI_TETHER_* variables: what they take, and how they refuse.
+#include <dlfcn.h>
+#include <sched.h>
+#include <sys/mount.h>
+
+#include <filesystem>
+#include <fstream>
+#include <sstream>
 #include <string>
 
 #include "harness/host.hpp"
@@ -7,6 +14,28 @@
 using namespace tether::test;
 
 API_SUITE(params);
+
+namespace {
+
+// libfabric has the path built in, and no call that gives it. Empty if it reads no such file.
+std::filesystem::path path_of_libfabric_conf() {
+  Dl_info library{};
+  check(dladdr(dlsym(RTLD_DEFAULT, "fi_version"), &library) != 0, "cannot find libfabric");
+  std::ostringstream stream;
+  stream << std::ifstream(library.dli_fname).rdbuf();
+  const std::string bytes = stream.str();
+  const size_t name = bytes.find("/libfabric.conf");
+  return name != std::string::npos ? &bytes[bytes.rfind('\0', name) + 1] : "";
+}
+
+// For a process with a mount namespace of its own, before its first call of libfabric.
+void mount_libfabric_conf(const char* text) {
+  const std::filesystem::path path = path_of_libfabric_conf();
+  check_ok(mount("none", path.parent_path().c_str(), "tmpfs", 0, nullptr), "mount");
+  check((std::ofstream(path) << text).good(), "cannot write libfabric.conf");
+}
+
+}  // namespace
 
 Test(params, a_bad_value_is_refused_by_name_with_what_is_allowed) {
   constexpr struct {
@@ -145,4 +174,50 @@ Test(params, every_variable_is_listed_with_its_help) {
     check_contains(names, ("FI_TETHER_" + name + " ").c_str());
   }
   check(names.find("FI_TETHER_AUTH_KEY") == std::string::npos, "the key's variable is listed");
+}
+
+Test(params, a_key_in_libfabric_conf_is_refused_and_not_shown) {
+  if (!std::filesystem::exists(path_of_libfabric_conf().parent_path()))
+    skip("this libfabric reads no libfabric.conf, or has no folder for it");
+  in_namespaces(CLONE_NEWNS, [](const Channel&) {
+    mount_libfabric_conf("FI_TETHER_EAGER_MAX=100\nFI_TETHER_AUTH_KEY=12345Sesame\n");
+    const Variable level("FI_LOG_LEVEL", "info");
+    StderrCapture capture;
+    const int result = get_info(make_hints().get()).result;
+    const Variable key("FI_TETHER_AUTH_KEY", "from the environment");
+    const Answer with_key = get_info(make_hints().get());
+    const std::string log = capture.finish();
+    check_eq(result, -FI_ENODATA, "fi_getinfo");
+    check_contains(log, "FI_TETHER_AUTH_KEY is set in libfabric.conf");
+    check_eq(lines_with(log, "=12345"), lines_with(log, "Read config variable: FI_TETHER_AUTH_KEY"),
+             "lines with the key, beside libfabric's own copy of the file");
+    check_eq(lines_with(log, "from the environment"), 0, "lines with the key from the environment");
+    check_ok(with_key.result, "fi_getinfo with a key in the environment, which comes first");
+    check_eq(with_key.info->tx_attr->inject_size, 100, "inject_size, which the file sets");
+  });
+}
+
+Test(params, a_misspelt_name_gets_one_warning_with_the_nearest_real_name) {
+  constexpr struct {
+    const char* name;
+    const char* nearest;
+  } kCases[] = {{"FI_TETHER_LINK", "FI_TETHER_LINKS"},
+                {"FI_TEHTER_TIMEOUT", "FI_TETHER_TIMEOUT"},
+                {"fi_tether_stats", "FI_TETHER_STATS"},
+                {"FI_TETHER_AUTHKEY", "FI_TETHER_AUTH_KEY"},
+                {"FI_TETHER_UNEXPECTED_MSGS_MAX", "FI_TETHER_UNEXPECTED_MESSAGES"}};
+  for (const auto& test : kCases) setenv(test.name, "Sesame", 1);
+  const Variable foreign("FI_TCP_IFACE", "lo");
+  StderrCapture capture;
+  const Domain first;
+  const Domain second;
+  const std::string log = capture.finish();
+  check_eq(lines_with(log, "tether: "), std::size(kCases), "warnings");
+  for (const auto& test : kCases) {
+    check_contains(log,
+                   ('"' + std::string(test.name) +
+                    "\" is no variable of Tether, and has no effect; the nearest is " + test.nearest + "\n")
+                       .c_str());
+  }
+  check_eq(lines_with(log, "Sesame"), 0, "lines with a value");
 }

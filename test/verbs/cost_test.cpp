@@ -33,7 +33,7 @@ class Meter {
 };
 
 struct MeteredPair : Pair {
-  MeteredPair() : Pair({.caps = kAccessCaps}) {
+  MeteredPair() : Pair({.caps = kAccessCaps, .mr_mode = FI_MR_ALLOCATED}) {
     flush();
     tether::test::flush(receiver, sender);
   }
