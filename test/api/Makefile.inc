@@ -36,8 +36,11 @@ test_api_api_tests_SOURCES = \
   test/api/atomic_types_test.cpp \
   test/api/attach_test.cpp \
   test/api/av_test.cpp \
+  test/api/backlog_test.cpp \
+  test/api/bad_memory_test.cpp \
   test/api/calls_test.cpp \
   test/api/cancel_test.cpp \
+  test/api/closing_test.cpp \
   test/api/completion_test.cpp \
   test/api/connection_test.cpp \
   test/api/control_test.cpp \
@@ -51,7 +54,6 @@ test_api_api_tests_SOURCES = \
   test/api/faults_test.cpp \
   test/api/flood_test.cpp \
   test/api/getinfo_test.cpp \
-  test/api/growth_test.cpp \
   test/api/hosts_test.cpp \
   test/api/integrity_test.cpp \
   test/api/lifetime_test.cpp \
@@ -74,10 +76,12 @@ test_api_api_tests_SOURCES = \
   test/api/signals_test.cpp \
   test/api/statistics_test.cpp \
   test/api/strangers_test.cpp \
+  test/api/successor_test.cpp \
   test/api/threads_test.cpp \
   test/api/truncation_test.cpp \
   test/api/waiting_test.cpp
 test_api_api_tests_CPPFLAGS = -I$(srcdir)/include $(FABRIC_CFLAGS) $(TEST_CFLAGS)
 test_api_api_tests_LDADD = $(FABRIC_LIBS) $(TEST_LIBS)
 
+include test/growth/Makefile.inc
 include test/threads/Makefile.inc

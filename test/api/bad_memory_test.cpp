@@ -1,0 +1,80 @@
+// Buffers with a page that the kernel cannot touch: the one operation fails, and the peers go on.
+#include <sys/mman.h>
+
+#include "harness/extension.hpp"
+#include "harness/suite.hpp"
+
+using namespace tether::test;
+
+API_SUITE(bad_memory);
+
+namespace {
+
+constexpr size_t kPage = 4 * kKiB;
+
+class HoledBuffer {
+ public:
+  HoledBuffer(size_t size, size_t hole)
+      : iov_{mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), size} {
+    check(iov_.iov_base != MAP_FAILED, "mmap failed");
+    check_ok(mprotect(static_cast<char*>(iov_.iov_base) + hole, kPage, PROT_NONE), "mprotect");
+  }
+  ~HoledBuffer() { munmap(iov_.iov_base, iov_.iov_len); }
+  HoledBuffer(const HoledBuffer&) = delete;
+  HoledBuffer& operator=(const HoledBuffer&) = delete;
+
+  [[nodiscard]] std::span<const iovec> iov() const { return {&iov_, 1}; }
+
+ private:
+  iovec iov_;
+};
+
+void check_few_reconnects(const Pair& pair) {
+  check(live_statistics(pair.sender.ep()).reconnects <= 2, "the link broke again and again");
+}
+
+}  // namespace
+
+Test(bad_memory, a_send_on_tcp_fails_with_efault) {
+  skip_unless_tested(kTcp);
+  run_in({kTcp}, [] {
+    // Eager, pushed and pulled.
+    for (const size_t size : {32 * kKiB, 256 * kKiB, 2 * kMiB}) {
+      for (const size_t hole : {size_t{0}, size / 2, size - kPage}) {
+        const Case name("%zu bytes with a hole at %zu", size, hole);
+        Pair pair;
+        pair.flush();
+        const HoledBuffer source(size, hole);
+        const Receive receive(pair.receiver, size);
+        Operation send;
+        post([&] {
+          return try_send(pair.sender.ep(), pair.sender.peer(pair.receiver), source.iov(), {}, &send);
+        });
+        send.wait(EFAULT);
+        if (size > kTcp.eager_max) {
+          receive.wait(EFAULT);
+        } else {
+          Send next(pair.sender, pair.receiver, size);
+          receive.expect(next);
+        }
+        pair.transfer(kLarge, kLarge);
+        check_few_reconnects(pair);
+      }
+    }
+  });
+}
+
+Test(bad_memory, a_long_receive_on_tcp_fails_with_efault) {
+  skip_unless_tested(kTcp);
+  run_in({kTcp}, [] {
+    Pair pair;
+    const HoledBuffer target(2 * kMiB, kMiB / 2);
+    Operation receive;
+    check_ok(try_receive(pair.receiver.ep(), target.iov(), {}, &receive), "posting the receive");
+    const Send send(pair.sender, pair.receiver, 2 * kMiB);
+    receive.wait(EFAULT);
+    send.wait(EFAULT);
+    pair.transfer(kLarge, kLarge);
+    check_few_reconnects(pair);
+  });
+}
