@@ -5,8 +5,9 @@
 
 namespace tether {
 
-using TreeHook = boost::intrusive::set_member_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>,
-                                                   boost::intrusive::optimize_size<true>>;
+// Boost's smaller hook reads a pointer before it is set, which Valgrind reports.
+using TreeHook =
+    boost::intrusive::set_member_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
 
 // Ordered by `KeyOf`, which has the key's `type` and gives a member's key. Equal keys keep their order.
 template <class T, TreeHook T::* hook, class KeyOf>

@@ -14,6 +14,7 @@ test_api_api_tests_SOURCES = \
   test/api/harness/endpoint.cpp \
   test/api/harness/endpoint.hpp \
   test/api/harness/extension.hpp \
+  test/api/harness/filter.hpp \
   test/api/harness/host.cpp \
   test/api/harness/host.hpp \
   test/api/harness/message.cpp \

@@ -150,7 +150,7 @@ Test(closing, a_goodbye_that_is_stuck_behind_a_transfer_is_no_death) {
                        "the end");
         check_eq(peer_status(endpoint.ep(), peer).state, FI_TETHER_PEER_CLOSED, "the state");
         check(!directed.done, "the directed receive has failed");
-        Receive(endpoint, kSmall, {.tag = 1}).expect(kSmall, {.seed = 1});
+        Receive(endpoint, kSmall, {.tag = 1}).expect(kSmall, {.tag = 1, .seed = 1});
         child.join();
       });
     });

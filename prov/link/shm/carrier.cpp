@@ -70,10 +70,8 @@ Status ShmCarrier::send(const WireHello& hello) {
   if (is_first_request) {
     auto file = create_shared_memory("tether-pair", sizeof(PairMemory));
     if (file.ok()) pair_file = std::move(*file);
-    if (const Status status = file.ok() ? map_into(peer_.pair, pair_file) : file.status(); !status.ok()) {
-      warn_if_exhausted(status, "make shared memory");
+    if (const Status status = file.ok() ? map_into(peer_.pair, pair_file) : file.status(); !status.ok())
       return status;
-    }
     files.push_back(pair_file.get());
   }
   parcel.enclose({files.data(), files.size()});

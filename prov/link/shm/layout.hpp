@@ -27,9 +27,7 @@ inline constexpr uint64_t kAsleep = uint64_t{1} << 63;
 enum class RecordKind : uint8_t {
   kFrame = 1,
   kPooledFrame,  // a PoolReference
-  kPooledBulk,   // a PoolReference to a label, and the bytes behind it
-  kBulk,
-  kHelp
+  kPooledBulk    // a PoolReference to a label, and the bytes behind it
 };
 
 // A record starts at a slot and runs on over as many as it needs, their stamps included.
@@ -45,23 +43,11 @@ struct PoolReference {
   uint32_t length;
 };
 
-// Asks the owner of exposed memory to write a part of it into the reader's memory.
-struct HelpRequest {
-  RemoteKey key;
-  uint64_t source;
-  uint64_t target;
-  uint64_t length;
-  uint64_t ticket;  // Ring::help while the request is open
-  int64_t tick;     // when it was made
-};
-
 // One direction of a pair.
 struct Ring {
   alignas(kApart) std::atomic<uint64_t> consumed;  // the reader's position, published in batches; kAsleep
   std::atomic<uint64_t> reader_gone;               // not 0 once the reader will take no more records
   alignas(kApart) std::atomic<uint64_t> bell;  // what to set in the reader's doorbell; 0 while it polls us
-  std::atomic<uint64_t> unrevoked;  // not 0 until the reader first takes back memory that it has exposed
-  alignas(kApart) std::atomic<uint64_t> help;  // the state of the writer's one HelpRequest
   // A record never wraps: it runs on into the spare slots, and the first slots sit that lap out.
   alignas(kApart) std::array<Slot, kRingSlots + kLongestRun> slots;
 };
