@@ -11,7 +11,8 @@ check_PROGRAMS =
 noinst_LIBRARIES =
 check_LIBRARIES =
 CLEANFILES =
-EXTRA_DIST = autogen.sh README.md .ci/unity.mk debian/changelog debian/control debian/copyright debian/rules \
+EXTRA_DIST = autogen.sh README.md NEWS.md \
+	.ci/unity.mk debian/changelog debian/control debian/copyright debian/rules \
 	debian/source/format
 
 rdmaincludedir = $(includedir)/rdma

@@ -164,8 +164,7 @@ constexpr auto kTable = std::to_array<ParamSpec>({
      "auto, get or pipeline", "auto", parse_bulk},
     {"TIMEOUT",
      "How long something may wait for a peer that is out of reach, and how long closing waits for a peer to "
-     "take "
-     "the sends that have completed.",
+     "take the sends that have completed.",
      "a time from 1 ms to 24 h, such as 30, 0.5, 500ms or 5m",
      "15 min; 30 s for a peer that was never reached", parse_timeout},
     {"UNEXPECTED_BYTES",

@@ -3,18 +3,6 @@
 #include "link/tcp/writer.hpp"
 #include "test/link/rig.hpp"
 
-namespace {
-size_t largest_allocation = SIZE_MAX;
-}
-
-// These take the place of the library's throughout this program.
-void* operator new(size_t size) {
-  void* const memory = size <= largest_allocation ? std::malloc(std::max<size_t>(size, 1)) : nullptr;
-  return memory != nullptr ? memory : throw std::bad_alloc();
-}
-[[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
-[[gnu::noinline]] void operator delete(void* memory, size_t /*size*/) noexcept { std::free(memory); }
-
 namespace tether {
 namespace {
 
@@ -77,12 +65,9 @@ TIMED_TEST(stream_tcp, a_frame_that_finds_no_memory_leaves_no_part_in_the_stream
   StreamWriter writer(ends.near.get());
   const Bytes header = noise(32);
   const std::array payload{iovec_of(noise(60'000))};
-  largest_allocation = 10'000;
-  try {
+  cr_assert(runs_out_of_memory(10'000, [&] {
     for (;;) must(writer.write(header, payload, false));
-  } catch (const std::bad_alloc&) {
-    largest_allocation = SIZE_MAX;
-  }
+  }));
   size_t written = writer.backlog();
   Buffer room(1 << 20);
   for (ssize_t got = 0; (got = recv(ends.far.get(), room.data(), room.size(), 0)) > 0;)

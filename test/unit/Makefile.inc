@@ -13,6 +13,7 @@ test_unit_unit_tests_SOURCES = \
 	test/unit/forgery_test.cpp \
 	test/unit/golden_test.cpp \
 	test/unit/matcher_test.cpp \
+	test/unit/mishap_test.cpp \
 	test/unit/params_test.cpp \
 	test/unit/read_plan_test.cpp \
 	test/unit/replay_test.cpp \

@@ -10,6 +10,18 @@
 #include "base/fd.hpp"
 #include "base/text.hpp"
 
+namespace {
+size_t largest_allocation = SIZE_MAX;
+}
+
+// These take the place of the library's throughout both programs.
+void* operator new(size_t size) {
+  void* const memory = size <= largest_allocation ? std::malloc(std::max<size_t>(size, 1)) : nullptr;
+  return memory != nullptr ? memory : throw std::bad_alloc();
+}
+[[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
+[[gnu::noinline]] void operator delete(void* memory, size_t /*size*/) noexcept { std::free(memory); }
+
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/lsan_interface.h>
 #endif
@@ -63,6 +75,18 @@ std::string stderr_of(const std::function<void()>& action) {
   std::string text(static_cast<size_t>(lseek(capture.get(), 0, SEEK_END)), ' ');
   cr_assert(pread(capture.get(), text.data(), text.size(), 0) >= 0);
   return text;
+}
+
+bool runs_out_of_memory(size_t largest, const std::function<void()>& action) {
+  bool has_run_out = false;
+  largest_allocation = largest;
+  try {
+    action();
+  } catch (const std::bad_alloc&) {
+    has_run_out = true;
+  }
+  largest_allocation = SIZE_MAX;
+  return has_run_out;
 }
 
 Key key_or_skip(std::string_view secret) {

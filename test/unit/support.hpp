@@ -56,6 +56,9 @@ Buffer from_hex(std::string_view text, size_t length = 0);
 // What `action` writes there, warnings included.
 std::string stderr_of(const std::function<void()>& action);
 
+// Runs `action` while operator new refuses more than `largest` bytes. True if bad_alloc came out of it.
+bool runs_out_of_memory(size_t largest, const std::function<void()>& action);
+
 // Each skips the test in a build without the library.
 Key key_or_skip(std::string_view secret);
 void need_integrity();
