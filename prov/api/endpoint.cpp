@@ -199,7 +199,7 @@ Endpoint::~Endpoint() {
     eq_->forget(fid);
   }
   const Domain::Lock lock = domain_->lock();
-  for (Waiter* waiter : waiters()) waiter->detach(*reactor_);
+  leave_waiters();
   domain_->members().erase(this);
   // Under the lock, since the address vector knows the engine, and the regions know both.
   engine_.reset();
@@ -219,6 +219,10 @@ void Endpoint::wind_down(Domain::Lock& lock) {
     nap_while_closing(start);
   }
   if (engine_->resources().params.stats) write_to_stderr(describe(statistics()));
+}
+
+void Endpoint::leave_waiters() {
+  for (Waiter* waiter : waiters()) waiter->detach(*reactor_);
 }
 
 bool Endpoint::wind_down_for_exit() {

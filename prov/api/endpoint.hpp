@@ -50,6 +50,8 @@ class Endpoint final : public Object<Endpoint, fid_ep>, private ConnectionObserv
   int refusal(uint64_t needed) const;
   // Under the lock, between polls, until it gives true. The peers get no goodbye, so they will see a death.
   bool wind_down_for_exit();
+  // Under the lock. From here on no queue, counter or progress thread polls it.
+  void leave_waiters();
 
   int bind(::fid* other, uint64_t flags);
   // Before a call that enables it: an endpoint without an event queue takes its domain's.

@@ -120,6 +120,9 @@ void Process::wind_down_for_exit() {
     }
   }
   wind_down_together(locked);
+  // Other threads run on for a moment, and must answer no peer and fill no buffer.
+  for (const LockedDomain& domain : locked)
+    std::ranges::for_each(domain->members(), &Endpoint::leave_waiters);
 }
 
 }  // namespace tether

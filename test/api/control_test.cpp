@@ -66,8 +66,8 @@ void transfer_beside(Pair& pair, const auto& work) {
 // The pauses let the thread that transfers have the domain to itself again and again.
 void change_the_tables_beside_transfers(Pair& pair) {
   transfer_beside(pair, [&](uint64_t thread) {
-    change_the_tables(pair.receiver, thread, unless_slowed(2000U, 300));
-    for (int round = 0; round < unless_emulated(50, 5); ++round) {
+    change_the_tables(pair.receiver, thread, unless_slowed(5000U, 300));
+    for (int round = 0; round < unless_emulated(30, 5); ++round) {
       usleep(1000);
       change_the_tables(round % 2 == 0 ? pair.sender : pair.receiver, thread, 10);
     }
