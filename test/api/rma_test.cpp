@@ -152,6 +152,7 @@ Test(rma, addresses_and_keys_follow_the_hints) {
   on_each_link([] {
     constexpr int kVirtual = FI_MR_VIRT_ADDR;
     constexpr int kBoth = FI_MR_VIRT_ADDR | FI_MR_PROV_KEY;
+    const int kept_for_rdma = configuration().link == kVerbs ? FI_MR_ALLOCATED : 0;
     const struct {
       int asked;
       int given;
@@ -160,7 +161,7 @@ Test(rma, addresses_and_keys_follow_the_hints) {
                  {FI_MR_SCALABLE, FI_MR_SCALABLE},
                  {kVirtual, kVirtual},
                  {FI_MR_PROV_KEY, FI_MR_PROV_KEY},
-                 {kBoth | FI_MR_ALLOCATED, kBoth},
+                 {kBoth | FI_MR_ALLOCATED, kBoth | kept_for_rdma},
                  {kBoth | FI_MR_LOCAL, 0}};
     for (const auto& test : cases) {
       const Case name("mr_mode %#x", static_cast<unsigned>(test.asked));
