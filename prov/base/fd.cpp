@@ -10,6 +10,8 @@
 #include <new>
 #include <vector>
 
+#include "base/cancellation.hpp"
+
 namespace tether {
 namespace {
 
@@ -107,7 +109,9 @@ Fd::Fd(int number) : number_(move_above_standard_streams(number)) {
 }
 
 Fd::~Fd() {
-  if (valid() && Registry::instance().remove(number_, generation_)) close(number_);
+  if (!valid() || !Registry::instance().remove(number_, generation_)) return;
+  const NoCancellation no_cancellation;
+  close(number_);
 }
 
 Result<Fd> non_blocking_copy_of(int number) {

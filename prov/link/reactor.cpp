@@ -6,6 +6,8 @@
 
 #include <algorithm>
 
+#include "base/cancellation.hpp"
+
 namespace tether {
 namespace {
 
@@ -45,14 +47,18 @@ Result<std::unique_ptr<Reactor>> Reactor::open() {
   return std::make_unique<Reactor>(std::move(epoll));
 }
 
+// A poll is no cancellation point. Disabling cancellation is too slow for a poll of memory alone, so each
+// part that may make a system call does it for itself.
 void Reactor::poll() {
   // The clock is read first: between a message's arrival and its completion there should be nothing.
   const int64_t tick = kernel_tick();
   const bool ticked = std::exchange(tick_, tick) != tick;
   between_polls_with_sleepers_ = false;
   for (Polled& polled : polled_) {
-    if (ticked) [[unlikely]]
+    if (ticked) [[unlikely]] {
+      const NoCancellation no_cancellation;
       polled.tick();
+    }
     polled.poll();
   }
   if (sockets_are_due(std::exchange(sockets_overdue_, false) || ticked)) [[unlikely]] {
@@ -76,6 +82,7 @@ inline bool Reactor::sockets_are_due(bool overdue) {
 bool Reactor::poll_warm_sockets() {
   if (--warm_passes_ == 0 && !drop_favourite()) warm_up();
   if (favourite_ == nullptr) return true;
+  const NoCancellation no_cancellation;
   favourite_->handler_(EPOLLIN);
   return passes_ % kFavouritePeriod == 0;
 }
@@ -104,6 +111,7 @@ bool Reactor::drop_favourite() {
 }
 
 void Reactor::poll_sockets() {
+  const NoCancellation no_cancellation;
   const int count = epoll_wait(epoll_.get(), events_.data(), kBatch, 0);
   batch_ = std::span(events_).first(static_cast<size_t>(std::max(count, 0)));
   for (const epoll_event& event : batch_) {
@@ -137,6 +145,7 @@ void Reactor::wake_timers() {
 }
 
 void Reactor::run_tasks() {
+  const NoCancellation no_cancellation;
   // Tasks that are asked for from here on wait for the next poll, so one that renews itself cannot spin.
   running_.splice(running_.end(), ready_);
   try {

@@ -6,6 +6,8 @@
 
 #include <algorithm>
 
+#include "base/cancellation.hpp"
+
 namespace tether {
 namespace {
 
@@ -44,6 +46,7 @@ bool Dial::is_heard() const { return std::ranges::any_of(attempts_, &Attempt::is
 bool Dial::waits_for_shortage() const { return errand_.is_first_link && now() - start_ < kShortagePatience; }
 
 void Dial::start_next_candidate() {
+  const NoCancellation no_cancellation;
   const bool is_spare = is_heard();
   if (is_spare && caller_.spare_calls >= kMostSpareCalls) return wake_in(kStaggerAfterHello);
   while (next_candidate_ < callee_.ips.size()) {

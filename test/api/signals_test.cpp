@@ -1,11 +1,13 @@
 // Signals and cancellation in threads that wait inside the provider.
 #include <pthread.h>
+#include <rdma/fi_tagged.h>
 #include <sys/mman.h>
 
 #include <csignal>
 #include <functional>
 #include <thread>
 
+#include "harness/extension.hpp"
 #include "harness/host.hpp"
 #include "harness/suite.hpp"
 
@@ -87,6 +89,31 @@ void skip_if_cancelling_is_unsupported() {
   if (kIsSanitized) skip("AddressSanitizer leaves the stack of a cancelled thread poisoned");
 }
 
+// Connects, transfers, resumes and closes, and reaches no cancellation point of its own. Counters drive it,
+// since a thread that spins on an empty queue may be cancelled.
+void work_without_pause(Pair& pair, Owned<fid_ep>& spare, const Buffer& source, const Buffer& target) {
+  const fi_addr_t peer = pair.sender.peer(pair.receiver);
+  uint64_t count = 0;
+  const auto transfer = [&](size_t size) {
+    check_ok(fi_trecv(pair.receiver.ep(), target.data(), size, nullptr, FI_ADDR_UNSPEC, 0, 0, nullptr),
+             "fi_trecv");
+    fid* queue = &pair.receiver.cq()->fid;
+    if (count % 8 == 0) fi_trywait(pair.receiver.fabric(), &queue, 1);  // The send then has to wake it.
+    check_ok(fi_tsend(pair.sender.ep(), source.data(), size, nullptr, peer, 0, nullptr), "fi_tsend");
+    ++count;
+    while (std::min(fi_cntr_read(pair.sender.counter(FI_SEND)),
+                    fi_cntr_read(pair.receiver.counter(FI_RECV))) < count)
+      sched_yield();
+  };
+  for (int i = 0; i < 40; ++i) transfer(kSmall);
+  transfer(kLarge);
+  if (configuration().link != kShm) cut_link(pair.sender.ep(), peer);
+  transfer(kLarge);
+  const Region region(pair.receiver, kSmall);
+  const Domain domain;
+  spare.reset();
+}
+
 void* protected_page = nullptr;
 
 }  // namespace
@@ -153,6 +180,45 @@ Test(signals, a_sleeper_can_be_cancelled_and_its_objects_go_on_working) {
                "fi_eq_write");
       check_eq(waitables.read_eq(), sizeof entry, "fi_eq_sread");
     }
+  });
+}
+
+Test(signals, a_thread_that_spins_on_a_queue_can_be_cancelled) {
+  skip_if_cancelling_is_unsupported();
+  on_each_link([] {
+    Pair pair;
+    for (int round = 0; round < unless_emulated(20, 3); ++round) {
+      const PosixThread spinner([&] {
+        for (fi_cq_tagged_entry entry{};;) fi_cq_read(pair.receiver.cq(), &entry, 1);
+      });
+      usleep(500);
+      spinner.cancel();
+      spinner.expect_cancelled();
+      pair.transfer(kSmall, kSmall);
+    }
+  });
+}
+
+Test(signals, a_cancellation_stays_pending_through_every_call_that_does_not_wait) {
+  skip_if_cancelling_is_unsupported();
+  on_each_link([] {
+    Pair pair({.wait_object = FI_WAIT_FD, .counters = FI_SEND | FI_RECV});
+    pair.sender.pause();
+    pair.receiver.pause();
+    const Domain domain;
+    Owned<fid_ep> spare = domain.open_endpoint();
+    Buffer source(kLarge);
+    const Buffer target(kLarge);
+    source.fill(1);
+    bool has_finished = false;
+    PosixThread([&] {
+      pthread_cancel(pthread_self());
+      work_without_pause(pair, spare, source, target);
+      has_finished = true;
+      pthread_testcancel();
+    }).expect_cancelled();
+    check(has_finished, "a call was cancelled");
+    target.check_holds(1, kLarge);
   });
 }
 

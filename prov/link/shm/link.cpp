@@ -3,6 +3,7 @@
 
 #include <sys/socket.h>
 
+#include "base/cancellation.hpp"
 #include "base/log.hpp"
 #include "base/random.hpp"
 #include "link/socket.hpp"
@@ -119,6 +120,7 @@ void ShmLink::on_room() {
 
 void ShmLink::wake_peer() {
   if (watch_.fd() < 0) return home_.reactor.stir();
+  const NoCancellation no_cancellation;
   ::send(watch_.fd(), "", 1, MSG_NOSIGNAL);  // a full socket has woken it already
 }
 

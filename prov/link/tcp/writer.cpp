@@ -7,6 +7,8 @@
 
 #include <bit>
 
+#include "base/cancellation.hpp"
+
 namespace tether {
 namespace {
 
@@ -99,6 +101,7 @@ Result<size_t> StreamWriter::transmit(Iov parts) {
   msghdr message{};
   message.msg_iov = const_cast<iovec*>(parts.data());
   message.msg_iovlen = parts.size();
+  const NoCancellation no_cancellation;
   const ssize_t sent = parts.size() == 1 ? ::send(socket_, parts[0].iov_base, parts[0].iov_len, MSG_NOSIGNAL)
                                          : sendmsg(socket_, &message, MSG_NOSIGNAL);
   if (sent < 0 && errno != EAGAIN && errno != EINTR) return Status::from_errno();

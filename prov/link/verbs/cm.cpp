@@ -1,6 +1,7 @@
 // The few things that connections ask of rdma_cm.
 #include "link/verbs/cm.hpp"
 
+#include "base/cancellation.hpp"
 #include "link/verbs/handles.hpp"
 
 namespace tether {
@@ -22,7 +23,10 @@ rdma_conn_param parameters_for(uint32_t queue_pair, Bytes data) {
 Result<std::unique_ptr<CmChannel>> CmChannel::open(Reactor& reactor, Callback<CmEvent&> on_event) {
   rdma_event_channel* const made = rdma_create_event_channel();
   if (made == nullptr) return verbs_failure();
-  std::shared_ptr<rdma_event_channel> owned(made, rdma_destroy_event_channel);
+  std::shared_ptr<rdma_event_channel> owned(made, [](rdma_event_channel* done) {
+    const NoCancellation no_cancellation;
+    rdma_destroy_event_channel(done);
+  });
   auto events = non_blocking_copy_of(made->fd);
   if (!events.ok()) return events.status();
   auto channel = std::make_unique<CmChannel>(reactor, std::move(owned), std::move(*events), on_event);
@@ -44,7 +48,10 @@ Result<CmId> CmChannel::make_id() const {
 }
 
 CmId CmChannel::adopt(rdma_cm_id* id) const {
-  return {id, [channel = channel_](rdma_cm_id* done) { rdma_destroy_id(done); }};
+  return {id, [channel = channel_](rdma_cm_id* done) {
+            const NoCancellation no_cancellation;
+            rdma_destroy_id(done);
+          }};
 }
 
 // An event is acknowledged first, since destroying its identifier waits for that.

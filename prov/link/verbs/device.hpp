@@ -9,6 +9,11 @@
 
 namespace tether {
 
+// Soft-RoCE has no vendor, which kernels say in two ways.
+inline bool is_software(const ibv_device_attr& facts) {
+  return facts.vendor_id == 0 || facts.vendor_id == 0xffffff;
+}
+
 class Device {
  public:
   static std::vector<std::string> names();

@@ -3,6 +3,7 @@
 
 #include <tuple>
 
+#include "base/cancellation.hpp"
 #include "base/random.hpp"
 
 namespace tether {
@@ -125,6 +126,9 @@ Status QueuePair::post(ibv_send_wr request, Work work) {
   nic_.counts().signalled += work.is_signalled;
   // It is listed even if the device refuses it: the link then ends, and that retires everything.
   works_.push_back(std::move(work));
+  // Soft-RoCE rings its doorbell with write(2).
+  std::optional<NoCancellation> no_cancellation;
+  if (is_software(nic_.facts())) no_cancellation.emplace();
   ibv_send_wr* refused = nullptr;
   return verbs_status(ibv_post_send(pair_.get(), &request, &refused));
 }
