@@ -65,6 +65,14 @@ struct Params {
   // For each peer. No variable sets these; tests lower them, and the first alike on both sides.
   size_t most_pending = kMostPending;
   uint32_t descriptors = 32;
+  // The credit that it has whatever the others hold, unless a budget is less.
+  size_t reserve_messages = 256;
+  size_t reserve_bytes = 128 << 10;
+  // It is cut off past these. A receiver has a pull out for each of its descriptors, and may have given up on
+  // as many in each rendezvous; the larger of the two limits on pulls holds.
+  size_t largest_cost_of_answers = 64 << 20;
+  size_t most_pulls = 4096;
+  size_t most_pulls_of_an_offer = 32;
 };
 
 struct ParamSpec {

@@ -1,14 +1,7 @@
 // A session as the protocol's parts use it: counted frames, and control frames that are never refused.
 #include "engine/channel.hpp"
 
-#include "base/log.hpp"
-
 namespace tether {
-
-[[gnu::noinline]] void Channel::run_out_of_memory() {
-  session_.cut(Status(FI_ENOMEM));
-  warn_if_exhausted(Status(FI_ENOMEM), "serve a peer, which is cut off");
-}
 
 void Channel::on_link() {
   const LinkLimits& limits = link().limits();

@@ -26,10 +26,9 @@ class Channel {
     try {
       work();
     } catch (const std::bad_alloc&) {
-      run_out_of_memory();
+      session_.run_out_of_memory();
     }
   }
-  void run_out_of_memory();
 
   // For each new link.
   void on_link();
@@ -55,15 +54,13 @@ class Channel {
   bool has_backlog() const { return !backlog_.empty(); }
   size_t backlog() const { return backlog_.size(); }
   // More answers wait than the requests of an honest peer can have caused.
-  bool is_swamped() const { return cost_of_answers_ > kLargestCostOfAnswers; }
+  bool is_swamped() const { return cost_of_answers_ > resources_.params.largest_cost_of_answers; }
   // Our reads that have ended, and that the peer still takes for open.
   size_t unsent_ends_of_reads() const { return ends_of_reads_; }
   // True when none waits any longer.
   bool flush_control();
 
  private:
-  static constexpr size_t kLargestCostOfAnswers = 64 << 20;
-
   Posted counted(Posted posted) {
     if (is_taken(posted)) ++statistics_->frames;
     return posted;

@@ -5,7 +5,6 @@
 namespace tether {
 namespace {
 
-constexpr Amount kReserve{256, 128 << 10};
 // That peers which have gone may leave behind, beyond the budget.
 constexpr int64_t kMostOrphanedReserves = 256;
 // Far above any budget, and far below an overflow.
@@ -28,7 +27,10 @@ Budget::Budget(const Params& params)
       most_{static_cast<int64_t>(params.most_unexpected_messages),
             static_cast<int64_t>(params.most_unexpected_bytes)},
       total_(usual_),
-      reserve_{std::min(total_.messages, kReserve.messages), std::min(total_.bytes, kReserve.bytes)} {}
+      reserve_{std::min(total_.messages, static_cast<int64_t>(params.reserve_messages)),
+               std::min(total_.bytes, static_cast<int64_t>(params.reserve_bytes))},
+      most_orphaned_{kMostOrphanedReserves * reserve_.messages,
+                     kMostOrphanedReserves * static_cast<int64_t>(params.reserve_bytes)} {}
 
 // Credit that is out is not set against the budget, or idle peers would hoard it. Each gets a share instead.
 Amount Budget::room_beside(const Amount& its_held) const {
@@ -71,8 +73,8 @@ void Budget::wake_starved() {
 }
 
 bool Budget::has_room_for_a_peer() const {
-  return orphaned_.messages <= total_.messages + kMostOrphanedReserves * reserve_.messages &&
-         orphaned_.bytes <= total_.bytes + kMostOrphanedReserves * kReserve.bytes;
+  return orphaned_.messages <= total_.messages + most_orphaned_.messages &&
+         orphaned_.bytes <= total_.bytes + most_orphaned_.bytes;
 }
 
 void Grant::open() {

@@ -134,7 +134,8 @@ class Budget {
   Amount most_;
   Amount total_;
   uint64_t releases_ = 0;
-  Amount reserve_;  // for each peer, whatever the others hold
+  Amount reserve_;        // for each peer, whatever the others hold
+  Amount most_orphaned_;  // beyond the budget
   Amount held_;
   Amount orphaned_;  // the part of that from sessions that have ended
   int64_t peers_ = 0;

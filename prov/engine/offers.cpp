@@ -9,9 +9,6 @@ namespace tether {
 namespace {
 
 constexpr uint32_t kDefaultAlignment = 64;
-// A receiver has a pull out for each of its descriptors, and may have given up on as many in each rendezvous.
-constexpr size_t kMostPulls = 4096;
-constexpr size_t kMostPullsOfAnOffer = 32;
 // A peer that had no receive ready for one push tends to have none for the next.
 constexpr uint32_t kPauseAfterWastedPush = 32;
 
@@ -116,7 +113,8 @@ Offer* Offers::find(Handle handle) const {
 bool Offers::on_pull(const PullFrame& pull) {
   Offer* const offer = find(pull.send);
   if (offer == nullptr || pull.length == 0) return false;
-  if (pulls_.size() >= std::max(kMostPulls, kMostPullsOfAnOffer * (open_ + 1))) return false;
+  const Params& params = channel_.resources().params;
+  if (pulls_.size() >= std::max(params.most_pulls, params.most_pulls_of_an_offer * (open_ + 1))) return false;
   if (!fits(pull.offset, pull.length, offer->length)) return false;
   const bool is_check = pull.type == FrameType::kCheck;
   if (is_check && (pull.length > kLargestCheck || !channel_.session().checks_integrity())) return false;

@@ -203,8 +203,8 @@ void Peer::wind_down(Parting parting) {
   channel_.contain([&] { offers_.withdraw_for_close(); });
   if (has_ended()) return;
   begin_closing(bytes_of(AnswerFrame{.type = last, .accepted = accepted_}));
-  const bool was_never_connected = state() < State::kConnected;
-  was_never_connected&& outbox_.owed() == 0 ? channel_.contain([this] { leave(); }) : flush();
+  if (state() >= State::kConnected || outbox_.owed() > 0) return flush();
+  channel_.contain([this] { leave(); });
 }
 
 // A peer that waits for our credit or our FINs may be what we are waiting for, so it is told to stop.

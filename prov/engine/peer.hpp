@@ -52,7 +52,6 @@ class Peer final : public Session {
   bool is_winding_down() const { return winding_down_; }
   // After that: whether the link has yet to return a read into the application's memory.
   bool is_fetching() const { return !fetcher_.is_idle(); }
-  void run_out_of_memory() { channel_.run_out_of_memory(); }
 
  private:
   void on_frame(Bytes frame) override;

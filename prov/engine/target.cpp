@@ -135,11 +135,11 @@ bool Target::apply_atomic(Access& access, Bytes body) {
                old_values.data() + done);
     done += part.iov_len;
   }
+  report(access.header, access.ranges, view_of(access.memory));  // the reply may find no memory
   if (fetches) {
     channel_.send_control(AnswerFrame{.type = FrameType::kReply, .accepted = access.sequence},
                           Control::kAnswer, std::array{iovec{old_values.data(), done}});
   }
-  report(access.header, access.ranges, view_of(access.memory));
   return true;
 }
 

@@ -13,7 +13,11 @@ constexpr uint32_t kCallsBeforeYielding = 16;
 // A call may show that the peer has closed, or has given up on this session and begun the next.
 void Session::hear(const Hello& request) {
   if (has_ended() || ending_ || epoch_ == 0) return;
-  if (is_later(request.terms.generation, generation_)) return lose(Loss::kAbandoned);
+  if (is_later(request.terms.generation, generation_)) {
+    if (state_ == State::kAnswered) link_->abort();
+    if (state_ >= State::kConnected) lose(Loss::kAbandoned);
+    return;
+  }
   Bytes data(request.data.data(), request.data.size());
   const auto frame = take<AnswerFrame>(data);
   if (!request.terms.has(Terms::kGoodbye) || request.terms.generation != generation_ || !frame ||
@@ -30,11 +34,13 @@ Terms Session::terms_of_refusal() const {
 
 // A session that is dead accepts a call on behalf of the next one.
 Verdict Session::judge(const Hello& request) {
+  // A peer that heard of an end would take it for a close.
+  if (has_ended() && !last_frame_.empty() && !says_goodbye()) return Verdict::kStranger;
   if (request.terms.has(Terms::kGoodbye)) return Verdict::kEnded;
   if (is_later(request.terms.generation, generation_)) {
     if (state_ == State::kDeparted || observer_ != nullptr || request.terms.accepted != 0)
       return Verdict::kEnded;
-    return state_ == State::kDead || epoch_ == 0 ? Verdict::kAccepted : Verdict::kDuplicate;
+    return state_ == State::kDead || state_ < State::kAnswered ? Verdict::kAccepted : Verdict::kDuplicate;
   }
   if (has_ended() || ending_ || request.terms.generation != generation_) return Verdict::kEnded;
   if (farewell_) return Verdict::kDuplicate;
@@ -69,6 +75,8 @@ bool Session::accept_call(const Call& call) {
   // The old link may have brought an ack that shows this hello to be an old one.
   if (resumable_ != nullptr && !resumable_->can_resume_from(request.terms.accepted)) return false;
   const std::optional<Ip> ip = call.carrier->remote_ip();
+  const bool is_plain = call.carrier->kind() == LinkKind::kShm && resumable_ == nullptr &&
+                        !request.terms.has(Terms::kResumable);
   Status status(FI_ENOMEM);
   try {
     status = call.answer(
@@ -76,8 +84,11 @@ bool Session::accept_call(const Call& call) {
   } catch (const std::bad_alloc&) {
     warn_if_exhausted(status, "take a call");
   }
-  if (status.ok()) status = take_link(*call.carrier, request.terms);
+  const bool has_answered = status.ok();
+  if (has_answered) status = take_link(*call.carrier, request.terms);
   if (!status.ok()) {
+    // The caller may have used the link already, and plain shared memory keeps nothing to send again.
+    if (has_answered && is_plain && status.is_out_of_memory()) run_out_of_memory();
     log_info("cannot accept a call: %s", status.text());
     return false;
   }
@@ -87,6 +98,7 @@ bool Session::accept_call(const Call& call) {
     begin_using_link();
   } else {
     state_ = State::kAnswered;
+    detector_.on_hello(address_.ips.size());
   }
   return true;
 }

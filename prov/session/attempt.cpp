@@ -54,6 +54,7 @@ Status Attempt::call(Transport& transport) try {
 void Attempt::note_failure(Status cause) {
   has_found_nobody_ =
       has_found_nobody_ || (cause.error() == FI_ECONNREFUSED && !refusal_ && link_ != LinkKind::kShm);
+  has_met_outage_ = has_met_outage_ || (!refusal_ && link_ != LinkKind::kShm);
   failures_[link_] = cause_ = cause.error() == kRefusedOnTheWay ? Status(FI_ECONNREFUSED) : cause;
 }
 
@@ -118,7 +119,7 @@ void Attempt::on_refused(const Hello& answer) {
   switch (answer.verdict) {
     case Verdict::kLinkBarred:
     case Verdict::kIncompatible:
-      refusal_ = {answer.verdict, answer.version};
+      refusal_ = {answer.verdict, answer.version, answer.verdict != Verdict::kLinkBarred || !has_met_outage_};
       // An endpoint does not change its version, so that is another one.
       has_found_nobody_ = has_found_nobody_ || answer.version != WireHello::kVersion;
       return on_broken(Status(FI_ECONNREFUSED));

@@ -14,7 +14,8 @@ struct Caller {
   OpeningCredit credit;
   Transports transports = {};
   Address address = {};
-  mutable size_t spare_calls = 0;  // that are out; see Attempt
+  mutable size_t spare_calls = 0;       // that are out; see Attempt
+  mutable Time latest_local_link = {};  // when a link over shared memory last began
   mutable bool has_warned_of_fallback = false;
 };
 
@@ -28,7 +29,8 @@ struct LastingRefusal {
   std::string text() const;
 
   Verdict verdict;
-  uint16_t version;  // of the listener's wire
+  uint16_t version;             // of the listener's wire
+  bool bars_every_link = true;  // otherwise one that is down just now may be accepted later
 };
 
 // The last two may destroy the attempt.
@@ -98,6 +100,7 @@ class Attempt final : public CarrierSink {
   LinkFailures failures_;
   std::optional<LastingRefusal> refusal_;
   bool has_found_nobody_ = false;
+  bool has_met_outage_ = false;  // a network link has failed, and the peer had no say in that
 };
 
 }  // namespace tether

@@ -25,7 +25,7 @@ constexpr Duration kLongestBackoff = 2s;
 // Descriptors stay in flight for longer only if their receivers are not polling.
 constexpr Duration kShortagePatience = 5s;
 
-// Of two failures, the one that says more is reported.
+// Of two failures, the one that says more is reported, for as long as it recurs.
 int telling_of(Status cause) {
   if (cause.error() == FI_EPERM) return 3;
   if (cause.is_exhaustion() || cause.error() == FI_ENOSPC) return 2;
@@ -43,7 +43,10 @@ bool Dial::awaits_answer() const { return std::ranges::any_of(attempts_, &Attemp
 
 bool Dial::is_heard() const { return std::ranges::any_of(attempts_, &Attempt::is_heard); }
 
-bool Dial::waits_for_shortage() const { return errand_.is_first_link && now() - start_ < kShortagePatience; }
+// While other calls get through, the shortage is only a crowd that takes turns.
+bool Dial::waits_for_shortage() const {
+  return errand_.is_first_link && now() - std::max(start_, caller_.latest_local_link) < kShortagePatience;
+}
 
 void Dial::start_next_candidate() {
   const NoCancellation no_cancellation;
@@ -82,7 +85,8 @@ bool Dial::is_hopeless() const {
   // A connection is tried again only where its request cannot have been seen.
   const bool is_unseen = cause_.error() == FI_EAGAIN || cause_.error() == ETOOMANYREFS ||
                          (cause_.error() == FI_ETIMEDOUT && !has_sent_hello_);
-  return errand_.is_first_link && attempts_.empty() && (refusal_ || (is_single() && !is_unseen));
+  return errand_.is_first_link && attempts_.empty() &&
+         ((refusal_ && refusal_->bars_every_link) || (is_single() && !is_unseen));
 }
 
 void Dial::on_timer() {
@@ -122,7 +126,11 @@ void Dial::on_failed(Attempt& attempt) {
 }
 
 void Dial::note_failure(const Attempt& attempt) {
-  if (is_single() || telling_of(attempt.cause()) >= telling_of(cause_)) cause_ = attempt.cause();
+  const bool is_outdated = now() - cause_at_ > 2 * kLongestBackoff;
+  if (is_single() || is_outdated || telling_of(attempt.cause()) >= telling_of(cause_)) {
+    cause_ = attempt.cause();
+    cause_at_ = now();
+  }
   if (attempt.refusal()) refusal_ = attempt.refusal();
   sink_.on_call_failed(attempt);
 }

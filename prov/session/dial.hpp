@@ -75,6 +75,7 @@ class Dial final : public AttemptSink {
   Duration backoff_;
   bool has_sent_hello_ = false;
   Status cause_{FI_ETIMEDOUT};
+  Time cause_at_ = start_;
   LinkFailures failures_;
   std::optional<LastingRefusal> refusal_;
   Task timer_{Callback<>::to<&Dial::on_timer>(this)};

@@ -57,7 +57,7 @@ void Session::review() {
   using enum FailureDetector::Finding;
   switch (detector_.review(situation())) {
     case kDead:
-      if (state_ == State::kResuming) return lose(Loss::kDeath);
+      if (state_ == State::kResuming || detector_.has_met_peer()) return lose(Loss::kDeath);
       if (unsent() > 0)
         warn("has gone, and nobody listens there now; what was sent to it since then is lost");
       return stop_dialling(*absence_);
@@ -85,8 +85,8 @@ void Session::give_up_dialling() {
       log_warning("cannot reach %s: %s", where.c_str(), dial_->refusal()->text().c_str());
     } else if (cause.error() == FI_ENOSPC) {
       log_warning(
-          "cannot reach %s: it takes no new peer until it has received the messages of earlier ones; have "
-          "it receive sooner, or raise its FI_TETHER_UNEXPECTED_MESSAGES and FI_TETHER_UNEXPECTED_BYTES",
+          "cannot reach %s: it takes no new peer until it has received the messages of earlier ones; have it "
+          "receive sooner, or raise its FI_TETHER_UNEXPECTED_MESSAGES and FI_TETHER_UNEXPECTED_BYTES",
           where.c_str());
     } else if (!warn_if_exhausted(cause, ("reach " + where + ", because of a limit here or there").c_str()) &&
                observer_ == nullptr && is_awaited()) {
@@ -165,6 +165,14 @@ void Session::cut(Status cause) {
   if (has_ended()) return;
   if (!ending_) ending_ = cause;
   has_link() ? link_->abort() : end(*ending_);
+}
+
+void Session::run_out_of_memory() {
+  if (has_ended() || ending_) return;
+  warn(
+      "is cut off, since this process is out of memory; its operations fail, and completed sends in both "
+      "directions may be lost; check `ulimit -v` and the memory limit of the job");
+  cut(Status(FI_ENOMEM));
 }
 
 void Session::end(Status cause) {

@@ -28,7 +28,8 @@ void FailureDetector::on_first_dial(size_t candidates, bool was_there) {
   reviewed_at_ = now();
   waited_ = {};
   exhausted_at_.reset();
-  candidates_ = was_there ? candidates : 0;
+  is_limit_lasting_ = false;
+  candidates_ = was_there || has_met_peer_ ? candidates : 0;
   refusing_.clear();
   refused_since_ = kNever;
 }
@@ -50,6 +51,7 @@ void FailureDetector::on_link_lost(const LostLink& link, size_t candidates) {
   lost_ = link;
   lost_for_ = {};
   exhausted_at_.reset();
+  is_limit_lasting_ = false;
   candidates_ = candidates;
   refusing_.clear();
   refused_since_ = kNever;
@@ -58,10 +60,13 @@ void FailureDetector::on_link_lost(const LostLink& link, size_t candidates) {
 bool FailureDetector::on_call_failed(const Ip& ip, Status cause, bool has_found_nobody) {
   // A listener that is crowded is there, and only busy.
   if (cause.error() == FI_EAGAIN || cause.error() == ETOOMANYREFS) waited_ = {};
-  const bool meets_a_limit = cause.is_exhaustion() && !lost_ && !exhausted_at_;
-  if (meets_a_limit) exhausted_at_ = waited_;
+  const bool meets_a_limit = cause.is_exhaustion() && !lost_;
+  if (meets_a_limit && !exhausted_at_) exhausted_at_ = now();
+  const bool was_lasting =
+      std::exchange(is_limit_lasting_,
+                    is_limit_lasting_ || (meets_a_limit && now() - *exhausted_at_ >= kExhaustionPatience));
   note_refusal(ip, has_found_nobody);
-  return meets_a_limit || is_proven_dead();
+  return is_limit_lasting_ != was_lasting || is_proven_dead();
 }
 
 void FailureDetector::note_refusal(const Ip& ip, bool has_found_nobody) {
@@ -75,7 +80,7 @@ void FailureDetector::note_refusal(const Ip& ip, bool has_found_nobody) {
 // Behind a NAT the peer's addresses may belong to other hosts here.
 bool FailureDetector::is_proven_dead() const {
   if (!is_refused()) return false;
-  if (!lost_ || whereabouts_.has_answered_at_home) return true;
+  if ((!lost_ && !has_met_peer_) || whereabouts_.has_answered_at_home) return true;
   // When two endpoints close at once, refusals are the rule.
   const Duration grace = closing_for_ ? 0s : std::min(kGraceForCallers, params_.timeout / 2);
   return !whereabouts_.is_behind_nat && now() - refused_since_ >= grace;
@@ -89,14 +94,13 @@ void FailureDetector::on_closing() {
 // A reset ends a plain TCP connection. So a peer that we cannot call back gets only the short timeout after
 // one.
 Duration FailureDetector::deadline() const {
-  if (exhausted_at_) return std::min(params_.connect_timeout, *exhausted_at_ + kExhaustionPatience);
   if (!lost_) return params_.connect_timeout;
   const bool cannot_call = !whereabouts_.takes_calls || (whereabouts_.is_behind_nat && is_refused());
   return cannot_call && lost_->cause.error() == FI_ECONNRESET ? params_.connect_timeout : params_.timeout;
 }
 
 Duration FailureDetector::period() const {
-  return std::min<Duration>(deadline() / 16, closing_for_ ? 25ms : 1s);
+  return std::min<Duration>(deadline() / 16, closing_for_ || exhausted_at_ ? 25ms : 1s);
 }
 
 Duration FailureDetector::pause() const {
@@ -119,7 +123,8 @@ FailureDetector::Finding FailureDetector::review(const Situation& situation) {
     const bool is_awaited = situation.is_awaited || !lost_ || !whereabouts_.takes_calls;
     if (!is_awaited) waited_ = {};
     if (std::exchange(was_awaited_, is_awaited) && is_awaited && !situation.is_heard) waited_ += elapsed;
-    if (waited_ >= deadline() && !situation.is_heard && (situation.has_tried_all || fruitless_links_ > 0))
+    if ((is_limit_lasting_ || waited_ >= deadline()) && !situation.is_heard &&
+        (situation.has_tried_all || fruitless_links_ > 0))
       return Finding::kOutOfReach;
   }
   return closing_for_ ? review_closing(situation, elapsed) : note_wait(waited_);

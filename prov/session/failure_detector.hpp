@@ -1,8 +1,7 @@
 // Decides when one peer is dead, and when to stop waiting for it. Every such rule is here.
 //
 //  1. Death needs proof: the peer's own host says that nobody listens at its address, or another endpoint
-//  does.
-//     Silence, a barred link and a firewall's refusal are outages.
+//     answers there. Silence, a barred link and a firewall's refusal are outages.
 //  2. A deadline runs only while something waits for the peer, while this process runs, and while no listener
 //     holds our call. Bytes that get through stop it, and a new link alone does not.
 //  3. Closing has a deadline of its own, which starts afresh whenever the peer takes some of what is left.
@@ -71,6 +70,12 @@ class FailureDetector {
 
   // With `was_there`, an earlier session has found a listener at these addresses, so a refusal is proof.
   void on_first_dial(size_t candidates, bool was_there);
+  // The peer has said who it is, before any link. From then on a refusal is proof too.
+  void on_hello(size_t candidates) {
+    has_met_peer_ = true;
+    candidates_ = candidates;
+  }
+  bool has_met_peer() const { return has_met_peer_; }
   void on_link_lost(const LostLink& link, size_t candidates);
   // True if a review is due at once.
   bool on_call_failed(const Ip& ip, Status cause, bool has_found_nobody);
@@ -105,7 +110,8 @@ class FailureDetector {
   Duration waited_{};
   bool was_awaited_ = false;
   bool has_reported_wait_ = false;
-  std::optional<Duration> exhausted_at_;  // how long a first dial had waited when it met a limit
+  std::optional<Time> exhausted_at_;  // when a first dial met a shortage
+  bool is_limit_lasting_ = false;     // it has met one again, much later
 
   std::optional<LostLink> lost_;  // nothing before the first loss
   Duration lost_for_{};
@@ -113,6 +119,7 @@ class FailureDetector {
   uint32_t fruitless_links_ = 0;
   uint32_t short_silent_links_ = 0;
 
+  bool has_met_peer_ = false;
   size_t candidates_ = 0;  // 0 while no refusal can prove anything
   boost::container::static_vector<Ip, kMostCandidates> refusing_;
   Time refused_since_ = kNever;

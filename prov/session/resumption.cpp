@@ -60,8 +60,7 @@ void Session::interrupt(Status cause) {
   if (detector_.suspects_mtu() && !had_suspicion) {
     warn(
         "keeps falling silent right after each handshake, so the path may be dropping large packets; check "
-        "that "
-        "both hosts and every switch between them have the same MTU");
+        "that both hosts and every switch between them have the same MTU");
   }
   // The next link may come at once, and the deadline may have passed on those that carried nothing.
   review();

@@ -29,9 +29,12 @@ class Scout final : public CarrierSink {
     reactor_.at(now() + pause_, set_out_);
   }
 
+  // It sets out again unless a carrier is on its way, whatever may fail.
   void set_out() {
+    wait();
     auto carrier = transport_.dial(destination_);
-    if (!carrier.ok() || !(*carrier)->attach(*this).ok()) return wait();
+    if (!carrier.ok() || !(*carrier)->attach(*this).ok()) return;
+    set_out_.cancel();
     carrier_ = std::move(*carrier);
     pause_ = std::min(2 * pause_, kLongestPause);
   }

@@ -79,7 +79,11 @@ void Session::connect_to_self() {
         take_link(kind, terms(epoch_after(epoch_)), [&](LinkSink& sink) { return transport->loop(sink); });
     if (status.ok()) return begin_using_link();
   }
-  if (state_ != State::kResuming) stop_dialling(status);
+  if (state_ == State::kResuming) return;
+  // The next review tries again.
+  if (status.is_out_of_memory()) return void(detector_.on_call_failed(address_.ips.front(), status, false));
+  warn("is this endpoint itself, and cannot be reached: %s", status.text());
+  stop_dialling(status);
 }
 
 void Session::on_answer(const Hello& answer, Carrier& carrier, Ip ip) {
@@ -98,6 +102,7 @@ void Session::take_answer(const Hello& answer, Carrier& carrier, const Ip& ip) {
   const Terms asked = dial_->terms();
   if (asked.has(Terms::kGoodbye)) return cut();
   Session& owner = is_resuming ? *this : switchboard_.identify(*this, answer.sender);
+  if (!is_resuming) owner.detector_.on_hello(owner.address_.ips.size());
   // What our hello said is true of another session only if that has had no link either.
   if (&owner != this && (owner.epoch_ != 0 || owner.has_ended())) return;
   if (asked.generation != owner.generation_) return owner.dial();
@@ -119,15 +124,19 @@ void Session::on_turned_down(const Hello& answer) {
   const bool has_given_up = is_later(answer.terms.generation, generation_);
   // Otherwise a peer ends a session that never began only by closing.
   if (state_ != State::kResuming && !has_given_up) return cut();
-  if (epoch_ != 0) return lose(Loss::kAbandoned);
-  // It is an earlier session that the peer has given up on, and that we no longer remember.
+  if (state_ == State::kResuming) return lose(Loss::kAbandoned);
+  // The peer has given up on a session that never began here, or that we no longer remember.
   generation_ = answer.terms.generation;
+  epoch_ = 0;
   dial_.reset();
 }
 
 void Session::on_call_failed(const Attempt& attempt) {
-  const bool has_found_nobody =
-      attempt.has_found_nobody() || (absence_ && attempt.cause().error() == FI_ECONNREFUSED);
+  // Where shared memory is the only link, its refusal is all that can show that a known listener has gone.
+  const bool is_local =
+      caller_.transports[LinkKind::kTcp] == nullptr && caller_.transports[LinkKind::kVerbs] == nullptr;
+  const bool has_found_nobody = attempt.has_found_nobody() || (absence_ && is_local && !attempt.refusal() &&
+                                                               attempt.cause().error() == FI_ECONNREFUSED);
   if (detector_.on_call_failed(attempt.location().ip, attempt.cause(), has_found_nobody)) review_soon();
 }
 
@@ -197,6 +206,7 @@ void Session::begin_using_link() {
   absence_.reset();
   log_is_delivered_ = false;
   detector_.on_link();
+  if (link_->limits().kind == LinkKind::kShm) caller_.latest_local_link = now();
   if (last_frame_.empty()) review_.cancel();
   try {
     if (logs_info())

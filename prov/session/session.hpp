@@ -71,6 +71,8 @@ class Session : public LinkSink, private DialSink {
 
   // Ends the session at once: after the peer's goodbye (no `cause`), or for a fault that the caller reports.
   void cut(Status cause = {});
+  // The same for work that a lack of memory has left half done. It warns.
+  void run_out_of_memory();
   // For an operation that fails since the session is dead. It warns, unless that has been said.
   void report_loss() const;
   // Ends only the link, as a fault in the network would.

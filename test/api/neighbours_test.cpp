@@ -1,8 +1,12 @@
-// Jobs whose processes are in different namespaces, on hosts with misleading addresses, or short of cores.
+// Jobs whose processes are in different namespaces, on hosts with misleading addresses, or short of cores or
+// descriptors.
 #include <arpa/inet.h>
 #include <sched.h>
 #include <sys/mount.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
 
+#include <csignal>
 #include <deque>
 #include <fstream>
 
@@ -19,7 +23,7 @@ namespace {
 size_t ranks_in_job;
 
 // Each rank sends to every other one at once, so that their dials cross.
-void plain_rank(const Channel& launcher) {
+void talk_all_to_all(const Channel& launcher, std::initializer_list<size_t> sizes) {
   Endpoint endpoint;
   launcher.send_address(endpoint);
   size_t rank = 0;
@@ -28,7 +32,7 @@ void plain_rank(const Channel& launcher) {
     check_eq(endpoint.peer(address), i, "the AV entry");
     if (address == endpoint.address()) rank = i;
   }
-  for (const size_t size : {kSmall, kLarge, 5 * kKiB}) {
+  for (const size_t size : sizes) {
     const auto envelope = [&](size_t from, size_t to) {
       return Envelope{.from = from, .seed = size + from * ranks_in_job + to};
     };
@@ -48,6 +52,8 @@ void plain_rank(const Channel& launcher) {
   check_eq(statistics.reconnects, 0, "reconnects");
 }
 
+void plain_rank(const Channel& launcher) { talk_all_to_all(launcher, {kSmall, kLarge, 5 * kKiB}); }
+
 void launch_job(const std::vector<void (*)(const Channel&)>& ranks) {
   ranks_in_job = ranks.size();
   std::deque<Child> children;
@@ -58,6 +64,21 @@ void launch_job(const std::vector<void (*)(const Channel&)>& ranks) {
   }
   for (Child& child : children) child.join();
   Pair().flush();  // run_in() looks for data on the link in this process too.
+}
+
+// The kernel lets a user have as many descriptors in flight on Unix sockets as `ulimit -n` allows one
+// process, and exempts root.
+void become_ordinary_user() {
+  constexpr uid_t kNobody = 65534;
+  rlimit limit{};
+  check_ok(getrlimit(RLIMIT_NOFILE, &limit), "getrlimit");
+  limit.rlim_cur = limit.rlim_max = std::min<rlim_t>(1024, limit.rlim_max);
+  check_ok(setrlimit(RLIMIT_NOFILE, &limit), "setrlimit");
+  // The root of a user namespace may know no other user, and is not exempt.
+  if (geteuid() == 0 && setuid(kNobody) != 0) check_eq(errno, EINVAL, "the error of setuid");
+  // A change of user clears both.
+  prctl(PR_SET_DUMPABLE, 1);
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
 }
 
 // The rank is process 1, as is every other rank of its kind.
@@ -184,6 +205,21 @@ Test(neighbours, sixteen_ranks_on_two_cores_talk_all_to_all) {
   for (size_t core = 0; CPU_COUNT(&cores) > 2; ++core) CPU_CLR(core, &cores);
   check_ok(sched_setaffinity(0, sizeof cores, &cores), "sched_setaffinity");
   on_each_link([] { launch_job({unless_emulated<size_t>(16, 5), plain_rank}); });
+}
+
+Test(neighbours, sixty_four_ranks_of_an_ordinary_user_all_get_shared_memory) {
+  skip_unless_tested(kShm);
+  const Domain loads_the_plugin;  // That user may be unable to read it.
+  Child job([](const Channel&) {
+    become_ordinary_user();
+    run_in({kShm}, [] {
+      const Variable with_a_fallback("FI_TETHER_LINKS", "shm,tcp");
+      launch_job({unless_slowed<size_t>(64, 16),
+                  [](const Channel& launcher) { talk_all_to_all(launcher, {kSmall}); }});
+    });
+  });
+  job.sleep_until_closed();
+  job.join();
 }
 
 Test(neighbours, ranks_in_other_pid_mount_and_user_namespaces_talk_on_every_link) {

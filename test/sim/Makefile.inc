@@ -1,4 +1,4 @@
-# The simulator. It brings its own clock and log.
+# The simulator. It brings its own clock, log and allocator.
 
 check_PROGRAMS += test/sim/sim
 test_sim_sim_SOURCES = \
@@ -16,12 +16,15 @@ test_sim_sim_SOURCES = \
 	test/sim/load.cpp \
 	test/sim/load.hpp \
 	test/sim/main.cpp \
+	test/sim/memory.cpp \
+	test/sim/memory.hpp \
 	test/sim/net.cpp \
 	test/sim/net.hpp \
 	test/sim/node.cpp \
 	test/sim/node.hpp \
 	test/sim/plan.cpp \
 	test/sim/plan.hpp \
+	test/sim/receipts.cpp \
 	test/sim/regressions.hpp \
 	test/sim/report.cpp \
 	test/sim/report.hpp \
@@ -32,6 +35,8 @@ test_sim_sim_SOURCES = \
 	test/sim/weather.hpp \
 	test/sim/wire.cpp \
 	test/sim/wire.hpp \
+	test/sim/witness.cpp \
+	test/sim/witness.hpp \
 	test/sim/world.cpp \
 	test/sim/world.hpp
 test_sim_sim_LDADD = libtether.a $(PROVIDER_LIBS)

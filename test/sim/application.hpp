@@ -14,14 +14,24 @@ class Application {
   bool act();
   // Something that it may have been waiting for has changed.
   void stir() { next_post_ = next_receive_ = now(); }
-  void close();
+  void begin_sequel();
+  // With `says_goodbye` false, it exits without closing.
+  void close(bool says_goodbye = true);
   bool is_closing() const { return next_close_.has_value(); }
-  // Cancels the receives that are left, and takes the messages that are.
+  // Takes the messages that no receive is left for. False if there is none.
+  bool take_leftovers();
+  // The same, after it has cancelled the receives that are left.
   void tidy_up();
 
  private:
+  bool wind_down();
+  bool may_begin(const Operation& operation, size_t other);
   void post_operations();
   void post_receives();
+  bool awaits_latest_receive() const;
+  bool post(Receive& receive);
+  bool peek(Receive& receive);
+  void take_claimed();
   void take_back_latest();
   void close_a_region();
   void cut_a_link();
@@ -34,10 +44,16 @@ class Application {
   size_t receive_ = 0;
   Operation* latest_operation_ = nullptr;
   const Receive* latest_receive_ = nullptr;
+  Receive* claim_ = nullptr;  // that it has yet to take
+  size_t vain_peeks_ = 0;
+  bool is_in_sequel_ = false;
+  std::array<bool, kMostNodes> has_met_again_{};
+  bool says_goodbye_ = true;
   Operation* closing_region_ = nullptr;  // whose region it is
   // kNever: not before the next poll.
   Time next_post_ = now();
   Time next_receive_ = now();
+  Time next_claim_ = kNever;
   std::optional<Time> next_close_;
 };
 

@@ -14,7 +14,7 @@ constexpr std::byte kBlank{0xb1};
 constexpr std::byte kPoison{0xdd};
 constexpr size_t kLongestGap = 72;
 
-alignas(64) std::array<std::byte, 256 << 10> arena;
+alignas(64) std::array<std::byte, 512 << 10> arena;
 size_t arena_used = 0;
 
 Bytes pattern_bytes(size_t pattern) {
@@ -64,6 +64,10 @@ bool Buffer::starts_with(size_t pattern, size_t length) const {
     wanted = wanted.subspan(part);
   }
   return wanted.empty();
+}
+
+bool Buffer::holds_at(size_t offset, size_t pattern, size_t length) const {
+  return std::memcmp(bytes_in(iov_.front()).data() + offset, pattern_bytes(pattern).data(), length) == 0;
 }
 
 bool Buffer::is_blank_from(size_t offset) const {

@@ -19,6 +19,8 @@ class Buffer {
   // Each `pattern` is other bytes.
   void fill(size_t pattern);
   bool starts_with(size_t pattern, size_t length) const;
+  // Of a buffer with one entry.
+  bool holds_at(size_t offset, size_t pattern, size_t length) const;
   bool is_blank_from(size_t offset) const;
 
   // False if a guard byte has changed. A second call does nothing.

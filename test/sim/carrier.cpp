@@ -5,6 +5,7 @@
 
 #include "test/sim/chance.hpp"
 #include "test/sim/link.hpp"
+#include "test/sim/memory.hpp"
 #include "test/sim/net.hpp"
 #include "test/sim/report.hpp"
 
@@ -37,10 +38,13 @@ CarrierSink& FakeCarrier::detach() {
 }
 
 Status FakeCarrier::send(const WireHello& hello) {
-  TRACE("node %zu says hello on wire %zu: verdict %d, epoch %u, accepted %" PRIu64, end_->host.node(),
-        end_->wire, static_cast<int>(hello.verdict), hello.terms.epoch, hello.terms.accepted);
+  const Running running(Running::kSimulator);
+  TRACE("node %zu says hello on wire %zu: verdict %d, epoch %u, generation %u, accepted %" PRIu64,
+        end_->host.node(), end_->wire, static_cast<int>(hello.verdict), hello.terms.epoch,
+        hello.terms.generation, hello.terms.accepted);
   if (end_->is_broken() && dice.one_in(2)) return end_->cause;
   if (hello.verdict == Verdict::kDuplicate) count(Total::kCrossedDials);
+  if (hello.verdict == Verdict::kLinkBarred) count(Total::kBarredCalls);
   if (end_->other != nullptr) {
     end_->send({Packet::kHello, flatten({bytes_of(hello)}, {})});
     return {};
@@ -54,10 +58,13 @@ Status FakeCarrier::send(const WireHello& hello) {
 }
 
 Result<std::unique_ptr<Link>> FakeCarrier::into_link(LinkSink& sink) {
+  pretend_to_allocate();
+  const Running running(Running::kSimulator);
   return {std::make_unique<FakeLink>(release(), sink)};
 }
 
 void FakeCarrier::serve() {
+  const Running running(Running::kProvider);
   if (opens_at_ != kNever) {
     if (now() < opens_at_) return end_->wake(opens_at_);
     opens_at_ = kNever;

@@ -11,10 +11,7 @@ namespace tether::sim {
 // SplitMix64, which unlike a standard distribution is the same on every platform.
 class Dice {
  public:
-  explicit Dice(uint64_t seed = 0) : seed_(seed), state_(seed * 0xd1342543de82ef95) {}
-
-  // A choice that draws nothing, and so leaves the stories of even seeds as they are.
-  bool has_odd_seed() const { return seed_ % 2 == 1; }
+  explicit Dice(uint64_t seed = 0) : state_(seed * 0xd1342543de82ef95) {}
 
   uint64_t next() {
     uint64_t value = state_ += 0x9e3779b97f4a7c15;
@@ -32,7 +29,6 @@ class Dice {
   }
 
  private:
-  uint64_t seed_;
   uint64_t state_;
 };
 

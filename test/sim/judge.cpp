@@ -1,19 +1,12 @@
 // Judges each completion as it comes.
 #include "test/sim/judge.hpp"
 
-#include "test/sim/report.hpp"
-
 namespace tether::sim {
-namespace {
-
-void give_back(Buffer& buffer) { REQUIRE(buffer.poison(), "a byte outside a buffer is written"); }
-
-}  // namespace
 
 bool Judge::is_severed(size_t node, size_t other) const {
-  if (is_closed(node) || is_closed(other)) return true;
-  if (!has_fate_struck() || (node != plan_.victim && other != plan_.victim)) return false;
-  return node != other || plan_.fate != Fate::kOutage;
+  if (is_closed(node) || is_closed(other) || witness_.are_parted(node, other)) return true;
+  if (!fate_time_ || (node != plan_.victim && other != plan_.victim)) return false;
+  return plan_.ends_victim() || (plan_.cuts_victim_off() && node != other && !has_healed_);
 }
 
 // If not, the end of its process looks like an outage.
@@ -22,7 +15,8 @@ bool Judge::can_dial_home_of(size_t node) const {
 }
 
 void Judge::on_fate(std::span<const std::unique_ptr<Node>> nodes) {
-  fate_time_ = now();
+  fate_time_ = latest_event_ = now();
+  if (!plan_.ends_victim()) return;
   const auto is_connected = [](const Peer* peer) { return peer != nullptr && peer->link() != nullptr; };
   // A link that one side has given up on, or a dial that is still out, may yet take the place of this one.
   for (size_t node = 0; node < plan_.sites && net_.weather().is_calm(); ++node) {
@@ -34,14 +28,28 @@ void Judge::on_fate(std::span<const std::unique_ptr<Node>> nodes) {
 }
 
 void Judge::on_close(Node& node) {
-  closes_since_[node.index()] = latest_event_ = now();
+  latest_event_ = now();
+  closes_since_[node.index()] = node.host().running_time();
   saw_fate_clearly_[node.index()] = false;
   const auto is_sound = [](const auto& session) {
     return session->link() != nullptr || session->has_ended();
   };
-  closes_in_calm_[node.index()] = plan_.fate == Fate::kClose && net_.weather().is_calm() &&
-                                  can_dial_home_of(plan_.victim) && can_dial_home_of(plan_.follower()) &&
+  closes_in_calm_[node.index()] = plan_.ends_victim() && plan_.fate != Fate::kDeath &&
+                                  net_.weather().is_calm() && can_dial_home_of(plan_.victim) &&
+                                  can_dial_home_of(plan_.follower()) &&
                                   std::ranges::all_of(node.engine().switchboard().sessions(), is_sound);
+}
+
+void Judge::on_sequel() {
+  has_sequel_begun_ = true;
+  latest_event_ = now();
+}
+
+void Judge::on_renewal() {
+  for (Operation& operation : load_.operations) operation.is_past = !operation.is_in_sequel;
+  has_healed_ = true;
+  has_given_up_ = {};
+  witness_.forget_losses();
 }
 
 void Judge::on_posted(Node& node, Operation& operation, Status status) {
@@ -72,16 +80,20 @@ void Judge::on_cancelled(Node& node, Operation& operation) {
 }
 
 void Judge::watch(Node& node) {
+  witness_.watch(node);
   for (CompletionQueue& queue = node.completions(); !queue.empty(); queue.pop()) {
     const Completion& completion = queue.front();
     latest_event_ = now();
     REQUIRE(!is_closed(node.index()), "node %zu has a completion while it closes", node.index());
-    REQUIRE(completion.error == 0 || completion.error == FI_ETRUNC || completion.error == FI_ECANCELED ||
-                completion.peer != nullptr,
+    const int error = completion.error;
+    REQUIRE(error == 0 || error == FI_ETRUNC || error == FI_ECANCELED || error == FI_ENOMSG ||
+                completion.peer != nullptr || node.host().failed_allocations > 0,
             "an error names no peer");
     if (completion.context == nullptr) {
       on_arrival(node, load_.operations.at(completion.data), 0);
-    } else if ((completion.flags & FI_RECV) != 0) {
+    } else if ((completion.flags & FI_PEEK) != 0) {
+      on_peek(node, *static_cast<Receive*>(completion.context), completion);
+    } else if ((completion.flags & (FI_RECV | FI_MULTI_RECV)) != 0) {
       on_receive(node, *static_cast<Receive*>(completion.context), completion);
     } else {
       on_completion(node, *static_cast<Operation*>(completion.context), completion.error);
@@ -102,18 +114,24 @@ void Judge::check_error(Node& node, size_t other, int error) {
   if (error == FI_EIO && (plan_.may_run_out_of_retransmits || is_closed(other))) return;
   REQUIRE(is_severed(node.index(), other), "an operation of node %zu fails, though its faults healed: %s",
           node.index(), fi_strerror(error));
-  const Peer& peer = *node.session_with(other);
+  REQUIRE(error == FI_ESHUTDOWN || error == FI_ECONNRESET || witness_.has_said_loss(node.index(), other),
+          "an operation of node %zu fails without a warning: %s", node.index(), fi_strerror(error));
+  if (error == FI_ENOMEM && witness_.are_parted(node.index(), other)) return;
+  const Peer* const peer = node.session_with(other);
   if (error == FI_ESHUTDOWN) {
     REQUIRE(is_closed(other), "an operation of node %zu fails as if node %zu had closed", node.index(),
             other);
-  } else if (peer.has_ended()) {
-    REQUIRE(error == peer.cause().error(),
+  } else if (peer != nullptr && peer->has_ended()) {
+    // A call to its host and port may have failed as well, or a session that the peer began anew.
+    REQUIRE(error == peer->cause().error() || plan_.has_bare_addresses ||
+                witness_.are_parted(node.index(), other),
             "an operation of node %zu fails with '%s', and its session with '%s'", node.index(),
-            fi_strerror(error), peer.cause().text());
+            fi_strerror(error), peer->cause().text());
   } else {
     // A bare address is called again after its peer has ended, and nobody may be there.
     const bool has_no_successor = plan_.has_bare_addresses && error == FI_ECONNRESET;
-    REQUIRE(peer.state() <= Session::State::kDialling && (has_no_successor || now() >= kDawn + kTimeout),
+    const bool is_late = node.host().running_time() >= node.host().plan().params.connect_timeout;
+    REQUIRE(has_no_successor || (is_late && (peer == nullptr || peer->state() <= Session::State::kDialling)),
             "an operation of node %zu fails while its session goes on: %s", node.index(), fi_strerror(error));
     has_given_up_[node.index()][other] = true;
   }
@@ -156,48 +174,12 @@ void Judge::check_fetched(const Operation& operation) const {
   REQUIRE(take<uint64_t>(bytes) == wanted, "atomic %zu fetches a wrong value", operation.id);
 }
 
-void Judge::on_receive(Node& node, Receive& receive, const Completion& completion) {
-  const int error = completion.error;
-  REQUIRE(!std::exchange(receive.is_complete, true), "a receive of node %zu completes twice", node.index());
-  if ((completion.flags & FI_REMOTE_CQ_DATA) == 0) {
-    TRACE("node %zu ends a receive: %s", node.index(), fi_strerror(error));
-    REQUIRE(receive.buffer.is_blank_from(0), "a receive that took no message is written to");
-    if (!receive.is_cancelled || error != FI_ECANCELED) {
-      REQUIRE(receive.source && error != 0 && error != FI_ESHUTDOWN,
-              "a receive of node %zu does not stay posted: %s", node.index(), fi_strerror(error));
-      check_error(node, *receive.source, error);
-    }
-    return give_back(receive.buffer);
-  }
-
-  Operation& message = load_.operations.at(completion.data);
-  const size_t id = message.id;
-  REQUIRE(message.kind == Operation::kMessage && message.is_tagged == receive.is_tagged &&
-              completion.tag == message.tag && receive.tag.value_or(message.tag) == message.tag &&
-              receive.source.value_or(message.from) == message.from,
-          "message %zu meets a receive that does not match it", id);
-  receive.message = &message;
-  const bool is_delivered = error == 0 || error == FI_ETRUNC;
-  on_arrival(node, message, is_delivered ? 0 : error);
-  const size_t length = std::min(message.length, receive.buffer.length());
-  if (is_delivered) {
-    REQUIRE(completion.length == length && completion.overflow == message.length - length &&
-                (error == FI_ETRUNC) == (length < message.length),
-            "message %zu has a wrong length", id);
-    REQUIRE(receive.buffer.starts_with(id, length), "message %zu has wrong bytes", id);
-    if (error == FI_ETRUNC) count(Total::kTruncations);
-  } else {
-    check_error(node, message.from, error);
-  }
-  REQUIRE(receive.buffer.is_blank_from(length), "message %zu is written past its end", id);
-  give_back(receive.buffer);
-}
-
 void Judge::on_arrival(const Node& node, Operation& operation, int error) {
   const size_t id = operation.id;
   TRACE("node %zu has %zu: %s", node.index(), id, fi_strerror(error));
   REQUIRE(operation.is_posted && operation.to == node.index(), "operation %zu arrives at a wrong node", id);
   REQUIRE(!operation.arrival, "operation %zu arrives twice", id);
+  REQUIRE(!operation.is_past, "operation %zu arrives in a later session", id);
   operation.arrival = error;
   if (error != 0) return;
   if (is_closed(operation.from)) count(Total::kArrivedAfterClose);
@@ -206,7 +188,7 @@ void Judge::on_arrival(const Node& node, Operation& operation, int error) {
     give_back(operation.remote);
   }
   for (const Operation& other : load_.operations) {
-    if (!other.shares_path_with(operation) || !other.is_posted) continue;
+    if (!other.shares_path_with(operation) || !other.is_posted || other.is_past) continue;
     REQUIRE(!operation.is_atomic() || !other.is_atomic() || other.id <= id || !other.arrival,
             "atomic %zu passes %zu", other.id, id);
     const bool is_under_way = other.kind != Operation::kMessage && other.kind != Operation::kRead &&
@@ -218,34 +200,43 @@ void Judge::on_arrival(const Node& node, Operation& operation, int error) {
 }
 
 // Each peer has its reserve and its credit, which one message may overdraw. Short messages need no bytes.
-void Judge::check_budget(Node& node) const {
+void Judge::check_budget(Node& node) {
   const Params& params = node.engine().resources().params;
-  const Amount& held = node.engine().resources().budget.held();
+  const Budget& budget = node.engine().resources().budget;
+  Amount& largest = largest_budgets_[node.index()];
+  const Amount& total = budget.total();
+  if (largest.messages > 0 && (total.messages > largest.messages || total.bytes > largest.bytes))
+    count(Total::kGrownBudgets);
+  largest = {std::max(largest.messages, total.messages), std::max(largest.bytes, total.bytes)};
+  REQUIRE(std::cmp_less_equal(total.messages, params.most_unexpected_messages) &&
+              std::cmp_less_equal(total.bytes, params.most_unexpected_bytes),
+          "a budget of node %zu grows past its limit", node.index());
   const size_t peers = node.engine().switchboard().sessions().size();
-  const auto bound = [&](size_t budget, size_t reserve) {
-    return budget + budget / 4 + peers * std::min(budget, reserve);
+  const auto bound = [&](int64_t amount, size_t reserve) {
+    const auto most = static_cast<size_t>(amount);
+    return most + most / 4 + peers * std::min(most, reserve);
   };
-  const auto messages = static_cast<size_t>(held.messages);
-  REQUIRE(messages <= bound(params.unexpected_messages, 256), "node %zu holds %zu messages", node.index(),
-          messages);
-  const auto bytes = static_cast<size_t>(held.bytes);
-  REQUIRE(bytes <=
-              bound(params.unexpected_bytes, 128 << 10) + peers * kMostEager + messages * Amount::kFreeLength,
+  const auto messages = static_cast<size_t>(budget.held().messages);
+  REQUIRE(messages <= bound(largest.messages, params.reserve_messages), "node %zu holds %zu messages",
+          node.index(), messages);
+  const auto bytes = static_cast<size_t>(budget.held().bytes);
+  REQUIRE(bytes <= bound(largest.bytes, params.reserve_bytes) + peers * kMostEager +
+                       messages * Amount::kFreeLength,
           "node %zu holds %zu bytes", node.index(), bytes);
 }
 
 void Judge::check_victim_is_missed(Node& node) {
   const Peer& peer = *node.session_with(plan_.victim);
-  if (peer.state() < Session::State::kConnected)
-    saw_fate_clearly_[node.index()] = false;  // it is a successor
-  if (!peer.has_ended()) return;
+  // The first is a successor.
+  if (peer.state() < Session::State::kConnected || peer.is_winding_down())
+    saw_fate_clearly_[node.index()] = false;
+  if (!peer.has_ended() || peer.is_winding_down()) return;
   saw_fate_clearly_[node.index()] = false;
   if (plan_.fate == Fate::kClose) {
-    REQUIRE(peer.cause().ok(), "node %zu takes a close for a death: %s", node.index(), peer.cause().text());
-  } else if (plan_.fate == Fate::kOutage) {
-    // A link that carried nothing through has not stopped the deadline of the outage before it.
-    REQUIRE(now() >= *fate_time_ + kTimeout || peer.reconnects() > 0, "node %zu gives up before the timeout",
-            node.index());
+    REQUIRE(peer.cause().ok() || node.host().has_overslept, "node %zu takes a close for a death: %s",
+            node.index(), peer.cause().text());
+  } else if (plan_.fate == Fate::kExit) {
+    REQUIRE(!peer.cause().ok(), "node %zu takes an exit for a close", node.index());
   } else if (can_dial_home_of(plan_.victim)) {
     REQUIRE(peer.cause().error() == FI_ECONNRESET && now() <= *fate_time_ + 2s,
             "node %zu is late to see a death: %s", node.index(), peer.cause().text());

@@ -1,10 +1,11 @@
 // Holds a run to man/tether-guarantees.7.md: each completion as it comes, and the whole once all is quiet.
 #pragma once
 
-#include "test/sim/node.hpp"
-#include "test/sim/system.hpp"
+#include "test/sim/witness.hpp"
 
 namespace tether::sim {
+
+inline void give_back(Buffer& buffer) { REQUIRE(buffer.poison(), "a byte outside a buffer is written"); }
 
 class Judge {
  public:
@@ -17,13 +18,23 @@ class Judge {
   void watch(Node& node);
   // `nodes` are all that there are, the victim among them.
   void on_fate(std::span<const std::unique_ptr<Node>> nodes);
-  // For a close with work pending.
+  // For a close or an exit with work pending.
   void on_close(Node& node);
-  bool has_fate_struck() const { return fate_time_.has_value(); }
+  void on_sequel();
+  // What has not arrived by now never may, and nothing may fail from here on.
+  void on_renewal();
+  // Whether a message may be lost, so that no program should wait for one.
+  bool may_lose_messages() const {
+    return (fate_time_ && (plan_.ends_victim() || plan_.cuts_victim_off())) || witness_.are_any_parted();
+  }
+  bool are_any_parted() const { return witness_.are_any_parted(); }
   // When an operation was last posted or ended.
-  Time latest_event() const { return std::max(latest_event_, fate_time_.value_or(kDawn)); }
+  Time latest_event() const { return latest_event_; }
   // Whether a dial from `from` to `to` has run out of time.
   bool has_given_up(size_t from, size_t to) const { return has_given_up_[from][to]; }
+
+  // In receipts.cpp: for a receive that the provider has taken, or whose peek has set a message aside.
+  void on_posted(Receive& receive);
 
   // In verdict.cpp: when nothing more happens.
   void check_finished(Node& node) const;
@@ -40,23 +51,39 @@ class Judge {
   bool can_dial_home_of(size_t node) const;
   void check_error(Node& node, size_t other, int error);
   void on_completion(Node& node, Operation& operation, int error);
-  void on_receive(Node& node, Receive& receive, const Completion& completion);
   void on_arrival(const Node& node, Operation& operation, int error);
   void check_fetched(const Operation& operation) const;
-  void check_budget(Node& node) const;
+  void check_budget(Node& node);
   void check_victim_is_missed(Node& node);
 
-  bool must_arrive(const Operation& operation) const;
-  bool may_have_lost_last_frames(size_t receiver) const;
+  Operation& message_for(const Receive& receive, const Completion& completion);
+  void on_peek(Node& node, Receive& receive, const Completion& completion);
+  void on_receive(Node& node, Receive& receive, const Completion& completion);
+  void on_message(Node& node, Receive& receive, const Completion& completion);
+  void on_no_message(Node& node, Receive& receive, int error);
   void check_order(size_t node) const;
+
+  bool is_due(const Operation& operation) const {
+    return !operation.is_past && (!operation.is_in_sequel || has_sequel_begun_);
+  }
+  bool is_taken_for_sent(const Operation& operation) const;
+  bool may_be_lost(const Operation& operation) const;
+  bool may_close_too_soon(size_t sender, size_t receiver) const;
   void check_end_of(Node& node, size_t other) const;
 
   Net& net_;
   const Plan& plan_;
   Load& load_;
+  Witness witness_{plan_};
   Time latest_event_ = kDawn;
+  bool has_sequel_begun_ = false;
+  bool has_healed_ = false;
+  size_t posted_receives_ = 0;
+  std::array<Amount, kMostNodes> largest_budgets_{};
   std::optional<Time> fate_time_;
-  std::array<std::optional<Time>, kMostNodes> closes_since_;
+  std::array<std::optional<Duration>, kMostNodes> closes_since_;  // in the node's running time
+  std::array<bool, kMostNodes> has_closed_at_deadline_{};
+  std::array<bool, kMostNodes> has_closed_after_reset_{};
   // By node: when it began to close, all its sessions were sound and no other fault was to come.
   std::array<bool, kMostNodes> closes_in_calm_{};
   // By node: it had a sound link to the victim, with no other fault to come.

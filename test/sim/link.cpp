@@ -2,13 +2,14 @@
 #include "test/sim/link.hpp"
 
 #include "test/sim/chance.hpp"
+#include "test/sim/memory.hpp"
 #include "test/sim/net.hpp"
 #include "test/sim/report.hpp"
 
 namespace tether::sim {
 namespace {
 
-LinkLimits draw_limits(LinkKind kind) {
+LinkLimits draw_limits(LinkKind kind, bool pushes) {
   const bool reads = kind != LinkKind::kTcp;
   return {.kind = kind,
           .eager_max = kind == LinkKind::kTcp ? 2 * kLeastEager : kLeastEager,
@@ -16,7 +17,7 @@ LinkLimits draw_limits(LinkKind kind) {
           .read_align = reads ? dice.pick<size_t>({4, 64}) : 0,
           .largest_read = reads ? dice.pick<size_t>({256, 4096}) : 0,
           .accepted_is_received = kind == LinkKind::kShm,
-          .largest_push = !reads && dice.has_odd_seed() ? size_t{64 << 10} : 0};
+          .largest_push = !reads && pushes ? size_t{64 << 10} : 0};
 }
 
 void scribble_on(MutableBytes target) {
@@ -34,7 +35,10 @@ std::string opening_of(Bytes frame) {
 }  // namespace
 
 FakeLink::FakeLink(End& end, LinkSink& sink)
-    : Link(draw_limits(end.kind)), end_(end), sink_(sink), most_waiting_(dice.pick<size_t>({1, 2, 16})) {
+    : Link(draw_limits(end.kind, end.host.net().plan().pushes)),
+      end_(end),
+      sink_(sink),
+      most_waiting_(dice.pick<size_t>({1, 2, 16})) {
   end_.user = this;
   end_.wake_for_input();
 }
@@ -66,6 +70,8 @@ Posted FakeLink::admit() {
 
 Posted FakeLink::send(Bytes header, Iov payload) {
   if (const Posted posted = admit(); posted != Posted::kAccepted) return posted;
+  if (!is_shared_memory()) pretend_to_allocate();
+  const Running running(Running::kSimulator);
   Packet packet{Packet::kFrame, flatten({header}, payload)};
   REQUIRE(!packet.bytes.empty() && packet.bytes.size() <= kLargestFrame, "a frame has %zu bytes",
           packet.bytes.size());
@@ -78,6 +84,7 @@ Posted FakeLink::send(Bytes header, Iov payload) {
 }
 
 Posted FakeLink::send_ref(uint64_t label, Bytes payload, Token token) {
+  const Running running(Running::kSimulator);
   REQUIRE(!payload.empty() && payload.size() <= limits().largest_bulk, "a bulk frame has %zu bytes",
           payload.size());
   if (const Posted posted = admit(); posted != Posted::kAccepted) return posted;
@@ -93,6 +100,7 @@ Posted FakeLink::send_ref(uint64_t label, Bytes payload, Token token) {
 }
 
 void FakeLink::recall() {
+  const Running running(Running::kSimulator);
   for (Waiting& waiting : waiting_) {
     if (!waiting.token) continue;
     waiting.rest = waiting.packet.bytes = flatten({waiting.rest}, {});
@@ -102,6 +110,7 @@ void FakeLink::recall() {
 }
 
 RemoteKey FakeLink::expose(Bytes memory, KnownMemory* /*known*/) {
+  const Running running(Running::kSimulator);
   if (end_.kind == LinkKind::kTcp) return {};
   const RemoteKey key{{end_.wire, ++keys_}};
   if (!ending_) end_.exposures.push_back({key, memory});
@@ -117,6 +126,7 @@ void FakeLink::revoke(const RemoteKey& key) {
 }
 
 Posted FakeLink::read(const RemoteRead& read, Token token) {
+  const Running running(Running::kSimulator);
   REQUIRE(read.key.words[0] == end_.wire, "wire %zu is to read with the key of another", end_.wire);
   REQUIRE(!read.target.empty() && read.target.size() <= limits().largest_read, "a read has %zu bytes",
           read.target.size());
@@ -129,6 +139,7 @@ Posted FakeLink::read(const RemoteRead& read, Token token) {
 }
 
 void FakeLink::close(Bytes last_frame) {
+  const Running running(Running::kSimulator);
   REQUIRE(last_frame.size() <= kLargestLastFrame, "the last frame has %zu bytes", last_frame.size());
   if (is_down()) return;
   TRACE("node %zu closes wire %zu", end_.host.node(), end_.wire);
@@ -166,7 +177,8 @@ void FakeLink::serve() {
   if (ending_) return;
   if (is_closing_) return linger();
   const bool has_room = is_shared_memory() ? end_.has_room() : waiting_.empty();
-  if (has_room && !is_down_ && std::exchange(owes_writable_, false)) sink_.on_writable();
+  if (has_room && !is_down_ && std::exchange(owes_writable_, false))
+    in_provider([&] { sink_.on_writable(); });
 }
 
 void FakeLink::flush() {
@@ -189,10 +201,11 @@ void FakeLink::flush() {
 void FakeLink::deliver(const Packet& packet) {
   TRACE("node %zu gets on wire %zu: kind %d, %zu bytes:%s", end_.host.node(), end_.wire, packet.kind,
         packet.bytes.size(), packet.kind == Packet::kFrame ? opening_of(packet.bytes).c_str() : "");
-  if (packet.kind == Packet::kFrame) return sink_.on_frame(packet.bytes);
+  if (packet.kind == Packet::kFrame) return in_provider([&] { sink_.on_frame(packet.bytes); });
   REQUIRE(packet.kind != Packet::kHello, "wire %zu has a hello where a frame belongs", end_.wire);
   if (packet.kind != Packet::kBulk)
     return end(Status(packet.kind == Packet::kHangUp ? FI_ECONNRESET : FI_ECRC));
+  const Running running(Running::kProvider);
   std::byte* const target = sink_.place(packet.label, dice.one_in(2) ? packet.left : packet.bytes.size());
   if (target == nullptr) return;
   copy_bytes(target, packet.bytes);
@@ -207,6 +220,8 @@ void FakeLink::serve_reads() {
       end_.wake(next++->due);
       continue;
     }
+    end_.host.net().weather().on_frame(*end_.other, next->read.target.size());
+    if (!is_shared_memory() && end_.is_deaf) return;
     const PendingRead pending = *next;
     next = reads_.erase(next);
     const Status status = copy(pending.read);
@@ -217,7 +232,7 @@ void FakeLink::serve_reads() {
       scribble_on(pending.read.target);
     }
     --end_.tokens;
-    sink_.on_read(pending.token, status);
+    in_provider([&] { sink_.on_read(pending.token, status); });
   }
 }
 
@@ -253,12 +268,14 @@ void FakeLink::end(Status status) {
   if (ending_) return;
   TRACE("node %zu ends wire %zu: %s", end_.host.node(), end_.wire, status.text());
   ending_ = status;
+  end_.host.on_link_end(status);
   end_.hang_up();
   end_.due = now() + dice.up_to(20us);
 }
 
 void FakeLink::report_end() {
   recall();
+  const Running running(Running::kProvider);
   for (const Token token : std::exchange(returned_, {})) sink_.on_returned(token);
   for (const PendingRead& pending : std::exchange(reads_, {})) {
     scribble_on(pending.read.target);

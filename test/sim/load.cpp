@@ -6,14 +6,15 @@
 namespace tether::sim {
 namespace {
 
-constexpr size_t kOperationsAfterRestart = 5;
+constexpr size_t kOperationsInSequel = 8;
 
-void draw_work(Operation& operation, const Params& params, bool is_flood) {
+void draw_work(Operation& operation, const Params& params, std::optional<Operation::Kind> flood) {
   using enum CompletionLevel;
   using enum Operation::Kind;
   const Operation::Kind kind =
       dice.pick({kMessage, kMessage, kMessage, kMessage, kWrite, kRead, kFetchAdd, kAdd});
-  operation.kind = is_flood && !dice.one_in(4) ? kMessage : kind;
+  const bool is_flood = flood == kMessage;
+  operation.kind = flood && !dice.one_in(4) ? *flood : kind;
   operation.is_silent =
       operation.kind != kRead && operation.kind != kFetchAdd && dice.one_in(is_flood ? 2 : 4);
   operation.is_injected =
@@ -37,35 +38,67 @@ void draw_work(Operation& operation, const Params& params, bool is_flood) {
 
 Receive receive_for(const Operation& message, const NodePlan& receiver) {
   const size_t room = dice.one_in(6) ? dice.below(message.length + 1) : message.length + dice.below(100);
+  using enum Receive::Probe;
+  const bool packs = receiver.packs_untagged && !message.is_tagged;
+  const bool peeks = receiver.peeks && message.is_tagged;
   return {.node = message.to,
           .source = receiver.directs_receives ? std::optional(message.from) : std::nullopt,
           .is_tagged = message.is_tagged,
           .tag = receiver.ignores_tags ? std::nullopt : std::optional(message.tag),
-          .sender = message.from,
-          .buffer = Buffer(room, 3)};
+          .own = &message,
+          .buffer = packs ? Buffer(room + dice.pick<size_t>({1, 200, kLongestTransfer}), 1) : Buffer(room, 3),
+          .multi_minimum = packs ? std::optional(dice.pick<size_t>({0, 1, 64})) : std::nullopt,
+          .probe = peeks ? dice.pick({kNoPeek, kPost, kClaim, kClaim, kDiscard, kClaimAndDiscard}) : kNoPeek};
+}
+
+// The node's last message gets a tag of its own, and its receive goes first. A fence would wait for an
+// earlier message to be received, and so would a copy once the sender's own budget is full of others that
+// await a match.
+void put_last_first(Load& load, const Plan& plan, size_t node) {
+  Operation* last = nullptr;
+  for (Operation& operation : std::span(load.operations).first(plan.operations)) {
+    if (operation.to != node) continue;
+    operation.is_fenced = false;
+    if (operation.is_injected) operation.level = std::min(operation.level, CompletionLevel::kDelivery);
+    if (operation.kind == Operation::kMessage) last = &operation;
+  }
+  if (last == nullptr) return;
+  const auto own = std::ranges::find(load.receives, last, &Receive::own);
+  own->is_tagged = last->is_tagged = true;
+  own->tag = last->tag = kLastTag;
+  own->multi_minimum.reset();
+  own->probe = Receive::kNoPeek;
+  // A budget grows only for a peer that is awaited, and a third node may hold that one up.
+  if (plan.sites > 2) own->source.reset();
+  std::rotate(load.receives.begin(), own, std::next(own));
 }
 
 }  // namespace
 
 Load::Load(const Plan& plan) {
   Buffer::start_run();
-  const bool is_flood = dice.one_in(3);
+  std::optional<Operation::Kind> flood;
+  if (dice.one_in(2)) flood = dice.pick({Operation::kMessage, Operation::kMessage, Operation::kRead});
   const bool has_loops = !plan.is_connection && dice.one_in(4);
   const size_t flooder = dice.below(plan.sites);
-  operations.resize(plan.operations + (plan.fate == Fate::kRestart ? kOperationsAfterRestart : 0));
+  operations.resize(plan.operations + (plan.sequel != Sequel::kNone ? kOperationsInSequel : 0));
   for (size_t id = 0; id < operations.size(); ++id) {
     Operation& operation = operations[id];
     operation.id = id;
-    operation.from = is_flood && !dice.one_in(6) ? flooder : dice.below(plan.sites);
+    operation.from = flood && !dice.one_in(6) ? flooder : dice.below(plan.sites);
     operation.to = (operation.from + dice.between(has_loops ? 0 : 1, plan.sites - 1)) % plan.sites;
-    if (id >= plan.operations) {
+    operation.is_in_sequel = id >= plan.operations;
+    if (operation.is_in_sequel) {
       operation.from = (plan.victim + dice.between(1, plan.sites - 1)) % plan.sites;
-      operation.to = plan.sites;
+      operation.to = plan.sequel == Sequel::kRestart ? plan.sites : plan.victim;
       if (dice.one_in(2)) std::swap(operation.from, operation.to);
     }
-    draw_work(operation, plan.nodes[operation.from].params, is_flood);
+    draw_work(operation, plan.nodes[operation.from].params, flood);
     if (operation.kind == Operation::kMessage)
       receives.push_back(receive_for(operation, plan.nodes[operation.to]));
+  }
+  for (size_t node = 0; node < plan.sites; ++node) {
+    if (plan.nodes[node].pace == Pace::kLastFirst) put_last_first(*this, plan, node);
   }
 }
 

@@ -4,6 +4,7 @@
 #include "test/sim/carrier.hpp"
 #include "test/sim/chance.hpp"
 #include "test/sim/link.hpp"
+#include "test/sim/memory.hpp"
 #include "test/sim/report.hpp"
 
 namespace tether::sim {
@@ -19,9 +20,9 @@ Ip ip_at(size_t site, size_t index) {
 
 Host::Host(Net& net, size_t node)
     : starts_at(kDawn + net.plan().nodes[node].start),
-      paused_until(starts_at),
       net_(net),
       node_(node),
+      paused_until_(starts_at),
       ports_{{{*this, LinkKind::kShm}, {*this, LinkKind::kVerbs}, {*this, LinkKind::kTcp}}} {}
 
 size_t Host::site() const { return net_.plan().site_of(node_); }
@@ -30,7 +31,7 @@ const NodePlan& Host::plan() const { return net_.plan().nodes[node_]; }
 Transports Host::transports() {
   Transports transports;
   for (const LinkKind kind : kLinkKinds) {
-    if (net_.plan().links[kind]) transports[kind] = &ports_[static_cast<size_t>(kind)];
+    if (plan().params.links[kind]) transports[kind] = &ports_[static_cast<size_t>(kind)];
   }
   return transports;
 }
@@ -40,18 +41,35 @@ void Host::exit() {
   for (End* end : std::exchange(ends_, {})) end->hang_up();
 }
 
+void Host::pause_until(Time time) {
+  const Duration pause = time - std::max(now(), paused_until_);
+  if (pause <= 0s) return;
+  time_asleep_ += pause - std::min(pause, plan().params.timeout / 8);
+  paused_until_ = time;
+}
+
+// As with epoll, an event that an exception has cut short comes again.
+void Host::serve(End& end) try {
+  if (end.listener != nullptr) {
+    auto carrier = std::make_unique<FakeCarrier>(end);
+    in_provider([&] { std::exchange(end.listener, nullptr)->on_call(std::move(carrier)); });
+  } else if (end.user != nullptr) {
+    end.user->serve();
+  }
+} catch (const std::bad_alloc&) {
+  end.wake(now());
+  throw;
+}
+
 void Host::poll() {
+  const Running running(Running::kSimulator);
   const size_t known = ends_.size();
   const size_t first = known > 1 ? dice.below(known) : 0;
   for (size_t i = 0; i < known; ++i) {
     End& end = *ends_[(first + i) % known];
     if (end.due > now()) continue;
     end.due = kNever;
-    if (end.listener != nullptr) {
-      std::exchange(end.listener, nullptr)->on_call(std::make_unique<FakeCarrier>(end));
-    } else if (end.user != nullptr) {
-      end.user->serve();
-    }
+    serve(end);
     if (end.user != nullptr && !end.is_closed) end.wake_for_input();
   }
   std::erase_if(ends_, [](const End* end) { return end->is_closed && end->user == nullptr; });
@@ -66,6 +84,8 @@ Time Host::prepare_to_sleep() {
 }
 
 Result<std::unique_ptr<Carrier>> Host::Port::dial(const Destination& location) {
+  pretend_to_allocate();
+  const Running running(Running::kSimulator);
   return host_.net().dial(host_, kind_, location);
 }
 
@@ -74,6 +94,8 @@ Result<std::unique_ptr<Carrier>> Host::Port::adopt(Carrier& call) {
 }
 
 Result<std::unique_ptr<Link>> Host::Port::loop(LinkSink& sink) {
+  pretend_to_allocate();
+  const Running running(Running::kSimulator);
   End& end = host_.net().open_end(host_, kind_);
   end.other = &end;
   return {std::make_unique<FakeLink>(end, sink)};
@@ -96,6 +118,14 @@ Address Net::address_of(size_t node) const {
     if (place.site == plan_.site_of(node)) address.ips.push_back(place.ip);
   }
   return address;
+}
+
+Address Net::bare_address_of(size_t node) {
+  for (size_t i = dice.below(places_.size());; ++i) {
+    const Place& place = places_[i % places_.size()];
+    if (place.site == plan_.site_of(node) && place.route == Route::kHome)
+      return Address::at({place.ip, kPort});
+  }
 }
 
 const Net::Place* Net::way_to(size_t site) {
@@ -146,7 +176,13 @@ Result<std::unique_ptr<Carrier>> Net::dial(Host& host, LinkKind kind, const Loca
         end.wire);
   const Place* const source = way_to(host.site());
   Time opens_at = kNever;
-  if (!is_local && (place.route == Route::kNowhere || place.down_until > now() || source == nullptr)) {
+  const bool is_cut_off = weather_.has_outage(host.site(), place.site, kind);
+  if (is_cut_off && plan_.outage != Outage::kSilence) {
+    const bool is_firewall = plan_.outage == Outage::kFirewall;
+    if (is_firewall) count(Total::kFirewallRefusals);
+    end.break_at(now() + end.latency, Status(is_firewall ? kRefusedOnTheWay : FI_ENETUNREACH));
+  } else if (!is_local && (is_cut_off || place.route == Route::kNowhere || place.down_until > now() ||
+                           source == nullptr)) {
     end.break_at(now() + 300ms + dice.up_to(kLongestFault), Status(FI_ETIMEDOUT));
   } else if (callee == nullptr && place.route != Route::kStranger) {
     end.break_at(now() + end.latency, Status(FI_ECONNREFUSED));

@@ -37,8 +37,16 @@ class Host final : public Polled {
   void tick() override {}
   Time prepare_to_sleep() override;
 
+  void pause_until(Time time);
+  Time paused_until() const { return paused_until_; }
+  // A clock that stops in a pause, after as much of it as a failure detector may count.
+  Duration running_time() const { return std::max(now(), paused_until_) - kDawn - time_asleep_; }
+  void on_link_end(Status status) { reset_at = status.error() == FI_ECONNRESET ? now() : kNever; }
+
   Time starts_at;
-  Time paused_until;
+  Time reset_at = kNever;      // if that is how its latest link ended
+  bool has_overslept = false;  // for longer than the timeouts, while others ran
+  size_t failed_allocations = 0;
 
  private:
   class Port final : public Transport {
@@ -54,8 +62,12 @@ class Host final : public Polled {
     LinkKind kind_;
   };
 
+  void serve(End& end);
+
   Net& net_;
   size_t node_;
+  Time paused_until_;
+  Duration time_asleep_{};
   std::array<Port, kLinkKinds.size()> ports_;
   std::array<CallSink*, 2> listeners_{};
   std::vector<End*> ends_;
@@ -80,6 +92,8 @@ class Net {
 
   // All that `node` advertises.
   Address address_of(size_t node) const;
+  // One host and port that leads to it.
+  Address bare_address_of(size_t node);
   // An IP of that site which works just now.
   const Place* way_to(size_t site);
 

@@ -3,8 +3,6 @@
 
 #include <rdma/fi_domain.h>
 
-#include "test/sim/report.hpp"
-
 namespace tether::sim {
 namespace {
 
@@ -73,15 +71,29 @@ void Node::register_memory(Load& load) {
   }
 }
 
+fi_addr_t Node::entry_of(size_t node) const {
+  const Plan& plan = host_.net().plan();
+  return plan.has_bare_addresses ? plan.site_of(node) : node;
+}
+
 void Node::meet(size_t node) {
   Net& net = host_.net();
-  table_.insert(net.plan().has_bare_addresses ? Address::at({net.way_to(node)->ip, kPort})
-                                              : net.address_of(node));
+  if (entry_of(node) == node)
+    table_.insert(net.plan().has_bare_addresses ? net.bare_address_of(node) : net.address_of(node));
   ++known_;
 }
 
+void Node::meet_again(size_t node) {
+  TRACE("node %zu removes and inserts node %zu", index(), node);
+  const Address address = *table_.at(node);
+  REQUIRE(table_.remove(node) && table_.insert(address) == node, "an address does not get its place again");
+}
+
 Peer* Node::session_with(size_t node) {
-  Peer* const known = engine_.known_peer_at(node);
+  const Plan& plan = host_.net().plan();
+  const bool is_entry_shared = plan.sequel == Sequel::kRestart && plan.share_entry(plan.victim, plan.sites) &&
+                               plan.site_of(node) == plan.victim;
+  Peer* const known = is_entry_shared ? nullptr : engine_.known_peer_at(node);
   // A bare address does not name a session that has ended.
   return known != nullptr ? known
                           : static_cast<Peer*>(engine_.switchboard().find(host_.net().address_of(node)));
@@ -119,6 +131,12 @@ void Node::on_shut_down() {
 }
 
 Status Node::post(Operation& operation) {
+  Status status;
+  const Status escaped = guarded([&] { status = send(operation); });
+  return escaped.ok() ? status : escaped;
+}
+
+Status Node::send(Operation& operation) {
   const uint8_t flags = MessageHeader::kHasData | (operation.is_tagged ? MessageHeader::kTagged : 0);
   SendArguments arguments{
       .header = {.type = FrameType::kEager, .flags = flags, .tag = operation.tag, .data = operation.id},
@@ -128,7 +146,7 @@ Status Node::post(Operation& operation) {
       .level = operation.level,
       .inject = operation.is_injected,
       .fence = operation.is_fenced};
-  Outbox& outbox = engine_.peer_at(operation.to)->outbox();
+  Outbox& outbox = engine_.peer_at(entry_of(operation.to))->outbox();
   if (operation.kind == Operation::kMessage) return outbox.send(arguments);
 
   describe_access(operation, arguments);
@@ -143,14 +161,36 @@ Status Node::post(Operation& operation) {
   return outbox.enqueue(arguments);
 }
 
-void Node::post(Receive& receive) {
-  Peer* const source = receive.source ? engine_.peer_at(*receive.source) : nullptr;
-  if (source != nullptr) source->want_link();
-  receive.is_posted = true;
-  engine_.inbox().post({.tagged = receive.is_tagged,
-                        .pattern = {{source, receive.tag.value_or(0)}, receive.tag ? 0 : ~uint64_t{0}},
-                        .iov = receive.buffer.iov(),
-                        .report = {&receive, FI_RECV, true}});
+ReceiveArguments Node::describe(Receive& receive, uint64_t flags) {
+  const bool is_directed = receive.source && (flags & FI_CLAIM) == 0;
+  Peer* const source = is_directed ? engine_.peer_at(entry_of(*receive.source)) : nullptr;
+  if (source != nullptr && flags == 0) source->want_link();
+  return {.tagged = receive.is_tagged,
+          .pattern = {{source, receive.tag.value_or(0)}, receive.tag ? 0 : ~uint64_t{0}},
+          .iov = (flags & FI_PEEK) == 0 ? receive.buffer.iov() : Iov(),
+          .report = {&receive, FI_RECV | flags, true},
+          .multi_minimum = receive.multi_minimum};
+}
+
+Status Node::post(Receive& receive) {
+  return guarded([&] { engine_.inbox().post(describe(receive, 0)); });
+}
+
+Status Node::peek(Receive& receive) {
+  using enum Inbox::AfterPeek;
+  const Inbox::AfterPeek after = receive.probe == Receive::kPost      ? kLeave
+                                 : receive.probe == Receive::kDiscard ? kDiscard
+                                                                      : kClaim;
+  return guarded([&] { engine_.inbox().peek(describe(receive, FI_PEEK), after); });
+}
+
+Status Node::take_claimed(Receive& receive) {
+  const bool discards = receive.probe == Receive::kClaimAndDiscard;
+  return guarded([&] {
+    const Status status =
+        engine_.inbox().take_claimed(describe(receive, FI_CLAIM | (discards ? FI_PEEK : 0)), discards);
+    REQUIRE(status.ok(), "a claim of node %zu is forgotten", index());
+  });
 }
 
 }  // namespace tether::sim

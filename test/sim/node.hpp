@@ -3,7 +3,9 @@
 
 #include "engine/engine.hpp"
 #include "test/sim/load.hpp"
+#include "test/sim/memory.hpp"
 #include "test/sim/net.hpp"
+#include "test/sim/report.hpp"
 
 namespace tether::sim {
 
@@ -26,16 +28,43 @@ class Node final : private ConnectionObserver {
 
   // Nodes are introduced in the order of their numbers.
   void meet(size_t node);
+  // Removes its address and inserts it again.
+  void meet_again(size_t node);
   bool knows(size_t node) const { return node < known_; }
   // Null if there is none yet. It dials nobody.
   Peer* session_with(size_t node);
 
   Time next_due() { return std::min(reactor_.next_due(), host_.prepare_to_sleep()); }
-  void poll() { reactor_.poll_everything(); }
+  // As libfabric's entry points do, it turns what escapes from the provider into FI_ENOMEM.
+  template <class Body>
+  Status guarded(Body body) {
+    host_.net().weather().on_call_by(host_);
+    was_refused_for_memory_ = false;
+    try {
+      in_provider(body);
+      return {};
+    } catch (const std::bad_alloc&) {
+      TRACE("a call of node %zu gives FI_ENOMEM", index());
+      count(Total::kRefusedForMemory);
+      was_refused_for_memory_ = true;
+      return Status(FI_ENOMEM);
+    }
+  }
+  // Of the latest call. An inject to a peer that was cut off gives FI_ENOMEM too.
+  bool was_refused_for_memory() const { return was_refused_for_memory_; }
+  void poll() {
+    std::ignore = guarded([this] { reactor_.poll_everything(); });
+  }
   Status post(Operation& operation);
-  void post(Receive& receive);
+  Status post(Receive& receive);
+  // The entries of a peek and of a discard have FI_PEEK among their flags.
+  Status peek(Receive& receive);
+  Status take_claimed(Receive& receive);
 
  private:
+  fi_addr_t entry_of(size_t node) const;
+  Status send(Operation& operation);
+  ReceiveArguments describe(Receive& receive, uint64_t flags);
   void register_memory(Load& load);
   void start_connection();
   void accept(Call& call);
@@ -53,6 +82,7 @@ class Node final : private ConnectionObserver {
   std::optional<Door> passive_;
   size_t known_ = 0;
   bool is_ready_ = true;
+  bool was_refused_for_memory_ = false;
   bool is_shut_down_ = false;
 };
 

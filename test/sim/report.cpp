@@ -44,11 +44,33 @@ constexpr std::array kTotalNames{"operations",
                                  "lasting outages",
                                  "goodbyes",
                                  "arrivals after close",
-                                 "error entries"};
+                                 "error entries",
+                                 "exits",
+                                 "restarts at a host and port",
+                                 "short outages",
+                                 "outages while nothing waits",
+                                 "outages that are slept through",
+                                 "sessions begun anew",
+                                 "refusals by a firewall",
+                                 "calls on a barred link",
+                                 "long frames dropped",
+                                 "hints at the MTU",
+                                 "give-ups at a deadline",
+                                 "suspensions of all nodes",
+                                 "suspensions while closing",
+                                 "losses said aloud",
+                                 "grown budgets",
+                                 "messages in multi-receive buffers",
+                                 "peeks that find a message",
+                                 "claims",
+                                 "discards",
+                                 "failed allocations",
+                                 "FI_ENOMEM",
+                                 "peers cut off for memory"};
 static_assert(kTotalNames.size() == totals.size());
 
 void print_stamped(const char* prefix, const char* format, va_list arguments) {
-  std::printf("%s%10.6f  ", prefix, std::chrono::duration<double>(now() - kDawn).count());
+  std::printf("%s%10.6f  ", prefix, in_seconds(now() - kDawn));
   std::vprintf(format, arguments);
   std::putchar('\n');
   std::fflush(stdout);

@@ -1,28 +1,49 @@
 // Judges a run once nothing more happens in it.
+#include <ranges>
+
 #include "test/sim/judge.hpp"
-#include "test/sim/report.hpp"
 
 namespace tether::sim {
 
 void Judge::check_finished(Node& node) const {
   const size_t index = node.index();
   for (const Operation& operation : load_.operations) {
-    if (operation.from != index || (!operation.is_posted && has_given_up(index, operation.to))) continue;
+    if (operation.from != index || !is_due(operation) ||
+        (!operation.is_posted && has_given_up(index, operation.to)))
+      continue;
     REQUIRE(operation.is_posted, "operation %zu gets FI_EAGAIN for ever", operation.id);
     REQUIRE(operation.is_silent || operation.outcome, "operation %zu never completes", operation.id);
   }
   REQUIRE(node.ended_operations() == accepted_[index], "node %zu has not counted each operation once", index);
   for (const Receive& receive : load_.receives) {
-    if (receive.node != index || receive.is_complete) continue;
-    REQUIRE(receive.is_posted, "node %zu waits for ever for a message of node %zu", index, receive.sender);
+    if (receive.node != index || receive.is_complete || receive.own == nullptr ||
+        (receive.own->is_in_sequel && !has_sequel_begun_))
+      continue;
+    REQUIRE(receive.is_posted, "node %zu waits for ever for a message of node %zu", index, receive.own->from);
     if (!receive.source) continue;
     const Peer* const peer = node.session_with(*receive.source);
-    const bool stays_posted = peer->state() == Session::State::kDeparted ||
-                              (plan_.has_bare_addresses && is_closed(*receive.source));
+    // A multi-receive buffer may have taken its message, and a host and port passes to whoever is there now.
+    const bool has_had_message =
+        plan_.nodes[index].packs_untagged && !receive.is_tagged && receive.own->arrival;
+    const bool names_successor =
+        plan_.has_bare_addresses &&
+        (is_closed(*receive.source) || witness_.are_parted(index, *receive.source) ||
+         (plan_.sequel == Sequel::kRestart && plan_.site_of(*receive.source) == plan_.victim));
+    const bool stays_posted =
+        names_successor || peer->state() == Session::State::kDeparted ||
+        (witness_.are_parted(index, *receive.source) && peer->generation() > 0 && !peer->has_ended()) ||
+        (receive.multi_minimum &&
+         (has_had_message || receive.messages > 0 || is_severed(index, *receive.source)) &&
+         peer->state() == Session::State::kConnected);
     REQUIRE(stays_posted, "a receive of node %zu from node %zu never ends", index, *receive.source);
   }
   for (size_t other = 0; node.knows(other); ++other) {
-    if (!plan_.is_connection || other != index) check_end_of(node, other);
+    // A session begins anew only when it is used.
+    const bool is_left_over =
+        has_healed_ && std::ranges::none_of(load_.operations, [&](const Operation& operation) {
+          return operation.is_in_sequel && operation.from == index && operation.to == other;
+        });
+    if (!is_left_over && (!plan_.is_connection || other != index)) check_end_of(node, other);
   }
 }
 
@@ -36,11 +57,15 @@ void Judge::check_end_of(Node& node, size_t other) const {
   bool is_right = peer->state() == Session::State::kConnected;
   if (is_severed(node.index(), other)) {
     // A goodbye can be lost, and a death can be out of reach.
-    is_right = peer->has_ended() &&
-               (cause == 0 ? is_closed(other)
-                           : cause == FI_ETIMEDOUT || (cause == FI_ECONNRESET &&
-                                                       (plan_.fate != Fate::kOutage || is_closed(other))));
-    if (cause == 0) count(Total::kGoodbyes);
+    const bool is_parted = witness_.are_parted(node.index(), other);
+    // A narrow path may have had no long frame to drop, and a peer that was cut off may have begun anew.
+    is_right = peer->has_ended()
+                   ? (cause == 0 ? is_closed(other) && (other != plan_.victim || plan_.fate != Fate::kExit)
+                                 : cause == FI_ETIMEDOUT || (cause == FI_ENOMEM && is_parted) ||
+                                       (cause == FI_ECONNRESET && (plan_.fate != Fate::kLastingOutage ||
+                                                                   is_closed(other) || is_parted)))
+                   : is_right && !is_closed(other) && (plan_.fate == Fate::kNarrowPath || is_parted);
+    if (peer->state() == Session::State::kDeparted) count(Total::kGoodbyes);
   }
   REQUIRE(is_right, "node %zu ends in state %d with node %zu: %s", node.index(),
           static_cast<int>(peer->state()), other, peer->cause().text());
@@ -68,31 +93,38 @@ void Judge::check_holds_nothing(Node& node) const {
   check("bytes of the budget", static_cast<size_t>(resources.budget.held().bytes));
 }
 
-// Closing takes a frame for safe once the peer's kernel has it, and cannot hear that it was dropped there.
-// It also gives up at the timeout on a peer that sleeps.
-bool Judge::may_have_lost_last_frames(size_t receiver) const {
-  return net_.weather().has_paused_for_long() || std::ranges::any_of(net_.ends(), [&](const End& end) {
-           return end.host.node() == receiver && end.was_spoilt && end.other->took_all_for_safe;
-         });
-}
-
-bool Judge::must_arrive(const Operation& operation) const {
-  if (!operation.is_posted || operation.kind == Operation::kRead || operation.has_wrong_key ||
-      operation.has_lost_region || operation.outcome.value_or(0) != 0)
+bool Judge::is_taken_for_sent(const Operation& operation) const {
+  if (!operation.is_posted || operation.is_past || operation.kind == Operation::kRead ||
+      operation.has_wrong_key || operation.has_lost_region || operation.outcome.value_or(0) != 0)
     return false;
-  if (!is_severed(operation.from, operation.to)) return true;
-  if (operation.outcome && operation.level >= CompletionLevel::kTransmit) return true;
-  const bool is_cut_off =
-      plan_.fate == Fate::kOutage && (operation.from == plan_.victim || operation.to == plan_.victim);
-  if (!is_closed(operation.from) || is_cut_off || may_have_lost_last_frames(operation.to)) return false;
-  // After a reset, the accepting side of a connection does not wait long for its client to call again.
-  if (plan_.is_client(operation.to) && plan_.faults > 0) return false;
   // What waits behind a fence is dropped with the transfers that closing cuts short.
   const bool is_behind_fence =
+      is_closed(operation.from) &&
       std::ranges::any_of(std::span(load_.operations).first(operation.id), [&](const Operation& earlier) {
         return earlier.shares_path_with(operation) && earlier.is_fenced && !earlier.outcome;
       });
   return operation.outcome || (operation.is_silent && !is_behind_fence);
+}
+
+// These are the ways in which closing may end before a peer that can be reached has all.
+bool Judge::may_close_too_soon(size_t sender, size_t receiver) const {
+  if (has_closed_at_deadline_[sender] && net_.host(receiver).has_overslept) return true;
+  if (has_closed_after_reset_[sender] && plan_.is_client(receiver)) return true;
+  // Closing takes a frame for safe once the peer's kernel has it, and cannot hear that it was dropped there.
+  return std::ranges::any_of(net_.ends(), [&](const End& end) {
+    return end.host.node() == receiver && end.was_spoilt && end.other->host.node() == sender &&
+           end.other->took_all_for_safe;
+  });
+}
+
+bool Judge::may_be_lost(const Operation& operation) const {
+  const size_t from = operation.from;
+  const size_t to = operation.to;
+  if (!is_severed(from, to)) return false;
+  const bool is_parted = witness_.are_parted(from, to);
+  if (operation.outcome && operation.level >= CompletionLevel::kTransmit && !is_parted) return false;
+  const bool is_cut_off = plan_.cuts_victim_off() && (from == plan_.victim || to == plan_.victim);
+  return is_parted || is_cut_off || may_close_too_soon(from, to);
 }
 
 void Judge::check_arrivals(Node& node) const {
@@ -103,30 +135,32 @@ void Judge::check_arrivals(Node& node) const {
     // An inject that goes as a header can run out of retransmits, which a closing sender does not hear.
     const bool has_failed_openly =
         operation.arrival == FI_EIO && !operation.outcome && plan_.may_run_out_of_retransmits;
-    REQUIRE(operation.arrival == 0 || has_failed_openly || !must_arrive(operation), "operation %zu is lost",
-            operation.id);
+    const bool is_from_the_dead = plan_.fate == Fate::kDeath && operation.from == plan_.victim &&
+                                  !(operation.outcome && operation.level >= CompletionLevel::kTransmit);
+    if (operation.arrival == 0 || has_failed_openly || is_from_the_dead || !is_taken_for_sent(operation))
+      continue;
+    REQUIRE(may_be_lost(operation), "operation %zu is lost", operation.id);
+    REQUIRE(witness_.has_said_loss(operation.from, operation.to) ||
+                witness_.has_said_loss(operation.to, operation.from),
+            "operation %zu is lost in silence", operation.id);
+    count(Total::kLossesSaidAloud);
   }
   REQUIRE(sums == load_.counters[node.index()], "a counter of node %zu is not the sum of its atomics",
           node.index());
   check_order(node.index());
 }
 
-// Of two messages from one sender that a receive accepts, it does not take the later and leave the earlier.
-void Judge::check_order(size_t node) const {
-  for (auto first = load_.receives.begin(); first != load_.receives.end(); ++first) {
-    if (first->node != node || first->message == nullptr) continue;
-    for (auto second = std::next(first); second != load_.receives.end(); ++second) {
-      const Operation* const left = second->message;
-      if (left == nullptr || !left->shares_path_with(*first->message)) continue;
-      const bool accepts = left->is_tagged == first->is_tagged && first->tag.value_or(left->tag) == left->tag;
-      REQUIRE(!accepts || left->id > first->message->id, "message %zu passes %zu", first->message->id,
-              left->id);
-    }
-  }
-}
-
 void Judge::on_exit(size_t node) {
-  REQUIRE(!closes_in_calm_[node] || now() < *closes_since_[node] + kTimeout,
+  // The accepting side of a connection gives its client this long to call again after a reset.
+  constexpr Duration kGraceAfterReset = 400ms;
+  const Host& host = net_.host(node);
+  has_closed_at_deadline_[node] =
+      is_closed(node) && host.running_time() >= *closes_since_[node] + host.plan().params.timeout;
+  has_closed_after_reset_[node] = host.reset_at <= now() - kGraceAfterReset;
+  const bool has_had_sleeper =
+      std::ranges::any_of(std::views::iota(size_t{0}, plan_.sites),
+                          [&](size_t other) { return other != node && net_.host(other).has_overslept; });
+  REQUIRE(!closes_in_calm_[node] || !has_closed_at_deadline_[node] || has_had_sleeper,
           "node %zu closes only at the timeout", node);
   bool is_guarded = true;
   for (Operation& operation : load_.operations) {

@@ -1,4 +1,4 @@
-// The passing faults, each set off by a packet, so that they fall where the protocol is busy.
+// The faults of the network and the hosts.
 #include "test/sim/weather.hpp"
 
 #include "test/sim/chance.hpp"
@@ -6,6 +6,14 @@
 #include "test/sim/report.hpp"
 
 namespace tether::sim {
+namespace {
+
+// A dial fails for a shortage of memory that lasts for longer, as for a limit.
+constexpr Duration kLongestShortage = 500ms;
+// The longest frame that a narrow path lets through.
+constexpr size_t kNarrowPath = 120;
+
+}  // namespace
 
 void Weather::start_storm() {
   faults_left_ = net_.plan().faults;
@@ -115,7 +123,7 @@ void Weather::repeat_hello() {
   const auto& [original, packet] = requests_[dice.below(requests_.size())];
   Host& callee = original->other->host;
   CallSink* const listener = callee.listener_at(net_.plan().is_connection ? kResumePort : kPort);
-  if (listener == nullptr) return;
+  if (listener == nullptr || has_outage(original->host.site(), callee.site(), original->kind)) return;
   End& ghost = net_.open_end(original->host, original->kind);
   TRACE("the hello of wire %zu comes again on wire %zu", original->wire, ghost.wire);
   count(Total::kStaleHellos);
@@ -128,24 +136,96 @@ void Weather::repeat_hello() {
 }
 
 void Weather::pause(Host& host) {
-  // The accepting side of a connection cannot tell a client that sleeps from one that has gone.
-  const bool is_long = dice.one_in(3) && !net_.plan().is_client(host.node());
-  TRACE("node %zu pauses%s", host.node(), is_long ? " for longer than the timeout" : "");
-  host.paused_until =
-      std::max(host.paused_until, is_long ? now() + kTimeout + dice.up_to(kTimeout) : after_a_while());
-  calm_at_ = std::max(calm_at_, host.paused_until);
-  if (is_long) count(Total::kLongPauses);
-  has_paused_for_long_ = has_paused_for_long_ || is_long;
+  if (dice.one_in(3)) return dice.one_in(3) ? void(suspend_all()) : suspend(host);
+  TRACE("node %zu pauses", host.node());
+  host.pause_until(after_a_while());
 }
 
-void Weather::cut_off_for_good(size_t site) {
-  requests_.clear();
-  for (Net::Place& place : net_.places()) {
-    if (place.site == site) place.down_until = kNever;
+Time Weather::after_the_timeouts() {
+  const Duration timeout = net_.plan().longest_timeout;
+  const Time time = now() + timeout + dice.up_to(timeout);
+  calm_at_ = std::max(calm_at_, time);
+  return time;
+}
+
+void Weather::suspend(Host& host) {
+  // The accepting side of a connection cannot tell a client that sleeps from one that has gone.
+  if (net_.plan().is_client(host.node())) return;
+  TRACE("node %zu is suspended", host.node());
+  count(Total::kLongPauses);
+  host.pause_until(after_the_timeouts());
+  host.has_overslept = true;
+}
+
+Time Weather::suspend_all() {
+  TRACE("all nodes are suspended");
+  count(Total::kJobSuspensions);
+  const Time end = after_the_timeouts();
+  for (size_t node = 0; node < net_.plan().nodes.size(); ++node) net_.host(node).pause_until(end);
+  return end;
+}
+
+void Weather::start_shortages() { shortages_left_ = net_.plan().shortages; }
+
+void Weather::on_call_by(Host& host) {
+  running_ = &host;
+  refusals_left_ = 0;
+}
+
+bool Weather::refuses_allocation() {
+  if (refusals_left_ == 0) {
+    if (!is_short_of_memory() || !dice.one_in(net_.plan().allocations_per_shortage)) return false;
+    --shortages_left_;
+    shortages_end_at_ = std::min(shortages_end_at_, now() + kLongestShortage);
+    calm_at_ = std::max(calm_at_, now() + kLongestFault);
+    refusals_left_ = dice.pick<size_t>({1, 1, 2, SIZE_MAX});
   }
-  for (End& end : net_.ends()) {
-    if (end.host.site() == site && end.other != nullptr && end.other != &end) cut(end, true);
+  TRACE("node %zu is out of memory", running_->node());
+  count(Total::kFailedAllocations);
+  --refusals_left_;
+  ++running_->failed_allocations;
+  return true;
+}
+
+bool Weather::leads_to_victim(size_t site, size_t other) const {
+  return (site == net_.plan().victim) != (other == net_.plan().victim);
+}
+
+bool Weather::has_outage(size_t site, size_t other, LinkKind kind) const {
+  return now() < outage_ends_at_ && kind != LinkKind::kShm && leads_to_victim(site, other) &&
+         (net_.plan().outage != Outage::kRdmaDown || kind == LinkKind::kVerbs);
+}
+
+void Weather::start_outage(Time end) {
+  TRACE("node %zu is cut off until %f", net_.plan().victim, end != kNever ? in_seconds(end - kDawn) : -1);
+  outage_ends_at_ = end;
+  if (end != kNever) calm_at_ = std::max(calm_at_, end);
+  for (End& side : net_.ends()) {
+    if (side.other != nullptr && !side.is_closed &&
+        has_outage(side.host.site(), side.other->host.site(), side.kind))
+      cut(side, true);
   }
+}
+
+void Weather::heal() {
+  TRACE("the network heals");
+  outage_ends_at_ = now();
+  is_path_narrow_ = false;
+}
+
+// All behind a dropped frame waits for it, until the sender's kernel gives up.
+void Weather::on_frame(End& sender, size_t length) {
+  End& receiver = *sender.other;
+  if (!is_path_narrow_ || length <= kNarrowPath || receiver.is_deaf ||
+      !leads_to_victim(sender.host.site(), receiver.host.site()))
+    return;
+  TRACE("wire %zu drops %zu bytes towards node %zu", sender.wire, length, receiver.host.node());
+  count(Total::kDroppedLongFrames);
+  receiver.is_deaf = true;
+  const Time noticed = std::max(now(), receiver.last_arrival) + kLongestFault / 2;
+  sender.break_at(noticed, Status(FI_ETIMEDOUT));
+  receiver.break_at(noticed + dice.up_to(kLongestFault / 2),
+                    Status(dice.pick({FI_ECONNRESET, FI_ETIMEDOUT})));
 }
 
 }  // namespace tether::sim

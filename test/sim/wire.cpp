@@ -2,6 +2,7 @@
 #include "test/sim/wire.hpp"
 
 #include "test/sim/chance.hpp"
+#include "test/sim/memory.hpp"
 #include "test/sim/net.hpp"
 #include "test/sim/report.hpp"
 
@@ -14,6 +15,8 @@ void End::wake_for_input() {
 
 void End::send(Packet packet) {
   if (other->is_closed) other->is_deaf = true;
+  if (packet.kind != Packet::kHello)
+    host.net().weather().on_frame(*this, std::max(packet.bytes.size(), packet.left));
   if (other->is_deaf) return;
   packet.arrival = other->last_arrival = std::max(other->last_arrival, now() + dice.up_to(latency));
   other->wake(packet.arrival);
@@ -45,6 +48,7 @@ void End::break_at(Time time, Status why) {
 }
 
 void End::hang_up() {
+  const Running running(Running::kSimulator);
   if (std::exchange(is_closed, true)) return;
   exposures.clear();
   listener = nullptr;

@@ -3,19 +3,23 @@
 
 #include "test/sim/application.hpp"
 #include "test/sim/chance.hpp"
-#include "test/sim/report.hpp"
 
 namespace tether::sim {
 namespace {
 
-// Room for a long pause, a timeout and a close, one after the other, several times over.
-constexpr Duration kLongestRun = 24 * kTimeout;
-// Sessions that nothing waits for dial for ever. After this long without an event, that is all that goes on.
-constexpr Duration kLongestQuiet = 4 * kTimeout;
+// In the longest timeout of the run: room for suspensions, deadlines and closes, one after the other.
+constexpr int kLongestRun = 40;
 constexpr size_t kMostSteps = 200'000;
+// After an outage, a dial may have to time out on each link, and the next waits for its back-off.
+constexpr Duration kRecovery = 5s;
 
 class World {
  public:
+  World() { set_heap_weather(&net_.weather()); }
+  World(const World&) = delete;
+  World& operator=(const World&) = delete;
+  ~World() { set_heap_weather(nullptr); }
+
   void live();
 
  private:
@@ -27,7 +31,17 @@ class World {
   void take_steps(size_t most);
   void await_waking_of(size_t node);
   void close_early(size_t node);
+  void run_until(Time time);
+  void run_until_quiet();
+  void settle();
+  void judge_all();
   void strike();
+  void close_victim();
+  Duration longest_harmless_outage();
+  void sit_out_outage();
+  void restart();
+  void renew();
+  void begin_sequel();
 
   const Plan plan_ = Plan::draw();
   Net net_{plan_};
@@ -36,38 +50,70 @@ class World {
   std::array<std::unique_ptr<Node>, kMostNodes> nodes_;
   std::array<std::optional<Application>, kMostNodes> applications_;
   size_t steps_ = 0;
+  Time horizon_ = kNever;  // no step is taken beyond it
 };
 
 void World::live() {
+  always_log_info(plan_.shortages > 0);
   for (size_t node = plan_.sites; node-- > 0;) start(node);
   while (!is_ready()) REQUIRE(step(), "the connection is never established");
   net_.weather().start_storm();
-  if (plan_.fate != Fate::kNone) {
+  net_.weather().start_shortages();
+  if (plan_.fate == Fate::kIdleOutage) {
+    sit_out_outage();
+  } else if (plan_.fate != Fate::kNone) {
     take_steps(plan_.fate_step);
     strike();
-    if (plan_.follower_step) {
-      take_steps(*plan_.follower_step);
-      await_waking_of(plan_.follower());
-      close_early(plan_.follower());
-    }
   }
-  while (step()) continue;
+  if (plan_.follower_step) {
+    take_steps(*plan_.follower_step);
+    await_waking_of(plan_.follower());
+    close_early(plan_.follower());
+  }
+  if (plan_.sequel == Sequel::kRestart) restart();
+  if (plan_.sequel == Sequel::kRenewal) renew();
+  judge_all();
 
-  net_.weather().end_storm();
-  for (size_t node = 0; node < kMostNodes; ++node) {
-    if (!nodes_[node]) continue;
-    await_waking_of(node);
-    judge_.check_finished(*nodes_[node]);
-    applications_[node]->tidy_up();
-    judge_.check_arrivals(*nodes_[node]);
-    judge_.check_holds_nothing(*nodes_[node]);
-  }
   const Time closing_since = now();
   for (auto& application : applications_) {
     if (application) application->close();
   }
   while (step()) REQUIRE(now() < closing_since + 2s, "closing takes long, with nothing to send");
   judge_.check_buffers();
+}
+
+void World::run_until(Time time) {
+  horizon_ = time;
+  run_until_quiet();
+  horizon_ = kNever;
+  set_clock(std::max(now(), time));
+}
+
+void World::run_until_quiet() {
+  while (step()) continue;
+}
+
+// A peer that was cut off before it knew of its session begins another, whose receives have failed already.
+void World::settle() {
+  run_until_quiet();
+  net_.weather().end_storm();
+  for (bool goes_on = true; std::exchange(goes_on, false); run_until_quiet()) {
+    for (size_t node = 0; node < kMostNodes; ++node) {
+      await_waking_of(node);
+      if (nodes_[node] && judge_.are_any_parted() && applications_[node]->take_leftovers()) goes_on = true;
+    }
+  }
+}
+
+void World::judge_all() {
+  settle();
+  for (size_t node = 0; node < kMostNodes; ++node) {
+    if (!nodes_[node]) continue;
+    judge_.check_finished(*nodes_[node]);
+    applications_[node]->tidy_up();
+    judge_.check_arrivals(*nodes_[node]);
+    judge_.check_holds_nothing(*nodes_[node]);
+  }
 }
 
 bool World::is_ready() const {
@@ -97,16 +143,21 @@ bool World::step() {
     const size_t node = (first + i) % kMostNodes;
     if (!nodes_[node]) continue;
     const Time wanted = std::min(nodes_[node]->next_due(), applications_[node]->next_due());
-    if (const Time allowed = std::max({wanted, net_.host(node).paused_until, now()}); allowed < due) {
+    if (const Time allowed = std::max({wanted, net_.host(node).paused_until(), now()}); allowed < due) {
       due = allowed;
       chosen = node;
     }
   }
   const bool is_any_closing =
       std::ranges::any_of(applications_, [](const auto& a) { return a && a->is_closing(); });
-  if (due == kNever || (!is_any_closing && due > judge_.latest_event() + kLongestQuiet)) return false;
+  // Sessions that nothing waits for dial for ever. After this long without an event, that is all that goes
+  // on.
+  const Time quiet_at = std::max(judge_.latest_event(), net_.weather().calm_at()) +
+                        plan_.longest_timeout * (plan_.fate == Fate::kNarrowPath ? 4 : 1) + kRecovery;
+  if (due == kNever || due > horizon_ || (!is_any_closing && due > quiet_at)) return false;
   set_clock(due + 1us + dice.up_to(10us));
-  REQUIRE(++steps_ < kMostSteps && now() < kDawn + kLongestRun, "the run does not end");
+  REQUIRE(++steps_ < kMostSteps && now() < kDawn + kLongestRun * plan_.longest_timeout,
+          "the run does not end");
   take_turn(chosen);
   return true;
 }
@@ -127,37 +178,130 @@ void World::take_steps(size_t most) {
 
 // A process that sleeps, or has yet to start, does not call fi_close().
 void World::await_waking_of(size_t node) {
-  const Host& host = net_.host(node);
-  while (now() < host.paused_until) {
-    if (!step()) set_clock(host.paused_until);
-  }
+  while (nodes_[node] && now() < net_.host(node).paused_until()) run_until(net_.host(node).paused_until());
 }
 
 void World::close_early(size_t node) {
   judge_.on_close(*nodes_[node]);
-  applications_[node]->close();
+  applications_[node]->close(node != plan_.victim || plan_.fate != Fate::kExit);
+}
+
+void World::close_victim() {
+  if (plan_.fate == Fate::kExit) count(Total::kExits);
+  close_early(plan_.victim);
+  if (!dice.one_in(4)) return;
+  take_steps(dice.below(10));
+  if (!nodes_[plan_.victim]) return;
+  count(Total::kSuspendedCloses);
+  Weather& weather = net_.weather();
+  dice.one_in(2) ? void(weather.suspend_all()) : weather.suspend(net_.host(dice.below(plan_.sites)));
+}
+
+// The short timeout is for a first contact, and for a peer that cannot be called.
+Duration World::longest_harmless_outage() {
+  bool is_any_impatient = plan_.is_connection;
+  for (size_t node = 0; node < plan_.sites; ++node) {
+    is_any_impatient = is_any_impatient || plan_.nodes[node].is_behind_nat;
+    for (size_t other = 0; other < plan_.sites; ++other) {
+      const Peer* const peer = nodes_[node]->session_with(other);
+      if (other != node && (peer == nullptr || peer->link() == nullptr)) is_any_impatient = true;
+    }
+  }
+  Duration least = plan_.longest_timeout;
+  for (const NodePlan& node : plan_.nodes)
+    least = std::min(least, is_any_impatient ? node.params.connect_timeout : node.params.timeout);
+  return least - kRecovery;
 }
 
 void World::strike() {
-  if (plan_.fate_ends_storm) net_.weather().end_storm();
-  if (plan_.fate == Fate::kClose) await_waking_of(plan_.victim);
+  Weather& weather = net_.weather();
+  const bool heals = plan_.fate == Fate::kShortOutage || plan_.fate == Fate::kSuspension;
+  if (plan_.fate_ends_storm || heals) weather.end_storm();
+  if (plan_.fate == Fate::kClose || plan_.fate == Fate::kExit) await_waking_of(plan_.victim);
   judge_.on_fate(nodes_);
-  if (plan_.fate == Fate::kClose) {
-    close_early(plan_.victim);
-  } else if (plan_.fate == Fate::kOutage) {
-    TRACE("node %zu is cut off for good", plan_.victim);
-    count(Total::kOutages);
-    net_.weather().cut_off_for_good(plan_.victim);
+  switch (plan_.fate) {
+    case Fate::kDeath:
+      count(Total::kDeaths);
+      exit(plan_.victim);
+      break;
+    case Fate::kLastingOutage:
+      count(Total::kOutages);
+      weather.start_outage(kNever);
+      break;
+    case Fate::kNarrowPath:
+      weather.narrow_the_path();
+      break;
+    case Fate::kShortOutage:
+      count(Total::kShortOutages);
+      // A deadline may have been running since the storm began.
+      weather.start_outage(
+          std::max(now() + 1ms, (plan_.faults > 0 ? kDawn : now()) + longest_harmless_outage()));
+      break;
+    case Fate::kSuspension:
+      if (const Time end = weather.suspend_all(); dice.one_in(2)) weather.start_outage(end);
+      break;
+    default:
+      close_victim();
+  }
+  for (auto& application : applications_) {
+    if (application) application->stir();
+  }
+}
+
+// Work comes either just before the outage ends, or at its start to a victim that then sleeps through it.
+void World::sit_out_outage() {
+  judge_all();
+  run_until_quiet();
+  const Duration harmless = longest_harmless_outage();
+  const Time end = now() + plan_.longest_timeout + kRecovery + dice.up_to(plan_.longest_timeout);
+  net_.weather().start_outage(end);
+  if (dice.one_in(2)) {
+    count(Total::kIdleOutages);
+    run_until(end - dice.up_to(harmless));
   } else {
-    count(plan_.fate == Fate::kDeath ? Total::kDeaths : Total::kRestarts);
-    exit(plan_.victim);
+    count(Total::kSleptOutages);
+    applications_[plan_.victim]->begin_sequel();
+    run_until(now() + dice.up_to(harmless / 2));
+    net_.host(plan_.victim).pause_until(end);
+    run_until(end);
   }
-  for (size_t node = 0; node < plan_.sites; ++node) {
-    if (!nodes_[node]) continue;
-    if (plan_.fate == Fate::kRestart) nodes_[node]->meet(plan_.sites);
-    applications_[node]->stir();
+  begin_sequel();
+}
+
+// At a host and port, the new node would get whatever still looks for the old one. So it comes at once only
+// if all the others have had the old one on a link, and they then post no more for that.
+void World::restart() {
+  const bool were_all_linked = std::ranges::all_of(nodes_, [&](const auto& node) {
+    const Peer* const peer = node ? node->session_with(plan_.victim) : nullptr;
+    return !node || (peer != nullptr && peer->link() != nullptr);
+  });
+  if (plan_.has_bare_addresses && !(plan_.fate == Fate::kDeath && were_all_linked)) run_until_quiet();
+  while (nodes_[plan_.victim]) REQUIRE(step(), "node %zu never exits", plan_.victim);
+  count(plan_.has_bare_addresses ? Total::kBareRestarts : Total::kRestarts);
+  for (Operation& operation : load_.operations) {
+    if (plan_.has_bare_addresses && operation.to == plan_.victim) operation.is_past = true;
   }
-  if (plan_.fate == Fate::kRestart) start(plan_.sites);
+  for (const auto& node : nodes_) {
+    if (node) node->meet(plan_.sites);
+  }
+  start(plan_.sites);
+  begin_sequel();
+}
+
+void World::renew() {
+  judge_all();
+  net_.weather().heal();
+  judge_.on_renewal();
+  net_.weather().start_storm();
+  begin_sequel();
+}
+
+void World::begin_sequel() {
+  TRACE("the sequel begins");
+  judge_.on_sequel();
+  for (auto& application : applications_) {
+    if (application) application->begin_sequel();
+  }
 }
 
 }  // namespace
@@ -165,7 +309,9 @@ void World::strike() {
 uint64_t run(uint64_t seed) {
   dice = Dice(seed);
   set_clock(kDawn);
+  const size_t allocations = live_allocations();
   World().live();
+  REQUIRE(live_allocations() == allocations, "%zu blocks of memory leak", live_allocations() - allocations);
   return dice.next() ^ static_cast<uint64_t>(now().time_since_epoch().count());
 }
 
