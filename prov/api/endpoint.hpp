@@ -45,6 +45,8 @@ class Endpoint final : public Object<Endpoint, fid_ep>, private ConnectionObserv
   bool uses_descriptors() const {
     return network_->transports()[LinkKind::kVerbs] != nullptr && domain_->regions().knows_any_memory();
   }
+  // Under the lock.
+  void poll() { reactor_->poll(); }
   PerLinkKind<Statistics> statistics();
   // Why a side cannot do something.
   int refusal(uint64_t needed) const;

@@ -16,8 +16,7 @@ struct InheritedObject : std::exception {};
   if (dynamic_cast<const InheritedObject*>(&exception) != nullptr) {
     log_warning(
         "a forked child cannot use the endpoints of its parent, nor their domains and queues; close them, "
-        "and "
-        "open a new domain in the child");
+        "and open a new domain in the child");
     return -FI_EOPBADSTATE;
   }
   log_warning("out of memory or of another resource (%s); check `ulimit -v` and the memory limit of the job",

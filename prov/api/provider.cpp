@@ -59,8 +59,7 @@ Status refuse_secrets_in_libfabric_conf() {
     if (!is_in_libfabric_conf(spec)) continue;
     log_warning(
         "%s is set in libfabric.conf, whose lines libfabric writes to its log; remove it there, and set it "
-        "in "
-        "the environment",
+        "in the environment",
         variable_of(spec).c_str());
     return Status(FI_EINVAL);
   }

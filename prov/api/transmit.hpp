@@ -80,7 +80,11 @@ template <class Describe>
     return -FI_EMSGSIZE;
   Peer* const peer = endpoint.engine().peer_at(call.to);
   if (peer == nullptr) return -FI_EINVAL;
-  return (is_message ? peer->outbox().send(arguments) : peer->outbox().enqueue(arguments)).code();
+  const Status status = is_message ? peer->outbox().send(arguments) : peer->outbox().enqueue(arguments);
+  // A program may repeat the call without reading its queue, so the room has to come from here.
+  if (status.error() == FI_EAGAIN) [[unlikely]]
+    endpoint.poll();
+  return status.code();
 }
 
 // `describe` gets the arguments with all that `call` says filled in, adds the rest, and gives 0 or an error.
