@@ -47,6 +47,7 @@ void Fetcher::abort(Handle send, Refusal refusal) {
 
 void Fetcher::stop() {
   stopped_ = true;
+  if (!fetches_.empty() && channel_.has_link()) channel_.link().stop_reading();
   while (!by_name_.empty()) abort(*by_name_.begin(), Refusal::kClosing);
 }
 

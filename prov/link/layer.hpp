@@ -27,6 +27,7 @@ class LinkLayer : public Link, public LinkSink {
   RemoteKey expose(Bytes memory, KnownMemory* known) override { return below_->expose(memory, known); }
   void revoke(const RemoteKey& key) override { below_->revoke(key); }
   Posted read(const RemoteRead& read, Token token) override { return below_->read(read, token); }
+  void stop_reading() override { below_->stop_reading(); }
   void abort() override { below_->abort(); }
   void sever() override { below_->sever(); }
 

@@ -126,6 +126,8 @@ class Link {
   virtual void revoke(const RemoteKey& /*key*/) {}
   // A one-sided GET. kBorrowed when it is taken.
   [[nodiscard]] virtual Posted read(const RemoteRead& /*read*/, Token /*token*/) { return Posted::kBusy; }
+  // For good. Each read that is left fails in a poll, and only one that a device has begun can still land.
+  virtual void stop_reading() {}
 
   // Sends `last_frame`, however full the link is, and closes once the peer's ring or kernel has every
   // frame. Until then it may go on delivering.

@@ -57,6 +57,17 @@ TEST_ON_EACH_READING_LINK(reads, a_read_fills_its_range_and_no_more_while_the_ow
   }
 }
 
+TEST_ON_EACH_READING_LINK(reads, a_link_that_stops_reading_returns_its_short_reads_unfilled) {
+  Rig rig(kind);
+  Buffer target(rig.near.link->limits().read_align);
+  const Bytes source = noise(target.size());
+  const Token token = rig.near.read(read_of(source, offer(rig, source), target));
+  rig.near.link->stop_reading();
+  rig.poll_until([&] { return rig.near.reads.contains(token); });
+  cr_expect(!rig.near.reads[token].ok());
+  cr_expect(same_bytes(target, Buffer(target.size())));
+}
+
 TEST_ON_EACH_READING_LINK(reads, a_read_of_memory_that_is_not_exposed_fails) {
   const struct {
     const char* name;

@@ -46,6 +46,7 @@ class ShmLink final : public Link {
   RemoteKey expose(Bytes /*memory*/, KnownMemory* /*known*/) override { return exposures_.expose(); }
   void revoke(const RemoteKey& key) override { exposures_.revoke(key); }
   Posted read(const RemoteRead& read, Token token) override;
+  void stop_reading() override { lose_reads(); }
   void close(Bytes last_frame) override;
   void abort() override;
 

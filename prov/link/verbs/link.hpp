@@ -32,6 +32,7 @@ class VerbsLink final : public Link, public QueueMember {
   RemoteKey expose(Bytes memory, KnownMemory* known) override;
   void revoke(const RemoteKey& key) override;
   Posted read(const RemoteRead& read, Token token) override;
+  void stop_reading() override;
   // Here `last_frame` may be empty.
   void close(Bytes last_frame) override;
   void abort() override;
@@ -101,7 +102,7 @@ class VerbsLink final : public Link, public QueueMember {
 
   boost::container::deque<Outgoing> outgoing_;
   boost::container::deque<QueuedRead> reads_;
-  std::vector<Token> unread_;  // whose targets could not be registered
+  std::vector<Token> unread_;  // reads that will not be posted
   std::optional<PeerRing> peer_ring_;
   std::vector<std::byte> incoming_;  // the pieces so far of a long frame
 

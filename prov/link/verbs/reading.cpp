@@ -47,6 +47,12 @@ Posted VerbsLink::read(const RemoteRead& read, Token token) {
   return Posted::kBorrowed;
 }
 
+void VerbsLink::stop_reading() {
+  lose_reads();
+  for (; !reads_.empty(); reads_.pop_front()) unread_.push_back(reads_.front().token);
+  if (!unread_.empty()) nic().reactor().soon(report_unread_);
+}
+
 void VerbsLink::post_read(QueuedRead queued) {
   const RemoteRead& read = queued.read;
   const Queues& queues = pair_->queues();
@@ -67,6 +73,7 @@ void VerbsLink::post_read(QueuedRead queued) {
 // Its buffer is free already, but nothing has been posted since.
 void VerbsLink::finish_read(QueuePair::Work& work, Status status) {
   const MutableBytes target = work.read->target;
+  if (status.ok() && limits().read_align == 0) status = Status(FI_ECANCELED);
   if (status.ok() && work.buffer)
     copy_bytes(target.data(), {pair_->queues().send_buffers().at(*work.buffer), target.size()});
   work.read->registration.reset();
