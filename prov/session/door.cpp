@@ -6,6 +6,7 @@
 #include "base/crc.hpp"
 #include "base/log.hpp"
 #include "base/random.hpp"
+#include "session/attempt.hpp"
 #include "wire/invitation.hpp"
 
 namespace tether {
@@ -120,7 +121,8 @@ void Door::challenge(Visitor& visitor) {
 
 // A caller repeats its dial, and gets one line for all of them.
 void Door::report_refusal(const Visitor& visitor, const Hello& hello, Verdict verdict) {
-  if (verdict != Verdict::kStranger && verdict != Verdict::kWrongKey) return;
+  const bool is_foreign = hello.version != WireHello::kVersion;
+  if (verdict != Verdict::kStranger && verdict != Verdict::kWrongKey && !is_foreign) return;
   // An invitation does not say who sends it, but all those of one endpoint have the same nonce.
   const EndpointId caller = hello.names_sender() ? hello.sender.id : hello.nonce[0];
   const bool comes_again_over_tcp =
@@ -132,13 +134,15 @@ void Door::report_refusal(const Visitor& visitor, const Hello& hello, Verdict ve
   const std::optional<Ip> ip = visitor.carrier->remote_ip();
   const std::string who = hello.names_sender() ? "that says it is " + hello.sender.where()
                           : ip                 ? "at " + ip->text()
+                          : is_foreign         ? "on this host or on RDMA"
                                                : "on RDMA";
-  log_new_warning(
-      "refused a caller %s: %s", who.c_str(),
-      verdict == Verdict::kWrongKey ? "wrong key (auth_key or FI_TETHER_AUTH_KEY); give both the same"
+  const std::string why =
+      is_foreign                      ? LastingRefusal{verdict, hello.version}.text()
+      : verdict == Verdict::kWrongKey ? "wrong key (auth_key or FI_TETHER_AUTH_KEY); give both the same"
       : hello.purpose != purpose_
           ? "it wants the other type of endpoint; FI_EP_RDM and FI_EP_MSG do not mix"
-          : "wrong endpoint id; it may have the address of an earlier process, and needs this one's");
+          : "wrong endpoint id; it may have the address of an earlier process, and needs this one's";
+  log_new_warning("refused a caller %s: %s", who.c_str(), why.c_str());
 }
 
 }  // namespace tether

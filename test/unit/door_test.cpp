@@ -80,6 +80,21 @@ TIMED_TEST(door, only_an_invitation_that_proves_the_key_reaches_the_transport) {
   cr_expect(std::ranges::count(said, '\n') == 1, "%s", said.c_str());
 }
 
+TIMED_TEST(door, a_caller_with_another_version_of_the_wire_is_refused_by_name) {
+  Subject subject{Params()};
+  ForgedPeer caller(subject, 1);
+  WireHello wire = caller.encode(caller.hello(Verdict::kRequest));
+  wire.version = 2;
+  wire.checksum = wire.expected_checksum();
+  const std::string said = stderr_of([&] {
+    caller.call(LinkKind::kTcp);
+    caller.say(wire);
+    cr_expect(last_verdict(caller) == Verdict::kIncompatible);
+  });
+  cr_expect(said.find("version 2 of Tether's wire, and this process version 3") != std::string::npos, "%s",
+            said.c_str());
+}
+
 TIMED_TEST(door, the_first_64_refused_callers_get_one_warning_each) {
   Subject subject{Params()};
   const std::string said = stderr_of([&] {
