@@ -105,6 +105,25 @@ Test(failover, a_stream_that_starts_with_the_port_down_moves_to_it) {
   run.finish();
 }
 
+Test(failover, a_flapping_port_is_no_death_though_one_side_bars_every_other_link) {
+  Endpoint verbs_only;
+  const Variable links("FI_TETHER_LINKS", "verbs,tcp");
+  Endpoint with_tcp;
+  const fi_addr_t peer = with_tcp.peer(verbs_only);
+  Send first(with_tcp, peer, kSmall);
+  Receive(verbs_only, kSmall).expect(first);
+  for (int round = 1; round <= 2; ++round) {
+    const Case name("round %d", round);
+    set_interface("d0", "down");
+    Send send(with_tcp, peer, kLarge);
+    await_state(with_tcp.ep(), peer, FI_TETHER_PEER_RESUMING);
+    doze_for(1.5);  // Its calls over TCP are refused meanwhile.
+    set_interface("d0", "up");
+    Receive(verbs_only, kLarge).expect(send);
+    check_eq(peer_status(with_tcp.ep(), peer).link, FI_TETHER_LINK_VERBS, "the link");
+  }
+}
+
 Test(failover, with_no_other_link_a_send_waits_for_the_port_but_only_until_the_timeout) {
   for (const bool returns : {true, false}) {
     const Case name("the port %s", returns ? "returns" : "stays down");

@@ -21,6 +21,7 @@ rdma_conn_param parameters_for(uint32_t queue_pair, Bytes data) {
 }  // namespace
 
 Result<std::unique_ptr<CmChannel>> CmChannel::open(Reactor& reactor, Callback<CmEvent&> on_event) {
+  const StandardStreamsHold hold;
   rdma_event_channel* const made = rdma_create_event_channel();
   if (made == nullptr) return verbs_failure();
   std::shared_ptr<rdma_event_channel> owned(made, [](rdma_event_channel* done) {
@@ -56,6 +57,7 @@ CmId CmChannel::adopt(rdma_cm_id* id) const {
 
 // An event is acknowledged first, since destroying its identifier waits for that.
 void CmChannel::on_ready(uint32_t /*events*/) {
+  const StandardStreamsHold hold;  // rdma_cm opens a device with its first event
   rdma_cm_event* raw = nullptr;
   if (rdma_get_cm_event(channel_.get(), &raw) != 0) return;
   std::array<std::byte, UINT8_MAX> data;
@@ -72,6 +74,7 @@ void CmChannel::on_ready(uint32_t /*events*/) {
 }
 
 Result<uint16_t> cm_listen(const CmId& id, const Ip& ip) {
+  const StandardStreamsHold hold;
   const SocketAddress address({ip, 0});
   if (rdma_bind_addr(id.get(), const_cast<sockaddr*>(address.get())) != 0 || rdma_listen(id.get(), 0) != 0)
     return verbs_failure();

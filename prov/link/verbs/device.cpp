@@ -49,6 +49,7 @@ class DeviceList {
 // iWARP connects only through rdma_cm, and has no immediate data.
 std::vector<std::string> Device::names() {
   std::vector<std::string> names;
+  const StandardStreamsHold hold;
   const DeviceList list;
   for (ibv_device* device : list.devices()) {
     if (device->transport_type == IBV_TRANSPORT_IB) names.emplace_back(ibv_get_device_name(device));
@@ -58,6 +59,7 @@ std::vector<std::string> Device::names() {
 
 Result<std::unique_ptr<Device>> Device::open(const std::string& name) {
   static std::once_flag once;
+  const StandardStreamsHold hold;
   std::call_once(once, prepare_for_forks);
   const DeviceList list;
   for (ibv_device* device : list.devices()) {

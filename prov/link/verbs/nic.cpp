@@ -36,6 +36,7 @@ Status Nic::start() {
   largest_message_ = port.max_msg_sz;
   registrar_.emplace(std::move(domain), (facts().device_cap_flags & IBV_DEVICE_MEM_WINDOW_TYPE_2B) != 0,
                      counts_);
+  const StandardStreamsHold hold;
   status = own(channel_, ibv_create_comp_channel(&context));
   if (status.ok())
     status = watch(completion_events_, channel_->fd, Callback<uint32_t>::to<&Nic::on_completion_event>(this));
