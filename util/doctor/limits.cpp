@@ -46,9 +46,8 @@ void check_cross_memory_attach(Findings& findings) {
                 std::string("cross-memory attach is denied by ") +
                     (scope > 0 ? "Yama" : "seccomp or a security module") +
                     ", so a long message on this host moves only while its sender polls",
-                scope > 0
-                    ? "as root, run `sysctl kernel.yama.ptrace_scope=0`"
-                    : "allow process_vm_readv and process_vm_writev; in a container, add CAP_SYS_PTRACE"});
+                scope > 0 ? "as root, run `sysctl kernel.yama.ptrace_scope=0`"
+                          : "allow process_vm_readv; in a container, add CAP_SYS_PTRACE"});
 }
 
 void check_limits(Findings& findings, bool has_rdma) {
