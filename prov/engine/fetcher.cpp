@@ -281,6 +281,7 @@ void Fetcher::finish(Fetch& fetch, Refusal refusal) {
 
 void Fetcher::end(Fetch& fetch, Status status) {
   const Callback<Status> on_finished = fetch.on_finished;
+  ++progress_;
   channel_.resources().fetches.release(fetch);
   on_finished(status);
 }

@@ -55,6 +55,7 @@ class Fetcher {
   void finish(Fetch& fetch, Refusal refusal);
   void end(Fetch& fetch, Status status);
   void watch_pulls();
+  void read_instead_of_pulling();
   void end_wait_for_pulls();
   bool can_read(const Fetch& fetch) const;
   uint64_t largest_piece(BulkWay way) const;
@@ -68,7 +69,7 @@ class Fetcher {
   List<Descriptor, &Descriptor::hook> pulls_;
   List<Descriptor, &Descriptor::hook> checks_;  // that have landed, and await their checksums
   uint32_t descriptors_ = 0;
-  uint64_t progress_ = 0;  // pieces that have landed, whole or in part
+  uint64_t progress_ = 0;  // pieces that have landed, whole or in part, and fetches that have ended
   bool suspended_ = false;
   bool stopped_ = false;
 

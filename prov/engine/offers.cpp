@@ -119,7 +119,8 @@ bool Offers::on_pull(const PullFrame& pull) {
   const bool is_check = pull.type == FrameType::kCheck;
   if (is_check && (pull.length > kLargestCheck || !channel_.session().checks_integrity())) return false;
   if (offer->withdrawn != Refusal::kNone) {
-    announce_withdrawal(*offer, Control::kAnswer);  // the first may have come before the message was matched
+    // The first may have come before the message was matched. This one ends the fetch, on whatever link.
+    if (!std::exchange(offer->has_refused_a_pull, true)) announce_withdrawal(*offer, Control::kAnswer);
   } else if (is_check) {
     answer_check(*offer, pull);
   } else {

@@ -300,8 +300,10 @@ void Outbox::finish(Send& send, Status status) {
   const bool frees_copy = holds_offered_copy(send);
   if (frees_copy) offered_copies_ -= send.length;
   release(send);
-  const bool lifts_fence = !queued_.empty() && queued_.front().fence && in_flight() == 0;
-  if (lifts_fence || closing_ || (frees_copy && !held_.empty())) channel_.flush_soon();
+  const bool frees_next =
+      !queued_.empty() &&
+      (queued_.front().fence ? in_flight() == 0 : !is_message(queued_.front().header.type));
+  if (frees_next || closing_ || (frees_copy && !held_.empty())) channel_.flush_soon();
 }
 
 void Outbox::release(Send& send) {

@@ -57,10 +57,14 @@ void Fetcher::watch_pulls() {
   if (now() - *pulls_quiet_since_ < BulkChoice::kPatience)
     return channel_.session().reactor().soon(watch_pulls_);
   end_wait_for_pulls();
+  channel_.contain([this] { read_instead_of_pulling(); });
+}
+
+void Fetcher::read_instead_of_pulling() {
   // Newest first, since each goes to the front.
   for (auto behind = pulls_.end(); behind != pulls_.begin();) {
     Descriptor& pull = *std::prev(behind);
-    if (!is_readable(pull)) {
+    if (!can_read(pull.fetch)) {
       --behind;
       continue;
     }

@@ -135,6 +135,7 @@ struct Offer {
   bool outlasts_close = false;
   bool is_pushed = false;
   Refusal withdrawn = Refusal::kNone;
+  bool has_refused_a_pull = false;
   // Where the peer began to pull on the latest link on which it pulled. A change shows that bytes got
   // through.
   uint32_t pull_epoch = 0;

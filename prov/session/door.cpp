@@ -59,7 +59,12 @@ void Door::dismiss(Visitor& visitor, const Hello& answer) {
 }
 
 void Door::on_hello(Visitor& visitor, const WireHello& wire) {
-  const auto hello = Hello::decode(wire);
+  std::optional<Hello> hello;
+  try {
+    hello = Hello::decode(wire);
+  } catch (const std::bad_alloc&) {
+    return visitor.on_broken(Status(FI_ENOMEM));
+  }
   if (!hello) return remove(visitor);
   const Verdict verdict = screen(visitor, *hello, wire);
   if (verdict == Verdict::kChallenge) return challenge(visitor);

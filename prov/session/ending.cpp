@@ -135,13 +135,16 @@ void Session::take_farewell() {
 void Session::lose(Loss loss) {
   loss_ = loss;
   const bool is_closing = !last_frame_.empty();
-  if (is_owed() || (!is_closing && (loss != Loss::kDeath || is_awaited()))) report_loss();
+  if (is_owed() || (!is_closing && (loss != Loss::kDeath || is_awaited() || lacks_damaged_frame())))
+    report_loss();
   cut(Status(loss == Loss::kOutage ? FI_ETIMEDOUT : FI_ECONNRESET));
 }
 
 void Session::report_loss() const {
-  const char* const consequence =
-      is_owed() ? "its operations fail, and completed sends to it may be lost" : "its operations fail";
+  const char* const consequence = is_owed() ? "its operations fail, and completed sends to it may be lost"
+                                  : lacks_damaged_frame()
+                                      ? "its operations fail, and what came damaged from it is lost"
+                                      : "its operations fail";
   const char* const hint = detector_.suspects_mtu() ? "; check the MTU of the path" : "";
   switch (std::exchange(loss_, Loss::kReported)) {
     case Loss::kDeath:

@@ -92,6 +92,8 @@ class FailureDetector {
   Duration pause() const;
   // Whether links keep falling silent right after their handshakes, as when a path drops only large packets.
   bool suspects_mtu() const { return short_silent_links_ >= 3; }
+  // Whether the latest link ended on a damaged frame, which only the peer can send again.
+  bool lacks_damaged_frame() const { return lost_ && lost_->cause.error() == FI_ECRC; }
   void on_link() { linked_at_ = now(); }
 
  private:

@@ -11,21 +11,16 @@ constexpr Duration kFirstScoutPause = std::chrono::milliseconds(500);
 
 }  // namespace
 
-// `ip` is the peer's end of the link.
+// `ip` is the peer's end of the link. take_link() has made room for the addresses.
 void Session::note_way_back(const Address& advertised, const std::optional<Ip>& ip, bool has_answered) {
-  try {
-    // What the application gave us comes first: a forwarded port is in no address that the peer advertises.
-    if (way_back_.ips.empty()) way_back_ = address_;
-    for (const Ip& other : advertised.ips) {
-      if (advertised.port == way_back_.port && std::ranges::count(way_back_.ips, other) == 0 &&
-          way_back_.ips.size() < FailureDetector::kMostCandidates)
-        way_back_.ips.push_back(other);
-    }
-    if (has_answered && std::ranges::count(way_back_.ips, *ip) == 0) way_back_.ips.push_back(*ip);
-  } catch (const std::bad_alloc&) {
-    way_back_.port = way_back_.ips.empty() ? address_.port : way_back_.port;
-    if (way_back_.ips.empty()) way_back_.ips.push_back(address_.ips.front());  // one needs no memory
+  // What the application gave us comes first: a forwarded port is in no address that the peer advertises.
+  if (way_back_.ips.empty()) way_back_ = address_;
+  for (const Ip& other : advertised.ips) {
+    if (advertised.port == way_back_.port && std::ranges::count(way_back_.ips, other) == 0 &&
+        way_back_.ips.size() < FailureDetector::kMostCandidates)
+      way_back_.ips.push_back(other);
   }
+  if (has_answered && std::ranges::count(way_back_.ips, *ip) == 0) way_back_.ips.push_back(*ip);
   way_back_.id = advertised.id;
   way_back_.welcome = advertised.welcome;
 

@@ -142,6 +142,11 @@ void Session::on_call_failed(const Attempt& attempt) {
 
 void Session::on_hopeless() { give_up_dialling(); }
 
+// From here on it calls that one endpoint, so it must be able to end if another has taken the host and port.
+void Session::learn_id(EndpointId id) {
+  if (std::exchange(address_.id, id) == kUnknownId) detector_.on_hello(address_.ips.size());
+}
+
 void Session::merge_into(Session& owner) {
   dial_.reset();
   state_ = State::kDeparted;
@@ -174,6 +179,7 @@ Status Session::take_link(Carrier& carrier, const Terms& theirs) {
 // Frames pass from us through the log, if there is one, and the check, if there is one, to the link.
 Status Session::take_link(LinkKind kind, const Terms& theirs, const OpenLink& open) try {
   const bool checks = caller_.params.integrity || theirs.has(Terms::kIntegrity);
+  way_back_.ips.reserve(FailureDetector::kMostCandidates + 1);
   std::unique_ptr<ResumableLink> new_log;
   if (resumable_ == nullptr && (kind != LinkKind::kShm || theirs.has(Terms::kResumable)))
     new_log = std::make_unique<ResumableLink>(reactor(), *this, caller_.params.replay_bytes, checks);
@@ -259,6 +265,9 @@ void Session::on_closed(Status status) {
   link_.reset();
   resumable_ = nullptr;
   state_ = State::kIdle;
+  // A first dial goes only where the program has said, so only a refusal there can show a death.
+  FailureDetector::Whereabouts& peer = detector_.whereabouts();
+  if (std::ranges::count(address_.ips, peer.home) == 0) peer.home.reset();
   const std::unique_ptr<Call> call = std::move(next_call_);
   if (!(call && accept_call(*call)) && wanted_) connect();
 }

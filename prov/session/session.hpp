@@ -102,7 +102,7 @@ class Session : public LinkSink, private DialSink {
   void turn_out_to_be_self();
   void begin_ended(Status cause, uint16_t generation);
   void follow(const Session& dead) { generation_ = static_cast<uint16_t>(dead.generation_ + 1); }
-  void learn_id(EndpointId id) { address_.id = id; }
+  void learn_id(EndpointId id);
 
  protected:
   // Before each frame is handled. Until its first one, a caller may have missed our answer and hung up, so
@@ -173,6 +173,7 @@ class Session : public LinkSink, private DialSink {
   void review();
   FailureDetector::Situation situation();
   bool is_owed() const;
+  bool lacks_damaged_frame() const { return state_ == State::kResuming && detector_.lacks_damaged_frame(); }
   bool says_goodbye() const {
     return type_of({last_frame_.data(), last_frame_.size()}) == FrameType::kGoodbye;
   }

@@ -61,7 +61,8 @@ bool Application::may_begin(const Operation& operation, size_t other) {
     return false;
   }
   if (plan.sequel != Sequel::kRenewal || has_met_again_[other]) return true;
-  const Peer* const old = node_.session_with(other);
+  // The other node may have begun a session that this one's entry does not name yet.
+  const Session* const old = node_.engine().switchboard().find(node_.host().net().address_of(other));
   if (old != nullptr && old->state() == Session::State::kResuming) return false;
   if (old != nullptr && old->state() == Session::State::kDead) count(Total::kRenewals);
   node_.meet_again(other);

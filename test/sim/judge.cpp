@@ -118,6 +118,9 @@ void Judge::check_error(Node& node, size_t other, int error) {
           "an operation of node %zu fails without a warning: %s", node.index(), fi_strerror(error));
   if (error == FI_ENOMEM && witness_.are_parted(node.index(), other)) return;
   const Peer* const peer = node.session_with(other);
+  // The receive of a dead peer's rendezvous fails either way, and a shortage may come first.
+  if (error == FI_ENOMEM && node.host().failed_allocations > 0 && peer != nullptr && peer->has_ended())
+    return;
   if (error == FI_ESHUTDOWN) {
     REQUIRE(is_closed(other), "an operation of node %zu fails as if node %zu had closed", node.index(),
             other);

@@ -160,7 +160,9 @@ void Judge::on_exit(size_t node) {
   const bool has_had_sleeper =
       std::ranges::any_of(std::views::iota(size_t{0}, plan_.sites),
                           [&](size_t other) { return other != node && net_.host(other).has_overslept; });
-  REQUIRE(!closes_in_calm_[node] || !has_closed_at_deadline_[node] || has_had_sleeper,
+  // A parting fails the receives that its messages would have met.
+  REQUIRE(!closes_in_calm_[node] || !has_closed_at_deadline_[node] || has_had_sleeper ||
+              witness_.are_any_parted(),
           "node %zu closes only at the timeout", node);
   bool is_guarded = true;
   for (Operation& operation : load_.operations) {

@@ -100,7 +100,12 @@ void World::settle() {
   for (bool goes_on = true; std::exchange(goes_on, false); run_until_quiet()) {
     for (size_t node = 0; node < kMostNodes; ++node) {
       await_waking_of(node);
-      if (nodes_[node] && judge_.are_any_parted() && applications_[node]->take_leftovers()) goes_on = true;
+      if (!nodes_[node] || !judge_.are_any_parted()) continue;
+      // Its peer may have been cut off at the other end alone, which raises no event here.
+      applications_[node]->stir();
+      run_until_quiet();
+      await_waking_of(node);
+      if (nodes_[node] && applications_[node]->take_leftovers()) goes_on = true;
     }
   }
 }
