@@ -86,8 +86,9 @@ Peer& Engine::meet_by_place(const Address& address, Peer* last) {
   if (&peer == earlier) return peer;
   if (earlier != nullptr) peer.succeed(*earlier);
   if (last != nullptr) inbox_.redirect(*last, peer);
-  if (peer.address().id != kUnknownId) return peer;
-  if (last == nullptr) {
+  if (peer.address().id != kUnknownId) {
+    peer.expect_at(address.ips.front());
+  } else if (last == nullptr) {
     peer.allow_renewal();
     peer.connect();  // only the peer can say whether it is somebody whom we know by another address
   } else if (peer.state() == Session::State::kIdle) {

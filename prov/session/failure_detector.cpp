@@ -27,7 +27,7 @@ constexpr Duration kLongestPause = 250ms;
 void FailureDetector::on_first_dial(size_t candidates, bool was_there) {
   reviewed_at_ = now();
   waited_ = {};
-  exhausted_at_.reset();
+  exhausted_for_.reset();
   is_limit_lasting_ = false;
   candidates_ = was_there || has_met_peer_ ? candidates : 0;
   refusing_.clear();
@@ -50,7 +50,7 @@ void FailureDetector::on_link_lost(const LostLink& link, size_t candidates) {
   if (closing_for_) *closing_for_ += elapsed;
   lost_ = link;
   lost_for_ = {};
-  exhausted_at_.reset();
+  exhausted_for_.reset();
   is_limit_lasting_ = false;
   candidates_ = candidates;
   refusing_.clear();
@@ -61,10 +61,9 @@ bool FailureDetector::on_call_failed(const Ip& ip, Status cause, bool has_found_
   // A listener that is crowded is there, and only busy.
   if (cause.error() == FI_EAGAIN || cause.error() == ETOOMANYREFS) waited_ = {};
   const bool meets_a_limit = cause.is_exhaustion() && !lost_;
-  if (meets_a_limit && !exhausted_at_) exhausted_at_ = now();
-  const bool was_lasting =
-      std::exchange(is_limit_lasting_,
-                    is_limit_lasting_ || (meets_a_limit && now() - *exhausted_at_ >= kExhaustionPatience));
+  if (meets_a_limit && !exhausted_for_) exhausted_for_ = 0s;
+  const bool was_lasting = std::exchange(
+      is_limit_lasting_, is_limit_lasting_ || (meets_a_limit && *exhausted_for_ >= kExhaustionPatience));
   note_refusal(ip, has_found_nobody);
   return is_limit_lasting_ != was_lasting || is_proven_dead();
 }
@@ -100,7 +99,7 @@ Duration FailureDetector::deadline() const {
 }
 
 Duration FailureDetector::period() const {
-  return std::min<Duration>(deadline() / 16, closing_for_ || exhausted_at_ ? 25ms : 1s);
+  return std::min<Duration>(deadline() / 16, closing_for_ || exhausted_for_ ? 25ms : 1s);
 }
 
 Duration FailureDetector::pause() const {
@@ -119,6 +118,7 @@ FailureDetector::Finding FailureDetector::review(const Situation& situation) {
   if (!situation.has_link) {
     if (is_proven_dead()) return Finding::kDead;
     lost_for_ += elapsed;
+    if (exhausted_for_) *exhausted_for_ += elapsed;
     // Somebody has asked for a first link, and a server waits for the end of each of its connections.
     const bool is_awaited = situation.is_awaited || !lost_ || !whereabouts_.takes_calls;
     if (!is_awaited) waited_ = {};

@@ -80,6 +80,10 @@ class FailureDetector {
   // True if a review is due at once.
   bool on_call_failed(const Ip& ip, Status cause, bool has_found_nobody);
   void on_answer(const Ip& ip) { note_refusal(ip, false); }
+  // The peer is there, and has its own call to finish first.
+  void on_put_off() {
+    if (!lost_) waited_ = {};
+  }
   void on_closing();
 
   // To be called after each period(), for as long as the session lacks a link or is closing.
@@ -112,8 +116,8 @@ class FailureDetector {
   Duration waited_{};
   bool was_awaited_ = false;
   bool has_reported_wait_ = false;
-  std::optional<Time> exhausted_at_;  // when a first dial met a shortage
-  bool is_limit_lasting_ = false;     // it has met one again, much later
+  std::optional<Duration> exhausted_for_;  // since a first dial met a shortage
+  bool is_limit_lasting_ = false;          // it has met one again, much later
 
   std::optional<LostLink> lost_;  // nothing before the first loss
   Duration lost_for_{};

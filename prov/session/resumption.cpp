@@ -24,6 +24,7 @@ void Session::note_way_back(const Address& advertised, const std::optional<Ip>& 
   way_back_.id = advertised.id;
   way_back_.welcome = advertised.welcome;
 
+  if (!ip) return;  // a call on shared memory shows nothing new
   FailureDetector::Whereabouts& peer = detector_.whereabouts();
   const auto home = std::ranges::find(way_back_.ips, ip);
   const bool is_at_home = home != way_back_.ips.end();

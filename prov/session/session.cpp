@@ -70,6 +70,12 @@ void Session::take_over_from(const Session& earlier) {
   if (std::ranges::count(address_.ips, home) > 0) detector_.whereabouts().home = home;
 }
 
+void Session::expect_at(const Ip& ip) {
+  if (state_ >= State::kConnected || std::ranges::count(address_.ips, ip) == 0) return;
+  detector_.on_hello(address_.ips.size());
+  detector_.whereabouts().home = ip;
+}
+
 void Session::connect_to_self() {
   Status status;
   for (const LinkKind kind : kLinkKinds) {
@@ -106,7 +112,7 @@ void Session::take_answer(const Hello& answer, Carrier& carrier, const Ip& ip) {
   // What our hello said is true of another session only if that has had no link either.
   if (&owner != this && (owner.epoch_ != 0 || owner.has_ended())) return;
   if (asked.generation != owner.generation_) return owner.dial();
-  if (answer.verdict == Verdict::kDuplicate) return;
+  if (answer.verdict == Verdict::kDuplicate) return owner.detector_.on_put_off();
   if (answer.verdict != Verdict::kAccepted) return owner.on_turned_down(answer);
   if (answer.terms.epoch <= owner.epoch_) return;
   if (resumable_ != nullptr ? !resumable_->can_resume_from(answer.terms.accepted)

@@ -81,6 +81,9 @@ class Session : public LinkSink, private DialSink {
   // For an idle session at the address of one that has ended. If its dial finds nobody there, it gives up at
   // once, and its operations fail as that one's did.
   void take_over_from(const Session& earlier);
+  // For a session that a bare host and port has come to name. Until a link shows better, a refusal there is a
+  // death.
+  void expect_at(const Ip& ip);
   // For a session without an id whose address has just been inserted. Its dial waits for a listener, and if
   // that turns out to be a peer that we have lost, the two begin anew.
   void allow_renewal() {

@@ -57,6 +57,7 @@ bool Application::may_begin(const Operation& operation, size_t other) {
   if (plan.sequel == Sequel::kRestart && other == plan.sites && plan.has_bare_addresses) {
     Peer* const old = node_.session_with(plan.victim);
     if (old == nullptr || old->address().id == kUnknownId || old->has_ended()) return true;
+    if (node_.engine().peer_at(plan.victim) != old) return true;
     old->want_link();
     return false;
   }

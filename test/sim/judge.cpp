@@ -114,13 +114,14 @@ void Judge::check_error(Node& node, size_t other, int error) {
   if (error == FI_EIO && (plan_.may_run_out_of_retransmits || is_closed(other))) return;
   REQUIRE(is_severed(node.index(), other), "an operation of node %zu fails, though its faults healed: %s",
           node.index(), fi_strerror(error));
+  const Peer* const peer = node.session_with(other);
+  // The receive of a rendezvous whose sender has gone fails either way, and a shortage may come first.
+  if (error == FI_ENOMEM && node.host().failed_allocations > 0 &&
+      (is_closed(other) || (peer != nullptr && peer->has_ended())))
+    return;
   REQUIRE(error == FI_ESHUTDOWN || error == FI_ECONNRESET || witness_.has_said_loss(node.index(), other),
           "an operation of node %zu fails without a warning: %s", node.index(), fi_strerror(error));
   if (error == FI_ENOMEM && witness_.are_parted(node.index(), other)) return;
-  const Peer* const peer = node.session_with(other);
-  // The receive of a dead peer's rendezvous fails either way, and a shortage may come first.
-  if (error == FI_ENOMEM && node.host().failed_allocations > 0 && peer != nullptr && peer->has_ended())
-    return;
   if (error == FI_ESHUTDOWN) {
     REQUIRE(is_closed(other), "an operation of node %zu fails as if node %zu had closed", node.index(),
             other);
