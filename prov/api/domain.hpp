@@ -15,7 +15,7 @@
 
 namespace tether {
 
-class Endpoint;
+class Endpoint;  // NOLINT(cppcoreguidelines-virtual-class-destructor): it is final
 class Eq;
 
 class Domain final : public Object<Domain, fid_domain> {

@@ -52,7 +52,7 @@ static void cancel_receives(const struct Network* net, int count) {
 
 // Nobody listens at these ports, so the sends stay queued.
 static void cancel_sends(const struct Network* net, int count) {
-  const size_t peer_count = (size_t)(count / kSendsToAPeer + 1);
+  const size_t peer_count = (size_t)count / kSendsToAPeer + 1;
   fi_addr_t* const peers = calloc(peer_count, sizeof *peers);
   require(fi_av_insertsym(net->av, "127.0.0.1", 1, "1", peer_count, peers, 0, NULL) == (int)peer_count,
           "fi_av_insertsym failed");

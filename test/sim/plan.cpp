@@ -82,7 +82,7 @@ NodePlan draw_node(const Plan& plan) {
     route = dice.pick({kHome, kHome, kHome, kNowhere, kUnroutable, kRefused, kStranger});
   node.routes[dice.below(node.routes.size())] = kHome;
   // Behind a NAT a death may look like an outage, and the host and port then stay with the dead peer.
-  node.is_behind_nat = dice.one_in(8) && !(plan.has_bare_addresses && plan.sequel == Sequel::kRestart);
+  node.is_behind_nat = dice.one_in(8) && (!plan.has_bare_addresses || plan.sequel != Sequel::kRestart);
   node.start =
       !plan.is_connection && !plan.has_short_timeouts && dice.one_in(10) ? dice.up_to(kLongestFault) : 0s;
   node.directs_receives = dice.one_in(2) || node.pace == Pace::kInOrder || plan.is_connection;

@@ -136,7 +136,7 @@ void Judge::check_arrivals(Node& node) const {
     const bool has_failed_openly =
         operation.arrival == FI_EIO && !operation.outcome && plan_.may_run_out_of_retransmits;
     const bool is_from_the_dead = plan_.fate == Fate::kDeath && operation.from == plan_.victim &&
-                                  !(operation.outcome && operation.level >= CompletionLevel::kTransmit);
+                                  (!operation.outcome || operation.level < CompletionLevel::kTransmit);
     if (operation.arrival == 0 || has_failed_openly || is_from_the_dead || !is_taken_for_sent(operation))
       continue;
     REQUIRE(may_be_lost(operation), "operation %zu is lost", operation.id);

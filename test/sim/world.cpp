@@ -280,7 +280,7 @@ void World::restart() {
     const Peer* const peer = node ? node->session_with(plan_.victim) : nullptr;
     return !node || (peer != nullptr && peer->link() != nullptr);
   });
-  if (plan_.has_bare_addresses && !(plan_.fate == Fate::kDeath && were_all_linked)) run_until_quiet();
+  if (plan_.has_bare_addresses && (plan_.fate != Fate::kDeath || !were_all_linked)) run_until_quiet();
   while (nodes_[plan_.victim]) REQUIRE(step(), "node %zu never exits", plan_.victim);
   count(plan_.has_bare_addresses ? Total::kBareRestarts : Total::kRestarts);
   for (Operation& operation : load_.operations) {
