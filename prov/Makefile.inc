@@ -41,11 +41,11 @@ libtether_a_SOURCES = \
 	prov/wire/session_header.hpp \
 	prov/wire/start.cpp \
 	prov/wire/start.hpp \
-	prov/link/known_memory.hpp \
+	prov/link/memory_region.hpp \
 	prov/link/layer.hpp \
 	prov/link/link.hpp \
-	prov/link/reactor.cpp \
-	prov/link/reactor.hpp \
+	prov/worker/event_loop.cpp \
+	prov/worker/event_loop.hpp \
 	prov/link/socket.cpp \
 	prov/link/socket.hpp \
 	prov/link/socket_carrier.cpp \
@@ -71,10 +71,10 @@ libtether_a_SOURCES = \
 	prov/session/checked_link.hpp \
 	prov/session/connection.cpp \
 	prov/session/ending.cpp \
-	prov/session/dial.cpp \
-	prov/session/dial.hpp \
-	prov/session/door.cpp \
-	prov/session/door.hpp \
+	prov/session/connector.cpp \
+	prov/session/connector.hpp \
+	prov/session/acceptor.cpp \
+	prov/session/acceptor.hpp \
 	prov/session/failure_detector.cpp \
 	prov/session/failure_detector.hpp \
 	prov/session/frame_queue.hpp \
@@ -85,11 +85,11 @@ libtether_a_SOURCES = \
 	prov/session/resumable_link.cpp \
 	prov/session/resumable_link.hpp \
 	prov/session/resumption.cpp \
-	prov/session/scout.hpp \
+	prov/session/path_probe.hpp \
 	prov/session/session.cpp \
 	prov/session/session.hpp \
-	prov/session/switchboard.cpp \
-	prov/session/switchboard.hpp \
+	prov/session/connection_manager.cpp \
+	prov/session/connection_manager.hpp \
 	prov/engine/address_table.cpp \
 	prov/engine/address_table.hpp \
 	prov/engine/atomics.cpp \
@@ -109,16 +109,16 @@ libtether_a_SOURCES = \
 	prov/engine/flow.cpp \
 	prov/engine/flow.hpp \
 	prov/engine/hash_chains.hpp \
-	prov/engine/inbox.cpp \
-	prov/engine/inbox.hpp \
+	prov/engine/receive_queue.cpp \
+	prov/engine/receive_queue.hpp \
 	prov/engine/loans.hpp \
 	prov/engine/matcher.cpp \
 	prov/engine/matcher.hpp \
 	prov/engine/multi_receive.cpp \
 	prov/engine/offers.cpp \
 	prov/engine/offers.hpp \
-	prov/engine/outbox.cpp \
-	prov/engine/outbox.hpp \
+	prov/engine/send_queue.cpp \
+	prov/engine/send_queue.hpp \
 	prov/engine/peer.cpp \
 	prov/engine/peer.hpp \
 	prov/engine/peer_events.hpp \

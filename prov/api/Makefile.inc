@@ -9,8 +9,8 @@ libtether_fi_so_SOURCES = \
 	prov/api/binding.cpp \
 	prov/api/capabilities.hpp \
 	prov/api/connection.cpp \
-	prov/api/counter.cpp \
-	prov/api/counter.hpp \
+	prov/api/cntr.cpp \
+	prov/api/cntr.hpp \
 	prov/api/cq.cpp \
 	prov/api/cq.hpp \
 	prov/api/domain.cpp \

@@ -27,7 +27,7 @@ int Endpoint::bind(::fid* other, uint64_t flags) {
   if (enabled_) return -FI_EOPBADSTATE;
   if (Eq* const eq = Eq::checked(other)) return bind_eq(lock, *eq);
   if (Cq* const cq = Cq::checked(other)) return bind_cq(*cq, flags);
-  if (Counter* const counter = Counter::checked(other)) return bind_counter(*counter, flags);
+  if (Cntr* const counter = Cntr::checked(other)) return bind_counter(*counter, flags);
   Av* const av = Av::checked(other);
   if (av == nullptr || &av->domain() != domain_.get() || av_) return -FI_EINVAL;
   av_ = Use(*av);
@@ -40,7 +40,7 @@ int Endpoint::bind_eq(Domain::Lock& lock, Eq& eq) {
   if (only_peer_ == nullptr) return 0;  // only a connection has events
   const int result = guarded([&] {
     const Domain::Unlocked unlocked(lock);  // the queue's own lock comes first
-    return eq.attach(*reactor_, domain_->mutex()).code();
+    return eq.attach(*loop_, domain_->mutex()).code();
   });
   if (result != 0) eq_ = {};
   return result;
@@ -67,7 +67,7 @@ int Endpoint::bind_cq(Cq& cq, uint64_t flags) {
   return 0;
 }
 
-int Endpoint::bind_counter(Counter& counter, uint64_t flags) {
+int Endpoint::bind_counter(Cntr& counter, uint64_t flags) {
   if ((flags & ~(kMessageDirections | kAccessDirections)) != 0) return -FI_EBADFLAGS;
   if (&counter.domain() != domain_.get()) return -FI_EINVAL;
   for (size_t i = 0; i < kCounterKinds; ++i) {
@@ -84,7 +84,7 @@ std::vector<Waiter*> Endpoint::waiters() {
   for (const Side* side : {&transmit_, &receive_}) {
     if (side->cq) all.push_back(&side->cq->waiter());
   }
-  for (const Use<Counter>& counter : counters_) {
+  for (const Use<Cntr>& counter : counters_) {
     if (counter) all.push_back(&counter->waiter());
   }
   return all;
@@ -98,18 +98,18 @@ int Endpoint::enable() {
   for (size_t i = 0; i < kCounterKinds; ++i) {
     const Use<Cq>& cq = (kOperationKinds[i].transmits ? transmit_ : receive_).cq;
     const bool initiates = (caps_ & kOperationKinds[i].flag & ~(FI_REMOTE_READ | FI_REMOTE_WRITE)) != 0;
-    if (initiates && !cq && std::ranges::none_of(counters_, &Use<Counter>::get)) return -FI_ENOCQ;
+    if (initiates && !cq && std::ranges::none_of(counters_, &Use<Cntr>::get)) return -FI_ENOCQ;
     completers.*kOperationKinds[i].completer = {cq ? &cq->queue() : nullptr,
-                                                counters_[i] ? &counters_[i]->tally() : nullptr};
+                                                counters_[i] ? &counters_[i]->counter() : nullptr};
   }
   for (Waiter* waiter : waiters()) {
-    if (const Status status = waiter->attach(*reactor_); !status.ok()) return status.code();
+    if (const Status status = waiter->attach(*loop_); !status.ok()) return status.code();
   }
   engine_->resources().completers = completers;
   if (only_peer_ == nullptr) {
     engine_->use_addresses(av_->table());
     if ((caps_ & FI_SOURCE) != 0)
-      engine_->inbox().report_sources_from(av_->table(), (caps_ & FI_SOURCE_ERR) != 0);
+      engine_->receive_queue().report_sources_from(av_->table(), (caps_ & FI_SOURCE_ERR) != 0);
     transmit_.caps = caps_ & kTransmitCaps;
   }
   receive_.caps = caps_ & kReceiveCaps;

@@ -20,7 +20,7 @@ int Endpoint::connect(const void* address, const void* data, size_t length) {
   if (const int error = begin_connecting(false)) return error;
   only_peer_->connect_once(*listener, *private_data, *this);
   transmit_.caps = caps_ & kTransmitCaps;
-  reactor_->poll_everything();  // on one host, that sends the request
+  loop_->poll_everything();  // on one host, that sends the request
   return 0;
 }
 
@@ -29,7 +29,7 @@ int Endpoint::accept(const void* data, size_t length) {
   const auto private_data = private_data_from(data, length);
   if (!private_data) return -FI_EINVAL;
   if (const int error = begin_connecting(true)) return error;
-  std::optional<Call> call = request_->take_call();
+  std::optional<ConnectionRequest> call = request_->take_call();
   if (!call) return -FI_EOPBADSTATE;
   const Status status = accept_call(*call, *private_data);
   if (status.ok()) transmit_.caps = caps_ & kTransmitCaps;
@@ -39,9 +39,9 @@ int Endpoint::accept(const void* data, size_t length) {
 }
 
 // The passive endpoint may close, so a connection over a network has a listener of its own.
-Status Endpoint::accept_call(Call& call, const PrivateData& data) {
+Status Endpoint::accept_call(ConnectionRequest& call, const PrivateData& data) {
   const std::optional<Ip> ip = call.carrier->local_ip();
-  auto resume_port = ip ? network_->listen_for_resume(*ip, engine_->switchboard().door()) : uint16_t{0};
+  auto resume_port = ip ? network_->listen_for_resume(*ip, engine_->manager().acceptor()) : uint16_t{0};
   if (resume_port.ok()) return only_peer_->accept(call, *resume_port, data, *this);
   if (resume_port.status().is_exhaustion())
     std::ignore = call.answer(Hello::for_exhaustion(resume_port.status()));
@@ -55,7 +55,7 @@ int Endpoint::shut_down(uint64_t flags) {
   if (only_peer_->state() == Session::State::kIdle) return -FI_ENOTCONN;
   only_peer_->wind_down();
   // The link returns reads without the peer's help, and then every operation is over.
-  while (only_peer_->is_fetching()) reactor_->poll_everything();
+  while (only_peer_->is_fetching()) loop_->poll_everything();
   return 0;
 }
 

@@ -27,7 +27,7 @@ fi_ops_domain domain_ops{
     .scalable_ep = unsupported,
     .cntr_open =
         [](fid_domain* domain, fi_cntr_attr* attributes, fid_cntr** counter, void* context) {
-          return open_object<Counter>(counter, Domain::of(domain), attributes, context);
+          return open_object<Cntr>(counter, Domain::of(domain), attributes, context);
         },
     .poll_open = unsupported,
     .stx_ctx = unsupported,
@@ -112,8 +112,8 @@ int Domain::control(int command, void* argument) {
 
 Status Domain::follow(Waiter& waiter) {
   if (std::ranges::count(followers_, &waiter) == 0) followers_.push_back(&waiter);
-  for (Reactor* reactor : endpoints_.reactors()) {
-    if (const Status status = waiter.attach(*reactor); !status.ok()) return status;
+  for (EventLoop* loop : endpoints_.loops()) {
+    if (const Status status = waiter.attach(*loop); !status.ok()) return status;
   }
   return {};
 }

@@ -9,9 +9,9 @@
 #include "api/address_format.hpp"
 #include "api/fabric.hpp"
 #include "api/waiter.hpp"
-#include "base/biased_lock.hpp"
 #include "engine/completion.hpp"
 #include "engine/region_table.hpp"
+#include "worker/biased_lock.hpp"
 
 namespace tether {
 

@@ -65,7 +65,7 @@ Result<std::unique_ptr<Endpoint>> Endpoint::open(Domain& domain, const fi_info* 
   auto params = params_for(*info, domain.key());
   if (!params.ok()) return params.status();
   PassiveEndpoint* const namesake = PassiveEndpoint::checked(info->handle);
-  ConnectionRequest* const request = type == FI_EP_MSG ? ConnectionRequest::checked(info->handle) : nullptr;
+  RequestHandle* const request = type == FI_EP_MSG ? RequestHandle::checked(info->handle) : nullptr;
   if (request != nullptr && params->has_key_from_program && params->key != request->key()) {
     log_warning(
         "this request was not admitted by the accepting endpoint's key; give the passive endpoint that "
@@ -76,10 +76,10 @@ Result<std::unique_ptr<Endpoint>> Endpoint::open(Domain& domain, const fi_info* 
   auto source = request != nullptr    ? request->listener()
                 : namesake != nullptr ? namesake->address()
                                       : source_in(*info, domain.address_format(), *params);
-  auto reactor = source.ok() ? Reactor::open() : source.status();
-  if (!reactor.ok()) return reactor.status();
+  auto loop = source.ok() ? EventLoop::open() : source.status();
+  if (!loop.ok()) return loop.status();
 
-  auto endpoint = std::make_unique<Endpoint>(domain, *info, *params, std::move(*reactor), context);
+  auto endpoint = std::make_unique<Endpoint>(domain, *info, *params, std::move(*loop), context);
   if (type == FI_EP_MSG) endpoint->only_peer_ = &endpoint->engine_->make_only_peer();
   if (request != nullptr) endpoint->request_ = request->shared_from_this();
   if (const Status status = endpoint->take_address(*source); !status.ok()) return status;
@@ -88,14 +88,14 @@ Result<std::unique_ptr<Endpoint>> Endpoint::open(Domain& domain, const fi_info* 
   return endpoint;
 }
 
-Endpoint::Endpoint(Domain& domain, const fi_info& info, const Params& params,
-                   std::unique_ptr<Reactor> reactor, void* context)
+Endpoint::Endpoint(Domain& domain, const fi_info& info, const Params& params, std::unique_ptr<EventLoop> loop,
+                   void* context)
     : Object(FI_CLASS_EP, context),
       domain_(domain),
       caps_(completed_caps(info.caps, info.ep_attr->type)),
       inject_size_(tether::inject_size(params)),
-      reactor_(std::move(reactor)),
-      engine_(std::in_place, *reactor_, params, domain.regions()) {
+      loop_(std::move(loop)),
+      engine_(std::in_place, *loop_, params, domain.regions()) {
   if (info.tx_attr != nullptr) transmit_.op_flags = info.tx_attr->op_flags & kTransmitOpFlags;
   if (info.rx_attr != nullptr) receive_.op_flags = info.rx_attr->op_flags & kReceiveOpFlags;
   ops = &endpoint_ops;
@@ -108,13 +108,13 @@ Endpoint::Endpoint(Domain& domain, const fi_info& info, const Params& params,
 }
 
 Status Endpoint::take_address(const Address& wanted) {
-  Switchboard& switchboard = engine_->switchboard();
-  auto network = Network::open(engine_->resources().params, wanted, *reactor_,
-                               only_peer_ == nullptr ? &switchboard.door() : nullptr);
+  ConnectionManager& manager = engine_->manager();
+  auto network = Network::open(engine_->resources().params, wanted, *loop_,
+                               only_peer_ == nullptr ? &manager.acceptor() : nullptr);
   if (!network.ok()) return network.status();
   network_ = std::move(*network);
-  switchboard.go_live(network_->address(), network_->transports(),
-                      only_peer_ == nullptr && admits_anyone(wanted, domain_->address_format()));
+  manager.go_live(network_->address(), network_->transports(),
+                  only_peer_ == nullptr && admits_anyone(wanted, domain_->address_format()));
   return {};
 }
 
@@ -195,7 +195,7 @@ Endpoint::~Endpoint() {
     return 0;
   });
   if (eq_) {
-    eq_->detach(*reactor_);
+    eq_->detach(*loop_);
     eq_->forget(fid);
   }
   const Domain::Lock lock = domain_->lock();
@@ -210,9 +210,9 @@ void Endpoint::wind_down(Domain::Lock& lock) {
   const Time start = now();
   engine_->wind_down();
   // Those who are calling just now get a goodbye, and need not dial until their time runs out.
-  for (int step = 0; step < 2; ++step) reactor_->poll_everything();  // their connections, then their hellos
+  for (int step = 0; step < 2; ++step) loop_->poll_everything();  // their connections, then their hellos
   while (!engine_->wind_down()) {
-    reactor_->poll_everything();
+    loop_->poll_everything();
     // A peer that has to take our last messages may be another endpoint of this thread.
     domain_->endpoints().poll();
     const Domain::Unlocked unlocked(lock);
@@ -222,7 +222,7 @@ void Endpoint::wind_down(Domain::Lock& lock) {
 }
 
 void Endpoint::leave_waiters() {
-  for (Waiter* waiter : waiters()) waiter->detach(*reactor_);
+  for (Waiter* waiter : waiters()) waiter->detach(*loop_);
 }
 
 bool Endpoint::wind_down_for_exit() {

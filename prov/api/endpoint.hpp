@@ -4,7 +4,7 @@
 #include <rdma/fi_endpoint.h>
 
 #include "api/av.hpp"
-#include "api/counter.hpp"
+#include "api/cntr.hpp"
 #include "api/cq.hpp"
 #include "api/passive_endpoint.hpp"
 #include "engine/engine.hpp"
@@ -27,7 +27,7 @@ class Endpoint final : public Object<Endpoint, fid_ep>, private ConnectionObserv
   };
 
   static Result<std::unique_ptr<Endpoint>> open(Domain& domain, const fi_info* info, void* context);
-  Endpoint(Domain& domain, const fi_info& info, const Params& params, std::unique_ptr<Reactor> reactor,
+  Endpoint(Domain& domain, const fi_info& info, const Params& params, std::unique_ptr<EventLoop> loop,
            void* context);
   ~Endpoint();
 
@@ -46,7 +46,7 @@ class Endpoint final : public Object<Endpoint, fid_ep>, private ConnectionObserv
     return network_->transports()[LinkKind::kVerbs] != nullptr && domain_->regions().knows_any_memory();
   }
   // Under the lock.
-  void poll() { reactor_->poll(); }
+  void poll() { loop_->poll(); }
   PerLinkKind<Statistics> statistics();
   // Why a side cannot do something.
   int refusal(uint64_t needed) const;
@@ -78,7 +78,7 @@ class Endpoint final : public Object<Endpoint, fid_ep>, private ConnectionObserv
 
   Status take_address(const Address& wanted);
   int bind_cq(Cq& cq, uint64_t flags);
-  int bind_counter(Counter& counter, uint64_t flags);
+  int bind_counter(Cntr& counter, uint64_t flags);
   int bind_eq(Domain::Lock& lock, Eq& eq);
   int enable();
   int exchange_op_flags(bool set, uint64_t& flags);
@@ -86,7 +86,7 @@ class Endpoint final : public Object<Endpoint, fid_ep>, private ConnectionObserv
   void wind_down(Domain::Lock& lock);
 
   int begin_connecting(bool as_acceptor);
-  Status accept_call(Call& call, const PrivateData& data);
+  Status accept_call(ConnectionRequest& call, const PrivateData& data);
   void on_established(const PrivateData& data) override;
   void on_refused(Status cause, const PrivateData& data) override;
   void on_shut_down() override;
@@ -94,7 +94,7 @@ class Endpoint final : public Object<Endpoint, fid_ep>, private ConnectionObserv
   Use<Domain> domain_;
   Use<Av> av_;
   Use<Eq> eq_;
-  std::array<Use<Counter>, kCounterKinds> counters_;
+  std::array<Use<Cntr>, kCounterKinds> counters_;
   Side transmit_;
   Side receive_;
   uint64_t caps_;
@@ -103,11 +103,11 @@ class Endpoint final : public Object<Endpoint, fid_ep>, private ConnectionObserv
   bool enabled_ = false;
   bool closing_ = false;
   // Each needs those before it.
-  std::unique_ptr<Reactor> reactor_;
+  std::unique_ptr<EventLoop> loop_;
   std::unique_ptr<Network> network_;
   std::optional<Engine> engine_;
   Peer* only_peer_ = nullptr;
-  std::shared_ptr<ConnectionRequest> request_;  // that it was opened to accept
+  std::shared_ptr<RequestHandle> request_;  // that it was opened to accept
 };
 
 }  // namespace tether

@@ -30,23 +30,23 @@ Eq::Eq(Fabric& fabric, bool writable, void* context)
   ops = &eq_ops;
 }
 
-Status Eq::attach(Reactor& reactor, BiasedLock& mutex) {
+Status Eq::attach(EventLoop& loop, BiasedLock& mutex) {
   refuse_if_inherited();
   const std::scoped_lock lock(sources_mutex_);
   const BiasedLock::Guard source_lock(mutex);
-  if (const Status status = descriptor_.add(reactor); !status.ok()) return status;
-  sources_.push_back({&reactor, &mutex, false});
+  if (const Status status = descriptor_.add(loop); !status.ok()) return status;
+  sources_.push_back({&loop, &mutex, false});
   descriptor_.signal();  // a sleeper arms again, this time with the newcomer
   return {};
 }
 
-void Eq::detach(Reactor& reactor) {
+void Eq::detach(EventLoop& loop) {
   if (is_inherited()) return;
   const std::scoped_lock lock(sources_mutex_);
-  if (const auto found = std::ranges::find(sources_, &reactor, &Source::reactor); found != sources_.end()) {
+  if (const auto found = std::ranges::find(sources_, &loop, &Source::loop); found != sources_.end()) {
     const BiasedLock::Guard source_lock(*found->mutex);
-    if (found->armed) reactor.remove_sleeper();
-    descriptor_.remove(reactor);
+    if (found->armed) loop.remove_sleeper();
+    descriptor_.remove(loop);
     sources_.erase(found);
   }
 }
@@ -94,13 +94,13 @@ void Eq::poll() {
   const std::scoped_lock lock(sources_mutex_);
   for (const Source& source : sources_) {
     const BiasedLock::Guard source_lock(*source.mutex);
-    source.reactor->poll_everything();
+    source.loop->poll_everything();
   }
   if (const std::scoped_lock events_lock(events_mutex_); !std::exchange(woke_sleepers_, false)) return;
   // An armed endpoint is slower, and those who sleep on will arm it again.
   for (Source& source : sources_) {
     const BiasedLock::Guard source_lock(*source.mutex);
-    if (std::exchange(source.armed, false)) source.reactor->remove_sleeper();
+    if (std::exchange(source.armed, false)) source.loop->remove_sleeper();
   }
 }
 
@@ -161,7 +161,7 @@ int Eq::try_wait() {
   const std::scoped_lock lock(sources_mutex_);
   for (Source& source : sources_) {
     const BiasedLock::Guard source_lock(*source.mutex);
-    source.armed = source.armed || source.reactor->add_sleeper();
+    source.armed = source.armed || source.loop->add_sleeper();
     if (!source.armed) return -FI_EAGAIN;
   }
   const std::scoped_lock events_lock(events_mutex_);

@@ -7,9 +7,9 @@
 #include "api/fabric.hpp"
 #include "api/info.hpp"
 #include "api/waiter.hpp"
-#include "base/biased_lock.hpp"
 #include "base/iov.hpp"
 #include "wire/hello.hpp"
+#include "worker/biased_lock.hpp"
 
 namespace tether {
 
@@ -25,9 +25,9 @@ class Eq final : public Object<Eq, fid_eq> {
     if (is_inherited()) throw InheritedObject();
   }
 
-  // `mutex` guards `reactor`, and the caller does not hold it.
-  Status attach(Reactor& reactor, BiasedLock& mutex);
-  void detach(Reactor& reactor);
+  // `mutex` guards `event loop`, and the caller does not hold it.
+  Status attach(EventLoop& loop, BiasedLock& mutex);
+  void detach(EventLoop& loop);
   // Drops the events of `source` that are still unread.
   void forget(const ::fid& source);
 
@@ -45,7 +45,7 @@ class Eq final : public Object<Eq, fid_eq> {
 
  private:
   struct Source {
-    Reactor* reactor;
+    EventLoop* loop;
     BiasedLock* mutex;
     bool armed;
   };

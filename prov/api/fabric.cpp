@@ -3,7 +3,7 @@
 
 #include <strings.h>
 
-#include "api/counter.hpp"
+#include "api/cntr.hpp"
 #include "api/cq.hpp"
 #include "api/passive_endpoint.hpp"
 #include "api/provider.hpp"
@@ -13,7 +13,7 @@ namespace {
 
 int try_wait(fid* object) {
   if (Cq* const cq = Cq::checked(object)) return cq->try_wait();
-  if (Counter* const counter = Counter::checked(object)) return counter->try_wait();
+  if (Cntr* const counter = Cntr::checked(object)) return counter->try_wait();
   if (Eq* const eq = Eq::checked(object)) return eq->try_wait();
   return -FI_EINVAL;
 }

@@ -27,13 +27,14 @@ template <uint64_t kind, Form form>
 }
 
 // It takes a copy, so that the arguments of other receives can stay in registers.
-[[gnu::noinline]] int probe(Inbox& inbox, ReceiveArguments arguments, uint64_t flags) {
+[[gnu::noinline]] int probe(ReceiveQueue& receive_queue, ReceiveArguments arguments, uint64_t flags) {
   const bool claim = (flags & FI_CLAIM) != 0;
   const bool discard = (flags & FI_DISCARD) != 0;
   if (claim && arguments.report.context == nullptr) return -FI_EINVAL;
-  if ((flags & FI_PEEK) == 0) return claim ? inbox.take_claimed(arguments, discard).code() : -FI_EBADFLAGS;
-  using enum Inbox::AfterPeek;
-  inbox.peek(arguments, discard ? kDiscard : claim ? kClaim : kLeave);
+  if ((flags & FI_PEEK) == 0)
+    return claim ? receive_queue.take_claimed(arguments, discard).code() : -FI_EBADFLAGS;
+  using enum ReceiveQueue::AfterPeek;
+  receive_queue.peek(arguments, discard ? kDiscard : claim ? kClaim : kLeave);
   return 0;
 }
 
@@ -72,8 +73,8 @@ template <uint64_t kind, Form form>
     if ((flags & kProbeFlags) == 0) source->want_link();
     arguments.pattern.wanted.source = source;
   }
-  if ((flags & kProbeFlags) != 0) return probe(endpoint.engine().inbox(), arguments, flags);
-  endpoint.engine().inbox().post(arguments);
+  if ((flags & kProbeFlags) != 0) return probe(endpoint.engine().receive_queue(), arguments, flags);
+  endpoint.engine().receive_queue().post(arguments);
   return 0;
 }
 
@@ -112,7 +113,7 @@ template <uint64_t kind, bool has_data>
   const bool is_sent = endpoint.domain().mutex().if_biased([=, &endpoint] {
     Peer* const peer = endpoint.engine().last_peer_at(to);
     if (peer == nullptr || !endpoint.transmit().can(kind | FI_SEND) || (buffer == nullptr && length > 0) ||
-        !peer->outbox().send_in_ring(kFlags, tag, data, {static_cast<const std::byte*>(buffer), length}))
+        !peer->send_queue().send_in_ring(kFlags, tag, data, {static_cast<const std::byte*>(buffer), length}))
         [[unlikely]]
       return false;
     endpoint.engine().resources().completers.send.write_success({nullptr, kind | FI_SEND, false});

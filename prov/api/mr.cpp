@@ -118,15 +118,15 @@ int Mr::give_raw_key(const struct fi_mr_raw_attr& request) const {
 }
 
 int Mr::bind(::fid* other, uint64_t flags) {
-  Counter* const counter = Counter::checked(other);
+  Cntr* const counter = Cntr::checked(other);
   if (flags == 0 || (flags & ~kRemoteAccess) != 0) return -FI_EBADFLAGS;
   const Domain::Lock lock = domain_->lock();
   if (counter == nullptr || &counter->domain() != domain_.get() || !in_table_) return -FI_EINVAL;
   // Peers reach a region through any endpoint of the domain.
   if (const Status status = domain_->follow(counter->waiter()); !status.ok()) return status.code();
   Region& region = domain_->regions().at(key);
-  if ((flags & FI_REMOTE_READ) != 0) region.reads = &(reads_ = Use(*counter))->tally();
-  if ((flags & FI_REMOTE_WRITE) != 0) region.writes = &(writes_ = Use(*counter))->tally();
+  if ((flags & FI_REMOTE_READ) != 0) region.reads = &(reads_ = Use(*counter))->counter();
+  if ((flags & FI_REMOTE_WRITE) != 0) region.writes = &(writes_ = Use(*counter))->counter();
   return 0;
 }
 

@@ -1,7 +1,7 @@
 // Memory regions. Local buffers need none, but RDMA registers a region with fixed pages only once.
 #pragma once
 
-#include "api/counter.hpp"
+#include "api/cntr.hpp"
 
 namespace tether {
 
@@ -34,9 +34,9 @@ class Mr final : public Object<Mr, fid_mr> {
   int give_raw_key(const struct fi_mr_raw_attr& request) const;
 
   Use<Domain> domain_;
-  Use<Counter> reads_;
-  Use<Counter> writes_;
-  std::optional<KnownMemory> memory_;
+  Use<Cntr> reads_;
+  Use<Cntr> writes_;
+  std::optional<MemoryRegion> memory_;
   bool in_table_ = false;
   bool has_event_ = false;  // FI_MR_COMPLETE has been posted for it
 };

@@ -12,7 +12,7 @@ namespace {
 fi_ops request_ops{
     .size = sizeof(fi_ops),
     .close =
-        [](fid* handle) { return control_call([&] { return ConnectionRequest::checked(handle)->close(); }); },
+        [](fid* handle) { return control_call([&] { return RequestHandle::checked(handle)->close(); }); },
     .bind = unsupported,
     .control = unsupported,
     .ops_open = unsupported,
@@ -45,28 +45,28 @@ fi_ops_cm listener_ops{.size = sizeof(fi_ops_cm),
 
 }  // namespace
 
-ConnectionRequest* ConnectionRequest::checked(::fid* handle) {
-  return handle != nullptr && handle->ops == &request_ops ? static_cast<ConnectionRequest*>(handle) : nullptr;
+RequestHandle* RequestHandle::checked(::fid* handle) {
+  return handle != nullptr && handle->ops == &request_ops ? static_cast<RequestHandle*>(handle) : nullptr;
 }
 
-ConnectionRequest::ConnectionRequest(Call call, Address listener)
+RequestHandle::RequestHandle(ConnectionRequest call, Address listener)
     : ::fid{FI_CLASS_CONNREQ, nullptr, &request_ops},
       key_(call.key),
       call_(std::move(call)),
       listener_(std::move(listener)) {}
 
-int ConnectionRequest::close() { return owner_.is_another_process() || reject({}) ? 0 : -FI_EINVAL; }
+int RequestHandle::close() { return owner_.is_another_process() || reject({}) ? 0 : -FI_EINVAL; }
 
-std::optional<Call> ConnectionRequest::take_call() {
+std::optional<ConnectionRequest> RequestHandle::take_call() {
   // Once it counts as answered, another thread may drop the passive endpoint's share.
   const auto alive = weak_from_this().lock();
   if (answered_.exchange(true)) return std::nullopt;
   return std::move(call_);
 }
 
-bool ConnectionRequest::reject(const PrivateData& data) {
+bool RequestHandle::reject(const PrivateData& data) {
   const Hello rejection{.verdict = Verdict::kRejected, .sender = listener_, .data = data};
-  const std::optional<Call> call = take_call();
+  const std::optional<ConnectionRequest> call = take_call();
   if (call) std::ignore = call->answer(rejection);  // a caller that has gone needs no answer
   return call.has_value();
 }
@@ -83,22 +83,22 @@ Result<std::unique_ptr<PassiveEndpoint>> PassiveEndpoint::open(Fabric& fabric, c
   if (!format || info->ep_attr == nullptr || info->ep_attr->type != FI_EP_MSG) return Status(FI_EINVAL);
   auto params = params_for(*info, {});
   auto source = params.ok() ? source_in(*info, *format, *params) : params.status();
-  auto reactor = source.ok() ? Reactor::open() : source.status();
-  if (!reactor.ok()) return reactor.status();
-  auto endpoint = std::make_unique<PassiveEndpoint>(fabric, copy_of(info), *format, *params,
-                                                    std::move(*reactor), context);
+  auto loop = source.ok() ? EventLoop::open() : source.status();
+  if (!loop.ok()) return loop.status();
+  auto endpoint =
+      std::make_unique<PassiveEndpoint>(fabric, copy_of(info), *format, *params, std::move(*loop), context);
   if (const Status status = endpoint->bind_to(*source); !status.ok()) return status;
   return endpoint;
 }
 
 PassiveEndpoint::PassiveEndpoint(Fabric& fabric, Info info, AddressFormat format, Params params,
-                                 std::unique_ptr<Reactor> reactor, void* context)
+                                 std::unique_ptr<EventLoop> loop, void* context)
     : Object(FI_CLASS_PEP, context),
       fabric_(fabric),
       info_(std::move(info)),
       format_(format),
       params_(std::move(params)),
-      reactor_(std::move(reactor)) {
+      loop_(std::move(loop)) {
   mutex_.never_bias();
   ops = &option_ops;
   cm = &listener_ops;
@@ -106,12 +106,12 @@ PassiveEndpoint::PassiveEndpoint(Fabric& fabric, Info info, AddressFormat format
 
 PassiveEndpoint::~PassiveEndpoint() {
   if (eq_) {
-    eq_->detach(*reactor_);
+    eq_->detach(*loop_);
     eq_->forget(fid);
   }
   guarded([&] {
     // A request that has an endpoint by now may still be accepted.
-    for (const std::shared_ptr<ConnectionRequest>& request : requests_) {
+    for (const std::shared_ptr<RequestHandle>& request : requests_) {
       if (request.use_count() == 1 && request->reject({})) fabric_->keep(request);
     }
     return 0;
@@ -124,10 +124,10 @@ BiasedLock::Guard PassiveEndpoint::lock() {
 }
 
 Status PassiveEndpoint::bind_to(const Address& wanted) {
-  auto network = Network::open(params_, wanted, *reactor_, &door_);
+  auto network = Network::open(params_, wanted, *loop_, &acceptor_);
   if (!network.ok()) return network.status();
   network_ = std::move(*network);
-  door_.open(network_->address().id, network_->transports(), admits_anyone(wanted, format_));
+  acceptor_.open(network_->address().id, network_->transports(), admits_anyone(wanted, format_));
   return {};
 }
 
@@ -167,20 +167,20 @@ int PassiveEndpoint::listen() {
   if (std::exchange(listening_, true)) return -FI_EOPBADSTATE;
   const int result = guarded([&] {
     const BiasedLock::Unlocked unlocked(held);  // the queue's own lock comes first
-    return eq_->attach(*reactor_, mutex_).code();
+    return eq_->attach(*loop_, mutex_).code();
   });
   listening_ = result == 0;
   return result;
 }
 
-void PassiveEndpoint::on_request(Call& call) {
+void PassiveEndpoint::on_request(ConnectionRequest& call) {
   const Hello hello = call.request;
-  std::erase_if(requests_, std::mem_fn(&ConnectionRequest::is_answered));
+  std::erase_if(requests_, std::mem_fn(&RequestHandle::is_answered));
   Info info = copy_of(info_.get());
   format_.store(network_->address(), info->src_addr, info->src_addrlen);
   format_.store(hello.sender, info->dest_addr, info->dest_addrlen);
   info->handle =
-      requests_.emplace_back(std::make_shared<ConnectionRequest>(std::move(call), network_->address())).get();
+      requests_.emplace_back(std::make_shared<RequestHandle>(std::move(call), network_->address())).get();
   eq_->post(FI_CONNREQ, fid, std::move(info), hello.data);
 }
 

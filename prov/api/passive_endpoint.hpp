@@ -5,32 +5,32 @@
 
 #include "api/address_format.hpp"
 #include "api/eq.hpp"
-#include "session/door.hpp"
+#include "session/acceptor.hpp"
 #include "session/network.hpp"
 
 namespace tether {
 
 // The handle in an FI_CONNREQ event. Its passive endpoint shares it with the endpoint that is opened for it.
-class ConnectionRequest final : public ::fid, public std::enable_shared_from_this<ConnectionRequest> {
+class RequestHandle final : public ::fid, public std::enable_shared_from_this<RequestHandle> {
  public:
   // Null for any other handle.
-  static ConnectionRequest* checked(::fid* handle);
+  static RequestHandle* checked(::fid* handle);
 
-  ConnectionRequest(Call call, Address listener);
-  ~ConnectionRequest() { reject({}); }
+  RequestHandle(ConnectionRequest call, Address listener);
+  ~RequestHandle() { reject({}); }
 
   const Key& key() const { return key_; }
   const Address& listener() const { return listener_; }
   bool is_answered() const { return answered_; }
   // Nothing if it has been answered.
-  std::optional<Call> take_call();
+  std::optional<ConnectionRequest> take_call();
   bool reject(const PrivateData& data);
   int close();
 
  private:
   Owner owner_;
   Key key_;
-  Call call_;
+  ConnectionRequest call_;
   Address listener_;
   std::atomic<bool> answered_ = false;  // sequentially consistent: whoever sets it gets `call_`
 };
@@ -42,7 +42,7 @@ class PassiveEndpoint final : public Object<PassiveEndpoint, fid_pep> {
  public:
   static Result<std::unique_ptr<PassiveEndpoint>> open(Fabric& fabric, const fi_info* info, void* context);
   PassiveEndpoint(Fabric& fabric, Info info, AddressFormat format, Params params,
-                  std::unique_ptr<Reactor> reactor, void* context);
+                  std::unique_ptr<EventLoop> loop, void* context);
   ~PassiveEndpoint();
 
   bool is_inherited() const { return owner_.is_another_process(); }
@@ -58,7 +58,7 @@ class PassiveEndpoint final : public Object<PassiveEndpoint, fid_pep> {
  private:
   BiasedLock::Guard lock();
   Status bind_to(const Address& wanted);
-  void on_request(Call& call);
+  void on_request(ConnectionRequest& call);
 
   Use<Fabric> fabric_;
   Use<Eq> eq_;
@@ -69,11 +69,11 @@ class PassiveEndpoint final : public Object<PassiveEndpoint, fid_pep> {
   Owner owner_;
   BiasedLock mutex_;
   // Each needs those before it.
-  std::unique_ptr<Reactor> reactor_;
+  std::unique_ptr<EventLoop> loop_;
   std::unique_ptr<Network> network_;
-  Door door_{*reactor_, params_, Purpose::kConnection,
-             Callback<Call&>::to<&PassiveEndpoint::on_request>(this)};
-  std::vector<std::shared_ptr<ConnectionRequest>> requests_;
+  Acceptor acceptor_{*loop_, params_, Purpose::kConnection,
+                     Callback<ConnectionRequest&>::to<&PassiveEndpoint::on_request>(this)};
+  std::vector<std::shared_ptr<RequestHandle>> requests_;
 };
 
 }  // namespace tether

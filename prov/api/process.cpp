@@ -31,7 +31,7 @@ void wind_down_together(const std::vector<LockedDomain>& domains) {
     }
     if (done) return;
     for (const LockedDomain& domain : domains) {
-      for (Reactor* reactor : domain->endpoints().reactors()) reactor->poll_everything();
+      for (EventLoop* loop : domain->endpoints().loops()) loop->poll_everything();
     }
   }
 }

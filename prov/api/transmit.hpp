@@ -1,4 +1,4 @@
-// What every call that transmits has in common: its flags, its checks, and its way to the peer's outbox.
+// What every call that transmits has in common: its flags, its checks, and its way to the peer's send queue.
 #pragma once
 
 #include "api/capabilities.hpp"
@@ -80,7 +80,8 @@ template <class Describe>
     return -FI_EMSGSIZE;
   Peer* const peer = endpoint.engine().peer_at(call.to);
   if (peer == nullptr) return -FI_EINVAL;
-  const Status status = is_message ? peer->outbox().send(arguments) : peer->outbox().enqueue(arguments);
+  const Status status =
+      is_message ? peer->send_queue().send(arguments) : peer->send_queue().enqueue(arguments);
   // A program may repeat the call without reading its queue, so the room has to come from here.
   if (status.error() == FI_EAGAIN) [[unlikely]]
     endpoint.poll();

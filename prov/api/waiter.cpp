@@ -39,14 +39,14 @@ Status WaitDescriptor::watch(int other) {
   return epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, other, &event) == 0 ? Status() : Status::from_errno();
 }
 
-Status WaitDescriptor::add(Reactor& reactor) {
+Status WaitDescriptor::add(EventLoop& loop) {
   if (!is_open()) return {};
-  const Status status = reactor.allow_sleep();
-  return status.ok() ? watch(reactor.fd()) : status;
+  const Status status = loop.allow_sleep();
+  return status.ok() ? watch(loop.fd()) : status;
 }
 
-void WaitDescriptor::remove(Reactor& reactor) {
-  if (is_open()) epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, reactor.fd(), nullptr);
+void WaitDescriptor::remove(EventLoop& loop) {
+  if (is_open()) epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, loop.fd(), nullptr);
 }
 
 void WaitDescriptor::signal() const {
@@ -66,18 +66,18 @@ bool WaitDescriptor::sleep_until(Time deadline, const sigset_t* mask) const {
   return ppoll(&readable, 1, &timeout, mask) >= 0 || errno != EINTR;
 }
 
-Status Waiter::attach(Reactor& reactor) {
-  if (std::ranges::count(reactors_, &reactor) > 0) return {};
+Status Waiter::attach(EventLoop& loop) {
+  if (std::ranges::count(loops_, &loop) > 0) return {};
   wake();  // a sleeper arms again, this time with the newcomer
-  if (const Status status = descriptor_.add(reactor); !status.ok()) return status;
-  reactors_.push_back(&reactor);
+  if (const Status status = descriptor_.add(loop); !status.ok()) return status;
+  loops_.push_back(&loop);
   return {};
 }
 
-void Waiter::detach(Reactor& reactor) {
-  if (std::erase(reactors_, &reactor) == 0) return;
-  if (armed_) reactor.remove_sleeper();
-  descriptor_.remove(reactor);
+void Waiter::detach(EventLoop& loop) {
+  if (std::erase(loops_, &loop) == 0) return;
+  if (armed_) loop.remove_sleeper();
+  descriptor_.remove(loop);
 }
 
 bool Waiter::arm() {
@@ -85,9 +85,9 @@ bool Waiter::arm() {
   const NoCancellation no_cancellation;
   descriptor_.clear();
   if (armed_) return true;
-  const auto busy = std::ranges::find_if_not(reactors_, &Reactor::add_sleeper);
-  if (busy != reactors_.end()) {
-    std::for_each(reactors_.begin(), busy, std::mem_fn(&Reactor::remove_sleeper));
+  const auto busy = std::ranges::find_if_not(loops_, &EventLoop::add_sleeper);
+  if (busy != loops_.end()) {
+    std::for_each(loops_.begin(), busy, std::mem_fn(&EventLoop::remove_sleeper));
     descriptor_.signal();  // another thread may have been about to wake
     return false;
   }
@@ -96,7 +96,7 @@ bool Waiter::arm() {
 }
 
 void Waiter::disarm() {
-  if (std::exchange(armed_, false)) std::ranges::for_each(reactors_, &Reactor::remove_sleeper);
+  if (std::exchange(armed_, false)) std::ranges::for_each(loops_, &EventLoop::remove_sleeper);
 }
 
 void Waiter::wake() {

@@ -8,11 +8,11 @@
 
 #include "base/thread.hpp"
 #include "engine/completion.hpp"
-#include "link/reactor.hpp"
+#include "worker/event_loop.hpp"
 
 namespace tether {
 
-// A wait object. The kinds that sleep are an epoll descriptor, which is readable when one of its reactors'
+// A wait object. The kinds that sleep are an epoll descriptor, which is readable when one of its event loops'
 // is, and from signal() until clear(). It needs no lock.
 class WaitDescriptor {
  public:
@@ -24,8 +24,8 @@ class WaitDescriptor {
   int control(int command, void* argument) const;
 
   // These do nothing unless it is open.
-  Status add(Reactor& reactor);
-  void remove(Reactor& reactor);
+  Status add(EventLoop& loop);
+  void remove(EventLoop& loop);
   void signal() const;
   void clear() const;
   // It may return early. It sleeps with the signal mask `mask`, if there is one, and gives false if a signal
@@ -45,12 +45,12 @@ class Waiter {
  public:
   Status open(fi_wait_obj kind) { return descriptor_.open(kind); }
   const WaitDescriptor& descriptor() const { return descriptor_; }
-  const std::vector<Reactor*>& reactors() const { return reactors_; }
+  const std::vector<EventLoop*>& loops() const { return loops_; }
 
-  Status attach(Reactor& reactor);
-  void detach(Reactor& reactor);
+  Status attach(EventLoop& loop);
+  void detach(EventLoop& loop);
   void poll() {
-    for (Reactor* reactor : reactors_) reactor->poll();
+    for (EventLoop* loop : loops_) loop->poll();
   }
 
   // From here until wake(), the descriptor turns readable when there is something to poll for. False if
@@ -83,7 +83,7 @@ class Waiter {
 
  private:
   WaitDescriptor descriptor_;
-  std::vector<Reactor*> reactors_;
+  std::vector<EventLoop*> loops_;
   bool armed_ = false;
   uint32_t sleeping_ = 0;
   bool rousing_ = false;

@@ -12,30 +12,30 @@ constexpr Duration kPatience = std::chrono::milliseconds(10);
 
 }  // namespace
 
-BudgetWatch::BudgetWatch(Resources& resources, Inbox& inbox, Switchboard& switchboard)
-    : resources_(resources), inbox_(inbox), switchboard_(switchboard) {
+BudgetWatch::BudgetWatch(Resources& resources, ReceiveQueue& receive_queue, ConnectionManager& manager)
+    : resources_(resources), receive_queue_(receive_queue), manager_(manager) {
   resources.on_holding_back = Callback<>::to<&BudgetWatch::look_soon>(this);
-  switchboard.ask_for_room([this] { return has_room_for_a_peer(); });
+  manager.ask_for_room([this] { return has_room_for_a_peer(); });
 }
 
 void BudgetWatch::look_soon() {
   if (look_.pending()) return;
   releases_ = resources_.budget.releases();
-  switchboard_.caller().reactor.at(now() + kPatience, look_);
+  manager_.caller().loop.at(now() + kPatience, look_);
 }
 
 void BudgetWatch::look() {
   Budget& budget = resources_.budget;
   const Peer* held_back = nullptr;
   bool is_stuck = std::exchange(resources_.has_refused_a_send, false);
-  for (const auto& session : switchboard_.sessions()) {
+  for (const auto& session : manager_.sessions()) {
     const auto& peer = static_cast<const Peer&>(*session);
     if (!peer.grant().is_spent()) continue;
     held_back = &peer;
     is_stuck = is_stuck || !peer.directed_receives().empty();
   }
   if (held_back == nullptr) return;
-  if (budget.can_grow() && (is_stuck || inbox_.awaits_any_source()))
+  if (budget.can_grow() && (is_stuck || receive_queue_.awaits_any_source()))
     return budget.releases() == releases_ ? budget.grow() : look_soon();
   if (std::exchange(has_warned_, true)) return;
   log_new_warning(
@@ -47,7 +47,8 @@ void BudgetWatch::look() {
 
 bool BudgetWatch::has_room_for_a_peer() {
   Budget& budget = resources_.budget;
-  while (!budget.has_room_for_a_peer() && budget.can_grow() && inbox_.awaits_any_source()) budget.grow();
+  while (!budget.has_room_for_a_peer() && budget.can_grow() && receive_queue_.awaits_any_source())
+    budget.grow();
   if (budget.has_room_for_a_peer()) return true;
   if (!std::exchange(has_warned_, true))
     log_new_warning(

@@ -2,14 +2,14 @@
 // they hold a peer back.
 #pragma once
 
-#include "engine/inbox.hpp"
-#include "session/switchboard.hpp"
+#include "engine/receive_queue.hpp"
+#include "session/connection_manager.hpp"
 
 namespace tether {
 
 class BudgetWatch {
  public:
-  BudgetWatch(Resources& resources, Inbox& inbox, Switchboard& switchboard);
+  BudgetWatch(Resources& resources, ReceiveQueue& receive_queue, ConnectionManager& manager);
 
  private:
   void look_soon();
@@ -17,8 +17,8 @@ class BudgetWatch {
   bool has_room_for_a_peer();
 
   Resources& resources_;
-  Inbox& inbox_;
-  Switchboard& switchboard_;
+  ReceiveQueue& receive_queue_;
+  ConnectionManager& manager_;
   uint64_t releases_ = 0;  // when the next look was asked for
   bool has_warned_ = false;
   Task look_{Callback<>::to<&BudgetWatch::look>(this)};

@@ -14,7 +14,7 @@ class Channel {
 
   Session& session() const { return session_; }
   Resources& resources() const { return resources_; }
-  void flush_soon() { session_.reactor().soon(flush_); }
+  void flush_soon() { session_.loop().soon(flush_); }
   bool has_link() const { return session_.link() != nullptr; }
   // Of the latest link. Before the first, the most that any link allows.
   size_t eager_max() const { return resources_.params.eager_max.value_or(link_eager_max_); }

@@ -114,7 +114,7 @@ class Reservation {
   CompletionQueue* queue_;
 };
 
-class Tally : public Waitable {
+class Counter : public Waitable {
  public:
   struct Counts {
     uint64_t successes = 0;
@@ -147,11 +147,11 @@ struct Report {
 // Where the outcomes of one kind of operation go. Either may be null.
 struct Completer {
   CompletionQueue* queue = nullptr;
-  Tally* tally = nullptr;
+  Counter* counter = nullptr;
 
   void write(const Report& report, const Completion& completion) const {
     write_uncounted(report, completion);
-    if (tally != nullptr) tally->count(completion.error == 0);
+    if (counter != nullptr) counter->count(completion.error == 0);
   }
 
   // For outcomes that carry no message.
@@ -170,7 +170,7 @@ struct Completer {
 
   // For a failure that is no news to an application that did not ask for a completion.
   void write_if_wanted(const Report& report, Status failure, const Address& peer) const {
-    Completer{report.on_success ? queue : nullptr, tally}.write_failure(report, failure, peer);
+    Completer{report.on_success ? queue : nullptr, counter}.write_failure(report, failure, peer);
   }
 };
 
@@ -182,7 +182,7 @@ struct Completers {
   Completer remote_read;
   Completer remote_write;
 
-  // Of an operation whose completion has these flags, and that goes through an outbox.
+  // Of an operation whose completion has these flags, and that goes through a send queue.
   const Completer& of(uint64_t flags) const {
     if ((flags & FI_SEND) != 0) return send;
     return (flags & FI_WRITE) != 0 ? write : (flags & FI_READ) != 0 ? read : remote_read;
@@ -193,8 +193,8 @@ struct Completers {
     uint64_t sum = 0;
     for (const Completer& completer : {send, receive, read, write, remote_read, remote_write}) {
       if (completer.queue != nullptr) sum += completer.queue->ever_written();
-      if (completer.tally != nullptr)
-        sum += completer.tally->counts().successes + completer.tally->counts().errors;
+      if (completer.counter != nullptr)
+        sum += completer.counter->counts().successes + completer.counter->counts().errors;
     }
     return sum;
   }

@@ -1,4 +1,4 @@
-// The protocol of one endpoint: its peers, its inbox, and its end.
+// The protocol of one endpoint: its peers, its receive queue, and its end.
 #include "engine/engine.hpp"
 
 #include <unordered_set>
@@ -14,23 +14,24 @@ constexpr size_t kFewestSweptSessions = 32;
 
 }  // namespace
 
-Engine::Engine(Reactor& reactor, const Params& params, RegionTable& regions)
+Engine::Engine(EventLoop& loop, const Params& params, RegionTable& regions)
     : resources_(params, regions),
-      switchboard_(
-          reactor, resources_.params, resources_.budget.opening_credit(),
-          [this](Switchboard& /*switchboard*/, const Address& address) { return make_peer(address); }),
+      manager_(loop, resources_.params, resources_.budget.opening_credit(),
+               [this](ConnectionManager& /*connection manager*/, const Address& address) {
+                 return make_peer(address);
+               }),
       sweep_at_(kFewestSweptSessions) {
   resources_.on_peer_news = Callback<Peer&>::to<&Engine::on_peer_news>(this);
   if (params.stall_report == 0s) return;
   stall_watch_.emplace(
-      reactor, params.stall_report, resources_.completers,
-      [this] { return inbox_.in_use() + resources_.sends.in_use() > 0; },
+      loop, params.stall_report, resources_.completers,
+      [this] { return receive_queue_.in_use() + resources_.sends.in_use() > 0; },
       Callback<>::to<&Engine::report_stall>(this));
 }
 
 std::unique_ptr<Session> Engine::make_peer(const Address& address) {
-  if (switchboard_.sessions().size() >= sweep_at_) switchboard_.caller().reactor.soon(sweep_);
-  return std::make_unique<Peer>(switchboard_, address, resources_, inbox_);
+  if (manager_.sessions().size() >= sweep_at_) manager_.caller().loop.soon(sweep_);
+  return std::make_unique<Peer>(manager_, address, resources_, receive_queue_);
 }
 
 // A sweep comes only when the sessions have doubled, so each new one pays a constant share of it.
@@ -40,11 +41,11 @@ void Engine::sweep() {
   for (Peer*& peer : peers_) {
     if (peer != nullptr) needed.insert(peer = &peer->real());
   }
-  switchboard_.sweep([&](const Session& session) {
+  manager_.sweep([&](const Session& session) {
     const auto& peer = static_cast<const Peer&>(session);
     return needed.contains(&peer) || peer.grant().holds_any() || !peer.directed_receives().empty();
   });
-  sweep_at_ = 2 * switchboard_.sessions().size() + kFewestSweptSessions;
+  sweep_at_ = 2 * manager_.sessions().size() + kFewestSweptSessions;
 }
 
 void Engine::use_addresses(AddressTable& table) {
@@ -53,7 +54,7 @@ void Engine::use_addresses(AddressTable& table) {
 }
 
 Peer& Engine::make_only_peer() {
-  only_peer_ = &static_cast<Peer&>(switchboard_.session_for({}));
+  only_peer_ = &static_cast<Peer&>(manager_.session_for({}));
   return *only_peer_;
 }
 
@@ -70,9 +71,9 @@ Peer* Engine::meet(fi_addr_t index) {
 // An entry that was there when its peer died has kept that session. So this one is later, and begins the
 // next.
 Peer& Engine::meet_by_id(const Address& address) {
-  auto& known = static_cast<Peer&>(switchboard_.session_for(address));
+  auto& known = static_cast<Peer&>(manager_.session_for(address));
   if (known.state() != Session::State::kDead) return known;
-  auto& next = static_cast<Peer&>(switchboard_.begin_anew(known, address));
+  auto& next = static_cast<Peer&>(manager_.begin_anew(known, address));
   next.take_over_from(known);
   next.succeed(known);
   return next;
@@ -81,11 +82,11 @@ Peer& Engine::meet_by_id(const Address& address) {
 // A bare host and port names whoever is there now. `last` is the session that this entry named, which has
 // ended.
 Peer& Engine::meet_by_place(const Address& address, Peer* last) {
-  const auto* const earlier = last != nullptr ? last : static_cast<Peer*>(switchboard_.ended_at(address));
-  auto& peer = static_cast<Peer&>(switchboard_.session_for(address));
+  const auto* const earlier = last != nullptr ? last : static_cast<Peer*>(manager_.ended_at(address));
+  auto& peer = static_cast<Peer&>(manager_.session_for(address));
   if (&peer == earlier) return peer;
   if (earlier != nullptr) peer.succeed(*earlier);
-  if (last != nullptr) inbox_.redirect(*last, peer);
+  if (last != nullptr) receive_queue_.redirect(*last, peer);
   if (peer.address().id != kUnknownId) {
     peer.expect_at(address.ips.front());
   } else if (last == nullptr) {
@@ -109,7 +110,7 @@ void Engine::on_peer_news(Peer& peer) try {
   if (index >= peers_.size()) peers_.resize(index + 1);
   if (peers_[index] == nullptr) peers_[index] = &peer;
   // Whoever sends to a host and port expects a server there, and may not know that it has closed.
-  if (table_->at(index)->id == kUnknownId && peer.cause().ok() && peer.outbox().unconfirmed() > 0) {
+  if (table_->at(index)->id == kUnknownId && peer.cause().ok() && peer.send_queue().unconfirmed() > 0) {
     log_warning("%s closed its endpoint before it had taken all that was sent to it, and the rest is lost",
                 peer.address().where().c_str());
   }
@@ -123,8 +124,8 @@ Peer* Engine::known_peer_at(fi_addr_t index) {
   if (address == nullptr) return nullptr;
   Peer* const last = last_peer_at(index) != nullptr ? &peers_[index]->real() : nullptr;
   if (last != nullptr && (address->id != kUnknownId || !last->has_ended())) return last;
-  if (address->id != kUnknownId) return &static_cast<Peer&>(switchboard_.session_for(*address));
-  Session* const there = switchboard_.find(*address);
+  if (address->id != kUnknownId) return &static_cast<Peer&>(manager_.session_for(*address));
+  Session* const there = manager_.find(*address);
   return there != nullptr ? static_cast<Peer*>(there) : last;
 }
 
@@ -134,22 +135,22 @@ void Engine::forget(fi_addr_t index) {
 }
 
 bool Engine::cancel(const void* context) {
-  if (inbox_.cancel(context)) return true;
+  if (receive_queue_.cancel(context)) return true;
   const auto send = resources_.cancellable.lower_bound(context);
   if (send == resources_.cancellable.end() || send->report.context != context) return false;
-  send->outbox->cancel(*send);
+  send->send_queue->cancel(*send);
   return true;
 }
 
 std::string Engine::describe_waits() {
   Waits waits(table_);
-  inbox_.add_to(waits);
+  receive_queue_.add_to(waits);
   resources_.sends.for_each([&](const Send& send) { waits.add(send); });
   return waits.text();
 }
 
 void Engine::report_stall() {
-  log_report(switchboard_.caller().address.where(),
+  log_report(manager_.caller().address.where(),
              "no completion for FI_TETHER_STALL_REPORT; this endpoint waits for:\n" + describe_waits());
 }
 

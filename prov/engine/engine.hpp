@@ -1,21 +1,21 @@
-// The protocol of one endpoint: its peers, its inbox, and its end.
+// The protocol of one endpoint: its peers, its receive queue, and its end.
 #pragma once
 
 #include "engine/budget_watch.hpp"
-#include "engine/inbox.hpp"
 #include "engine/peer.hpp"
+#include "engine/receive_queue.hpp"
 #include "engine/stall_watch.hpp"
-#include "session/switchboard.hpp"
+#include "session/connection_manager.hpp"
 
 namespace tether {
 
 class Engine {
  public:
-  Engine(Reactor& reactor, const Params& params, RegionTable& regions);
+  Engine(EventLoop& loop, const Params& params, RegionTable& regions);
 
   Resources& resources() { return resources_; }
-  Switchboard& switchboard() { return switchboard_; }
-  Inbox& inbox() { return inbox_; }
+  ConnectionManager& manager() { return manager_; }
+  ReceiveQueue& receive_queue() { return receive_queue_; }
 
   void use_addresses(AddressTable& table);
   // The one peer of a connected endpoint, which has no address table.
@@ -60,13 +60,13 @@ class Engine {
 
   template <class Visit>
   void for_each_peer(Visit visit) {
-    for (const auto& session : switchboard_.sessions()) visit(static_cast<Peer&>(*session));
+    for (const auto& session : manager_.sessions()) visit(static_cast<Peer&>(*session));
   }
 
   Resources resources_;
-  Inbox inbox_{resources_};
-  Switchboard switchboard_;
-  BudgetWatch budget_watch_{resources_, inbox_, switchboard_};
+  ReceiveQueue receive_queue_{resources_};
+  ConnectionManager manager_;
+  BudgetWatch budget_watch_{resources_, receive_queue_, manager_};
   const AddressTable* table_ = nullptr;
   AddressTable::Observer observer_{Callback<fi_addr_t>::to<&Engine::forget>(this), {}};
   Peer* only_peer_ = nullptr;

@@ -59,7 +59,7 @@ void Fetcher::abort(Fetch& fetch, Refusal refusal) {
   ++fetch.outstanding;
   for (auto* descriptors : {&pulls_, &checks_}) {
     for (auto next = descriptors->begin(); next != descriptors->end();) {
-      if (Descriptor& descriptor = *next++; &descriptor.fetch == &fetch) release(descriptor);
+      if (TxDescriptor& descriptor = *next++; &descriptor.fetch == &fetch) release(descriptor);
     }
   }
   settle(fetch);
@@ -107,7 +107,7 @@ void Fetcher::post_next(Fetch& fetch) {
   Resources& resources = channel_.resources();
   if (!can_read(fetch)) fetch.way = BulkWay::kPull;
   fetch.unposted.reserve(std::bit_ceil(fetch.unposted.size() + fetch.outstanding));  // for put_back()
-  Descriptor& descriptor = resources.descriptors.acquire(fetch);
+  TxDescriptor& descriptor = resources.descriptors.acquire(fetch);
   descriptor.read = fetch.unposted.back().take_front(largest_piece(fetch.way));
   if (fetch.unposted.back().length == 0) fetch.unposted.pop_back();
   ++descriptors_;
@@ -123,11 +123,11 @@ void Fetcher::post_next(Fetch& fetch) {
   }
 }
 
-bool Fetcher::post(Descriptor& descriptor) {
+bool Fetcher::post(TxDescriptor& descriptor) {
   Fetch& fetch = descriptor.fetch;
   const Read& read = descriptor.read;
   const bool is_auto = channel_.resources().params.bulk == BulkMode::kAuto;
-  const Handle handle = Pool<Descriptor>::handle_of(descriptor);
+  const Handle handle = Pool<TxDescriptor>::handle_of(descriptor);
   if (std::exchange(fetch.has_posted, true) && channel_.resources().faults.refuses_later_post()) return false;
 
   if (fetch.way == BulkWay::kRead) {
@@ -151,13 +151,13 @@ bool Fetcher::post(Descriptor& descriptor) {
     pulls_.push_back(descriptor);
     ++channel_.statistics().pulls;
     if (read.bounce) ++channel_.statistics().bounce_reads;
-    if (is_auto && can_read(fetch)) channel_.session().reactor().soon(watch_pulls_);
+    if (is_auto && can_read(fetch)) channel_.session().loop().soon(watch_pulls_);
   }
   return true;
 }
 
 void Fetcher::on_read(Token token, Status status) {
-  Descriptor& descriptor = *channel_.resources().descriptors.find(token);
+  TxDescriptor& descriptor = *channel_.resources().descriptors.find(token);
   if (status.error() == FI_ECONNABORTED) suspended_ = true;
   if (status.error() == FI_EOPNOTSUPP) descriptor.fetch.epoch = 0;
   if (status.ok() || (!suspended_ && can_read(descriptor.fetch))) {
@@ -189,7 +189,7 @@ void Fetcher::resume() {
   pump();
 }
 
-void Fetcher::land(Descriptor& descriptor) {
+void Fetcher::land(TxDescriptor& descriptor) {
   const Read& read = descriptor.read;
   if (channel_.resources().faults.fails_read(read.bounce)) [[unlikely]] {
     std::memset(descriptor.landing, 0xfa, read.length);  // as a real failure may
@@ -203,14 +203,14 @@ void Fetcher::land(Descriptor& descriptor) {
   if (stopped_ || descriptor.fetch.aborted != Refusal::kNone) return put_back(descriptor);
   channel_.send_control(PullFrame{.type = FrameType::kCheck,
                                   .send = descriptor.fetch.send,
-                                  .descriptor = Pool<Descriptor>::handle_of(descriptor),
+                                  .descriptor = Pool<TxDescriptor>::handle_of(descriptor),
                                   .offset = read.offset,
                                   .length = read.length},
                         Control::kOwn);
 }
 
 void Fetcher::on_checksum(const ChecksumFrame& checksum) {
-  Descriptor* const descriptor = channel_.resources().descriptors.find(checksum.descriptor);
+  TxDescriptor* const descriptor = channel_.resources().descriptors.find(checksum.descriptor);
   if (descriptor == nullptr || descriptor->checked_by != this) return;  // it was aborted
   if (crc32c({descriptor->landing, descriptor->read.length}) == checksum.crc) {
     deliver(*descriptor);
@@ -221,7 +221,7 @@ void Fetcher::on_checksum(const ChecksumFrame& checksum) {
   pump();
 }
 
-void Fetcher::deliver(Descriptor& descriptor) {
+void Fetcher::deliver(TxDescriptor& descriptor) {
   const Read& read = descriptor.read;
   if (read.bounce) scatter(descriptor.fetch.target, read.offset, {descriptor.landing, read.length});
   descriptor.fetch.round_progressed = true;
@@ -229,20 +229,20 @@ void Fetcher::deliver(Descriptor& descriptor) {
   release(descriptor);
 }
 
-void Fetcher::fail(Descriptor& descriptor) {
+void Fetcher::fail(TxDescriptor& descriptor) {
   descriptor.fetch.round_failed = true;
   descriptor.fetch.waiting_hook.unlink();
   put_back(descriptor);
 }
 
-void Fetcher::put_back(Descriptor& descriptor) {
+void Fetcher::put_back(TxDescriptor& descriptor) {
   Fetch& fetch = descriptor.fetch;
   fetch.unposted.push_back(descriptor.read);
   if (!fetch.round_failed && !fetch.waiting_hook.is_linked()) waiting_.push_front(fetch);
   release(descriptor);
 }
 
-void Fetcher::release(Descriptor& descriptor) {
+void Fetcher::release(TxDescriptor& descriptor) {
   Fetch& fetch = descriptor.fetch;
   if (descriptor.bounce != nullptr) channel_.resources().bounce_buffers.release(*descriptor.bounce);
   channel_.resources().descriptors.release(descriptor);

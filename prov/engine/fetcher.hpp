@@ -44,13 +44,13 @@ class Fetcher {
   void pump();
   void post_some(Fetch& fetch);
   void post_next(Fetch& fetch);
-  bool post(Descriptor& descriptor);
-  void land(Descriptor& descriptor);
-  void deliver(Descriptor& descriptor);
-  void take_back(Descriptor& pull);
-  void fail(Descriptor& descriptor);
-  void put_back(Descriptor& descriptor);
-  void release(Descriptor& descriptor);
+  bool post(TxDescriptor& descriptor);
+  void land(TxDescriptor& descriptor);
+  void deliver(TxDescriptor& descriptor);
+  void take_back(TxDescriptor& pull);
+  void fail(TxDescriptor& descriptor);
+  void put_back(TxDescriptor& descriptor);
+  void release(TxDescriptor& descriptor);
   void settle(Fetch& fetch);
   void finish(Fetch& fetch, Refusal refusal);
   void end(Fetch& fetch, Status status);
@@ -59,15 +59,15 @@ class Fetcher {
   void end_wait_for_pulls();
   bool can_read(const Fetch& fetch) const;
   uint64_t largest_piece(BulkWay way) const;
-  Descriptor* find_pull(uint64_t label) const;
+  TxDescriptor* find_pull(uint64_t label) const;
   bool takes_push(const Fetch& fetch, const Start& start) const;
 
   Channel& channel_;
   List<Fetch, &Fetch::hook> fetches_;
   List<Fetch, &Fetch::waiting_hook> waiting_;  // with reads to post, oldest first
   Tree<Fetch, &Fetch::name_hook, Fetch::Name> by_name_;
-  List<Descriptor, &Descriptor::hook> pulls_;
-  List<Descriptor, &Descriptor::hook> checks_;  // that have landed, and await their checksums
+  List<TxDescriptor, &TxDescriptor::hook> pulls_;
+  List<TxDescriptor, &TxDescriptor::hook> checks_;  // that have landed, and await their checksums
   uint32_t descriptors_ = 0;
   uint64_t progress_ = 0;  // pieces that have landed, whole or in part, and fetches that have ended
   bool suspended_ = false;

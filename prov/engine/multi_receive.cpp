@@ -1,10 +1,10 @@
-// The part of the inbox that packs messages into multi-receive buffers.
-#include "engine/inbox.hpp"
+// The part of the receive queue that packs messages into multi-receive buffers.
+#include "engine/receive_queue.hpp"
 
 namespace tether {
 
 // A message that would be cut short in what is left may fit the next buffer, so it ends this one.
-Inbox::Packing Inbox::pack(Receive& buffer, const Message& message) {
+ReceiveQueue::Packing ReceiveQueue::pack(Receive& buffer, const Message& message) {
   iovec& room = buffer.only;
   if (message.length > room.iov_len && buffer.multi->is_used) return {nullptr, true};
   const iovec place{room.iov_base, std::min(message.length, room.iov_len)};
@@ -18,14 +18,14 @@ Inbox::Packing Inbox::pack(Receive& buffer, const Message& message) {
 }
 
 // A full buffer is in no queue by now, and may not outlive this. True if the message was taken.
-bool Inbox::finish_packing(Receive& buffer, const Packing& packing, const Message& message) {
+bool ReceiveQueue::finish_packing(Receive& buffer, const Packing& packing, const Message& message) {
   if (packing.is_full) retire(buffer, {});
   if (packing.part != nullptr) deliver(*packing.part, message);
   return packing.part != nullptr;
 }
 
 // Packs what has arrived already. True if the buffer takes more.
-bool Inbox::fill_multi(Receive& buffer, Queues& queues) {
+bool ReceiveQueue::fill_multi(Receive& buffer, Queues& queues) {
   while (Unexpected* const unexpected = find_unexpected(queues, buffer.pattern)) {
     Packing packing{};
     try {
@@ -44,7 +44,7 @@ bool Inbox::fill_multi(Receive& buffer, Queues& queues) {
 }
 
 // The release is reported whatever was asked for, and only once every message has landed.
-void Inbox::retire(Receive& buffer, Status status) {
+void ReceiveQueue::retire(Receive& buffer, Status status) {
   buffer.multi->end = status;
   if (--buffer.multi->holds > 0) return;
   const Report report{buffer.report.context, FI_MULTI_RECV | (status.ok() ? 0 : buffer.report.flags), true};
@@ -55,7 +55,7 @@ void Inbox::retire(Receive& buffer, Status status) {
   receives_.release(buffer);
 }
 
-void Inbox::complete_part(Receive& buffer, Completion& completion) {
+void ReceiveQueue::complete_part(Receive& buffer, Completion& completion) {
   const bool releases = buffer.multi->holds == 1 && buffer.multi->end.ok();
   if (releases) completion.flags |= FI_MULTI_RECV;
   resources_.completers.receive.write(

@@ -58,7 +58,7 @@ StartBody Offers::expose(Offer& offer, const Buffers& source) {
   offer.epoch = channel_.session().epoch();
   offered_.push_back(offer);
   ++open_;
-  KnownMemory* const known = channel_.resources().regions.described_by(source.descriptor);
+  MemoryRegion* const known = channel_.resources().regions.described_by(source.descriptor);
   for (const iovec& entry : source.iov) {
     const RemoteKey key = channel_.link().expose(bytes_in(entry), known);
     // A peer that cannot read our memory has no business knowing where it lies.

@@ -2,7 +2,7 @@
 #include "engine/peer.hpp"
 
 #include "base/log.hpp"
-#include "engine/inbox.hpp"
+#include "engine/receive_queue.hpp"
 
 namespace tether {
 
@@ -13,9 +13,10 @@ constexpr Duration kQueueLookPause = std::chrono::milliseconds(1);
 
 }  // namespace
 
-Peer::Peer(Switchboard& switchboard, const Address& address, Resources& resources, Inbox& inbox)
-    : Session(switchboard, address),
-      inbox_(inbox),
+Peer::Peer(ConnectionManager& manager, const Address& address, Resources& resources,
+           ReceiveQueue& receive_queue)
+    : Session(manager, address),
+      receive_queue_(receive_queue),
       channel_(*this, resources, Callback<>::to<&Peer::flush>(this)),
       grant_(resources.budget, Callback<>::to<&Channel::flush_soon>(&channel_)) {}
 
@@ -48,7 +49,7 @@ void Peer::forget_spent_predecessors() {
   std::erase_if(predecessors_, [](const Peer* earlier) { return !earlier->grant_.holds_any(); });
 }
 
-bool Peer::wants_foresight() const { return inbox_.is_crowded(); }
+bool Peer::wants_foresight() const { return receive_queue_.is_crowded(); }
 
 void Peer::foresee(std::span<const Bytes> frames) {
   boost::container::static_vector<Envelope, kMostForeseen> envelopes;
@@ -57,7 +58,7 @@ void Peer::foresee(std::span<const Bytes> frames) {
     if (header && is_request(header->type) && header->has(MessageHeader::kTagged))
       envelopes.push_back({this, header->tag});
   }
-  inbox_.foresee({envelopes.data(), envelopes.size()});
+  receive_queue_.foresee({envelopes.data(), envelopes.size()});
 }
 
 inline bool Peer::on_request(Bytes frame) {
@@ -82,14 +83,14 @@ inline bool Peer::on_request(Bytes frame) {
 inline bool Peer::on_message(const Message& message) {
   if (!grant_.charge(message.cost())) return false;
   channel_.statistics().bytes += message.length;
-  inbox_.on_message(message);
+  receive_queue_.on_message(message);
   return true;
 }
 
 [[gnu::noinline]] bool Peer::on_other_request(MessageHeader header, Bytes body) {
   if (header.type != FrameType::kStart) {
     return !channel_.is_swamped() && (!header.has(MessageHeader::kHasData) || grant_.charge_entry()) &&
-           target_.on_request(header, body, accepted_ + 1, inbox_.index_of(*this));
+           target_.on_request(header, body, accepted_ + 1, receive_queue_.index_of(*this));
   }
   const auto start = Start::decode(body);
   if (!start) return false;
@@ -119,7 +120,7 @@ inline bool Peer::on_message(const Message& message) {
     }
     case FrameType::kCredit: {
       const auto credit = take<CreditFrame>(frame);
-      return credit && outbox_.on_credit(*credit);
+      return credit && send_queue_.on_credit(*credit);
     }
     default:
       return on_answer_frame(frame);
@@ -129,12 +130,12 @@ inline bool Peer::on_message(const Message& message) {
 bool Peer::on_answer_frame(Bytes frame) {
   const auto answer = take<AnswerFrame>(frame);
   if (!answer || answer->type < FrameType::kAck || answer->type > FrameType::kGoodbye ||
-      !outbox_.on_answer(*answer, frame))
+      !send_queue_.on_answer(*answer, frame))
     return false;
   if (answer->type == FrameType::kGoodbye) cut();
   if (answer->type == FrameType::kClosing) {
     offers_.fail_all(Status(FI_ESHUTDOWN));
-    outbox_.on_peer_closing();
+    send_queue_.on_peer_closing();
   }
   return true;
 }
@@ -153,7 +154,7 @@ void Peer::decline(const Message& message) {
 }
 
 bool Peer::is_awaited() {
-  return !outbox_.is_idle() || !offers_.is_idle() || !fetcher_.is_idle() || !directed_receives_.empty();
+  return !send_queue_.is_idle() || !offers_.is_idle() || !fetcher_.is_idle() || !directed_receives_.empty();
 }
 
 // A link that stays full would carry only what send_what_waits() starts with, so the others go first at
@@ -180,7 +181,7 @@ void Peer::send_requests() {
   if (std::exchange(owes_ack_, false) && !winding_down_)
     channel_.send_control(AnswerFrame{.type = FrameType::kAck, .accepted = accepted_});
   if (grant_.is_due() && !winding_down_) renew_credit();
-  outbox_.flush();
+  send_queue_.flush();
 }
 
 void Peer::renew_credit() {
@@ -190,26 +191,26 @@ void Peer::renew_credit() {
     return channel_.send(bytes_of(credit), {}) == Posted::kAccepted;
   });
   if (grant_.is_due()) return;
-  if (grant_.lacks_entries()) reactor().at(now() + kQueueLookPause, renew_entries_);
+  if (grant_.lacks_entries()) loop().at(now() + kQueueLookPause, renew_entries_);
   if (grant_.is_spent()) resources.on_holding_back();
 }
 
 void Peer::wind_down(Parting parting) {
   if (has_ended() || std::exchange(winding_down_, true)) return;
   const FrameType last = parting == Parting::kGoodbye ? FrameType::kGoodbye : FrameType::kAck;
-  outbox_.close();
+  send_queue_.close();
   fetcher_.stop();
   channel_.on_closing();
   channel_.contain([&] { offers_.withdraw_for_close(); });
   if (has_ended()) return;
   begin_closing(bytes_of(AnswerFrame{.type = last, .accepted = accepted_}));
-  if (state() >= State::kConnected || outbox_.owed() > 0) return flush();
+  if (state() >= State::kConnected || send_queue_.owed() > 0) return flush();
   channel_.contain([this] { leave(); });
 }
 
 // A peer that waits for our credit or our FINs may be what we are waiting for, so it is told to stop.
 void Peer::take_leave() {
-  if (outbox_.owed() == 0) return leave();
+  if (send_queue_.owed() == 0) return leave();
   if (std::exchange(has_said_closing_, true)) return;
   channel_.send_control(AnswerFrame{.type = FrameType::kClosing, .accepted = accepted_});
   offers_.announce_withdrawals();
@@ -217,8 +218,8 @@ void Peer::take_leave() {
 
 void Peer::on_connected(OpeningCredit credit) {
   channel_.on_link();
-  outbox_.on_connected(credit);
-  outbox_.on_link();
+  send_queue_.on_connected(credit);
+  send_queue_.on_link();
   grant_.open();
   owes_ack_ = true;
   channel_.resources().on_peer_news(*this);
@@ -227,7 +228,7 @@ void Peer::on_connected(OpeningCredit credit) {
 
 void Peer::on_interrupted(Status cause) {
   if (cause.error() == FI_ECRC) ++channel_.statistics().mismatches;
-  outbox_.on_interrupted();
+  send_queue_.on_interrupted();
   offers_.on_interrupted();
   record(PeerEvent::Type::kLinkLost, cause);
   channel_.contain([&] {
@@ -238,7 +239,7 @@ void Peer::on_interrupted(Status cause) {
 
 void Peer::on_resumed(size_t replayed_frames) {
   channel_.on_link();
-  outbox_.on_link();
+  send_queue_.on_link();
   ++reconnects_;
   ++channel_.statistics().reconnects;
   channel_.statistics().replayed += replayed_frames;
@@ -251,15 +252,15 @@ void Peer::on_resumed(size_t replayed_frames) {
 
 // Receives that are directed at a peer which said goodbye stay posted.
 void Peer::on_unreachable(Status cause) {
-  outbox_.fail_all(cause);
-  if (cause.error() != FI_ESHUTDOWN) inbox_.fail_receives_from(*this, cause);
+  send_queue_.fail_all(cause);
+  if (cause.error() != FI_ESHUTDOWN) receive_queue_.fail_receives_from(*this, cause);
 }
 
 void Peer::on_merged(Session& other) {
   Peer& real = static_cast<Peer&>(other);
   merged_into_ = &real;
-  real.outbox_.adopt(outbox_);
-  if (real.has_ended()) real.outbox_.fail_all(real.end_status());
+  real.send_queue_.adopt(send_queue_);
+  if (real.has_ended()) real.send_queue_.fail_all(real.end_status());
   real.channel_.contain([&] {
     for (const Peer* earlier : predecessors_) {
       if (earlier != &real) real.succeed(*earlier);
@@ -268,7 +269,7 @@ void Peer::on_merged(Session& other) {
       real.aliases_.push_back(address());
   });
   real.index_version_ = 0;
-  inbox_.redirect(*this, real);
+  receive_queue_.redirect(*this, real);
 }
 
 // After fi_shutdown no completion may follow, so posted receives then stay too.
@@ -278,8 +279,8 @@ void Peer::on_ended() {
   channel_.on_ended();
   fetcher_.fail_all(end_status());
   offers_.fail_all(end_status());
-  outbox_.fail_all(end_status());
-  if (state() == State::kDead && !winding_down_) inbox_.fail_receives_from(*this, cause());
+  send_queue_.fail_all(end_status());
+  if (state() == State::kDead && !winding_down_) receive_queue_.fail_receives_from(*this, cause());
   channel_.resources().on_peer_news(*this);
   record(state() == State::kDead ? PeerEvent::Type::kDead : PeerEvent::Type::kClosed, cause());
 }

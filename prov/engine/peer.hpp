@@ -3,25 +3,26 @@
 
 #include "engine/address_table.hpp"
 #include "engine/matcher.hpp"
-#include "engine/outbox.hpp"
+#include "engine/send_queue.hpp"
 #include "engine/target.hpp"
 
 namespace tether {
 
-class Inbox;
+class ReceiveQueue;
 struct Message;
 
 class Peer final : public Session {
  public:
-  Peer(Switchboard& switchboard, const Address& address, Resources& resources, Inbox& inbox);
+  Peer(ConnectionManager& manager, const Address& address, Resources& resources, ReceiveQueue& receive_queue);
 
   // Itself, unless it has turned out to be another name for that one.
   Peer& real() { return merged_into_ != nullptr ? *merged_into_ : *this; }
-  Outbox& outbox() { return outbox_; }
+  SendQueue& send_queue() { return send_queue_; }
   Grant& grant() { return grant_; }
   const Grant& grant() const { return grant_; }
   uint32_t reconnects() const { return reconnects_; }
-  // The receives that name it as their source. The inbox keeps the list, and knows a source only as const.
+  // The receives that name it as their source. The receive queue keeps the list, and knows a source only as
+  // const.
   DirectedReceives& directed_receives() const { return directed_receives_; }
 
   // The sessions that its address named before, oldest first, if messages of theirs are still to be received.
@@ -80,7 +81,7 @@ class Peer final : public Session {
   void on_writable() override;
   bool is_awaited() override;
 
-  size_t unsent() const override { return outbox_.owed() + channel_.backlog(); }
+  size_t unsent() const override { return send_queue_.owed() + channel_.backlog(); }
   std::array<Transit, 2> bulk_transits() const override { return {offers_.transit(), fetcher_.transit()}; }
   void on_connected(OpeningCredit credit) override;
   void on_interrupted(Status cause) override;
@@ -91,7 +92,7 @@ class Peer final : public Session {
 
   void flush() {
     channel_.contain([this] {
-      outbox_.end_loans();
+      send_queue_.end_loans();
       send_what_waits();
     });
   }
@@ -103,11 +104,11 @@ class Peer final : public Session {
   Status end_status() const { return cause().ok() ? Status(FI_ESHUTDOWN) : cause(); }
   void look_up_index(const AddressTable& table);
 
-  Inbox& inbox_;
+  ReceiveQueue& receive_queue_;
   Channel channel_;
   Offers offers_{channel_};
   Fetcher fetcher_{channel_};
-  Outbox outbox_{channel_, offers_, fetcher_};
+  SendQueue send_queue_{channel_, offers_, fetcher_};
   Target target_{channel_, offers_, fetcher_};
   Grant grant_;
   Task renew_entries_{Callback<>::to<&Grant::fall_due>(&grant_)};

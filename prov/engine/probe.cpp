@@ -1,9 +1,10 @@
-// The part of the inbox that looks at an unexpected message before it is received: peek, claim and discard.
-#include "engine/inbox.hpp"
+// The part of the receive queue that looks at an unexpected message before it is received: peek, claim and
+// discard.
+#include "engine/receive_queue.hpp"
 
 namespace tether {
 
-void Inbox::peek(const ReceiveArguments& arguments, AfterPeek after) {
+void ReceiveQueue::peek(const ReceiveArguments& arguments, AfterPeek after) {
   Queues& queues = queues_[arguments.tagged];
   Unexpected* const unexpected = find_unexpected(queues, arguments.pattern);
   const Reservation room(resources_.completers.receive.queue);
@@ -21,7 +22,7 @@ void Inbox::peek(const ReceiveArguments& arguments, AfterPeek after) {
   if (after == AfterPeek::kDiscard) discard(*unexpected);
 }
 
-Status Inbox::take_claimed(const ReceiveArguments& arguments, bool discard_it) {
+Status ReceiveQueue::take_claimed(const ReceiveArguments& arguments, bool discard_it) {
   const auto claim = claimed_.find(arguments.report.context);
   if (claim == claimed_.end()) return Status(FI_EINVAL);
   Unexpected& unexpected = *claim->second;
@@ -38,7 +39,7 @@ Status Inbox::take_claimed(const ReceiveArguments& arguments, bool discard_it) {
   return {};
 }
 
-void Inbox::discard(Unexpected& unexpected) {
+void ReceiveQueue::discard(Unexpected& unexpected) {
   const Message& message = unexpected.message;
   if (message.header.type == FrameType::kStart) message.peer.decline(message);
   release(unexpected);

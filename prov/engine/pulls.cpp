@@ -17,14 +17,14 @@ bool Fetcher::takes_push(const Fetch& fetch, const Start& start) const {
          fetch.length <= largest_piece(BulkWay::kPull) && waiting_.empty() && may_post();
 }
 
-Descriptor* Fetcher::find_pull(uint64_t label) const {
-  Descriptor* const descriptor = channel_.resources().descriptors.find(label == kPushLabel ? push_ : label);
+TxDescriptor* Fetcher::find_pull(uint64_t label) const {
+  TxDescriptor* const descriptor = channel_.resources().descriptors.find(label == kPushLabel ? push_ : label);
   return descriptor != nullptr && descriptor->pulled_by == this ? descriptor : nullptr;
 }
 
 std::byte* Fetcher::place(uint64_t label, size_t length) {
   if (label == kPushLabel) coming_push_.reset();
-  const Descriptor* const pull = find_pull(label);
+  const TxDescriptor* const pull = find_pull(label);
   if (pull == nullptr) return nullptr;  // it was taken over, aborted, or pushed in vain
   if (length <= pull->read.length - pull->landed) return pull->landing + pull->landed;
   channel_.session().cut(Status(EPROTO));
@@ -32,7 +32,7 @@ std::byte* Fetcher::place(uint64_t label, size_t length) {
 }
 
 void Fetcher::on_placed(uint64_t label, size_t length) {
-  Descriptor& pull = *find_pull(label);
+  TxDescriptor& pull = *find_pull(label);
   if (pulls_quiet_since_) end_wait_for_pulls();
   pull.landed += length;
   if (pull.landed < pull.read.length) return;
@@ -41,7 +41,7 @@ void Fetcher::on_placed(uint64_t label, size_t length) {
 }
 
 void Fetcher::on_unwritable(uint64_t label) {
-  if (Descriptor* const pull = find_pull(label)) abort(pull->fetch, Refusal::kBadMemory);
+  if (TxDescriptor* const pull = find_pull(label)) abort(pull->fetch, Refusal::kBadMemory);
 }
 
 void Fetcher::end_wait_for_pulls() {
@@ -51,11 +51,11 @@ void Fetcher::end_wait_for_pulls() {
 
 // A sender that is not polling serves no pull, so what it leaves undone is read instead.
 void Fetcher::watch_pulls() {
-  const auto is_readable = [this](const Descriptor& pull) { return can_read(pull.fetch); };
+  const auto is_readable = [this](const TxDescriptor& pull) { return can_read(pull.fetch); };
   if (stopped_ || std::ranges::none_of(pulls_, is_readable)) return pulls_quiet_since_.reset();
   if (!pulls_quiet_since_) pulls_quiet_since_ = now();
   if (now() - *pulls_quiet_since_ < BulkChoice::kPatience)
-    return channel_.session().reactor().soon(watch_pulls_);
+    return channel_.session().loop().soon(watch_pulls_);
   end_wait_for_pulls();
   channel_.contain([this] { read_instead_of_pulling(); });
 }
@@ -63,7 +63,7 @@ void Fetcher::watch_pulls() {
 void Fetcher::read_instead_of_pulling() {
   // Newest first, since each goes to the front.
   for (auto behind = pulls_.end(); behind != pulls_.begin();) {
-    Descriptor& pull = *std::prev(behind);
+    TxDescriptor& pull = *std::prev(behind);
     if (!can_read(pull.fetch)) {
       --behind;
       continue;
@@ -75,7 +75,7 @@ void Fetcher::read_instead_of_pulling() {
 }
 
 // What has landed stays, unless it would go unchecked.
-void Fetcher::take_back(Descriptor& pull) {
+void Fetcher::take_back(TxDescriptor& pull) {
   const uint64_t kept =
       channel_.session().checks_integrity() ? 0 : align_down(pull.landed, kLargestReadAlign);
   pull.read.take_front(kept);

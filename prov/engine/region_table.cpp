@@ -26,9 +26,9 @@ void RegionTable::remove(uint64_t key) {
   }
 }
 
-KnownMemory* RegionTable::described_by(const void* descriptor) const {
+MemoryRegion* RegionTable::described_by(const void* descriptor) const {
   return descriptor != nullptr && known_.contains(descriptor)
-             ? static_cast<KnownMemory*>(const_cast<void*>(descriptor))
+             ? static_cast<MemoryRegion*>(const_cast<void*>(descriptor))
              : nullptr;
 }
 
@@ -52,12 +52,12 @@ Refusal RegionTable::resolve(const RemoteRanges& ranges, uint64_t access, IovCop
   return Refusal::kNone;
 }
 
-void RegionTable::count(const RemoteRanges& ranges, Tally* Region::* tally) const {
+void RegionTable::count(const RemoteRanges& ranges, Counter* Region::* counter) const {
   for (auto range = ranges.begin(); range != ranges.end(); ++range) {
     const auto region = regions_.find(range->key);
-    if (region == regions_.end() || region->second.*tally == nullptr) continue;
+    if (region == regions_.end() || region->second.*counter == nullptr) continue;
     if (std::ranges::find(ranges, range->key, &RemoteRange::key) == range)
-      (region->second.*tally)->count(true);
+      (region->second.*counter)->count(true);
   }
 }
 

@@ -6,7 +6,7 @@
 
 #include "base/list.hpp"
 #include "engine/completion.hpp"
-#include "link/known_memory.hpp"
+#include "link/memory_region.hpp"
 #include "wire/frame.hpp"
 
 namespace tether {
@@ -20,8 +20,8 @@ struct Region {
   MutableBytes memory;
   uint64_t access;  // FI_REMOTE_READ, FI_REMOTE_WRITE
   const void* descriptor = nullptr;
-  Tally* reads = nullptr;
-  Tally* writes = nullptr;
+  Counter* reads = nullptr;
+  Counter* writes = nullptr;
 };
 
 // A bulk transfer that touches regions over several polls.
@@ -55,18 +55,18 @@ class RegionTable {
   void remove(uint64_t key);
   bool is_evicting() const { return !evicted_.empty(); }
 
-  // A descriptor is the address of a KnownMemory. Programs need none, and some pass anything.
-  void add(KnownMemory& memory) { known_.insert(&memory); }
-  void remove(KnownMemory& memory) { known_.erase(&memory); }
+  // A descriptor is the address of a MemoryRegion. Programs need none, and some pass anything.
+  void add(MemoryRegion& memory) { known_.insert(&memory); }
+  void remove(MemoryRegion& memory) { known_.erase(&memory); }
   bool knows_any_memory() const { return !known_.empty(); }
-  KnownMemory* described_by(const void* descriptor) const;
+  MemoryRegion* described_by(const void* descriptor) const;
   const void* descriptor_of(const RemoteRanges& ranges) const;
 
   // Fills `memory` if every range may be accessed in all the ways of `access`.
   Refusal resolve(const RemoteRanges& ranges, uint64_t access, IovCopy& memory) const;
   void add(RegionUser& user) { users_.push_back(user); }
   // Counts a finished access, once for each region that it touched.
-  void count(const RemoteRanges& ranges, Tally* Region::* tally) const;
+  void count(const RemoteRanges& ranges, Counter* Region::* counter) const;
 
  private:
   RegionRules rules_;

@@ -15,7 +15,7 @@ namespace tether {
 
 class Fetcher;
 class Offers;
-class Outbox;
+class SendQueue;
 class Target;
 
 constexpr Status status_of(Refusal refusal) {
@@ -75,12 +75,12 @@ struct Send {
     const void* operator()(const Send& send) const { return send.report.context; }
   };
 
-  Send(Outbox& its_outbox, const SendArguments& arguments, Reservation its_room);
+  Send(SendQueue& its_queue, const SendArguments& arguments, Reservation its_room);
   // For when the payload is still needed after the call has returned.
   void copy_if_injected();
   void finish(Status status);
 
-  Outbox* outbox;
+  SendQueue* send_queue;
   MessageHeader header;
   RemoteRanges ranges;
   IovCopy iov;
@@ -95,7 +95,7 @@ struct Send {
   std::unique_ptr<std::byte[]> copy;
   TreeHook cancel_hook;  // while it can be cancelled
   Stage stage = kQueued;
-  ListHook hook;          // in its outbox's list for that stage
+  ListHook hook;          // in its send queue's list for that stage
   uint64_t sequence = 0;  // among the requests to its peer, once it is sent
 };
 
@@ -199,8 +199,8 @@ struct BounceBuffer {
 };
 
 // A TX descriptor: one read or pull in flight.
-struct Descriptor {
-  explicit Descriptor(Fetch& its_fetch) : fetch(its_fetch) {}
+struct TxDescriptor {
+  explicit TxDescriptor(Fetch& its_fetch) : fetch(its_fetch) {}
 
   Fetch& fetch;
   Read read{};

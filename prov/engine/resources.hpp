@@ -33,7 +33,7 @@ struct Resources {
   Pool<Offer> offers;
   Pool<BulkAccess> accesses;
   Pool<Fetch> fetches;
-  Pool<Descriptor> descriptors;
+  Pool<TxDescriptor> descriptors;
   Pool<BounceBuffer> bounce_buffers;
 };
 

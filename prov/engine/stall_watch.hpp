@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "engine/completion.hpp"
-#include "link/reactor.hpp"
+#include "worker/event_loop.hpp"
 
 namespace tether {
 
@@ -12,21 +12,21 @@ namespace tether {
 class StallWatch {
  public:
   // `on_stall` is called once for each stall.
-  StallWatch(Reactor& reactor, Duration patience, const Completers& completers,
+  StallWatch(EventLoop& loop, Duration patience, const Completers& completers,
              std::function<bool()> is_waiting, Callback<> on_stall)
-      : reactor_(reactor),
+      : loop_(loop),
         period_(patience / kLooks),
         completers_(completers),
         is_waiting_(std::move(is_waiting)),
         on_stall_(on_stall) {
-    reactor_.at(now() + period_, look_);
+    loop_.at(now() + period_, look_);
   }
 
  private:
   static constexpr uint64_t kLooks = 8;
 
   void look() {
-    reactor_.at(now() + period_, look_);
+    loop_.at(now() + period_, look_);
     const uint64_t completions = completers_.activity();
     const bool is_stalled = std::exchange(completions_, completions) == completions && is_waiting_();
     barren_looks_ = is_stalled ? barren_looks_ + 1 : 0;
@@ -34,7 +34,7 @@ class StallWatch {
     if (barren_looks_ == kLooks + 1) on_stall_();
   }
 
-  Reactor& reactor_;
+  EventLoop& loop_;
   Duration period_;
   const Completers& completers_;
   std::function<bool()> is_waiting_;

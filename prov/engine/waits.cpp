@@ -42,7 +42,7 @@ void Waits::add(const Send& send) {
                                 : (send.report.flags & FI_ATOMIC) != 0 ? "atomic"
                                 : send.header.type == FrameType::kRead ? "read"
                                                                        : "write";
-  Key key{kKinds[send.stage], &static_cast<const Peer&>(send.outbox->session()), operation};
+  Key key{kKinds[send.stage], &static_cast<const Peer&>(send.send_queue->session()), operation};
   if (is_message(send.header.type) && send.header.has(MessageHeader::kTagged)) key.tag = send.header.tag;
   add(key, std::max(send.length, total_length(view_of(send.results))));
 }

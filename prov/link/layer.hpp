@@ -24,7 +24,7 @@ class LinkLayer : public Link, public LinkSink {
   }
   void expect_bulk(bool is_expected) override { below_->expect_bulk(is_expected); }
   void recall() override { below_->recall(); }
-  RemoteKey expose(Bytes memory, KnownMemory* known) override { return below_->expose(memory, known); }
+  RemoteKey expose(Bytes memory, MemoryRegion* known) override { return below_->expose(memory, known); }
   void revoke(const RemoteKey& key) override { below_->revoke(key); }
   Posted read(const RemoteRead& read, Token token) override { return below_->read(read, token); }
   void stop_reading() override { below_->stop_reading(); }

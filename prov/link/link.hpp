@@ -3,7 +3,7 @@
 //  1. The peer receives a prefix of the accepted frames: whole, in order, once.
 //  2. Nothing blocks. A refusal takes nothing.
 //  3. Each token comes back exactly once. A failed read may have written any part of its range.
-//  4. Upcalls happen only inside Reactor::poll().
+//  4. Upcalls happen only inside EventLoop::poll().
 //  5. Failure is final, and links never retry. A failing link first delivers every frame that it holds.
 //  6. After on_closed(), nothing touches user memory.
 #pragma once
@@ -11,7 +11,7 @@
 #include "base/iov.hpp"
 #include "base/link_kind.hpp"
 #include "base/status.hpp"
-#include "link/known_memory.hpp"
+#include "link/memory_region.hpp"
 #include "wire/start.hpp"
 
 namespace tether {
@@ -50,7 +50,7 @@ struct RemoteRead {
   MutableBytes target;
   uint64_t address;
   RemoteKey key;
-  KnownMemory* known = nullptr;  // may hold `target`; valid only during the call
+  MemoryRegion* known = nullptr;  // may hold `target`; valid only during the call
 };
 
 class RingWriter;
@@ -122,7 +122,7 @@ class Link {
 
   // Lets the peer read `memory`, which may lie in `known`. An empty key means that it cannot. A read that
   // revoke() overtakes fails, and may end the link.
-  virtual RemoteKey expose(Bytes /*memory*/, KnownMemory* /*known*/) { return {}; }
+  virtual RemoteKey expose(Bytes /*memory*/, MemoryRegion* /*known*/) { return {}; }
   virtual void revoke(const RemoteKey& /*key*/) {}
   // A one-sided GET. kBorrowed when it is taken.
   [[nodiscard]] virtual Posted read(const RemoteRead& /*read*/, Token /*token*/) { return Posted::kBusy; }

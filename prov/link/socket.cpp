@@ -11,7 +11,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// A quarter of what a door holds, so that a caller is heard before a flood can push it out.
+// A quarter of what an acceptor holds, so that a caller is heard before a flood can push it out.
 constexpr int kCallsPerPoll = 32;
 constexpr Duration kListenerPause = 100ms;
 
@@ -41,17 +41,17 @@ void SpareDescriptor::acquire() {
   if (!descriptor_.valid()) descriptor_ = Fd(eventfd(0, EFD_CLOEXEC));
 }
 
-Result<std::unique_ptr<Listener>> Listener::open(Reactor& reactor, Fd socket, SpareDescriptor& spare,
+Result<std::unique_ptr<Listener>> Listener::open(EventLoop& loop, Fd socket, SpareDescriptor& spare,
                                                  Handler handler) {
   if (listen(socket.get(), SOMAXCONN) != 0) return Status::from_errno();
-  auto listener = std::make_unique<Listener>(reactor, std::move(socket), spare, std::move(handler));
+  auto listener = std::make_unique<Listener>(loop, std::move(socket), spare, std::move(handler));
   if (const Status status = listener->watch_.want(EPOLLIN); !status.ok()) return status;
   return listener;
 }
 
-Listener::Listener(Reactor& reactor, Fd socket, SpareDescriptor& spare, Handler handler)
-    : reactor_(reactor),
-      watch_(reactor, std::move(socket), Callback<uint32_t>::to<&Listener::on_ready>(this)),
+Listener::Listener(EventLoop& loop, Fd socket, SpareDescriptor& spare, Handler handler)
+    : loop_(loop),
+      watch_(loop, std::move(socket), Callback<uint32_t>::to<&Listener::on_ready>(this)),
       spare_(spare),
       handler_(std::move(handler)) {}
 
@@ -86,12 +86,12 @@ void Listener::refuse_a_call(Status cause) {
     return spare_.acquire();
   }
   watch_.stop();
-  reactor_.at(now() + kListenerPause, resume_);
+  loop_.at(now() + kListenerPause, resume_);
 }
 
 void Listener::resume() {
   spare_.acquire();
-  if (!watch_.want(EPOLLIN).ok()) reactor_.at(now() + kListenerPause, resume_);
+  if (!watch_.want(EPOLLIN).ok()) loop_.at(now() + kListenerPause, resume_);
 }
 
 }  // namespace tether

@@ -3,8 +3,8 @@
 
 #include <functional>
 
-#include "link/reactor.hpp"
 #include "link/transport.hpp"
+#include "worker/event_loop.hpp"
 
 namespace tether {
 
@@ -29,9 +29,9 @@ class Listener {
   using Handler = std::function<Status(Fd&)>;
 
   // `socket` is bound.
-  static Result<std::unique_ptr<Listener>> open(Reactor& reactor, Fd socket, SpareDescriptor& spare,
+  static Result<std::unique_ptr<Listener>> open(EventLoop& loop, Fd socket, SpareDescriptor& spare,
                                                 Handler handler);
-  Listener(Reactor& reactor, Fd socket, SpareDescriptor& spare, Handler handler);
+  Listener(EventLoop& loop, Fd socket, SpareDescriptor& spare, Handler handler);
 
  private:
   void on_ready(uint32_t events);
@@ -40,7 +40,7 @@ class Listener {
   void refuse_a_call(Status cause);
   void resume();
 
-  Reactor& reactor_;
+  EventLoop& loop_;
   Watch watch_;
   SpareDescriptor& spare_;
   Handler handler_;

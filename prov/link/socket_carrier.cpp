@@ -3,9 +3,9 @@
 
 namespace tether {
 
-SocketCarrier::SocketCarrier(Reactor& reactor, Fd&& socket, bool dialled)
-    : reactor_(reactor),
-      watch_(reactor, std::move(socket), Callback<uint32_t>::to<&SocketCarrier::on_ready>(this)),
+SocketCarrier::SocketCarrier(EventLoop& loop, Fd&& socket, bool dialled)
+    : loop_(loop),
+      watch_(loop, std::move(socket), Callback<uint32_t>::to<&SocketCarrier::on_ready>(this)),
       dialled_(dialled),
       connecting_(dialled) {}
 
@@ -13,7 +13,7 @@ Status SocketCarrier::attach(CarrierSink& sink) {
   sink_ = &sink;
   hello_ = {};
   received_ = 0;
-  reactor_.warm_up();
+  loop_.warm_up();
   return watch_.want(connecting_ ? EPOLLOUT : EPOLLIN);
 }
 
@@ -32,7 +32,7 @@ Status SocketCarrier::finish_connecting() {
 }
 
 void SocketCarrier::on_ready(uint32_t /*events*/) {
-  reactor_.warm_up();
+  loop_.warm_up();
   if (connecting_) {
     const Status status = finish_connecting();
     return status.ok() ? sink_->on_open() : sink_->on_broken(status);

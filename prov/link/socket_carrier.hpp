@@ -1,8 +1,8 @@
 // A carrier whose hellos cross a stream socket.
 #pragma once
 
-#include "link/reactor.hpp"
 #include "link/transport.hpp"
+#include "worker/event_loop.hpp"
 
 namespace tether {
 
@@ -12,7 +12,7 @@ class SocketCarrier : public Carrier {
   Fd release_socket() { return watch_.release(); }
 
  protected:
-  SocketCarrier(Reactor& reactor, Fd&& socket, bool dialled);
+  SocketCarrier(EventLoop& loop, Fd&& socket, bool dialled);
 
   bool dialled() const { return dialled_; }
   int fd() const { return watch_.fd(); }
@@ -28,7 +28,7 @@ class SocketCarrier : public Carrier {
   void on_ready(uint32_t events);
   Status finish_connecting();
 
-  Reactor& reactor_;
+  EventLoop& loop_;
   Watch watch_;
   CarrierSink* sink_ = nullptr;
   bool dialled_;

@@ -47,18 +47,18 @@ class Carrier {
   virtual Result<std::unique_ptr<Link>> into_link(LinkSink& sink) = 0;
 };
 
-class CallSink {
+class ListenerSink {
  public:
   virtual void on_call(std::unique_ptr<Carrier> carrier) = 0;
 
  protected:
-  ~CallSink() = default;
+  ~ListenerSink() = default;
 };
 
 // Whom to dial. Most links need only the location.
 struct Destination : Location {
   EndpointId id = kUnknownId;
-  Welcome welcome = {};
+  UdAddress ud_address = {};
   Purpose purpose = Purpose::kSession;
   bool is_first_link = true;
   uint32_t worst_rank = UINT32_MAX;  // of our ports
@@ -79,7 +79,7 @@ class Transport {
   // Takes over a call whose hello came to another transport of this kind. It leaves `call` empty.
   virtual Result<std::unique_ptr<Carrier>> adopt(Carrier& call) = 0;
   // A link from this endpoint to itself.
-  virtual Result<std::unique_ptr<Link>> loop(LinkSink& sink) = 0;
+  virtual Result<std::unique_ptr<Link>> link_to_self(LinkSink& sink) = 0;
 };
 
 // Null for a link that may not carry data.

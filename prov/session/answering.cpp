@@ -60,17 +60,17 @@ Verdict Session::judge(const Hello& request) {
 bool Session::may_be_dialling() { return awaits_answer() && ++calls_crossed_ < kCallsBeforeYielding; }
 
 // The count in the answer must be final, so a link that the peer has given up on ends first.
-void Session::take_call(Call& call) {
+void Session::take_call(ConnectionRequest& call) {
   generation_ = call.request.terms.generation;
   if (!has_link()) {
     accept_call(call);
     return;
   }
-  next_call_ = std::make_unique<Call>(std::move(call));
+  next_call_ = std::make_unique<ConnectionRequest>(std::move(call));
   link_->abort();
 }
 
-bool Session::accept_call(const Call& call) {
+bool Session::accept_call(const ConnectionRequest& call) {
   const Hello& request = call.request;
   // The old link may have brought an ack that shows this hello to be an old one.
   if (resumable_ != nullptr && !resumable_->can_resume_from(request.terms.accepted)) return false;

@@ -2,14 +2,14 @@
 #pragma once
 
 #include "base/params.hpp"
-#include "link/reactor.hpp"
 #include "link/transport.hpp"
+#include "worker/event_loop.hpp"
 
 namespace tether {
 
 // What every call from one endpoint needs.
 struct Caller {
-  Reactor& reactor;
+  EventLoop& loop;
   const Params& params;
   OpeningCredit credit;
   Transports transports = {};

@@ -1,7 +1,7 @@
 // The part of a session that is particular to FI_EP_MSG: one request, and the application's answer.
 #include <tuple>
 
-#include "session/switchboard.hpp"
+#include "session/connection_manager.hpp"
 
 namespace tether {
 
@@ -10,13 +10,14 @@ void Session::connect_once(const Address& listener, const PrivateData& data, Con
   Errand errand{request(Purpose::kConnection)};
   errand.request.data = data;
   detector_.on_first_dial(listener.ips.size(), false);
-  dial_ = std::make_unique<Dial>(caller_, address_, std::move(errand), static_cast<DialSink&>(*this));
+  connector_ =
+      std::make_unique<Connector>(caller_, address_, std::move(errand), static_cast<ConnectorSink&>(*this));
   observer_ = &observer;
   state_ = State::kDialling;
   review_in(detector_.period());
 }
 
-Status Session::accept(Call& call, uint16_t resume_port, const PrivateData& data,
+Status Session::accept(ConnectionRequest& call, uint16_t resume_port, const PrivateData& data,
                        ConnectionObserver& observer) {
   Transport* const transport = caller_.transports[call.carrier->kind()];
   auto carrier = transport != nullptr ? transport->adopt(*call.carrier) : Status(FI_EOPNOTSUPP);
@@ -36,7 +37,7 @@ Status Session::accept(Call& call, uint16_t resume_port, const PrivateData& data
   address_ = call.request.sender;
   if (status.ok()) status = take_link(*call.carrier, theirs);
   if (!status.ok()) return status;
-  switchboard_.reserve_for(*this);
+  manager_.reserve_for(*this);
   detector_.whereabouts().takes_calls = false;
   begin_using_link();
   observer_ = &observer;

@@ -29,7 +29,7 @@ void Session::warn(const char* format, ...) const {
 
 void Session::review_soon() {
   review_.cancel();
-  reactor().soon(review_);
+  loop().soon(review_);
 }
 
 bool Session::is_owed() const {
@@ -40,11 +40,12 @@ FailureDetector::Situation Session::situation() {
   const bool owes = is_owed();
   // A listener believes a goodbye in a keyed call only once it has polled, and we have answered its
   // challenge.
-  const bool is_goodbye_out = awaits_answer() && dial_->terms().has(Terms::kGoodbye) && !caller_.params.key;
+  const bool is_goodbye_out =
+      awaits_answer() && connector_->terms().has(Terms::kGoodbye) && !caller_.params.key;
   return {.has_link = has_link(),
           .is_awaited = owes || is_awaited(),
-          .is_heard = dial_ && dial_->is_heard(),
-          .has_tried_all = !dial_ || dial_->has_tried_all(),
+          .is_heard = connector_ && connector_->is_heard(),
+          .has_tried_all = !connector_ || connector_->has_tried_all(),
           .unfinished = unsent() + (resumable_ != nullptr ? resumable_->unacknowledged() : 0),
           .is_owed = owes,
           .has_said_goodbye = !says_goodbye() || is_goodbye_out};
@@ -74,15 +75,15 @@ void Session::review() {
     case kNone:
       break;
   }
-  if (seeks_link && !dial_ && !next_call_ && !connect_to_self_.pending()) dial();
+  if (seeks_link && !connector_ && !next_call_ && !connect_to_self_.pending()) dial();
 }
 
 void Session::give_up_dialling() {
-  const Status cause = dial_ ? dial_->cause() : Status(FI_ENOMEM);
+  const Status cause = connector_ ? connector_->cause() : Status(FI_ENOMEM);
   try {
     const std::string where = address_.where();
-    if (dial_ && dial_->refusal()) {
-      log_warning("cannot reach %s: %s", where.c_str(), dial_->refusal()->text().c_str());
+    if (connector_ && connector_->refusal()) {
+      log_warning("cannot reach %s: %s", where.c_str(), connector_->refusal()->text().c_str());
     } else if (cause.error() == FI_ENOSPC) {
       log_warning(
           "cannot reach %s: it takes no new peer until it has received the messages of earlier ones; have it "
@@ -155,10 +156,11 @@ void Session::report_loss() const {
           "%s%s",
           consequence, hint);
     case Loss::kOutage:
-      return warn("is given up on, since nothing has got through for FI_TETHER_TIMEOUT (%g s; %s); %s%s",
-                  in_seconds(detector_.deadline()),
-                  dial_ ? dial_->cause().text() : "its link keeps breaking or it does not call back",
-                  consequence, hint);
+      return warn(
+          "is given up on, since nothing has got through for FI_TETHER_TIMEOUT (%g s; %s); %s%s",
+          in_seconds(detector_.deadline()),
+          connector_ ? connector_->cause().text() : "its link keeps breaking or it does not call back",
+          consequence, hint);
     case Loss::kReported:
       return;
   }
@@ -183,7 +185,7 @@ void Session::end(Status cause) {
   state_ = cause.ok() ? State::kDeparted : State::kDead;
   link_.reset();
   resumable_ = nullptr;
-  dial_.reset();
+  connector_.reset();
   next_call_.reset();
   connect_to_self_.cancel();
   review_.cancel();

@@ -24,18 +24,18 @@ Result<std::vector<RdmaPort>> usable_rdma_ports(const Params& params) {
   return Status(FI_ENODATA);
 }
 
-Result<std::unique_ptr<Network>> Network::open(const Params& params, const Address& wanted, Reactor& reactor,
-                                               CallSink* sink) {
+Result<std::unique_ptr<Network>> Network::open(const Params& params, const Address& wanted, EventLoop& loop,
+                                               ListenerSink* sink) {
   auto ports = usable_rdma_ports(params);
   if (!ports.ok()) return ports.status();
   auto sources = params.interfaces.empty() ? std::vector<Ip>() : usable_ips(params.interfaces, AF_UNSPEC);
   if (!sources.ok()) return sources.status();
 
   for (int attempt = 1;; ++attempt) {
-    auto network = std::make_unique<Network>(reactor, *sources, params.timeout);
+    auto network = std::make_unique<Network>(loop, *sources, params.timeout);
     if (params.links[LinkKind::kShm]) network->transports_[LinkKind::kShm] = &network->shm_;
     if (params.links[LinkKind::kTcp]) network->transports_[LinkKind::kTcp] = &network->tcp_;
-    if (!ports->empty()) network->verbs_ = RdmaTransport::open(reactor, params, *ports, network->tcp_);
+    if (!ports->empty()) network->verbs_ = RdmaTransport::open(loop, params, *ports, network->tcp_);
     network->transports_[LinkKind::kVerbs] = network->verbs_.get();
     const Status status =
         sink != nullptr ? network->listen(params, wanted, *sink)
@@ -49,7 +49,7 @@ Result<std::unique_ptr<Network>> Network::open(const Params& params, const Addre
   }
 }
 
-Status Network::listen(const Params& params, const Address& wanted, CallSink& sink) {
+Status Network::listen(const Params& params, const Address& wanted, ListenerSink& sink) {
   spare_.acquire();
   uint16_t port = wanted.port;
   std::vector<Ip> advertised;
@@ -70,11 +70,11 @@ Status Network::listen(const Params& params, const Address& wanted, CallSink& si
     advertised.push_back(ip);
   }
   const Status status = advertised.empty() ? skipped : take_name(params, advertised, port);
-  if (status.ok() && verbs_) address_.welcome = verbs_->open_welcome(address_.id, sink);
+  if (status.ok() && verbs_) address_.ud_address = verbs_->listen_by_ud(address_.id, sink);
   return status;
 }
 
-Result<uint16_t> Network::listen_for_resume(const Ip& in_use, CallSink& sink) {
+Result<uint16_t> Network::listen_for_resume(const Ip& in_use, ListenerSink& sink) {
   auto port = tcp_.listen({in_use, 0}, sink);
   for (const Ip& ip : address_.ips) {
     if (port.ok() && ip != in_use) std::ignore = tcp_.listen({ip, *port}, sink);

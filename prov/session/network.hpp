@@ -15,14 +15,14 @@ class Network {
  public:
   // Listens at every IP of `wanted`, on one port; port 0 takes any. An IP may be the wildcard.
   // Without a `sink` it only dials, and `wanted` is merely its name.
-  static Result<std::unique_ptr<Network>> open(const Params& params, const Address& wanted, Reactor& reactor,
-                                               CallSink* sink);
-  Network(Reactor& reactor, std::vector<Ip> sources, Duration timeout)
-      : shm_(reactor, spare_), tcp_(reactor, spare_, std::move(sources), timeout) {}
+  static Result<std::unique_ptr<Network>> open(const Params& params, const Address& wanted, EventLoop& loop,
+                                               ListenerSink* sink);
+  Network(EventLoop& loop, std::vector<Ip> sources, Duration timeout)
+      : shm_(loop, spare_), tcp_(loop, spare_, std::move(sources), timeout) {}
 
   // For an accepted connection, whose other end dials again after a break: listens on TCP at `in_use`, and
   // at as many of our advertised IPs as have the same port free. Gives that port.
-  Result<uint16_t> listen_for_resume(const Ip& in_use, CallSink& sink);
+  Result<uint16_t> listen_for_resume(const Ip& in_use, ListenerSink& sink);
 
   // What peers dial: it has a new id, and no wildcard.
   const Address& address() const { return address_; }
@@ -30,7 +30,7 @@ class Network {
   WorkCounts work_counts() const { return verbs_ ? verbs_->counts() : WorkCounts{}; }
 
  private:
-  Status listen(const Params& params, const Address& wanted, CallSink& sink);
+  Status listen(const Params& params, const Address& wanted, ListenerSink& sink);
   Status take_name(const Params& params, std::vector<Ip> ips, uint16_t port);
 
   SpareDescriptor spare_;

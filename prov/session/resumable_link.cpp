@@ -124,7 +124,7 @@ void ResumableLink::close_if_ready() {
 void ResumableLink::close(Bytes last_frame) {
   last_frame_.assign(last_frame.begin(), last_frame.end());
   is_closing_ = true;
-  if (is_checked_) reactor_.at(now() + kAckPatience, stop_awaiting_ack_);
+  if (is_checked_) loop_.at(now() + kAckPatience, stop_awaiting_ack_);
   replay();
 }
 
@@ -151,9 +151,9 @@ void ResumableLink::on_frame(Bytes frame) {
 void ResumableLink::schedule_ack(bool is_demanded) {
   if (is_demanded) {
     acknowledge_.cancel();
-    reactor_.soon(acknowledge_);
+    loop_.soon(acknowledge_);
   } else if (!acknowledge_.pending()) {
-    reactor_.at(now() + kAckDelay, acknowledge_);
+    loop_.at(now() + kAckDelay, acknowledge_);
   }
 }
 

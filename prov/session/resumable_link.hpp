@@ -5,17 +5,17 @@
 #pragma once
 
 #include "link/layer.hpp"
-#include "link/reactor.hpp"
 #include "session/frame_queue.hpp"
 #include "wire/session_header.hpp"
+#include "worker/event_loop.hpp"
 
 namespace tether {
 
 class ResumableLink final : public LinkLayer {
  public:
   // `is_checked`: the peer may find a frame damaged after its kernel has taken it.
-  ResumableLink(Reactor& reactor, LinkSink& above, size_t log_limit, bool is_checked)
-      : LinkLayer(above), reactor_(reactor), log_limit_(log_limit), is_checked_(is_checked) {}
+  ResumableLink(EventLoop& loop, LinkSink& above, size_t log_limit, bool is_checked)
+      : LinkLayer(above), loop_(loop), log_limit_(log_limit), is_checked_(is_checked) {}
 
   // Counts of logged frames. While there is no link, neither changes.
   uint64_t accepted() const { return accepted_; }
@@ -57,7 +57,7 @@ class ResumableLink final : public LinkLayer {
   void on_writable() override;
   void on_closed(Status status) override;
 
-  Reactor& reactor_;
+  EventLoop& loop_;
   size_t log_limit_;
   bool is_checked_;
   FrameQueue log_;             // each with its SessionHeader

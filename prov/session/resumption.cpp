@@ -7,7 +7,7 @@
 namespace tether {
 namespace {
 
-constexpr Duration kFirstScoutPause = std::chrono::milliseconds(500);
+constexpr Duration kFirstProbePause = std::chrono::milliseconds(500);
 
 }  // namespace
 
@@ -22,7 +22,7 @@ void Session::note_way_back(const Address& advertised, const std::optional<Ip>& 
   }
   if (has_answered && std::ranges::count(way_back_.ips, *ip) == 0) way_back_.ips.push_back(*ip);
   way_back_.id = advertised.id;
-  way_back_.welcome = advertised.welcome;
+  way_back_.ud_address = advertised.ud_address;
 
   if (!ip) return;  // a call on shared memory shows nothing new
   FailureDetector::Whereabouts& peer = detector_.whereabouts();
@@ -60,7 +60,7 @@ void Session::interrupt(Status cause) {
   }
   // The next link may come at once, and the deadline may have passed on those that carried nothing.
   review();
-  const std::unique_ptr<Call> call = std::move(next_call_);
+  const std::unique_ptr<ConnectionRequest> call = std::move(next_call_);
   if (call && !accept_call(*call)) dial();
 }
 
@@ -79,19 +79,19 @@ void Session::look_for_better_link() {
   Transport* const better = awaits_shared_memory_ ? caller_.transports[LinkKind::kShm]
                             : awaits_verbs        ? caller_.transports[LinkKind::kVerbs]
                                                   : nullptr;
-  if (better == nullptr || scout_pause_ == Duration{}) scout_pause_ = kFirstScoutPause;
+  if (better == nullptr || probe_pause_ == Duration{}) probe_pause_ = kFirstProbePause;
   if (better == nullptr || !detector_.whereabouts().takes_calls ||
       (awaits_shared_memory_ && observer_ != nullptr))
     return;
   const Address& peer = is_with_self() ? caller_.address : way_back_;
   const Destination destination{{peer.ips.front(), peer.port},
                                 peer.id,
-                                peer.welcome,
+                                peer.ud_address,
                                 Purpose::kSession,
                                 false,
                                 is_verbs ? *first_verbs_rank_ : UINT32_MAX};
-  scout_ = std::make_unique<Scout>(reactor(), *better, destination, scout_pause_,
-                                   Callback<>::to<&Session::move_to_better_link>(this));
+  probe_ = std::make_unique<PathProbe>(loop(), *better, destination, probe_pause_,
+                                       Callback<>::to<&Session::move_to_better_link>(this));
 }
 
 // Both sides then dial, best link first.

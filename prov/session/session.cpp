@@ -5,13 +5,13 @@
 
 #include "base/log.hpp"
 #include "session/checked_link.hpp"
+#include "session/connection_manager.hpp"
 #include "session/link_reasons.hpp"
-#include "session/switchboard.hpp"
 
 namespace tether {
 
-Session::Session(Switchboard& switchboard, Address address)
-    : switchboard_(switchboard), caller_(switchboard.caller()), address_(std::move(address)) {}
+Session::Session(ConnectionManager& manager, Address address)
+    : manager_(manager), caller_(manager.caller()), address_(std::move(address)) {}
 
 Terms Session::terms(uint32_t epoch) const {
   const int features = (caller_.params.integrity ? Terms::kIntegrity : 0) |
@@ -47,18 +47,17 @@ void Session::connect() {
 
 // Without memory there is no dial, and the next review tries again.
 void Session::dial() {
-  dial_.reset();
+  connector_.reset();
   review_in(detector_.period());
   const Duration pause = detector_.pause();
   if (is_with_self())
-    return pause > Duration{} ? reactor().at(now() + pause, connect_to_self_)
-                              : reactor().soon(connect_to_self_);
+    return pause > Duration{} ? loop().at(now() + pause, connect_to_self_) : loop().soon(connect_to_self_);
   if (!detector_.whereabouts().takes_calls) return;
   const bool is_first_link = state_ != State::kResuming;
   try {
-    dial_ = std::make_unique<Dial>(caller_, is_first_link ? address_ : way_back_,
-                                   Errand{request(Purpose::kSession), is_first_link, pause},
-                                   static_cast<DialSink&>(*this));
+    connector_ = std::make_unique<Connector>(caller_, is_first_link ? address_ : way_back_,
+                                             Errand{request(Purpose::kSession), is_first_link, pause},
+                                             static_cast<ConnectorSink&>(*this));
   } catch (const std::bad_alloc&) {
     warn_if_exhausted(Status(FI_ENOMEM), "call a peer");
   }
@@ -81,8 +80,8 @@ void Session::connect_to_self() {
   for (const LinkKind kind : kLinkKinds) {
     Transport* const transport = caller_.transports[kind];
     if (transport == nullptr) continue;
-    status =
-        take_link(kind, terms(epoch_after(epoch_)), [&](LinkSink& sink) { return transport->loop(sink); });
+    status = take_link(kind, terms(epoch_after(epoch_)),
+                       [&](LinkSink& sink) { return transport->link_to_self(sink); });
     if (status.ok()) return begin_using_link();
   }
   if (state_ == State::kResuming) return;
@@ -103,11 +102,11 @@ void Session::on_answer(const Hello& answer, Carrier& carrier, Ip ip) {
 
 void Session::take_answer(const Hello& answer, Carrier& carrier, const Ip& ip) {
   const bool is_resuming = state_ == State::kResuming;
-  const LinkFailures failures = passed_over_ = dial_->failures();
+  const LinkFailures failures = passed_over_ = connector_->failures();
   if (observer_ != nullptr && !is_resuming) return on_connection_answer(answer, carrier, ip);
-  const Terms asked = dial_->terms();
+  const Terms asked = connector_->terms();
   if (asked.has(Terms::kGoodbye)) return cut();
-  Session& owner = is_resuming ? *this : switchboard_.identify(*this, answer.sender);
+  Session& owner = is_resuming ? *this : manager_.identify(*this, answer.sender);
   if (!is_resuming) owner.detector_.on_hello(owner.address_.ips.size());
   // What our hello said is true of another session only if that has had no link either.
   if (&owner != this && (owner.epoch_ != 0 || owner.has_ended())) return;
@@ -134,7 +133,7 @@ void Session::on_turned_down(const Hello& answer) {
   // The peer has given up on a session that never began here, or that we no longer remember.
   generation_ = answer.terms.generation;
   epoch_ = 0;
-  dial_.reset();
+  connector_.reset();
 }
 
 void Session::on_call_failed(const Attempt& attempt) {
@@ -154,13 +153,13 @@ void Session::learn_id(EndpointId id) {
 }
 
 void Session::merge_into(Session& owner) {
-  dial_.reset();
+  connector_.reset();
   state_ = State::kDeparted;
   on_merged(owner);
 }
 
 void Session::turn_out_to_be_self() {
-  dial_.reset();
+  connector_.reset();
   state_ = State::kIdle;
 }
 
@@ -172,7 +171,7 @@ void Session::begin_ended(Status cause, uint16_t generation) {
 
 void Session::stop_dialling(Status cause) {
   if (observer_ != nullptr) return fail_to_connect(cause, {});
-  dial_.reset();
+  connector_.reset();
   state_ = State::kIdle;
   wanted_ = false;
   on_unreachable(cause);
@@ -188,7 +187,7 @@ Status Session::take_link(LinkKind kind, const Terms& theirs, const OpenLink& op
   way_back_.ips.reserve(FailureDetector::kMostCandidates + 1);
   std::unique_ptr<ResumableLink> new_log;
   if (resumable_ == nullptr && (kind != LinkKind::kShm || theirs.has(Terms::kResumable)))
-    new_log = std::make_unique<ResumableLink>(reactor(), *this, caller_.params.replay_bytes, checks);
+    new_log = std::make_unique<ResumableLink>(loop(), *this, caller_.params.replay_bytes, checks);
   ResumableLink* const log = new_log ? new_log.get() : resumable_;
   LinkSink& sink = log != nullptr ? static_cast<LinkSink&>(*log) : *this;
   auto check = checks ? std::make_unique<CheckedLink>(sink) : nullptr;
@@ -206,7 +205,7 @@ Status Session::take_link(LinkKind kind, const Terms& theirs, const OpenLink& op
   checks_integrity_ = checks;
   their_terms_ = theirs;
   calls_crossed_ = 0;
-  dial_.reset();
+  connector_.reset();
   return {};
 } catch (const std::bad_alloc&) {
   return Status(FI_ENOMEM);
@@ -251,7 +250,7 @@ std::string Session::explain_link() const {
 
 void Session::on_closed(Status status) {
   established_ = nullptr;
-  scout_.reset();
+  probe_.reset();
   if (resumable_ == nullptr) link_.reset();
   if (ending_) return end(*ending_);
   if (farewell_) return take_farewell();
@@ -274,7 +273,7 @@ void Session::on_closed(Status status) {
   // A first dial goes only where the program has said, so only a refusal there can show a death.
   FailureDetector::Whereabouts& peer = detector_.whereabouts();
   if (std::ranges::count(address_.ips, peer.home) == 0) peer.home.reset();
-  const std::unique_ptr<Call> call = std::move(next_call_);
+  const std::unique_ptr<ConnectionRequest> call = std::move(next_call_);
   if (!(call && accept_call(*call)) && wanted_) connect();
 }
 

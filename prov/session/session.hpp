@@ -2,15 +2,15 @@
 // The protocol derives from it.
 #pragma once
 
-#include "session/dial.hpp"
-#include "session/door.hpp"
+#include "session/acceptor.hpp"
+#include "session/connector.hpp"
 #include "session/failure_detector.hpp"
+#include "session/path_probe.hpp"
 #include "session/resumable_link.hpp"
-#include "session/scout.hpp"
 
 namespace tether {
 
-class Switchboard;
+class ConnectionManager;
 
 // What becomes of a connection, which unlike a session is the application's business.
 class ConnectionObserver {
@@ -23,7 +23,7 @@ class ConnectionObserver {
   ~ConnectionObserver() = default;
 };
 
-class Session : public LinkSink, private DialSink {
+class Session : public LinkSink, private ConnectorSink {
  public:
   enum class State {
     kIdle,
@@ -35,7 +35,7 @@ class Session : public LinkSink, private DialSink {
     kDead       // it ended without a goodbye
   };
 
-  Session(Switchboard& switchboard, Address address);
+  Session(ConnectionManager& manager, Address address);
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
   virtual ~Session() = default;
@@ -54,7 +54,7 @@ class Session : public LinkSink, private DialSink {
   bool checks_integrity() const { return checks_integrity_; }
   // Numbers the sessions that these two endpoints have had.
   uint16_t generation() const { return generation_; }
-  Reactor& reactor() const { return caller_.reactor; }
+  EventLoop& loop() const { return caller_.loop; }
 
   // It dials only if idle. The outcome comes in a later poll.
   void connect();
@@ -67,7 +67,8 @@ class Session : public LinkSink, private DialSink {
   // Each makes an idle session a connection, which is never started again. After a break the connecting
   // side dials `resume_port`.
   void connect_once(const Address& listener, const PrivateData& data, ConnectionObserver& observer);
-  Status accept(Call& call, uint16_t resume_port, const PrivateData& data, ConnectionObserver& observer);
+  Status accept(ConnectionRequest& call, uint16_t resume_port, const PrivateData& data,
+                ConnectionObserver& observer);
 
   // Ends the session at once: after the peer's goodbye (no `cause`), or for a fault that the caller reports.
   void cut(Status cause = {});
@@ -92,12 +93,12 @@ class Session : public LinkSink, private DialSink {
   }
   bool may_renew() const { return may_renew_; }
 
-  // The rest is for the switchboard. Of a call that comes in:
+  // The rest is for the connection manager. Of a call that comes in:
   void hear(const Hello& request);
   Verdict judge(const Hello& request);
   // For an answer that refuses it.
   Terms terms_of_refusal() const;
-  void take_call(Call& call);
+  void take_call(ConnectionRequest& call);
   // For a session without an id: whether a caller with our peer's port should wait for our dial's answer.
   bool may_be_dialling();
   // What an answer, or the memory of an earlier session, has shown. The first two end the dial.
@@ -154,7 +155,7 @@ class Session : public LinkSink, private DialSink {
   Terms terms(uint32_t epoch) const;
   Hello request(Purpose purpose) const;
   bool has_link() const { return resumable_ != nullptr ? resumable_->has_link() : link_ != nullptr; }
-  bool awaits_answer() const { return dial_ && dial_->awaits_answer(); }
+  bool awaits_answer() const { return connector_ && connector_->awaits_answer(); }
   bool is_with_self() const { return observer_ == nullptr && address_.id == caller_.address.id; }
   Status take_link(LinkKind kind, const Terms& theirs, const OpenLink& open);
   Status take_link(Carrier& carrier, const Terms& theirs);
@@ -171,7 +172,7 @@ class Session : public LinkSink, private DialSink {
   void on_closed(Status status) final;
 
   // In ending.cpp.
-  void review_in(Duration pause) { reactor().at(now() + pause, review_); }
+  void review_in(Duration pause) { loop().at(now() + pause, review_); }
   void review_soon();
   void review();
   FailureDetector::Situation situation();
@@ -189,7 +190,7 @@ class Session : public LinkSink, private DialSink {
   [[gnu::format(printf, 2, 3)]] void warn(const char* format, ...) const;
 
   // In answering.cpp.
-  bool accept_call(const Call& call);
+  bool accept_call(const ConnectionRequest& call);
 
   // In resumption.cpp.
   void note_way_back(const Address& advertised, const std::optional<Ip>& ip, bool has_answered);
@@ -201,7 +202,7 @@ class Session : public LinkSink, private DialSink {
   void on_connection_answer(const Hello& answer, Carrier& carrier, const Ip& ip);
   void fail_to_connect(Status cause, const PrivateData& data);
 
-  Switchboard& switchboard_;
+  ConnectionManager& manager_;
   const Caller& caller_;
   Address address_;
   State state_ = State::kIdle;
@@ -214,8 +215,8 @@ class Session : public LinkSink, private DialSink {
   Terms their_terms_;
   LinkFailures passed_over_;  // by the call that made the latest link, if it was ours
 
-  std::unique_ptr<Dial> dial_;
-  std::unique_ptr<Call> next_call_;  // it is answered once the present link has closed
+  std::unique_ptr<Connector> connector_;
+  std::unique_ptr<ConnectionRequest> next_call_;  // it is answered once the present link has closed
   uint32_t calls_crossed_ = 0;
   bool wanted_ = false;  // connect() has been called, and no failure has been reported since
   ConnectionObserver* observer_ = nullptr;
@@ -226,8 +227,8 @@ class Session : public LinkSink, private DialSink {
   FailureDetector detector_{caller_.params};
   bool awaits_shared_memory_ = false;  // only a shortage of descriptors kept it from being the link
   std::optional<uint32_t> first_verbs_rank_;
-  std::unique_ptr<Scout> scout_;
-  Duration scout_pause_{};
+  std::unique_ptr<PathProbe> probe_;
+  Duration probe_pause_{};
   boost::container::static_vector<std::byte, sizeof(AnswerFrame)> last_frame_;  // empty until we close
   bool is_leaving_ = false;
   bool log_is_delivered_ =

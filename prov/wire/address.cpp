@@ -29,9 +29,9 @@ std::optional<Address> Address::decode(const NativeAddress& native) {
     return std::nullopt;
   }
   Address address{native.id, native.port, {}};
-  const auto kind = static_cast<Welcome::Kind>(native.welcome >> 24);
-  if (kind == Welcome::Kind::kIpv4 || kind == Welcome::Kind::kLid)
-    address.welcome = {kind, native.welcome & 0xffffffU, native.welcome_place};
+  const auto kind = static_cast<UdAddress::Kind>(native.ud_address >> 24);
+  if (kind == UdAddress::Kind::kIpv4 || kind == UdAddress::Kind::kLid)
+    address.ud_address = {kind, native.ud_address & 0xffffffU, native.ud_place};
   Bytes rest = native.ips;
   for (size_t i = 0; i < v4_count + v6_count; ++i) {
     const size_t size = i < v4_count ? Ip::kV4Bytes : Ip::kV6Bytes;
@@ -45,9 +45,9 @@ NativeAddress Address::encode() const {
   NativeAddress native{NativeAddress::kVersion,
                        0,
                        port,
-                       welcome.place,
+                       ud_address.place,
                        id,
-                       static_cast<uint32_t>(welcome.kind) << 24 | welcome.number,
+                       static_cast<uint32_t>(ud_address.kind) << 24 | ud_address.number,
                        {}};
   std::byte* next = native.ips.data();
   for (const Ip& ip : with_ips({ips.data(), ips.size()}, port).ips) {

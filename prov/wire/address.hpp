@@ -16,7 +16,7 @@ using EndpointId = uint64_t;
 inline constexpr EndpointId kUnknownId = 0;
 
 // Where an endpoint takes invitations by RDMA datagram.
-struct Welcome {
+struct UdAddress {
   enum class Kind : uint8_t { kNone, kIpv4, kLid };
 
   explicit operator bool() const { return kind != Kind::kNone; }
@@ -33,9 +33,9 @@ struct NativeAddress {
   uint8_t version;
   uint8_t counts;  // IPv4 addresses in the low four bits, IPv6 addresses in the high four
   uint16_t port;
-  uint32_t welcome_place;
+  uint32_t ud_place;
   EndpointId id;
-  uint32_t welcome;  // the kind in the top byte, and the number; a kind that is not known counts as none
+  uint32_t ud_address;  // the kind in the top byte, and the number; a kind that is not known counts as none
   std::array<std::byte, 44> ips;  // the IPv4 addresses, then the IPv6 addresses, in network order
 };
 static_assert(sizeof(NativeAddress) == 64 && FixedLayout<NativeAddress>);
@@ -44,7 +44,7 @@ struct Address {
   EndpointId id = kUnknownId;  // unknown when only a host and a port were given
   uint16_t port = 0;
   boost::container::small_vector<Ip, 2> ips;  // candidates, best first
-  Welcome welcome = {};
+  UdAddress ud_address = {};
 
   static Address at(const Location& location) { return {kUnknownId, location.port, {location.ip}}; }
   // Keeps as many of `ips` as the native form holds: IPv4 first, but with room for one IPv6 address.

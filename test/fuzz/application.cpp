@@ -30,10 +30,10 @@ FuzzApplication::FuzzApplication(Subject& subject) : subject_(subject) {
   for (size_t entry = 0; entry < kEntries; ++entry) subject.table.insert(address_of_entry(entry));
   for (size_t key = 0; key < regions_.size(); ++key) toggle_region(key, {});
   Resources& resources = subject.engine.resources();
-  resources.completers.send.tally = resources.completers.read.tally = resources.completers.write.tally =
+  resources.completers.send.counter = resources.completers.read.counter = resources.completers.write.counter =
       &transmits_ended_;
   resources.events.enable();
-  subject.engine.inbox().report_sources_from(subject.table, false);
+  subject.engine.receive_queue().report_sources_from(subject.table, false);
 }
 
 Peer& FuzzApplication::make_connection() {
@@ -67,7 +67,7 @@ void FuzzApplication::receive(FuzzInput& script) {
   operation.is_receive = true;
   operation.is_multi = is_multi;
   operation.is_filled = !is_multi;
-  subject_.engine.inbox().post(
+  subject_.engine.receive_queue().post(
       {.tagged = is_tagged,
        .pattern = {{source, is_tagged ? script.below(4) : 0}, is_tagged ? script.below(4) : 0},
        .iov = view_of(operation.iov),
@@ -77,7 +77,7 @@ void FuzzApplication::receive(FuzzInput& script) {
 
 // A peek, or the receive of what one has claimed.
 void FuzzApplication::probe(FuzzInput& script) {
-  Inbox& inbox = subject_.engine.inbox();
+  ReceiveQueue& receive_queue = subject_.engine.receive_queue();
   const size_t choice = script.below(5);
   if (choice >= 3 && claims_.empty()) return;
   Operation& operation = choice < 3 ? make_operation(script, 0) : *claims_.back();
@@ -88,11 +88,11 @@ void FuzzApplication::probe(FuzzInput& script) {
     claims_.pop_back();
     operation.has_ended = false;
     operation.is_filled = true;
-    return require(inbox.take_claimed(arguments, choice == 4).ok(), "a claimed message is there");
+    return require(receive_queue.take_claimed(arguments, choice == 4).ok(), "a claimed message is there");
   }
-  const auto after = static_cast<Inbox::AfterPeek>(choice);
-  inbox.peek(arguments, after);
-  if (after == Inbox::AfterPeek::kClaim && subject_.completions.front().error == 0)
+  const auto after = static_cast<ReceiveQueue::AfterPeek>(choice);
+  receive_queue.peek(arguments, after);
+  if (after == ReceiveQueue::AfterPeek::kClaim && subject_.completions.front().error == 0)
     claims_.push_back(&operation);
 }
 
@@ -136,8 +136,8 @@ void FuzzApplication::transmit(FuzzInput& script, Operation& operation, SendArgu
   arguments.report.on_success = operation.is_reported = !has_bit(options, 3);
   Peer* const peer = may_transmit_ ? subject_.engine.peer_at(options % kEntries) : nullptr;
   const Status status = peer == nullptr                     ? Status(FI_EINVAL)
-                        : is_message(arguments.header.type) ? peer->outbox().send(arguments)
-                                                            : peer->outbox().enqueue(arguments);
+                        : is_message(arguments.header.type) ? peer->send_queue().send(arguments)
+                                                            : peer->send_queue().enqueue(arguments);
   operation.has_ended = !status.ok();
   if (status.ok()) ++transmits_;
   if (!status.ok() || (arguments.inject && !operation.is_filled)) operation.memory.clear();
@@ -196,9 +196,9 @@ void FuzzApplication::on_completion(const Completion& completion) {
 }
 
 void FuzzApplication::settle() {
-  Inbox& inbox = subject_.engine.inbox();
+  ReceiveQueue& receive_queue = subject_.engine.receive_queue();
   for (Operation& operation : operations_) {
-    if (operation.is_receive && !operation.has_ended) inbox.cancel(&operation);
+    if (operation.is_receive && !operation.has_ended) receive_queue.cancel(&operation);
   }
   take_completions();
   for (const Operation& operation : operations_)
@@ -208,13 +208,14 @@ void FuzzApplication::settle() {
 
   subject_.engine.resources().completers = {};
   for (Operation* claim : claims_)
-    require(inbox.take_claimed({true, {}, {}, {claim, 0, false}}, true).ok(), "a claimed message is there");
-  for (size_t left = inbox.in_use(); left > 0; --left) {
+    require(receive_queue.take_claimed({true, {}, {}, {claim, 0, false}}, true).ok(),
+            "a claimed message is there");
+  for (size_t left = receive_queue.in_use(); left > 0; --left) {
     for (const bool is_tagged : {false, true})
-      inbox.peek({is_tagged, {{}, UINT64_MAX}, {}, {}}, Inbox::AfterPeek::kDiscard);
+      receive_queue.peek({is_tagged, {{}, UINT64_MAX}, {}, {}}, ReceiveQueue::AfterPeek::kDiscard);
   }
   const Amount& held = subject_.engine.resources().budget.held();
-  require(inbox.in_use() == 0 && held.messages == 0 && held.bytes == 0, "the inbox is empty");
+  require(receive_queue.in_use() == 0 && held.messages == 0 && held.bytes == 0, "the inbox is empty");
 }
 
 }  // namespace tether

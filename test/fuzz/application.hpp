@@ -63,7 +63,7 @@ class FuzzApplication final : public ConnectionObserver {
   std::list<Operation> operations_;
   std::vector<Operation*> claims_;
   std::array<Memory, kFuzzRegionSizes.size()> regions_;
-  Tally transmits_ended_;
+  Counter transmits_ended_;
   uint64_t transmits_ = 0;
   Peer* only_peer_ = nullptr;
   bool may_transmit_ = true;

@@ -1,4 +1,4 @@
-// Fuzzes the engine, its sessions and its door, with a script of what two peers, their links and the
+// Fuzzes the engine, its sessions and its acceptor, with a script of what two peers, their links and the
 // application do.
 #include "base/crc.hpp"
 #include "test/fuzz/application.hpp"
@@ -54,7 +54,7 @@ class EngineRun {
       poll();
       require(has_closed_, "closing ends");
       application_.free_buffers();
-      subject_.reactor.poll();
+      subject_.loop.poll();
     } else {
       application_.settle();
     }
@@ -73,7 +73,7 @@ class EngineRun {
 
   bool is_quiet() {
     if (has_upcalls_) poll();
-    return std::ranges::all_of(subject_.engine.switchboard().sessions(), [this](const auto& session) {
+    return std::ranges::all_of(subject_.engine.manager().sessions(), [this](const auto& session) {
       const bool is_in_idle_outage = session->state() == Session::State::kResuming && !session->is_awaited();
       return session->has_ended() || session->state() == Session::State::kIdle ||
              (is_in_idle_outage && !is_closing_);
@@ -87,7 +87,7 @@ class EngineRun {
     FakeTransport& transport = subject_.transport(link_kind());
     const std::shared_ptr<Line> line = transport.make_line(other.address().ips.front());
     other.use(line);
-    Call call;
+    ConnectionRequest call;
     call.request = other.hello(Verdict::kRequest);
     call.carrier = transport.carrier_for(line);
     call.key = subject_.engine.resources().params.key;
@@ -95,7 +95,7 @@ class EngineRun {
   }
 
   void poll() {
-    subject_.reactor.poll();
+    subject_.loop.poll();
     has_upcalls_ = false;
     after_step();
     if (is_closing_) has_closed_ = subject_.engine.wind_down();
@@ -246,7 +246,7 @@ class EngineRun {
     for (EndpointId i = 0; i < 34; ++i) {
       Address address = forged_address(50);
       address.id = 1'000'000 * crowds_ + i;
-      subject_.engine.switchboard().session_for(address);
+      subject_.engine.manager().session_for(address);
     }
   }
 

@@ -19,7 +19,7 @@ void forge(MutableBytes memory) { std::memset(memory.data(), static_cast<int>(kF
 
 class FakeCarrier final : public Carrier {
  public:
-  FakeCarrier(Reactor& reactor, std::shared_ptr<Line> line) : reactor_(reactor), line_(std::move(line)) {
+  FakeCarrier(EventLoop& loop, std::shared_ptr<Line> line) : loop_(loop), line_(std::move(line)) {
     ++line_->carriers;
   }
   FakeCarrier(const FakeCarrier&) = delete;
@@ -43,11 +43,11 @@ class FakeCarrier final : public Carrier {
     return {};
   }
   Result<std::unique_ptr<Link>> into_link(LinkSink& sink) override {
-    return {std::make_unique<FakeLink>(reactor_, line_, sink)};
+    return {std::make_unique<FakeLink>(loop_, line_, sink)};
   }
 
  private:
-  Reactor& reactor_;
+  EventLoop& loop_;
   std::shared_ptr<Line> line_;
 };
 
@@ -66,9 +66,9 @@ void Line::hang_up(Status cause) {
   if (listener != nullptr) std::exchange(listener, nullptr)->on_broken(cause);
 }
 
-FakeLink::FakeLink(Reactor& reactor, std::shared_ptr<Line> line, LinkSink& sink)
+FakeLink::FakeLink(EventLoop& loop, std::shared_ptr<Line> line, LinkSink& sink)
     : Link(line->kind == LinkKind::kShm ? kFakeShm : kFakeTcp),
-      reactor_(reactor),
+      loop_(loop),
       line_(std::move(line)),
       sink_(sink) {
   line_->link = this;
@@ -102,7 +102,7 @@ Posted FakeLink::send_ref(uint64_t /*label*/, Bytes payload, Token token) {
   return Posted::kBorrowed;
 }
 
-RemoteKey FakeLink::expose(Bytes memory, KnownMemory* /*known*/) {
+RemoteKey FakeLink::expose(Bytes memory, MemoryRegion* /*known*/) {
   if (limits().kind != LinkKind::kShm) return {};
   if (!end_) exposed_[++last_key_] = memory;
   return {{last_key_, 1}};
@@ -168,7 +168,7 @@ void FakeLink::end(Status status) {
   if (end_) return;
   end_ = status;
   exposed_.clear();
-  reactor_.soon(report_end_);
+  loop_.soon(report_end_);
 }
 
 void FakeLink::report_end() {
@@ -199,7 +199,7 @@ std::shared_ptr<Line> FakeTransport::make_line(const Ip& ip) {
 }
 
 std::unique_ptr<Carrier> FakeTransport::carrier_for(std::shared_ptr<Line> line) {
-  return std::make_unique<FakeCarrier>(reactor_, std::move(line));
+  return std::make_unique<FakeCarrier>(loop_, std::move(line));
 }
 
 std::shared_ptr<Line> FakeTransport::waiting_dial() const {

@@ -4,8 +4,8 @@
 #include <deque>
 #include <map>
 
-#include "link/reactor.hpp"
 #include "link/transport.hpp"
+#include "worker/event_loop.hpp"
 
 namespace tether {
 
@@ -40,13 +40,13 @@ struct Line {
 // It touches all memory that it may still use whenever it can, so that a sanitizer sees an early release.
 class FakeLink final : public Link {
  public:
-  FakeLink(Reactor& reactor, std::shared_ptr<Line> line, LinkSink& sink);
+  FakeLink(EventLoop& loop, std::shared_ptr<Line> line, LinkSink& sink);
   ~FakeLink() override { line_->link = nullptr; }
 
   Posted send(Bytes header, Iov payload) override;
   Posted send_ref(uint64_t label, Bytes payload, Token token) override;
   void recall() override { borrowed_ = {}; }
-  RemoteKey expose(Bytes memory, KnownMemory* known) override;
+  RemoteKey expose(Bytes memory, MemoryRegion* known) override;
   void revoke(const RemoteKey& key) override { exposed_.erase(key.words[0]); }
   Posted read(const RemoteRead& read, Token token) override;
   void close(Bytes last_frame) override;
@@ -71,7 +71,7 @@ class FakeLink final : public Link {
   void complete_read(Status status);
   void report_end();
 
-  Reactor& reactor_;
+  EventLoop& loop_;
   std::shared_ptr<Line> line_;
   LinkSink& sink_;
   size_t room_ = SIZE_MAX;
@@ -89,11 +89,11 @@ class FakeLink final : public Link {
 
 class FakeTransport final : public Transport {
  public:
-  FakeTransport(Reactor& reactor, LinkKind kind) : reactor_(reactor), kind_(kind) {}
+  FakeTransport(EventLoop& loop, LinkKind kind) : loop_(loop), kind_(kind) {}
 
   Result<std::unique_ptr<Carrier>> dial(const Destination& location) override;
   Result<std::unique_ptr<Carrier>> adopt(Carrier& call) override;
-  Result<std::unique_ptr<Link>> loop(LinkSink& /*sink*/) override { return Status(FI_ENOSYS); }
+  Result<std::unique_ptr<Link>> link_to_self(LinkSink& /*sink*/) override { return Status(FI_ENOSYS); }
 
   std::shared_ptr<Line> make_line(const Ip& ip);
   std::unique_ptr<Carrier> carrier_for(std::shared_ptr<Line> line);
@@ -105,7 +105,7 @@ class FakeTransport final : public Transport {
   Status dial_outcome;
 
  private:
-  Reactor& reactor_;
+  EventLoop& loop_;
   LinkKind kind_;
   std::vector<std::shared_ptr<Line>> lines_;
 };

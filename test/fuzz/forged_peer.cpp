@@ -12,11 +12,11 @@ Address forged_address(uint8_t host) {
   return {host, 4000, {ip(1), ip(2)}};
 }
 
-Subject::Subject(const Params& params, bool admits_anyone) : engine(reactor, params, regions) {
+Subject::Subject(const Params& params, bool admits_anyone) : engine(loop, params, regions) {
   Transports transports;
   for (const LinkKind kind : {LinkKind::kShm, LinkKind::kTcp})
     transports[kind] = params.links[kind] ? &transport(kind) : nullptr;
-  engine.switchboard().go_live(forged_address(100), transports, admits_anyone);
+  engine.manager().go_live(forged_address(100), transports, admits_anyone);
   engine.use_addresses(table);
   const Completer completer{.queue = &completions};
   engine.resources().completers = {completer, completer, completer, completer, completer, completer};
@@ -49,7 +49,7 @@ void ForgedPeer::use(std::shared_ptr<Line> line) {
 void ForgedPeer::call(LinkKind kind) {
   FakeTransport& transport = subject_.transport(kind);
   use(transport.make_line(address_.ips.front()));
-  subject_.engine.switchboard().door().on_call(transport.carrier_for(line_));
+  subject_.engine.manager().acceptor().on_call(transport.carrier_for(line_));
 }
 
 bool ForgedPeer::pick_up(LinkKind kind) {
@@ -66,7 +66,7 @@ Hello ForgedPeer::hello(Verdict verdict) const {
   const bool has_key = static_cast<bool>(subject_.engine.resources().params.key);
   return {.verdict = verdict,
           .purpose = answers ? heard->purpose : Purpose::kSession,
-          .callee = subject_.engine.switchboard().caller().address.id,
+          .callee = subject_.engine.manager().caller().address.id,
           .sender = address_,
           .terms = {static_cast<uint16_t>(features | (has_key ? Terms::kKeyed : 0)), generation,
                     answers ? heard->terms.epoch : epoch_ + 1, accepted, credit},

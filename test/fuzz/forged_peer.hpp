@@ -17,9 +17,9 @@ struct Subject {
   std::vector<std::shared_ptr<Line>> living_lines();
   bool holds_nothing();
 
-  Reactor reactor{Fd()};
-  FakeTransport shm{reactor, LinkKind::kShm};
-  FakeTransport tcp{reactor, LinkKind::kTcp};
+  EventLoop loop{Fd()};
+  FakeTransport shm{loop, LinkKind::kShm};
+  FakeTransport tcp{loop, LinkKind::kTcp};
   AddressTable table;
   RegionTable regions{{}};
   CompletionQueue completions;

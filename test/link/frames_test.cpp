@@ -119,7 +119,7 @@ TEST_ON_EACH_LINK(frames, unwanted_bulk_is_dropped_and_its_neighbours_arrive) {
 TEST_ON_EACH_LINK(frames, a_loop_link_delivers_to_its_own_sink) {
   Rig rig(kind);
   End& self = rig.near_host.ends().emplace_back(rig.near_host);
-  self.link = must(rig.near_host.transport().loop(self));
+  self.link = must(rig.near_host.transport().link_to_self(self));
   for (size_t length = 1; length <= kLargestFrame; length += 211) {
     rig.send(self, noise(length, length));
     rig.send_bulk(self, length, noise(std::min(length, self.link->limits().largest_bulk)));

@@ -126,13 +126,13 @@ void End::on_closed(Status status) {
   link.reset();
 }
 
-Host::Host(LinkKind kind) : kind_(kind), reactor_(must(Reactor::open())) {
-  network_ = must(Network::open(only_on(kind), Address::at({loopback(), 0}), *reactor_, this));
+Host::Host(LinkKind kind) : kind_(kind), loop_(must(EventLoop::open())) {
+  network_ = must(Network::open(only_on(kind), Address::at({loopback(), 0}), *loop_, this));
 }
 
 void Host::poll() {
   polling_ = true;
-  reactor_->poll();
+  loop_->poll();
   polling_ = false;
 }
 

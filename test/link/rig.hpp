@@ -88,11 +88,11 @@ class End final : public LinkSink, public CarrierSink {
 };
 
 // What an endpoint has below its sessions.
-class Host final : public CallSink {
+class Host final : public ListenerSink {
  public:
   explicit Host(LinkKind kind);
 
-  Reactor& reactor() { return *reactor_; }
+  EventLoop& loop() { return *loop_; }
   Transport& transport() { return *network_->transports()[kind_]; }
   Location location() const { return {loopback(), network_->address().port}; }
   std::list<End>& ends() { return ends_; }
@@ -107,7 +107,7 @@ class Host final : public CallSink {
 
   LinkKind kind_;
   bool polling_ = false;
-  std::unique_ptr<Reactor> reactor_;
+  std::unique_ptr<EventLoop> loop_;
   std::unique_ptr<Network> network_;
   std::list<End> ends_;
 };

@@ -14,10 +14,10 @@ struct PolledRing {
   void drain() { reader.pop(*reader.front()); }
   bool is_hot() const { return ring->bell == 0; }
 
-  std::unique_ptr<Reactor> reactor = must(Reactor::open());
+  std::unique_ptr<EventLoop> loop = must(EventLoop::open());
   std::unique_ptr<Ring> ring = std::make_unique<Ring>();
   std::atomic<uint64_t> doorbell = 0;
-  RingPoller poller{*reactor, doorbell};
+  RingPoller poller{*loop, doorbell};
   RingWriter writer{*ring, doorbell, {}};
   RingReader reader{*ring, {}};
   RingPoller::Member member{poller, reader, writer, Callback<>::to<&PolledRing::drain>(this), {}};

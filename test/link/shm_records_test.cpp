@@ -29,7 +29,7 @@ TIMED_TEST(records_shm, a_malformed_record_ends_the_link) {
     const Fd home_file = must(create_shared_memory("home", sizeof(HomeMemory)));
     const auto map_pair = [&] { return must(map_as<PairMemory>(pair_file)); };
     const auto map_home = [&] { return must(map_as<HomeMemory>(home_file)); };
-    ShmHome home(host.reactor(), Fd(), map_home());
+    ShmHome home(host.loop(), Fd(), map_home());
     End end(host);
     end.link = must(ShmLink::open(home, {Fd(), getpid(), map_pair(), map_home(), 0, 1}, end));
 

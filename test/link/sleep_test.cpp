@@ -1,4 +1,4 @@
-// A host that sleeps on its reactor's descriptor is woken when there is something to poll for.
+// A host that sleeps on its event loop's descriptor is woken when there is something to poll for.
 #include <poll.h>
 
 #include "link/shm/layout.hpp"
@@ -8,14 +8,14 @@ namespace tether {
 namespace {
 
 bool is_woken(Host& host, int milliseconds = 0) {
-  pollfd wait{host.reactor().fd(), POLLIN, 0};
+  pollfd wait{host.loop().fd(), POLLIN, 0};
   return poll(&wait, 1, milliseconds) > 0;
 }
 
 // Returns once the host has slept for a while undisturbed, with the sleeper still added.
 void fall_asleep(Host& host, const std::function<void()>& after_poll = [] {}) {
   constexpr int kLongerThanDelayedAck = 60;
-  must(host.reactor().allow_sleep());
+  must(host.loop().allow_sleep());
   host.stalled = true;
   repeat_until(
       [&] {
@@ -23,9 +23,9 @@ void fall_asleep(Host& host, const std::function<void()>& after_poll = [] {}) {
         after_poll();
       },
       [&] {
-        if (!host.reactor().add_sleeper()) return false;
+        if (!host.loop().add_sleeper()) return false;
         if (!is_woken(host, kLongerThanDelayedAck)) return true;
-        host.reactor().remove_sleeper();
+        host.loop().remove_sleeper();
         return false;
       });
 }
@@ -34,9 +34,9 @@ void fall_asleep(Host& host, const std::function<void()>& after_poll = [] {}) {
 void sleep_until(Rig& rig, Host& host, const std::function<bool()>& done) {
   rig.poll_until([&] {
     if (!is_woken(host)) return false;
-    host.reactor().remove_sleeper();
+    host.loop().remove_sleeper();
     do host.poll();
-    while (!done() && !host.reactor().add_sleeper());
+    while (!done() && !host.loop().add_sleeper());
     return done();
   });
 }
@@ -58,12 +58,12 @@ TEST_ON_EACH_LINK(sleep, a_frame_wakes_the_reader) {
 
 TEST_ON_EACH_LINK(sleep, a_frame_that_came_just_before_is_not_slept_through) {
   Rig rig(kind);
-  must(rig.far_host.reactor().allow_sleep());
+  must(rig.far_host.loop().allow_sleep());
   for (size_t i = 0; i < 50; ++i) {
     rig.send(rig.near, noise(8, i));
-    if (rig.far_host.reactor().add_sleeper()) {
+    if (rig.far_host.loop().add_sleeper()) {
       cr_assert(is_woken(rig.far_host, 10'000));
-      rig.far_host.reactor().remove_sleeper();
+      rig.far_host.loop().remove_sleeper();
     }
     rig.poll_until([&] { return rig.far.has_everything(); });
   }
@@ -102,7 +102,7 @@ TEST_ON_EACH_LINK(sleep, a_peers_death_wakes_the_sleeper) {
 TEST_ON_EACH_LINK(sleep, a_frame_to_oneself_wakes_the_sleeper) {
   Rig rig(kind);
   End& self = rig.near_host.ends().emplace_back(rig.near_host);
-  self.link = must(rig.near_host.transport().loop(self));
+  self.link = must(rig.near_host.transport().link_to_self(self));
   fall_asleep(rig.near_host);
   cr_assert(self.send(noise(8)) == Posted::kAccepted);
   sleep_until(rig, rig.near_host, [&] { return self.has_everything(); });

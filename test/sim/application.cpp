@@ -63,7 +63,7 @@ bool Application::may_begin(const Operation& operation, size_t other) {
   }
   if (plan.sequel != Sequel::kRenewal || has_met_again_[other]) return true;
   // The other node may have begun a session that this one's entry does not name yet.
-  const Session* const old = node_.engine().switchboard().find(node_.host().net().address_of(other));
+  const Session* const old = node_.engine().manager().find(node_.host().net().address_of(other));
   if (old != nullptr && old->state() == Session::State::kResuming) return false;
   if (old != nullptr && old->state() == Session::State::kDead) count(Total::kRenewals);
   node_.meet_again(other);
@@ -179,7 +179,7 @@ void Application::close_a_region() {
 }
 
 void Application::cut_a_link() {
-  const auto& sessions = node_.engine().switchboard().sessions();
+  const auto& sessions = node_.engine().manager().sessions();
   if (sessions.empty() || !sessions[dice.below(sessions.size())]->break_link().ok()) return;
   count(Total::kCuts);
   for (End* end : node_.host().ends())

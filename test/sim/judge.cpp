@@ -37,7 +37,7 @@ void Judge::on_close(Node& node) {
   closes_in_calm_[node.index()] = plan_.ends_victim() && plan_.fate != Fate::kDeath &&
                                   net_.weather().is_calm() && can_dial_home_of(plan_.victim) &&
                                   can_dial_home_of(plan_.follower()) &&
-                                  std::ranges::all_of(node.engine().switchboard().sessions(), is_sound);
+                                  std::ranges::all_of(node.engine().manager().sessions(), is_sound);
 }
 
 void Judge::on_sequel() {
@@ -215,7 +215,7 @@ void Judge::check_budget(Node& node) {
   REQUIRE(std::cmp_less_equal(total.messages, params.most_unexpected_messages) &&
               std::cmp_less_equal(total.bytes, params.most_unexpected_bytes),
           "a budget of node %zu grows past its limit", node.index());
-  const size_t peers = node.engine().switchboard().sessions().size();
+  const size_t peers = node.engine().manager().sessions().size();
   const auto bound = [&](int64_t amount, size_t reserve) {
     const auto most = static_cast<size_t>(amount);
     return most + most / 4 + peers * std::min(most, reserve);

@@ -109,7 +109,7 @@ void FakeLink::recall() {
   }
 }
 
-RemoteKey FakeLink::expose(Bytes memory, KnownMemory* /*known*/) {
+RemoteKey FakeLink::expose(Bytes memory, MemoryRegion* /*known*/) {
   const Running running(Running::kSimulator);
   if (end_.kind == LinkKind::kTcp) return {};
   const RemoteKey key{{end_.wire, ++keys_}};

@@ -17,7 +17,7 @@ class FakeLink final : public Link, private EndUser {
   Posted send_ref(uint64_t label, Bytes payload, Token token) override;
   void recall() override;
   void sever() override;
-  RemoteKey expose(Bytes memory, KnownMemory* known) override;
+  RemoteKey expose(Bytes memory, MemoryRegion* known) override;
   void revoke(const RemoteKey& key) override;
   Posted read(const RemoteRead& read, Token token) override;
   void close(Bytes last_frame) override;

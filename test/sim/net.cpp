@@ -93,7 +93,7 @@ Result<std::unique_ptr<Carrier>> Host::Port::adopt(Carrier& call) {
   return {std::make_unique<FakeCarrier>(static_cast<FakeCarrier&>(call).release())};
 }
 
-Result<std::unique_ptr<Link>> Host::Port::loop(LinkSink& sink) {
+Result<std::unique_ptr<Link>> Host::Port::link_to_self(LinkSink& sink) {
   pretend_to_allocate();
   const Running running(Running::kSimulator);
   End& end = host_.net().open_end(host_, kind_);
@@ -152,7 +152,7 @@ End& Net::open_end(Host& host, LinkKind kind) {
   return end;
 }
 
-End& Net::join(End& caller, Host& callee, CallSink& listener) {
+End& Net::join(End& caller, Host& callee, ListenerSink& listener) {
   End& end = open_end(callee, caller.kind);
   end.wire = caller.wire;
   end.window = caller.window;

@@ -3,9 +3,9 @@
 
 #include <deque>
 
-#include "link/reactor.hpp"
 #include "test/sim/weather.hpp"
 #include "test/sim/wire.hpp"
+#include "worker/event_loop.hpp"
 
 namespace tether::sim {
 
@@ -27,8 +27,8 @@ class Host final : public Polled {
   Transports transports();
   const std::vector<End*>& ends() const { return ends_; }
 
-  void listen(uint16_t port, CallSink& sink) { listeners_[port - kPort] = &sink; }
-  CallSink* listener_at(uint16_t port) const { return listeners_[port - kPort]; }
+  void listen(uint16_t port, ListenerSink& sink) { listeners_[port - kPort] = &sink; }
+  ListenerSink* listener_at(uint16_t port) const { return listeners_[port - kPort]; }
   void add(End& end) { ends_.push_back(&end); }
   // After its links and carriers are gone.
   void exit();
@@ -55,7 +55,7 @@ class Host final : public Polled {
 
     Result<std::unique_ptr<Carrier>> dial(const Destination& location) override;
     Result<std::unique_ptr<Carrier>> adopt(Carrier& call) override;
-    Result<std::unique_ptr<Link>> loop(LinkSink& sink) override;
+    Result<std::unique_ptr<Link>> link_to_self(LinkSink& sink) override;
 
    private:
     Host& host_;
@@ -69,7 +69,7 @@ class Host final : public Polled {
   Time paused_until_;
   Duration time_asleep_{};
   std::array<Port, kLinkKinds.size()> ports_;
-  std::array<CallSink*, 2> listeners_{};
+  std::array<ListenerSink*, 2> listeners_{};
   std::vector<End*> ends_;
 };
 
@@ -100,7 +100,7 @@ class Net {
   Result<std::unique_ptr<Carrier>> dial(Host& host, LinkKind kind, const Location& location);
   End& open_end(Host& host, LinkKind kind);
   // Gives the end of `callee`, which has yet to accept it.
-  End& join(End& caller, Host& callee, CallSink& listener);
+  End& join(End& caller, Host& callee, ListenerSink& listener);
 
  private:
   Host* listening_at(size_t site, uint16_t port);

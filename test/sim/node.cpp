@@ -31,11 +31,11 @@ void describe_access(const Operation& operation, SendArguments& arguments) {
 
 }  // namespace
 
-Node::Node(Host& host, Load& load) : host_(host), engine_(reactor_, host.plan().params, regions_) {
+Node::Node(Host& host, Load& load) : host_(host), engine_(loop_, host.plan().params, regions_) {
   const Plan& plan = host.net().plan();
-  reactor_.add(host_);
-  engine_.switchboard().go_live(host.net().address_of(index()), host.transports(), plan.has_bare_addresses);
-  const Completer own{&completions_, &tally_};
+  loop_.add(host_);
+  engine_.manager().go_live(host.net().address_of(index()), host.transports(), plan.has_bare_addresses);
+  const Completer own{&completions_, &counter_};
   const Completer other{&completions_};
   engine_.resources().completers = {own, other, own, own, other, other};
   register_memory(load);
@@ -43,7 +43,7 @@ Node::Node(Host& host, Load& load) : host_(host), engine_(reactor_, host.plan().
     start_connection();
   } else {
     engine_.use_addresses(table_);
-    host.listen(kPort, engine_.switchboard().door());
+    host.listen(kPort, engine_.manager().acceptor());
   }
 }
 
@@ -95,8 +95,7 @@ Peer* Node::session_with(size_t node) {
                                plan.site_of(node) == plan.victim;
   Peer* const known = is_entry_shared ? nullptr : engine_.known_peer_at(node);
   // A bare address does not name a session that has ended.
-  return known != nullptr ? known
-                          : static_cast<Peer*>(engine_.switchboard().find(host_.net().address_of(node)));
+  return known != nullptr ? known : static_cast<Peer*>(engine_.manager().find(host_.net().address_of(node)));
 }
 
 // The listener has an id of its own. It starts first, since a connection is dialled only once.
@@ -109,15 +108,15 @@ void Node::start_connection() {
     listener.ips = {host_.net().way_to(1)->ip};
     return peer.connect_once(listener, {}, *this);
   }
-  passive_.emplace(reactor_, host_.plan().params, Purpose::kConnection,
-                   Callback<Call&>::to<&Node::accept>(this));
+  passive_.emplace(loop_, host_.plan().params, Purpose::kConnection,
+                   Callback<ConnectionRequest&>::to<&Node::accept>(this));
   passive_->open(listener.id, host_.transports(), false);
   host_.listen(kPort, *passive_);
 }
 
-void Node::accept(Call& call) {
+void Node::accept(ConnectionRequest& call) {
   count(Total::kConnections);
-  host_.listen(kResumePort, engine_.switchboard().door());
+  host_.listen(kResumePort, engine_.manager().acceptor());
   const Status status = engine_.peer_at(0)->accept(call, kResumePort, {}, *this);
   REQUIRE(status.ok(), "the connection is not accepted: %s", status.text());
 }
@@ -146,8 +145,8 @@ Status Node::send(Operation& operation) {
       .level = operation.level,
       .inject = operation.is_injected,
       .fence = operation.is_fenced};
-  Outbox& outbox = engine_.peer_at(entry_of(operation.to))->outbox();
-  if (operation.kind == Operation::kMessage) return outbox.send(arguments);
+  SendQueue& send_queue = engine_.peer_at(entry_of(operation.to))->send_queue();
+  if (operation.kind == Operation::kMessage) return send_queue.send(arguments);
 
   describe_access(operation, arguments);
   const uint64_t key = operation.has_wrong_key ? kWrongKey
@@ -158,7 +157,7 @@ Status Node::send(Operation& operation) {
   const uint64_t operand = operation.operand();
   const iovec operands = iovec_of(bytes_of(operand));
   if (operation.is_atomic()) arguments.iov = {&operands, 1};
-  return outbox.enqueue(arguments);
+  return send_queue.enqueue(arguments);
 }
 
 ReceiveArguments Node::describe(Receive& receive, uint64_t flags) {
@@ -173,22 +172,22 @@ ReceiveArguments Node::describe(Receive& receive, uint64_t flags) {
 }
 
 Status Node::post(Receive& receive) {
-  return guarded([&] { engine_.inbox().post(describe(receive, 0)); });
+  return guarded([&] { engine_.receive_queue().post(describe(receive, 0)); });
 }
 
 Status Node::peek(Receive& receive) {
-  using enum Inbox::AfterPeek;
-  const Inbox::AfterPeek after = receive.probe == Receive::kPost      ? kLeave
-                                 : receive.probe == Receive::kDiscard ? kDiscard
-                                                                      : kClaim;
-  return guarded([&] { engine_.inbox().peek(describe(receive, FI_PEEK), after); });
+  using enum ReceiveQueue::AfterPeek;
+  const ReceiveQueue::AfterPeek after = receive.probe == Receive::kPost      ? kLeave
+                                        : receive.probe == Receive::kDiscard ? kDiscard
+                                                                             : kClaim;
+  return guarded([&] { engine_.receive_queue().peek(describe(receive, FI_PEEK), after); });
 }
 
 Status Node::take_claimed(Receive& receive) {
   const bool discards = receive.probe == Receive::kClaimAndDiscard;
   return guarded([&] {
-    const Status status =
-        engine_.inbox().take_claimed(describe(receive, FI_CLAIM | (discards ? FI_PEEK : 0)), discards);
+    const Status status = engine_.receive_queue().take_claimed(
+        describe(receive, FI_CLAIM | (discards ? FI_PEEK : 0)), discards);
     REQUIRE(status.ok(), "a claim of node %zu is forgotten", index());
   });
 }

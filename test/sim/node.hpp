@@ -22,7 +22,7 @@ class Node final : private ConnectionObserver {
   RegionTable& regions() { return regions_; }
   CompletionQueue& completions() { return completions_; }
   // Of the operations that it has posted, the silent ones too.
-  uint64_t ended_operations() const { return tally_.counts().successes + tally_.counts().errors; }
+  uint64_t ended_operations() const { return counter_.counts().successes + counter_.counts().errors; }
   // A connection is not, until it is established.
   bool is_ready() const { return is_ready_; }
 
@@ -34,7 +34,7 @@ class Node final : private ConnectionObserver {
   // Null if there is none yet. It dials nobody.
   Peer* session_with(size_t node);
 
-  Time next_due() { return std::min(reactor_.next_due(), host_.prepare_to_sleep()); }
+  Time next_due() { return std::min(loop_.next_due(), host_.prepare_to_sleep()); }
   // As libfabric's entry points do, it turns what escapes from the provider into FI_ENOMEM.
   template <class Body>
   Status guarded(Body body) {
@@ -53,7 +53,7 @@ class Node final : private ConnectionObserver {
   // Of the latest call. An inject to a peer that was cut off gives FI_ENOMEM too.
   bool was_refused_for_memory() const { return was_refused_for_memory_; }
   void poll() {
-    std::ignore = guarded([this] { reactor_.poll_everything(); });
+    std::ignore = guarded([this] { loop_.poll_everything(); });
   }
   Status post(Operation& operation);
   Status post(Receive& receive);
@@ -67,19 +67,19 @@ class Node final : private ConnectionObserver {
   ReceiveArguments describe(Receive& receive, uint64_t flags);
   void register_memory(Load& load);
   void start_connection();
-  void accept(Call& call);
+  void accept(ConnectionRequest& call);
   void on_established(const PrivateData& /*data*/) override { is_ready_ = true; }
   void on_refused(Status cause, const PrivateData& data) override;
   void on_shut_down() override;
 
   Host& host_;
-  Reactor reactor_{Fd()};
+  EventLoop loop_{Fd()};
   AddressTable table_;
   RegionTable regions_{{}};
   CompletionQueue completions_;
-  Tally tally_;
+  Counter counter_;
   Engine engine_;
-  std::optional<Door> passive_;
+  std::optional<Acceptor> passive_;
   size_t known_ = 0;
   bool is_ready_ = true;
   bool was_refused_for_memory_ = false;

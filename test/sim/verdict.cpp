@@ -88,7 +88,7 @@ void Judge::check_holds_nothing(Node& node) const {
   }
   // It closes with receives posted, and with messages that it never took.
   if (is_closed(node.index())) return;
-  check("receives and unexpected messages", node.engine().inbox().in_use());
+  check("receives and unexpected messages", node.engine().receive_queue().in_use());
   check("messages of the budget", static_cast<size_t>(resources.budget.held().messages));
   check("bytes of the budget", static_cast<size_t>(resources.budget.held().bytes));
 }

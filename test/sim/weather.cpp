@@ -122,7 +122,7 @@ void Weather::repeat_hello() {
   if (requests_.empty()) return;
   const auto& [original, packet] = requests_[dice.below(requests_.size())];
   Host& callee = original->other->host;
-  CallSink* const listener = callee.listener_at(net_.plan().is_connection ? kResumePort : kPort);
+  ListenerSink* const listener = callee.listener_at(net_.plan().is_connection ? kResumePort : kPort);
   if (listener == nullptr || has_outage(original->host.site(), callee.site(), original->kind)) return;
   End& ghost = net_.open_end(original->host, original->kind);
   TRACE("the hello of wire %zu comes again on wire %zu", original->wire, ghost.wire);

@@ -70,7 +70,7 @@ struct End {
   Time breaks_at = kNever;
   Status cause = {};
 
-  CallSink* listener = nullptr;  // until the call is accepted
+  ListenerSink* listener = nullptr;  // until the call is accepted
   EndUser* user = nullptr;
   Time due = kNever;
   std::vector<Exposure> exposures = {};

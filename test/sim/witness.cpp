@@ -21,7 +21,7 @@ bool has_nothing_under_way(Session& session) {
 
 void Witness::watch(Node& node) {
   for (const std::string& warning : take_warnings()) hear(node.host(), warning);
-  for (const auto& session : node.engine().switchboard().sessions()) {
+  for (const auto& session : node.engine().manager().sessions()) {
     auto& peer = static_cast<Peer&>(*session);
     if (peer.epoch() == 0 || (peer.state() == Session::State::kConnected && peer.reconnects() == 0)) continue;
     look_at(node.host(), peer, records_[{node.index(), peer.address().id, peer.generation()}]);

@@ -6,7 +6,7 @@ test_unit_libsupport_a_CPPFLAGS = $(AM_CPPFLAGS) $(TEST_CFLAGS)
 
 check_PROGRAMS += test/unit/unit-tests
 test_unit_unit_tests_SOURCES = \
-	test/unit/door_test.cpp \
+	test/unit/acceptor_test.cpp \
 	test/unit/engine_test.cpp \
 	test/unit/fairness_test.cpp \
 	test/unit/forged.hpp \

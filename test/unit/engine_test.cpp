@@ -11,10 +11,9 @@ constexpr std::array kBulkModes{BulkMode::kGet, BulkMode::kPipeline, BulkMode::k
 
 // An endpoint without its libfabric objects. Its one peer is at index 0.
 struct EngineNode {
-  explicit EngineNode(const Params& params) : engine(*reactor, params, regions) {
-    network =
-        must(Network::open(params, Address::at({loopback(), 0}), *reactor, &engine.switchboard().door()));
-    engine.switchboard().go_live(network->address(), network->transports(), false);
+  explicit EngineNode(const Params& params) : engine(*loop, params, regions) {
+    network = must(Network::open(params, Address::at({loopback(), 0}), *loop, &engine.manager().acceptor()));
+    engine.manager().go_live(network->address(), network->transports(), false);
     engine.use_addresses(table);
     engine.resources().completers.send.queue = engine.resources().completers.receive.queue = &completions;
   }
@@ -26,14 +25,14 @@ struct EngineNode {
     arguments.length = total_length(iov);
     arguments.report = report();
     arguments.level = CompletionLevel::kInject;
-    must(engine.peer_at(0)->outbox().send(arguments));
+    must(engine.peer_at(0)->send_queue().send(arguments));
   }
 
   void receive(Iov iov) {
     ReceiveArguments arguments{};
     arguments.iov = iov;
     arguments.report = report();
-    engine.inbox().post(arguments);
+    engine.receive_queue().post(arguments);
   }
 
   Report report() { return {.context = this, .flags = FI_SEND, .on_success = true}; }
@@ -53,7 +52,7 @@ struct EngineNode {
            pools.descriptors.in_use() == 0 && pools.bounce_buffers.in_use() == 0;
   }
 
-  std::unique_ptr<Reactor> reactor = must(Reactor::open());
+  std::unique_ptr<EventLoop> loop = must(EventLoop::open());
   std::unique_ptr<Network> network;
   AddressTable table;
   RegionTable regions{{}};
@@ -84,8 +83,8 @@ struct Pair {
   void poll_until(const std::function<bool()>& done,
                   std::source_location caller = std::source_location::current()) {
     const auto poll = [this] {
-      if (sender) sender->reactor->poll_everything();
-      if (receiver) receiver->reactor->poll_everything();
+      if (sender) sender->loop->poll_everything();
+      if (receiver) receiver->loop->poll_everything();
     };
     repeat_until(poll, done, caller);
   }
@@ -116,8 +115,8 @@ TEST_ON_EACH_LINK(engine, callers_wait_while_peers_that_have_gone_have_left_too_
   EngineNode hub(params);
   std::unique_ptr<EngineNode> client;
   const auto poll = [&] {
-    hub.reactor->poll_everything();
-    client->reactor->poll_everything();
+    hub.loop->poll_everything();
+    client->loop->poll_everything();
   };
   const auto call = [&] {
     client = std::make_unique<EngineNode>(params);

@@ -12,7 +12,7 @@ TIMED_TEST(fairness, a_link_that_stays_full_carries_some_of_everything) {
   forgery.peer.send(bytes_of(pull));
   for (size_t i = 0; i < kWaiting; ++i) {
     forgery.peer.send(access_of({FrameType::kRead}, 1, 8));
-    must(forgery.session().outbox().enqueue(
+    must(forgery.session().send_queue().enqueue(
         {.header = {FrameType::kEager}, .iov = {}, .length = 0, .report = {&forgery, FI_SEND, false}}));
   }
   forgery.hear();
@@ -34,7 +34,7 @@ TIMED_TEST(fairness, only_64_busy_peers_are_called_at_a_second_address) {
   std::optional<Time> end;
   while (!end || now() < *end) {
     while (const auto line = subject.shm.waiting_dial()) line->open();
-    subject.reactor.poll();
+    subject.loop.poll();
     usleep(1000);
     if (!end && subject.living_lines().size() >= kPeers + 64) end = now() + std::chrono::milliseconds(300);
   }

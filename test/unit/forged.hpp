@@ -18,16 +18,16 @@ struct Forgery {
 
   Peer& session() { return *subject.engine.peer_at(0); }
   std::vector<Buffer> hear() {
-    subject.reactor.poll();
+    subject.loop.poll();
     return peer.listen();
   }
   bool is_connected() {
-    subject.reactor.poll();
+    subject.loop.poll();
     return session().state() == Session::State::kConnected;
   }
   bool is_cut_off() {
-    subject.reactor.poll();
-    subject.reactor.poll();
+    subject.loop.poll();
+    subject.loop.poll();
     return session().cause().error() == EPROTO && subject.holds_nothing();
   }
 
@@ -35,11 +35,11 @@ struct Forgery {
   Buffer post(const MessageHeader& header, Bytes payload, std::span<const RemoteRange> ranges = {}) {
     hear();
     const iovec iov = iovec_of(payload);
-    must(session().outbox().enqueue({.header = header,
-                                     .iov = {&iov, payload.empty() ? 0U : 1U},
-                                     .length = payload.size(),
-                                     .report = {this, FI_SEND, true},
-                                     .ranges = ranges}));
+    must(session().send_queue().enqueue({.header = header,
+                                         .iov = {&iov, payload.empty() ? 0U : 1U},
+                                         .length = payload.size(),
+                                         .report = {this, FI_SEND, true},
+                                         .ranges = ranges}));
     return hear().at(0);
   }
 

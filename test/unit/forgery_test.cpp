@@ -185,7 +185,7 @@ TIMED_TEST(forgery, more_bulk_than_was_pulled) {
 TIMED_TEST(forgery, two_rendezvous_of_one_name_cannot_keep_a_region_from_closing) {
   Forgery forgery;
   Buffer target(100);
-  forgery.subject.engine.inbox().post(
+  forgery.subject.engine.receive_queue().post(
       {.tagged = false, .pattern = {}, .iov = std::array{iovec_of(target)}, .report = {}});
   forgery.peer.send(flatten({frame_of(MessageHeader{FrameType::kStart}), start_body_of(1, 100)}, {}));
   forgery.peer.send(access_of({FrameType::kWriteStart}, 1, 100, start_body_of(1, 100)));

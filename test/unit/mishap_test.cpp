@@ -20,15 +20,15 @@ Frame await_frame(Forgery& forgery, FrameType type) {
 }
 
 void post_receive(Subject& subject, MutableBytes target) {
-  subject.engine.inbox().post({.tagged = false,
-                               .pattern = {},
-                               .iov = std::array{iovec_of(target)},
-                               .report = {&subject, FI_RECV, true}});
+  subject.engine.receive_queue().post({.tagged = false,
+                                       .pattern = {},
+                                       .iov = std::array{iovec_of(target)},
+                                       .report = {&subject, FI_RECV, true}});
 }
 
 void send_a_byte(Subject& subject) {
   const iovec iov = iovec_of(noise(1));
-  must(subject.engine.peer_at(0)->outbox().enqueue(
+  must(subject.engine.peer_at(0)->send_queue().enqueue(
       {.header = {FrameType::kEager}, .iov = {&iov, 1}, .length = 1, .report = {&subject, FI_SEND, true}}));
 }
 
@@ -40,7 +40,7 @@ struct Dialling {
   }
 
   void poll_until(const std::function<bool()>& done) {
-    repeat_until([&] { subject.reactor.poll_everything(); }, done);
+    repeat_until([&] { subject.loop.poll_everything(); }, done);
   }
   void answer(LinkKind kind, Verdict verdict) {
     poll_until([&] { return peer.pick_up(kind); });
@@ -78,11 +78,11 @@ TIMED_TEST(mishap, a_task_that_runs_out_of_memory_strands_none_behind_it) {
     Buffer grown;
     Task task{Callback<>::to<&Work::grow>(this)};
   } first, second;
-  Reactor reactor{Fd()};
-  reactor.soon(first.task);
-  reactor.soon(second.task);
-  cr_assert(runs_out_of_memory(0, [&] { reactor.poll(); }));
-  reactor.poll();
+  EventLoop loop{Fd()};
+  loop.soon(first.task);
+  loop.soon(second.task);
+  cr_assert(runs_out_of_memory(0, [&] { loop.poll(); }));
+  loop.poll();
   cr_expect(first.grown.empty() && second.grown.size() == 1);
 }
 
@@ -90,9 +90,9 @@ TIMED_TEST(mishap, a_link_that_breaks_while_memory_is_short_is_dialled_later) {
   Forgery forgery(only_on(LinkKind::kTcp));
   forgery.hear();
   forgery.peer.link()->end(Status(FI_ECONNRESET));
-  cr_assert(!runs_out_of_memory(0, [&] { forgery.subject.reactor.poll(); }));
+  cr_assert(!runs_out_of_memory(0, [&] { forgery.subject.loop.poll(); }));
   cr_assert(forgery.session().state() == Session::State::kResuming && !forgery.peer.pick_up(LinkKind::kTcp));
-  repeat_until([&] { forgery.subject.reactor.poll_everything(); },
+  repeat_until([&] { forgery.subject.loop.poll_everything(); },
                [&] { return forgery.peer.pick_up(LinkKind::kTcp); });
   forgery.peer.say(forgery.peer.encode(forgery.peer.hello(Verdict::kAccepted)));
   cr_expect(forgery.is_connected());
@@ -149,7 +149,7 @@ TIMED_TEST(mishap, a_fallback_for_lack_of_descriptors_is_warned_of_and_undone) {
   cr_expect(log.find("shared memory") != std::string::npos, "%s", log.c_str());
   dialling.peer.listen();
 
-  dialling.poll_until([&] { return dialling.peer.pick_up(LinkKind::kShm); });  // the scout
+  dialling.poll_until([&] { return dialling.peer.pick_up(LinkKind::kShm); });  // the path probe
   dialling.answer(LinkKind::kShm, Verdict::kAccepted);
   cr_expect(dialling.link() == LinkKind::kShm);
 }

@@ -34,9 +34,9 @@ class DeafSink final : public LinkSink {  // NOLINT(cppcoreguidelines-virtual-cl
 }  // namespace
 
 TIMED_TEST(replay, a_lent_frame_is_copied_when_its_link_ends_unless_it_was_acknowledged) {
-  const std::unique_ptr<Reactor> reactor = must(Reactor::open());
+  const std::unique_ptr<EventLoop> loop = must(EventLoop::open());
   DeafSink sink;
-  ResumableLink log(*reactor, sink, 1 << 20, false);
+  ResumableLink log(*loop, sink, 1 << 20, false);
   LinkSink& from_below = log;
   std::vector<Buffer> sent;
   log.resume(std::make_unique<RecordingLink>(sent), 0);

@@ -1,8 +1,8 @@
 // Dialling and answering on loopback: who gets in, over which link, and how a dial ends.
 #include <unistd.h>
 
+#include "session/connection_manager.hpp"
 #include "session/network.hpp"
-#include "session/switchboard.hpp"
 #include "test/unit/support.hpp"
 
 namespace tether {
@@ -61,9 +61,10 @@ Params with_timeout(Params params, Duration timeout) {
 struct Node {
   explicit Node(Params its_params, const Settings& settings = {})
       : params(with_timeout(std::move(its_params), settings.timeout)),
-        board(*reactor, params, {},
-              [](Switchboard& owner, const Address& peer) { return std::make_unique<Probe>(owner, peer); }) {
-    network = must(Network::open(params, Address::at(settings.location), *reactor, &board.door()));
+        board(*loop, params, {}, [](ConnectionManager& owner, const Address& peer) {
+          return std::make_unique<Probe>(owner, peer);
+        }) {
+    network = must(Network::open(params, Address::at(settings.location), *loop, &board.acceptor()));
     board.go_live(address(), network->transports(), settings.admits_anyone);
   }
 
@@ -76,16 +77,16 @@ struct Node {
   }
 
   Params params;
-  std::unique_ptr<Reactor> reactor = must(Reactor::open());
+  std::unique_ptr<EventLoop> loop = must(EventLoop::open());
   std::unique_ptr<Network> network;
-  Switchboard board;
+  ConnectionManager board;
 };
 
 void poll_until(std::initializer_list<Node*> nodes, const std::function<bool()>& done,
                 std::source_location caller = std::source_location::current()) {
   repeat_until(
       [&] {
-        for (Node* node : nodes) node->reactor->poll_everything();
+        for (Node* node : nodes) node->loop->poll_everything();
       },
       done, caller);
 }
@@ -208,7 +209,7 @@ TEST_ON_EACH_LINK(session, crossed_dials_end_in_one_link) {
       Probe& from_one = one.dial(name(other));
       Probe& from_other = other.dial(name(one));
       for (unsigned step = 0; step < 6; ++step)
-        ((order >> step & 1) != 0 ? one : other).reactor->poll_everything();
+        ((order >> step & 1) != 0 ? one : other).loop->poll_everything();
       exchange_frames(one, from_one, other, from_other);
       cr_assert(one.board.sessions().size() == 1 && other.board.sessions().size() == 1);
     }

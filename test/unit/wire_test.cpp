@@ -48,7 +48,7 @@ TIMED_TEST(address, stored_bytes_keep_their_meaning) {
   // clang-format off
   constexpr std::array<uint8_t, 64> kGolden{
       1, 0x12, 0xcd, 0xab, 0, 0, 0, 0,                             // version, counts, port, reserved
-      0x88, 0x77, 0x66, 0x55, 0x44, 0x33, 0x22, 0x11, 0, 0, 0, 0,  // id, welcome
+      0x88, 0x77, 0x66, 0x55, 0x44, 0x33, 0x22, 0x11, 0, 0, 0, 0,  // id, UD
       192, 0, 2, 1, 192, 0, 2, 2,
       0x20, 0x01, 0x0d, 0xb8, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 3};
   // clang-format on

@@ -154,7 +154,7 @@ Test(cost, an_idle_peer_pins_no_memory) {
          " for each further idle peer",
          pinned[0], pinned[1], (pinned[kPeers] - pinned[1]) / (kPeers - 1));
   check_eq(verbs_statistics(hub).peers, kPeers, "peers");
-  check(pinned[0] <= 32 * kKiB, "the welcome queue pair pins more than the manual says");
+  check(pinned[0] <= 32 * kKiB, "the UD queue pair pins more than the manual says");
   check(pinned[1] > pinned[0] && pinned[1] - pinned[0] <= 25 * kKiB * 128,
         "a port does not pin what the manual says");
   check_eq(pinned[kPeers], pinned[1], "pinned bytes with all peers");

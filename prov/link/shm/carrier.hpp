@@ -12,9 +12,7 @@ class ShmCarrier final : public SocketCarrier {
   ShmCarrier(ShmHome& home, Fd socket, pid_t peer_pid, bool dialled);
   // Takes over a call that has had its hello.
   ShmCarrier(ShmHome& home, ShmCarrier& call)
-      : SocketCarrier(home.reactor, call.release_socket(), false),
-        home_(home),
-        peer_(std::move(call.peer_)) {}
+      : SocketCarrier(home.loop, call.release_socket(), false), home_(home), peer_(std::move(call.peer_)) {}
 
   LinkKind kind() const override { return LinkKind::kShm; }
   Status send(const WireHello& hello) override;

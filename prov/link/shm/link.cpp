@@ -54,7 +54,7 @@ ShmLink::ShmLink(ShmHome& home, ShmPeer peer, uint64_t salt, LinkSink& sink)
               Callback<>::to<&ShmLink::on_room>(this)),
       chunks_(home.pool, writer_),
       exposures_(home.guards, salt),
-      watch_(home.reactor, std::move(peer_.socket), Callback<uint32_t>::to<&ShmLink::on_socket>(this)) {
+      watch_(home.loop, std::move(peer_.socket), Callback<uint32_t>::to<&ShmLink::on_socket>(this)) {
   if (peer_.pid == 0) lose_reads();
 }
 
@@ -119,7 +119,7 @@ void ShmLink::on_room() {
 }
 
 void ShmLink::wake_peer() {
-  if (watch_.fd() < 0) return home_.reactor.stir();
+  if (watch_.fd() < 0) return home_.loop.stir();
   const NoCancellation no_cancellation;
   ::send(watch_.fd(), "", 1, MSG_NOSIGNAL);  // a full socket has woken it already
 }
@@ -141,11 +141,11 @@ void ShmLink::drain() {
 
 void ShmLink::look_ahead() {
   boost::container::static_vector<Bytes, kMostForeseen> frames;
-  for (RingReader scout = reader_; frames.size() < kMostForeseen && scout.ready();) {
-    const auto record = scout.front();
+  for (RingReader ahead = reader_; frames.size() < kMostForeseen && ahead.ready();) {
+    const auto record = ahead.front();
     if (!record || record->kind != RecordKind::kFrame) break;
     frames.push_back(record->bytes);
-    scout.skip(*record);
+    ahead.skip(*record);
   }
   sink_.foresee({frames.data(), frames.size()});
 }
@@ -173,7 +173,7 @@ bool ShmLink::deliver_bulk(Bytes bytes) {
 Posted ShmLink::read(const RemoteRead& read, Token token) {
   if (!open_) return Posted::kDown;
   reads_.push_back({read, token});
-  home_.reactor.soon(run_reads_);
+  home_.loop.soon(run_reads_);
   return Posted::kBorrowed;
 }
 
@@ -189,7 +189,7 @@ void ShmLink::run_reads() {
     }
     complete_read(status);
   }
-  if (open_ && !reads_.empty()) home_.reactor.soon(run_reads_);
+  if (open_ && !reads_.empty()) home_.loop.soon(run_reads_);
 }
 
 void ShmLink::complete_read(Status status) {
@@ -228,7 +228,7 @@ void ShmLink::end(Status status) {
     chunks_.release_all();
   }
   watch_.stop();
-  home_.reactor.soon(report_end_);
+  home_.loop.soon(report_end_);
 }
 
 void ShmLink::report_end() {

@@ -13,16 +13,16 @@ namespace tether {
 
 // What all of an endpoint's shared-memory links have in common.
 struct ShmHome {
-  ShmHome(Reactor& its_reactor, Fd its_file, Mapping<HomeMemory> its_memory)
-      : reactor(its_reactor), file(std::move(its_file)), memory(std::move(its_memory)) {}
+  ShmHome(EventLoop& its_loop, Fd its_file, Mapping<HomeMemory> its_memory)
+      : loop(its_loop), file(std::move(its_file)), memory(std::move(its_memory)) {}
 
-  Reactor& reactor;
+  EventLoop& loop;
   Fd file;
   Mapping<HomeMemory> memory;
   ChunkPool pool;
   GuardPool guards;
   const Link* latest_in_pool = nullptr;  // only to compare with
-  RingPoller poller{reactor, memory->doorbell};
+  RingPoller poller{loop, memory->doorbell};
 };
 
 // What a handshake gathers about the other side.
@@ -43,7 +43,7 @@ class ShmLink final : public Link {
   Posted send(Bytes header, Iov payload) override;
   Posted send_ref(uint64_t label, Bytes payload, Token token) override;
   RingWriter* ring() override { return &writer_; }
-  RemoteKey expose(Bytes /*memory*/, KnownMemory* /*known*/) override { return exposures_.expose(); }
+  RemoteKey expose(Bytes /*memory*/, MemoryRegion* /*known*/) override { return exposures_.expose(); }
   void revoke(const RemoteKey& key) override { exposures_.revoke(key); }
   Posted read(const RemoteRead& read, Token token) override;
   void stop_reading() override { lose_reads(); }

@@ -24,20 +24,20 @@ RingPoller::Member::Member(RingPoller& poller, RingReader& ring, RingWriter& out
   const size_t index = poller.next_bell_++ % kBells;
   bell_ = uint64_t{1} << index;
   poller.by_bell_[index].push_back(*this);
-  if (poller.members_++ == 0) poller.reactor_.add(poller);
+  if (poller.members_++ == 0) poller.loop_.add(poller);
   poller.cool(*this);
 }
 
 RingPoller::Member::~Member() {
   if (hot_) poller_.hot_.erase(std::ranges::find(poller_.hot_, this));
-  if (--poller_.members_ == 0) Reactor::remove(poller_);
+  if (--poller_.members_ == 0) EventLoop::remove(poller_);
 }
 
 void RingPoller::Member::await_room() {
   if (blocked_hook_.is_linked()) return;
   blocked_at_ = out_.consumed();
   poller_.blocked_.push_back(*this);
-  poller_.reactor_.stir();
+  poller_.loop_.stir();
 }
 
 void RingPoller::poll() {

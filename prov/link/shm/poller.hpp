@@ -1,8 +1,8 @@
 // Decides which rings to look at: the few that are hot on every poll, the rest when they ring the doorbell.
 #pragma once
 
-#include "link/reactor.hpp"
 #include "link/shm/ring.hpp"
+#include "worker/event_loop.hpp"
 
 namespace tether {
 
@@ -36,7 +36,7 @@ class RingPoller final : public Polled {
     ListHook blocked_hook_;
   };
 
-  RingPoller(Reactor& reactor, std::atomic<uint64_t>& doorbell) : reactor_(reactor), doorbell_(doorbell) {}
+  RingPoller(EventLoop& loop, std::atomic<uint64_t>& doorbell) : loop_(loop), doorbell_(doorbell) {}
 
   void poll() override;
   void tick() override;
@@ -52,7 +52,7 @@ class RingPoller final : public Polled {
   void cool(Member& member);
   void assume_rung(const Member& member);
 
-  Reactor& reactor_;
+  EventLoop& loop_;
   std::atomic<uint64_t>& doorbell_;
   boost::container::static_vector<Member*, kMostHot> hot_;
   std::array<List<Member, &Member::hook_>, kBells> by_bell_;

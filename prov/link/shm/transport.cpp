@@ -50,15 +50,15 @@ bool is_own_user(uid_t user) {
 
 }  // namespace
 
-ShmTransport::ShmTransport(Reactor& reactor, SpareDescriptor& spare) : reactor_(reactor), spare_(spare) {}
+ShmTransport::ShmTransport(EventLoop& loop, SpareDescriptor& spare) : loop_(loop), spare_(spare) {}
 ShmTransport::~ShmTransport() = default;
 
-Status ShmTransport::listen(const Location& location, CallSink& sink) {
+Status ShmTransport::listen(const Location& location, ListenerSink& sink) {
   auto socket = open_stream_socket(AF_UNIX);
   if (!socket.ok()) return socket.status();
   const AbstractName name(location);
   if (bind(socket->get(), name.get(), name.length()) != 0) return Status::from_errno();
-  auto listener = Listener::open(reactor_, std::move(*socket), spare_, [this, &sink](Fd& accepted) {
+  auto listener = Listener::open(loop_, std::move(*socket), spare_, [this, &sink](Fd& accepted) {
     auto carrier = carrier_for(accepted, false);
     if (carrier.ok()) sink.on_call(std::move(*carrier));
     return carrier.status();
@@ -98,7 +98,7 @@ Result<std::unique_ptr<Carrier>> ShmTransport::adopt(Carrier& call) {
   return {std::make_unique<ShmCarrier>(**own, static_cast<ShmCarrier&>(call))};
 }
 
-Result<std::unique_ptr<Link>> ShmTransport::loop(LinkSink& sink) {
+Result<std::unique_ptr<Link>> ShmTransport::link_to_self(LinkSink& sink) {
   auto own = home();
   if (!own.ok()) return own.status();
   auto file = create_shared_memory("tether-pair", sizeof(PairMemory));
@@ -120,7 +120,7 @@ Result<ShmHome*> ShmTransport::home() {
     log_info("cannot make shared memory: %s", memory.status().text());
     return memory.status();
   }
-  home_ = std::make_unique<ShmHome>(reactor_, std::move(*file), std::move(*memory));
+  home_ = std::make_unique<ShmHome>(loop_, std::move(*file), std::move(*memory));
   return home_.get();
 }
 

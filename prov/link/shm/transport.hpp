@@ -11,14 +11,14 @@ struct ShmHome;
 
 class ShmTransport final : public Transport {
  public:
-  ShmTransport(Reactor& reactor, SpareDescriptor& spare);
+  ShmTransport(EventLoop& loop, SpareDescriptor& spare);
   ~ShmTransport() override;
 
-  Status listen(const Location& location, CallSink& sink);
+  Status listen(const Location& location, ListenerSink& sink);
 
   Result<std::unique_ptr<Carrier>> dial(const Destination& location) override;
   Result<std::unique_ptr<Carrier>> adopt(Carrier& call) override;
-  Result<std::unique_ptr<Link>> loop(LinkSink& sink) override;
+  Result<std::unique_ptr<Link>> link_to_self(LinkSink& sink) override;
 
  private:
   // Made for the first peer on this host.
@@ -26,7 +26,7 @@ class ShmTransport final : public Transport {
   // It takes `socket` unless it fails.
   Result<std::unique_ptr<Carrier>> carrier_for(Fd& socket, bool dialled);
 
-  Reactor& reactor_;
+  EventLoop& loop_;
   SpareDescriptor& spare_;
   std::unique_ptr<ShmHome> home_;
   std::vector<std::unique_ptr<Listener>> listeners_;

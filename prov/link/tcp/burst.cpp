@@ -30,7 +30,7 @@ bool Burst::takes_frame(size_t length) {
     release();
     return false;
   }
-  const uint32_t pass = reactor_.passes();
+  const uint32_t pass = loop_.passes();
   if (std::exchange(pass_, pass) != pass) follows_long_burst_ = std::exchange(frames_, 0) >= kLongBurst;
   return ++frames_ >= kShortestBurst || follows_long_burst_;
 }
@@ -38,7 +38,7 @@ bool Burst::takes_frame(size_t length) {
 void Burst::hold() {
   if (std::exchange(is_holding_, true)) return;
   set_tcp_option(socket_, TCP_NODELAY, 0);
-  reactor_.soon(release_);
+  loop_.soon(release_);
 }
 
 void Burst::release() {
@@ -47,7 +47,7 @@ void Burst::release() {
 }
 
 void Burst::expect_more() {
-  if (!ask_.pending()) reactor_.at(now() + kPause, ask_);
+  if (!ask_.pending()) loop_.at(now() + kPause, ask_);
 }
 
 // An even value sends the acknowledgement that is due, and lets later ones ride on data again.

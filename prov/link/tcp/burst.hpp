@@ -5,13 +5,13 @@
 // tens of microseconds.
 #pragma once
 
-#include "link/reactor.hpp"
+#include "worker/event_loop.hpp"
 
 namespace tether {
 
 class Burst {
  public:
-  Burst(Reactor& reactor, int socket) : reactor_(reactor), socket_(socket) {}
+  Burst(EventLoop& loop, int socket) : loop_(loop), socket_(socket) {}
 
   // Before each frame. True if it is part of a burst; hold() must then follow it.
   bool takes_frame(size_t length);
@@ -30,9 +30,9 @@ class Burst {
  private:
   void ask_for_the_rest();
 
-  Reactor& reactor_;
+  EventLoop& loop_;
   int socket_;
-  uint32_t pass_ = 0;    // of the reactor, at the latest frame
+  uint32_t pass_ = 0;    // of the event loop, at the latest frame
   uint32_t frames_ = 0;  // since that pass began
   bool follows_long_burst_ = false;
   bool is_holding_ = true;

@@ -23,22 +23,22 @@ constexpr Duration kLastFrameGrace = 1s;
 
 }  // namespace
 
-Result<std::unique_ptr<Link>> TcpLink::open(Reactor& reactor, Fd socket, const Watchdog& watchdog,
+Result<std::unique_ptr<Link>> TcpLink::open(EventLoop& loop, Fd socket, const Watchdog& watchdog,
                                             LinkSink& sink) {
   if (const Status status = Watchdog::guard_link(socket.get()); !status.ok()) return status;
-  auto link = std::make_unique<TcpLink>(reactor, std::move(socket), watchdog, sink);
+  auto link = std::make_unique<TcpLink>(loop, std::move(socket), watchdog, sink);
   if (const Status status = link->watch_.want(EPOLLIN); !status.ok()) return status;
   return {std::move(link)};
 }
 
-TcpLink::TcpLink(Reactor& reactor, Fd socket, const Watchdog& watchdog, LinkSink& sink)
+TcpLink::TcpLink(EventLoop& loop, Fd socket, const Watchdog& watchdog, LinkSink& sink)
     : Link(kTcpLimits),
-      reactor_(reactor),
+      loop_(loop),
       sink_(sink),
-      watch_(reactor, std::move(socket), Callback<uint32_t>::to<&TcpLink::on_ready>(this)),
+      watch_(loop, std::move(socket), Callback<uint32_t>::to<&TcpLink::on_ready>(this)),
       reader_(sink),
       writer_(watch_.fd()),
-      burst_(reactor, watch_.fd()),
+      burst_(loop, watch_.fd()),
       watchdog_(watchdog) {
   burst_.release();
 }
@@ -77,8 +77,8 @@ Posted TcpLink::refuse() {
 }
 
 bool TcpLink::after_write(Status status) {
-  reactor_.warm_up();
-  if (!watch_peer_.pending()) reactor_.at(now() + watchdog_.period(), watch_peer_);
+  loop_.warm_up();
+  if (!watch_peer_.pending()) loop_.at(now() + watchdog_.period(), watch_peer_);
   if (status.ok()) status = watch_.want(writer_.idle() ? EPOLLIN : EPOLLIN | EPOLLOUT);
   if (status.ok()) return true;
   is_borrowed_unreadable_ = status.error() == EFAULT && writer_.borrowing();
@@ -99,7 +99,7 @@ void TcpLink::on_ready(uint32_t events) {
     is_reading_ = false;
     if (state_ == State::kEnded) return;
     if (status.ok()) {
-      reactor_.note_input(watch_);
+      loop_.note_input(watch_);
       if (reader_.is_in_burst()) burst_.expect_more();
     } else if (status.error() != FI_EAGAIN) {
       const bool all_arrived =
@@ -125,7 +125,7 @@ void TcpLink::return_token() {
 void TcpLink::watch_peer() {
   if (state_ == State::kEnded) return;
   if (watchdog_.has_gone_silent(watch_.fd())) return end(Status(FI_ETIMEDOUT));
-  if (writer_.acknowledged() != writer_.end()) reactor_.at(now() + watchdog_.period(), watch_peer_);
+  if (writer_.acknowledged() != writer_.end()) loop_.at(now() + watchdog_.period(), watch_peer_);
 }
 
 // Input is still read: the peer's own last frame may be in it, and closing a socket with unread bytes drops
@@ -136,7 +136,7 @@ void TcpLink::close(Bytes last_frame) {
   must_arrive_ = writer_.end_of_last_frame();
   burst_.release();
   after_write(writer_.write(last_frame, {}, false));
-  reactor_.soon(linger_);
+  loop_.soon(linger_);
 }
 
 void TcpLink::linger() {
@@ -145,7 +145,7 @@ void TcpLink::linger() {
   if (acknowledged == writer_.end_of_last_frame()) return end({});
   if (!safe_since_ && acknowledged >= must_arrive_) safe_since_ = now();
   if (safe_since_ && now() - *safe_since_ > kLastFrameGrace) return end(Status(FI_ECANCELED));
-  reactor_.at(now() + 100us, linger_);
+  loop_.at(now() + 100us, linger_);
 }
 
 void TcpLink::abort() { end(Status(FI_ECONNABORTED)); }
@@ -153,7 +153,7 @@ void TcpLink::abort() { end(Status(FI_ECONNABORTED)); }
 void TcpLink::sever() {
   if (state_ != State::kOpen) return;
   end_status_ = Status(FI_ECONNABORTED);
-  reactor_.warm_up();
+  loop_.warm_up();
   stop_writing();
 }
 
@@ -163,7 +163,7 @@ void TcpLink::end(Status status) {
   burst_.stop();
   reader_.stop_delivering();
   watch_.stop();
-  reactor_.soon(report_end_);
+  loop_.soon(report_end_);
 }
 
 void TcpLink::report_end() {

@@ -10,9 +10,9 @@ namespace tether {
 
 class TcpLink final : public Link {
  public:
-  static Result<std::unique_ptr<Link>> open(Reactor& reactor, Fd socket, const Watchdog& watchdog,
+  static Result<std::unique_ptr<Link>> open(EventLoop& loop, Fd socket, const Watchdog& watchdog,
                                             LinkSink& sink);
-  TcpLink(Reactor& reactor, Fd socket, const Watchdog& watchdog, LinkSink& sink);
+  TcpLink(EventLoop& loop, Fd socket, const Watchdog& watchdog, LinkSink& sink);
 
   Posted send(Bytes header, Iov payload) override;
   Posted send_ref(uint64_t label, Bytes payload, Token token) override;
@@ -41,7 +41,7 @@ class TcpLink final : public Link {
   void end(Status status);
   void report_end();
 
-  Reactor& reactor_;
+  EventLoop& loop_;
   LinkSink& sink_;
   Watch watch_;
   StreamReader reader_;

@@ -14,8 +14,8 @@ std::optional<Ip> ip_of(const std::optional<Location>& end) {
 
 class TcpCarrier final : public SocketCarrier {
  public:
-  TcpCarrier(Reactor& reactor, Fd socket, const Watchdog& watchdog, bool dialled)
-      : SocketCarrier(reactor, std::move(socket), dialled), reactor_(reactor), watchdog_(watchdog) {}
+  TcpCarrier(EventLoop& loop, Fd socket, const Watchdog& watchdog, bool dialled)
+      : SocketCarrier(loop, std::move(socket), dialled), loop_(loop), watchdog_(watchdog) {}
 
   LinkKind kind() const override { return LinkKind::kTcp; }
   std::optional<Ip> local_ip() const override { return ip_of(local_end_of(fd())); }
@@ -26,7 +26,7 @@ class TcpCarrier final : public SocketCarrier {
   }
 
   Result<std::unique_ptr<Link>> into_link(LinkSink& sink) override {
-    return TcpLink::open(reactor_, release_socket(), watchdog_, sink);
+    return TcpLink::open(loop_, release_socket(), watchdog_, sink);
   }
 
  private:
@@ -35,7 +35,7 @@ class TcpCarrier final : public SocketCarrier {
     return error.error() == FI_ECONNREFUSED && !has_had_a_segment(fd()) ? Status(kRefusedOnTheWay) : error;
   }
 
-  Reactor& reactor_;
+  EventLoop& loop_;
   Watchdog watchdog_;
 };
 
@@ -65,10 +65,10 @@ Result<Fd> TcpTransport::open_socket(int family) const {
 }
 
 std::unique_ptr<Carrier> TcpTransport::carrier_for(Fd&& socket, bool dialled) const {
-  return std::make_unique<TcpCarrier>(reactor_, std::move(socket), watchdog_, dialled);
+  return std::make_unique<TcpCarrier>(loop_, std::move(socket), watchdog_, dialled);
 }
 
-Result<uint16_t> TcpTransport::listen(const Location& location, CallSink& sink) {
+Result<uint16_t> TcpTransport::listen(const Location& location, ListenerSink& sink) {
   auto socket = open_socket(location.ip.family());
   if (!socket.ok()) return socket.status();
   const int on = 1;
@@ -78,7 +78,7 @@ Result<uint16_t> TcpTransport::listen(const Location& location, CallSink& sink) 
   auto bound = bind_to(*socket, location);
   if (!bound.ok()) return bound.status();
 
-  auto listener = Listener::open(reactor_, std::move(*socket), spare_, [this, &sink](Fd& accepted) {
+  auto listener = Listener::open(loop_, std::move(*socket), spare_, [this, &sink](Fd& accepted) {
     sink.on_call(carrier_for(std::move(accepted), false));
     return Status();
   });
@@ -108,13 +108,13 @@ Result<std::unique_ptr<Carrier>> TcpTransport::adopt(Carrier& call) {
 }
 
 // A socket that dials its own address is connected to itself, by TCP's simultaneous open.
-Result<std::unique_ptr<Link>> TcpTransport::loop(LinkSink& sink) {
+Result<std::unique_ptr<Link>> TcpTransport::link_to_self(LinkSink& sink) {
   auto socket = open_socket(own_ip_.family());
   if (!socket.ok()) return socket.status();
   auto bound = bind_to(*socket, {own_ip_, 0});
   if (!bound.ok()) return bound.status();
   if (const Status status = start_connecting(*socket, *bound); !status.ok()) return status;
-  return TcpLink::open(reactor_, std::move(*socket), watchdog_, sink);
+  return TcpLink::open(loop_, std::move(*socket), watchdog_, sink);
 }
 
 }  // namespace tether

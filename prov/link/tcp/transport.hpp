@@ -11,21 +11,21 @@ namespace tether {
 class TcpTransport final : public Transport {
  public:
   // Unless `sources` is empty, only routes that leave from one of them are dialled.
-  TcpTransport(Reactor& reactor, SpareDescriptor& spare, std::vector<Ip> sources, Duration timeout)
-      : reactor_(reactor), spare_(spare), sources_(std::move(sources)), watchdog_(timeout) {}
+  TcpTransport(EventLoop& loop, SpareDescriptor& spare, std::vector<Ip> sources, Duration timeout)
+      : loop_(loop), spare_(spare), sources_(std::move(sources)), watchdog_(timeout) {}
 
   // Port 0 takes any. It gives the port.
-  Result<uint16_t> listen(const Location& location, CallSink& sink);
+  Result<uint16_t> listen(const Location& location, ListenerSink& sink);
 
   Result<std::unique_ptr<Carrier>> dial(const Destination& location) override;
   Result<std::unique_ptr<Carrier>> adopt(Carrier& call) override;
-  Result<std::unique_ptr<Link>> loop(LinkSink& sink) override;
+  Result<std::unique_ptr<Link>> link_to_self(LinkSink& sink) override;
 
  private:
   Result<Fd> open_socket(int family) const;
   std::unique_ptr<Carrier> carrier_for(Fd&& socket, bool dialled) const;
 
-  Reactor& reactor_;
+  EventLoop& loop_;
   SpareDescriptor& spare_;
   std::vector<Ip> sources_;
   Watchdog watchdog_;

@@ -8,14 +8,14 @@ libtether_a_SOURCES += \
 	prov/link/verbs/carrier.hpp \
 	prov/link/verbs/cm.cpp \
 	prov/link/verbs/cm.hpp \
-	prov/link/verbs/connection_call.cpp \
-	prov/link/verbs/connection_call.hpp \
-	prov/link/verbs/connection_dialler.cpp \
-	prov/link/verbs/connection_dialler.hpp \
+	prov/link/verbs/cm_request.cpp \
+	prov/link/verbs/cm_request.hpp \
+	prov/link/verbs/cm_connector.cpp \
+	prov/link/verbs/cm_connector.hpp \
 	prov/link/verbs/device.cpp \
 	prov/link/verbs/device.hpp \
-	prov/link/verbs/dialler.cpp \
-	prov/link/verbs/dialler.hpp \
+	prov/link/verbs/connector.cpp \
+	prov/link/verbs/connector.hpp \
 	prov/link/verbs/handles.hpp \
 	prov/link/verbs/home.cpp \
 	prov/link/verbs/home.hpp \
@@ -44,7 +44,7 @@ libtether_a_SOURCES += \
 	prov/link/verbs/sizing.hpp \
 	prov/link/verbs/transport.cpp \
 	prov/link/verbs/transport.hpp \
-	prov/link/verbs/welcome_desk.cpp \
-	prov/link/verbs/welcome_desk.hpp \
+	prov/link/verbs/ud_listener.cpp \
+	prov/link/verbs/ud_listener.hpp \
 	prov/link/verbs/window.hpp
 endif

@@ -20,7 +20,7 @@ rdma_conn_param parameters_for(uint32_t queue_pair, Bytes data) {
 
 }  // namespace
 
-Result<std::unique_ptr<CmChannel>> CmChannel::open(Reactor& reactor, Callback<CmEvent&> on_event) {
+Result<std::unique_ptr<CmChannel>> CmChannel::open(EventLoop& loop, Callback<CmEvent&> on_event) {
   const StandardStreamsHold hold;
   rdma_event_channel* const made = rdma_create_event_channel();
   if (made == nullptr) return verbs_failure();
@@ -30,16 +30,16 @@ Result<std::unique_ptr<CmChannel>> CmChannel::open(Reactor& reactor, Callback<Cm
   });
   auto events = non_blocking_copy_of(made->fd);
   if (!events.ok()) return events.status();
-  auto channel = std::make_unique<CmChannel>(reactor, std::move(owned), std::move(*events), on_event);
+  auto channel = std::make_unique<CmChannel>(loop, std::move(owned), std::move(*events), on_event);
   if (const Status status = channel->watch_.want(EPOLLIN); !status.ok()) return status;
   return channel;
 }
 
-CmChannel::CmChannel(Reactor& reactor, std::shared_ptr<rdma_event_channel> channel, Fd events,
+CmChannel::CmChannel(EventLoop& loop, std::shared_ptr<rdma_event_channel> channel, Fd events,
                      Callback<CmEvent&> on_event)
-    : reactor_(reactor),
+    : loop_(loop),
       channel_(std::move(channel)),
-      watch_(reactor, std::move(events), Callback<uint32_t>::to<&CmChannel::on_ready>(this)),
+      watch_(loop, std::move(events), Callback<uint32_t>::to<&CmChannel::on_ready>(this)),
       on_event_(on_event) {}
 
 Result<CmId> CmChannel::make_id() const {
@@ -66,7 +66,7 @@ void CmChannel::on_ready(uint32_t /*events*/) {
   const rdma_cm_event_type type = raw->event;
   rdma_cm_id* const id = raw->id;
   rdma_ack_cm_event(raw);
-  reactor_.warm_up();
+  loop_.warm_up();
   CmEvent event{type,
                 {data.begin(), data.begin() + length},
                 type == RDMA_CM_EVENT_CONNECT_REQUEST ? adopt(id) : nullptr};

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/ip.hpp"
-#include "link/reactor.hpp"
+#include "worker/event_loop.hpp"
 
 namespace tether {
 
@@ -26,8 +26,8 @@ struct CmEvent {
 class CmChannel {
  public:
   // `on_event` may destroy the channel.
-  static Result<std::unique_ptr<CmChannel>> open(Reactor& reactor, Callback<CmEvent&> on_event);
-  CmChannel(Reactor& reactor, std::shared_ptr<rdma_event_channel> channel, Fd events,
+  static Result<std::unique_ptr<CmChannel>> open(EventLoop& loop, Callback<CmEvent&> on_event);
+  CmChannel(EventLoop& loop, std::shared_ptr<rdma_event_channel> channel, Fd events,
             Callback<CmEvent&> on_event);
 
   Result<CmId> make_id() const;
@@ -36,7 +36,7 @@ class CmChannel {
   CmId adopt(rdma_cm_id* id) const;
   void on_ready(uint32_t events);
 
-  Reactor& reactor_;
+  EventLoop& loop_;
   std::shared_ptr<rdma_event_channel> channel_;
   Watch watch_;
   Callback<CmEvent&> on_event_;

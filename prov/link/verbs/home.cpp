@@ -6,8 +6,8 @@
 
 namespace tether {
 
-VerbsHome::VerbsHome(Reactor& reactor, const Params& params, std::vector<RdmaPort> ports, Transport& tcp)
-    : reactor_(reactor),
+VerbsHome::VerbsHome(EventLoop& loop, const Params& params, std::vector<RdmaPort> ports, Transport& tcp)
+    : loop_(loop),
       tcp_(tcp),
       handshake_(params.handshake),
       key_(params.key),
@@ -25,7 +25,7 @@ WireHello VerbsHome::encode(const Invitation& invitation, Purpose purpose, Endpo
 
 Result<VerbsHome::Way> VerbsHome::way_at(uint32_t rank, const Gid& peer) {
   if (!nics_[rank]) {
-    auto nic = Nic::open(reactor_, ports_[rank], rank, depth_, counts_);
+    auto nic = Nic::open(loop_, ports_[rank], rank, depth_, counts_);
     if (!nic.ok()) {
       if (!warn_if_exhausted(nic.status(), "open an RDMA device"))
         log_warning("cannot open %s: %s", ports_[rank].name().c_str(), nic.status().text());

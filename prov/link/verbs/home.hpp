@@ -13,9 +13,9 @@ class VerbsHome {
     PortAddress port;
   };
 
-  VerbsHome(Reactor& reactor, const Params& params, std::vector<RdmaPort> ports, Transport& tcp);
+  VerbsHome(EventLoop& loop, const Params& params, std::vector<RdmaPort> ports, Transport& tcp);
 
-  Reactor& reactor() const { return reactor_; }
+  EventLoop& loop() const { return loop_; }
   Transport& tcp() const { return tcp_; }
   Handshake handshake() const { return handshake_; }
   const Key& key() const { return key_; }
@@ -35,7 +35,7 @@ class VerbsHome {
  private:
   Result<Way> way_at(uint32_t rank, const Gid& peer);
 
-  Reactor& reactor_;
+  EventLoop& loop_;
   Transport& tcp_;
   Handshake handshake_;
   Key key_;

@@ -73,7 +73,7 @@ void VerbsLink::on_sent(const ibv_wc& completion) {
   }
   if (state_ == State::kClosing && outgoing_.empty() && pair_->is_idle()) end({});
   if (state_ == State::kDraining && has_marker_ && pair_->is_idle() && !report_end_.pending())
-    nic().reactor().at(now() + kReceiveFlush, report_end_);
+    nic().loop().at(now() + kReceiveFlush, report_end_);
   if (state_ == State::kOpen && std::exchange(is_verifying_, false)) sink_->on_writable();
 }
 
@@ -106,7 +106,7 @@ void VerbsLink::on_tick() {
       return;
     }
     case State::kDraining:
-      if (++waiting_ticks_ > kDrainTicks) nic().reactor().soon(report_end_);
+      if (++waiting_ticks_ > kDrainTicks) nic().loop().soon(report_end_);
       return;
     default:
       return;
@@ -157,7 +157,7 @@ void VerbsLink::end(Status status) {
   end_status_ = status;
   waiting_ticks_ = 0;
   pair_->halt();
-  has_posted ? on_room() : nic().reactor().soon(report_end_);
+  has_posted ? on_room() : nic().loop().soon(report_end_);
 }
 
 // A device may refuse to destroy a queue pair that has a window bound to it, as Soft-RoCE does.

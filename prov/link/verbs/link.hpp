@@ -29,7 +29,7 @@ class VerbsLink final : public Link, public QueueMember {
 
   Posted send(Bytes header, Iov payload) override;
   Posted send_ref(uint64_t label, Bytes payload, Token token) override;
-  RemoteKey expose(Bytes memory, KnownMemory* known) override;
+  RemoteKey expose(Bytes memory, MemoryRegion* known) override;
   void revoke(const RemoteKey& key) override;
   Posted read(const RemoteRead& read, Token token) override;
   void stop_reading() override;

@@ -28,7 +28,7 @@ void NewLink::abandon() {
     nursery_.erase(place_);
     return;
   }
-  link_->nic().reactor().at(now() + std::chrono::seconds(1), give_up_);
+  link_->nic().loop().at(now() + std::chrono::seconds(1), give_up_);
   link_->close({});
 }
 

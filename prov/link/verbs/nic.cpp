@@ -7,18 +7,18 @@
 
 namespace tether {
 
-Result<std::unique_ptr<Nic>> Nic::open(Reactor& reactor, const RdmaPort& port, uint32_t rank, uint32_t depth,
+Result<std::unique_ptr<Nic>> Nic::open(EventLoop& loop, const RdmaPort& port, uint32_t rank, uint32_t depth,
                                        WorkCounts& counts) {
   auto device = Device::open(port.device);
   if (!device.ok()) return device.status();
-  auto nic = std::make_unique<Nic>(reactor, port, rank, depth, counts, std::move(*device));
+  auto nic = std::make_unique<Nic>(loop, port, rank, depth, counts, std::move(*device));
   if (const Status status = nic->start(); !status.ok()) return status;
   return nic;
 }
 
-Nic::Nic(Reactor& reactor, const RdmaPort& port, uint32_t rank, uint32_t depth, WorkCounts& counts,
+Nic::Nic(EventLoop& loop, const RdmaPort& port, uint32_t rank, uint32_t depth, WorkCounts& counts,
          std::unique_ptr<Device> device)
-    : reactor_(reactor),
+    : loop_(loop),
       name_(port.name()),
       port_(port.number),
       rank_(rank),
@@ -48,13 +48,13 @@ Status Nic::start() {
 // A Watch owns its descriptor, so it gets a copy.
 Status Nic::watch(std::optional<Watch>& watch, int descriptor, Callback<uint32_t> handler) {
   auto copy = non_blocking_copy_of(descriptor);
-  return copy.ok() ? watch.emplace(reactor_, std::move(*copy), handler).want(EPOLLIN) : copy.status();
+  return copy.ok() ? watch.emplace(loop_, std::move(*copy), handler).want(EPOLLIN) : copy.status();
 }
 
 // Where little memory may be locked, short queues are better than none.
 Result<Queues*> Nic::queues() {
   for (uint32_t depth = depth_; !queues_; depth /= 2) {
-    auto queues = Queues::open(reactor_, *registrar_, *channel_, Sizing::of(depth, facts()));
+    auto queues = Queues::open(loop_, *registrar_, *channel_, Sizing::of(depth, facts()));
     if (queues.ok()) {
       queues_ = std::move(*queues);
       break;

@@ -16,12 +16,12 @@ class Nic {
     uint32_t exposures = 1024;  // a flood of offers is pulled, and pins nothing
   };
 
-  static Result<std::unique_ptr<Nic>> open(Reactor& reactor, const RdmaPort& port, uint32_t rank,
+  static Result<std::unique_ptr<Nic>> open(EventLoop& loop, const RdmaPort& port, uint32_t rank,
                                            uint32_t depth, WorkCounts& counts);
-  Nic(Reactor& reactor, const RdmaPort& port, uint32_t rank, uint32_t depth, WorkCounts& counts,
+  Nic(EventLoop& loop, const RdmaPort& port, uint32_t rank, uint32_t depth, WorkCounts& counts,
       std::unique_ptr<Device> device);
 
-  Reactor& reactor() const { return reactor_; }
+  EventLoop& loop() const { return loop_; }
   const std::string& name() const { return name_; }
   uint32_t rank() const { return rank_; }
   const ibv_device_attr& facts() const { return device_->facts(); }
@@ -43,7 +43,7 @@ class Nic {
   void on_completion_event(uint32_t events);
   void on_device_event(uint32_t events);
 
-  Reactor& reactor_;
+  EventLoop& loop_;
   std::string name_;
   uint8_t port_;
   uint32_t rank_;

@@ -8,14 +8,14 @@
 
 namespace tether {
 
-Result<std::unique_ptr<Queues>> Queues::open(Reactor& reactor, Registrar& registrar,
-                                             ibv_comp_channel& channel, const Sizing& sizing) {
+Result<std::unique_ptr<Queues>> Queues::open(EventLoop& loop, Registrar& registrar, ibv_comp_channel& channel,
+                                             const Sizing& sizing) {
   auto for_receives = BufferPool::make(registrar, sizing.receives, kLargestPiece);
   if (!for_receives.ok()) return for_receives.status();
   auto for_sends = BufferPool::make(registrar, sizing.send_buffers, kLargestPiece);
   if (!for_sends.ok()) return for_sends.status();
 
-  auto queues = std::make_unique<Queues>(reactor, sizing, std::move(*for_receives), std::move(*for_sends));
+  auto queues = std::make_unique<Queues>(loop, sizing, std::move(*for_receives), std::move(*for_sends));
   ibv_srq_init_attr wanted{.srq_context = nullptr,
                            .attr = {.max_wr = sizing.receives, .max_sge = 1, .srq_limit = 0}};
   Status status =
@@ -27,8 +27,8 @@ Result<std::unique_ptr<Queues>> Queues::open(Reactor& reactor, Registrar& regist
   return queues;
 }
 
-Queues::Queues(Reactor& reactor, const Sizing& sizing, BufferPool receive_buffers, BufferPool send_buffers)
-    : reactor_(reactor),
+Queues::Queues(EventLoop& loop, const Sizing& sizing, BufferPool receive_buffers, BufferPool send_buffers)
+    : loop_(loop),
       sizing_(sizing),
       receive_buffers_(std::move(receive_buffers)),
       send_buffers_(std::move(send_buffers)),
@@ -42,14 +42,14 @@ Queues::Queues(Reactor& reactor, const Sizing& sizing, BufferPool receive_buffer
 void Queues::join(uint32_t queue_pair, QueueMember& member) {
   members_.emplace(queue_pair, &member);
   if (members_.size() > 1) return;
-  reactor_.add(*this);
-  reactor_.at(now() + kTick, tick_);
+  loop_.add(*this);
+  loop_.at(now() + kTick, tick_);
 }
 
 void Queues::leave(uint32_t queue_pair) {
   members_.erase(queue_pair);
   if (!members_.empty()) return;
-  Reactor::remove(*this);
+  EventLoop::remove(*this);
   tick_.cancel();
 }
 
@@ -63,7 +63,7 @@ void Queues::fail_all(Status cause) {
 }
 
 void Queues::on_tick() {
-  reactor_.at(now() + kTick, tick_);
+  loop_.at(now() + kTick, tick_);
   std::ignore = refill();
   for (const auto& [number, member] : members_) member->on_tick();
 }
@@ -76,7 +76,7 @@ void Queues::spend(bool takes_buffer) {
 void Queues::give_back(std::optional<uint32_t> buffer) {
   ++budget_;
   if (buffer) free_buffers_.push_back(*buffer);
-  if (!waiting_.empty()) reactor_.soon(offer_room_);
+  if (!waiting_.empty()) loop_.soon(offer_room_);
 }
 
 void Queues::await_room(QueueMember& member) {

@@ -4,9 +4,9 @@
 #include <unordered_map>
 #include <vector>
 
-#include "link/reactor.hpp"
 #include "link/verbs/registrar.hpp"
 #include "link/verbs/sizing.hpp"
+#include "worker/event_loop.hpp"
 
 namespace tether {
 
@@ -36,9 +36,9 @@ class Queues final : public Polled {
   // Set in the id of every work request on a send queue, since a failed completion does not say.
   static constexpr uint64_t kSendBit = uint64_t{1} << 63;
 
-  static Result<std::unique_ptr<Queues>> open(Reactor& reactor, Registrar& registrar,
+  static Result<std::unique_ptr<Queues>> open(EventLoop& loop, Registrar& registrar,
                                               ibv_comp_channel& channel, const Sizing& sizing);
-  Queues(Reactor& reactor, const Sizing& sizing, BufferPool receive_buffers, BufferPool send_buffers);
+  Queues(EventLoop& loop, const Sizing& sizing, BufferPool receive_buffers, BufferPool send_buffers);
 
   const Sizing& sizing() const { return sizing_; }
   ibv_cq* completions() const { return completions_.get(); }
@@ -80,7 +80,7 @@ class Queues final : public Polled {
   void offer_room();
   void on_tick();
 
-  Reactor& reactor_;
+  EventLoop& loop_;
   Sizing sizing_;
   BufferPool receive_buffers_;
   BufferPool send_buffers_;

@@ -8,7 +8,7 @@ constexpr const char* kThroughBuffers = "long messages are copied through buffer
 
 }  // namespace
 
-RemoteKey VerbsLink::expose(Bytes memory, KnownMemory* known) {
+RemoteKey VerbsLink::expose(Bytes memory, MemoryRegion* known) {
   uint32_t& quota = nic().quota().exposures;
   if (memory.empty() || quota == 0 || state_ > State::kOpen) return {};
   Window& window = exposures_.acquire();
@@ -42,7 +42,7 @@ Posted VerbsLink::read(const RemoteRead& read, Token token) {
   } else {
     nic().registrar().warn_of_limit(registration.status(), kThroughBuffers);
     unread_.push_back(token);
-    nic().reactor().soon(report_unread_);
+    nic().loop().soon(report_unread_);
   }
   return Posted::kBorrowed;
 }
@@ -50,7 +50,7 @@ Posted VerbsLink::read(const RemoteRead& read, Token token) {
 void VerbsLink::stop_reading() {
   lose_reads();
   for (; !reads_.empty(); reads_.pop_front()) unread_.push_back(reads_.front().token);
-  if (!unread_.empty()) nic().reactor().soon(report_unread_);
+  if (!unread_.empty()) nic().loop().soon(report_unread_);
 }
 
 void VerbsLink::post_read(QueuedRead queued) {

@@ -20,7 +20,7 @@ Result<Registration> Registrar::pin(Bytes memory, unsigned access) {
   });
 }
 
-Result<Registration> Registrar::pin_for_transfer(Bytes memory, KnownMemory* known) {
+Result<Registration> Registrar::pin_for_transfer(Bytes memory, MemoryRegion* known) {
   if (known == nullptr || !known->contains(memory)) return pin(memory, access_);
   auto* kept = static_cast<Kept*>(known->attachment_of(this));
   if (kept == nullptr) {

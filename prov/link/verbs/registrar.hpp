@@ -3,7 +3,7 @@
 
 #include <list>
 
-#include "link/known_memory.hpp"
+#include "link/memory_region.hpp"
 #include "link/verbs/handles.hpp"
 #include "link/work_counts.hpp"
 
@@ -26,12 +26,12 @@ class Registrar {
   Result<Registration> pin(Bytes memory, unsigned access);
   // For a transfer's own buffer, which the device may write and bind windows to. A region that `known`
   // describes is registered once, and anything else for as long as the result is kept.
-  Result<Registration> pin_for_transfer(Bytes memory, KnownMemory* known);
+  Result<Registration> pin_for_transfer(Bytes memory, MemoryRegion* known);
   // Once, and only if `failure` is for want of room.
   void warn_of_limit(Status failure, const char* consequence);
 
  private:
-  struct Kept : KnownMemory::Attachment {
+  struct Kept : MemoryRegion::Attachment {
     void forget() { registrar->kept_.erase(place); }
 
     Registrar* registrar;

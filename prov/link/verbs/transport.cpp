@@ -2,57 +2,57 @@
 #include "link/verbs/transport.hpp"
 
 #include "base/log.hpp"
-#include "link/verbs/connection_dialler.hpp"
+#include "link/verbs/cm_connector.hpp"
 #include "link/verbs/refused_datagram.hpp"
 
 namespace tether {
 namespace {
 
-// As many as a door holds callers. Forgetting one only costs a queue pair that nobody uses.
+// As many as an acceptor holds callers. Forgetting one only costs a queue pair that nobody uses.
 constexpr size_t kMostRecentAnswers = 128;
 
 }  // namespace
 
-Welcome VerbsTransport::open_welcome(EndpointId own, CallSink& sink) {
+UdAddress VerbsTransport::listen_by_ud(EndpointId own, ListenerSink& sink) {
   if (home_.handshake() == Handshake::kTcp) return {};
   uint32_t rank = 0;
   auto way = home_.next_way(rank, UINT32_MAX, Ip::any(AF_INET));
-  auto desk = way.ok()
-                  ? WelcomeDesk::open(
-                        *way, Callback<const WelcomeDesk::Arrival&>::to<&VerbsTransport::on_datagram>(this))
-                  : way.status();
-  if (!desk.ok()) {
-    log_info("no calls are taken by datagram: %s", desk.status().text());
+  auto ud_listener =
+      way.ok() ? UdListener::open(
+                     *way, Callback<const UdListener::Arrival&>::to<&VerbsTransport::on_datagram>(this))
+               : way.status();
+  if (!ud_listener.ok()) {
+    log_info("no calls are taken by datagram: %s", ud_listener.status().text());
     return {};
   }
-  desk_ = std::move(*desk);
+  ud_listener_ = std::move(*ud_listener);
   own_ = own;
   sink_ = &sink;
-  return desk_->address();
+  return ud_listener_->address();
 }
 
 // After a break the peer's port may be down, and making a path to it can block for a second. So then TCP asks
 // first, unless the user says otherwise.
 Result<std::unique_ptr<Carrier>> VerbsTransport::dial(const Destination& destination) {
   if (destination.purpose == Purpose::kConnection) {
-    auto dialler = std::make_unique<ConnectionDialler>(home_, destination);
-    if (const Status status = dialler->start(); !status.ok()) return status;
-    return {std::move(dialler)};
+    auto connector = std::make_unique<CmConnector>(home_, destination);
+    if (const Status status = connector->start(); !status.ok()) return status;
+    return {std::move(connector)};
   }
   const bool must_use_datagrams = home_.handshake() == Handshake::kDatagram;
-  const bool can_use_datagrams = desk_ && destination.welcome && destination.id != kUnknownId;
+  const bool can_use_datagrams = ud_listener_ && destination.ud_address && destination.id != kUnknownId;
   if (must_use_datagrams && !can_use_datagrams) {
     log_warning(
-        "FI_TETHER_HANDSHAKE is ud, and %s has no welcome address; that takes a native address, and "
+        "FI_TETHER_HANDSHAKE is ud, and %s has no UD address; that takes a native address, and "
         "InfiniBand or RoCE on IPv4",
-        desk_ ? destination.text().c_str() : "this endpoint");
+        ud_listener_ ? destination.text().c_str() : "this endpoint");
     return Status(FI_EADDRNOTAVAIL);
   }
   const bool uses_datagrams = can_use_datagrams && (must_use_datagrams || destination.is_first_link);
-  auto dialler =
-      std::make_unique<VerbsDialler>(home_, destination, uses_datagrams ? desk_.get() : nullptr, diallers_);
-  if (const Status status = dialler->try_next_port(); !status.ok()) return status;
-  return {std::move(dialler)};
+  auto connector = std::make_unique<VerbsConnector>(
+      home_, destination, uses_datagrams ? ud_listener_.get() : nullptr, connectors_);
+  if (const Status status = connector->try_next_port(); !status.ok()) return status;
+  return {std::move(connector)};
 }
 
 Result<VerbsTransport::Taken> VerbsTransport::take(const Invitation& invitation,
@@ -82,29 +82,29 @@ Result<std::unique_ptr<Carrier>> VerbsTransport::take_invitation(const Hello& he
 }
 
 // What cannot be answered is dropped, and its sender finds out more over TCP.
-void VerbsTransport::on_datagram(const WelcomeDesk::Arrival& arrival) {
+void VerbsTransport::on_datagram(const UdListener::Arrival& arrival) {
   const Invitation& invitation = arrival.invitation;
   if (invitation.is_answer != 0) {
-    if (const auto dialler = diallers_.find(invitation.ticket); dialler != diallers_.end())
-      dialler->second->on_datagram(invitation, arrival.wire);
+    if (const auto connector = connectors_.find(invitation.ticket); connector != connectors_.end())
+      connector->second->on_datagram(invitation, arrival.wire);
     return;
   }
   if (arrival.wire.callee != own_ || arrival.wire.purpose != Purpose::kSession) return;
   if (!Invitation::is_keyed_alike(arrival.wire, home_.key()))
-    return sink_->on_call(std::make_unique<RefusedDatagram>(*desk_, arrival, home_.key()));
-  auto sender = desk_->sender_of(arrival);
+    return sink_->on_call(std::make_unique<RefusedDatagram>(*ud_listener_, arrival, home_.key()));
+  auto sender = ud_listener_->sender_of(arrival);
   auto taken =
       sender.ok() ? take(invitation, arrival.sender_ip(), &WorkCounts::by_datagram) : sender.status();
   if (!taken.ok()) return;
-  desk_->send(*sender, home_.encode(taken->answer, Purpose::kSession, kUnknownId));
+  ud_listener_->send(*sender, home_.encode(taken->answer, Purpose::kSession, kUnknownId));
   if (taken->call) sink_->on_call(std::move(taken->call));
 }
 
 Result<std::unique_ptr<Carrier>> VerbsTransport::adopt(Carrier& call) {
-  return ConnectionCall::adopt(home_, static_cast<ConnectionCall&>(call));
+  return CmRequest::adopt(home_, static_cast<CmRequest&>(call));
 }
 
-Result<std::unique_ptr<Link>> VerbsTransport::loop(LinkSink& sink) {
+Result<std::unique_ptr<Link>> VerbsTransport::link_to_self(LinkSink& sink) {
   VerbsCarrier owner(home_);
   uint32_t rank = 0;
   auto way = home_.next_way(rank, UINT32_MAX, Ip::any(AF_INET));

@@ -3,24 +3,24 @@
 
 #include <deque>
 
-#include "link/verbs/connection_call.hpp"
-#include "link/verbs/dialler.hpp"
+#include "link/verbs/cm_request.hpp"
+#include "link/verbs/connector.hpp"
 
 namespace tether {
 
 class VerbsTransport final : public RdmaTransport {
  public:
-  VerbsTransport(Reactor& reactor, const Params& params, const std::vector<RdmaPort>& ports, Transport& tcp)
-      : home_(reactor, params, ports, tcp) {}
+  VerbsTransport(EventLoop& loop, const Params& params, const std::vector<RdmaPort>& ports, Transport& tcp)
+      : home_(loop, params, ports, tcp) {}
 
-  Welcome open_welcome(EndpointId own, CallSink& sink) override;
+  UdAddress listen_by_ud(EndpointId own, ListenerSink& sink) override;
   const WorkCounts& counts() const override { return home_.counts(); }
 
   Result<std::unique_ptr<Carrier>> dial(const Destination& destination) override;
   Result<std::unique_ptr<Carrier>> take_invitation(const Hello& hello,
                                                    std::unique_ptr<Carrier>& tcp) override;
   Result<std::unique_ptr<Carrier>> adopt(Carrier& call) override;
-  Result<std::unique_ptr<Link>> loop(LinkSink& sink) override;
+  Result<std::unique_ptr<Link>> link_to_self(LinkSink& sink) override;
 
  private:
   struct Taken {
@@ -30,13 +30,13 @@ class VerbsTransport final : public RdmaTransport {
 
   Result<Taken> take(const Invitation& invitation, const std::optional<Ip>& from,
                      uint64_t WorkCounts::* carrier);
-  void on_datagram(const WelcomeDesk::Arrival& arrival);
+  void on_datagram(const UdListener::Arrival& arrival);
 
   VerbsHome home_;
-  std::unique_ptr<WelcomeDesk> desk_;
+  std::unique_ptr<UdListener> ud_listener_;
   EndpointId own_ = kUnknownId;
-  CallSink* sink_ = nullptr;
-  VerbsDialler::ByTicket diallers_;
+  ListenerSink* sink_ = nullptr;
+  VerbsConnector::ByTicket connectors_;
   std::deque<Invitation> recent_answers_;
   ConnectionListener connections_{home_};
 };

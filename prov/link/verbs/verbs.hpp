@@ -2,9 +2,9 @@
 #pragma once
 
 #include "base/params.hpp"
-#include "link/reactor.hpp"
 #include "link/transport.hpp"
 #include "link/work_counts.hpp"
+#include "worker/event_loop.hpp"
 
 namespace tether {
 
@@ -32,11 +32,11 @@ std::vector<RdmaPort> find_rdma_ports(const Params& params);
 class RdmaTransport : public Transport {
  public:
   // `tcp` carries its invitations, whether or not it may carry data. `params` and `ports` are copied.
-  static std::unique_ptr<RdmaTransport> open(Reactor& reactor, const Params& params,
+  static std::unique_ptr<RdmaTransport> open(EventLoop& loop, const Params& params,
                                              const std::vector<RdmaPort>& ports, Transport& tcp);
 
   // Takes calls for endpoint `own` by datagram too, if it can, and gives the address for them.
-  virtual Welcome open_welcome(EndpointId own, CallSink& sink) = 0;
+  virtual UdAddress listen_by_ud(EndpointId own, ListenerSink& sink) = 0;
   virtual const WorkCounts& counts() const = 0;
 };
 

@@ -12,7 +12,7 @@ namespace tether {
 class Window {
  public:
   // `access` is IBV_ACCESS_REMOTE_READ or IBV_ACCESS_REMOTE_WRITE.
-  Status open(Registrar& registrar, Bytes memory, KnownMemory* known, unsigned access) {
+  Status open(Registrar& registrar, Bytes memory, MemoryRegion* known, unsigned access) {
     memory_ = memory;
     access_ = access;
     if (registrar.has_windows() && memory.size() <= kLargestWindow) {

@@ -5,17 +5,17 @@
 
 namespace tether {
 
-class Counter final : public Object<Counter, fid_cntr> {
+class Cntr final : public Object<Cntr, fid_cntr> {
  public:
-  using Field = uint64_t Tally::Counts::*;
+  using Field = uint64_t Counter::Counts::*;
 
-  static Result<std::unique_ptr<Counter>> open(Domain& domain, const fi_cntr_attr* attributes, void* context);
-  Counter(Domain& domain, void* context);
-  ~Counter();
+  static Result<std::unique_ptr<Cntr>> open(Domain& domain, const fi_cntr_attr* attributes, void* context);
+  Cntr(Domain& domain, void* context);
+  ~Cntr();
 
   Domain& domain() const { return *domain_; }
   bool is_inherited() const { return domain_->is_inherited(); }
-  Tally& tally() { return tally_; }
+  Counter& counter() { return counter_; }
   Waiter& waiter() { return waiter_; }
 
   uint64_t read(Field field);
@@ -26,8 +26,8 @@ class Counter final : public Object<Counter, fid_cntr> {
 
  private:
   Use<Domain> domain_;
-  Tally tally_;
-  Tally::Counts seen_;  // by the application, which must not sleep through a change
+  Counter counter_;
+  Counter::Counts seen_;  // by the application, which must not sleep through a change
   Waiter waiter_;
 };
 

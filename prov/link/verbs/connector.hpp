@@ -4,18 +4,19 @@
 #include <map>
 
 #include "link/verbs/carrier.hpp"
-#include "link/verbs/welcome_desk.hpp"
+#include "link/verbs/ud_listener.hpp"
 
 namespace tether {
 
-class VerbsDialler final : public VerbsCarrier, public CarrierSink {
+class VerbsConnector final : public VerbsCarrier, public CarrierSink {
  public:
-  using ByTicket = std::map<uint64_t, VerbsDialler*>;
+  using ByTicket = std::map<uint64_t, VerbsConnector*>;
 
-  // With a `desk` the invitation is a datagram, and the dialler is in `waiting` until it is answered.
-  VerbsDialler(VerbsHome& home, const Destination& destination, WelcomeDesk* desk, ByTicket& waiting)
-      : VerbsCarrier(home), destination_(destination), desk_(desk), waiting_(waiting) {}
-  ~VerbsDialler() override { waiting_.erase(ticket_); }
+  // With a `ud_listener` the invitation is a datagram, and the connector is in `waiting` until it is
+  // answered.
+  VerbsConnector(VerbsHome& home, const Destination& destination, UdListener* ud_listener, ByTicket& waiting)
+      : VerbsCarrier(home), destination_(destination), ud_listener_(ud_listener), waiting_(waiting) {}
+  ~VerbsConnector() override { waiting_.erase(ticket_); }
 
   Status try_next_port();
   void on_datagram(const Invitation& answer, const WireHello& wire);
@@ -42,18 +43,18 @@ class VerbsDialler final : public VerbsCarrier, public CarrierSink {
   void on_broken(Status status) override { give_up(status); }
 
   Destination destination_;
-  WelcomeDesk* desk_;
+  UdListener* ud_listener_;
   ByTicket& waiting_;
   uint32_t next_rank_ = 0;
   VerbsHome::Way way_{};
   uint64_t ticket_ = 0;
   std::unique_ptr<Carrier> tcp_;
-  std::optional<WelcomeDesk::Recipient> recipient_;
+  std::optional<UdListener::Recipient> recipient_;
   Duration pause_{};
   bool is_heard_ = false;
   bool has_reached_ip_ = false;
   bool is_open_ = false;
-  Task repeat_{Callback<>::to<&VerbsDialler::repeat_datagram>(this)};
+  Task repeat_{Callback<>::to<&VerbsConnector::repeat_datagram>(this)};
 };
 
 }  // namespace tether

@@ -1,4 +1,4 @@
-// The welcome queue pair: invitations by unreliable datagram, so that a large job needs no TCP connections.
+// The UD queue pair: invitations by unreliable datagram, so that a large job needs no TCP connections.
 #pragma once
 
 #include <deque>
@@ -7,7 +7,7 @@
 
 namespace tether {
 
-class WelcomeDesk {
+class UdListener {
  public:
   // Where a datagram goes.
   struct Recipient {
@@ -23,18 +23,18 @@ class WelcomeDesk {
 
     WireHello wire;
     Invitation invitation;
-    uint32_t sender;  // the number of its welcome queue pair
+    uint32_t sender;  // the number of its UD queue pair
   };
 
-  static Result<std::unique_ptr<WelcomeDesk>> open(const VerbsHome::Way& way,
-                                                   Callback<const Arrival&> on_arrival);
-  WelcomeDesk(const VerbsHome::Way& way, BufferPool buffers, Callback<const Arrival&> on_arrival);
+  static Result<std::unique_ptr<UdListener>> open(const VerbsHome::Way& way,
+                                                  Callback<const Arrival&> on_arrival);
+  UdListener(const VerbsHome::Way& way, BufferPool buffers, Callback<const Arrival&> on_arrival);
 
   Nic& nic() const { return nic_; }
   // Nothing if the native address has no room for that of this port.
-  Welcome address() const;
+  UdAddress address() const;
 
-  Result<Recipient> recipient_at(const Welcome& welcome) const;
+  Result<Recipient> recipient_at(const UdAddress& ud_address) const;
   Result<Recipient> sender_of(const Arrival& arrival) const;
   // It may be lost, here or on the way.
   void send(const Recipient& recipient, const WireHello& hello);
@@ -54,7 +54,7 @@ class WelcomeDesk {
   Nic& nic_;
   PortAddress port_;
   Callback<const Arrival&> on_arrival_;
-  Callback<> on_notified_ = Callback<>::to<&WelcomeDesk::on_notified>(this);
+  Callback<> on_notified_ = Callback<>::to<&UdListener::on_notified>(this);
   BufferPool buffers_;  // first those for sends
   std::array<std::shared_ptr<ibv_ah>, kSends>
       in_flight_;  // the device needs the path until the send completes

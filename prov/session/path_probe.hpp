@@ -1,23 +1,19 @@
 // For a session on a fallback link: tries the better one now and then, and says when it works.
 #pragma once
 
-#include "link/reactor.hpp"
 #include "link/transport.hpp"
+#include "worker/event_loop.hpp"
 
 namespace tether {
 
 // It only opens a carrier, which proves the path, and says no hello. So the link in use is not disturbed.
-class Scout final : public CarrierSink {
+class PathProbe final : public CarrierSink {
  public:
   // `pause` is the session's, and grows with each try that costs the peer something. `on_found` may destroy
-  // the scout.
-  Scout(Reactor& reactor, Transport& transport, const Destination& destination, Duration& pause,
-        Callback<> on_found)
-      : reactor_(reactor),
-        transport_(transport),
-        destination_(destination),
-        pause_(pause),
-        on_found_(on_found) {
+  // the path probe.
+  PathProbe(EventLoop& loop, Transport& transport, const Destination& destination, Duration& pause,
+            Callback<> on_found)
+      : loop_(loop), transport_(transport), destination_(destination), pause_(pause), on_found_(on_found) {
     wait();
   }
 
@@ -26,7 +22,7 @@ class Scout final : public CarrierSink {
 
   void wait() {
     carrier_.reset();
-    reactor_.at(now() + pause_, set_out_);
+    loop_.at(now() + pause_, set_out_);
   }
 
   // It sets out again unless a carrier is on its way, whatever may fail.
@@ -46,13 +42,13 @@ class Scout final : public CarrierSink {
   void on_hello(const WireHello& /*refusal*/) override { wait(); }
   void on_broken(Status /*status*/) override { wait(); }
 
-  Reactor& reactor_;
+  EventLoop& loop_;
   Transport& transport_;
   Destination destination_;
   Duration& pause_;
   Callback<> on_found_;
   std::unique_ptr<Carrier> carrier_;
-  Task set_out_{Callback<>::to<&Scout::set_out>(this)};
+  Task set_out_{Callback<>::to<&PathProbe::set_out>(this)};
 };
 
 }  // namespace tether

@@ -8,7 +8,7 @@
 
 namespace tether {
 
-class KnownMemory {
+class MemoryRegion {
  public:
   // What one user keeps of it. `on_gone` may destroy it.
   struct Attachment {
@@ -17,8 +17,8 @@ class KnownMemory {
     ListHook hook = {};
   };
 
-  explicit KnownMemory(Bytes memory) : memory_(memory) {}
-  ~KnownMemory() { drop_attachments(); }
+  explicit MemoryRegion(Bytes memory) : memory_(memory) {}
+  ~MemoryRegion() { drop_attachments(); }
 
   void drop_attachments() {
     attachments_.clear_and_dispose([](Attachment* attachment) { attachment->on_gone(); });

@@ -1,5 +1,5 @@
 // The connecting side of an FI_EP_MSG carrier.
-#include "link/verbs/connection_dialler.hpp"
+#include "link/verbs/cm_connector.hpp"
 
 #include "base/log.hpp"
 #include "base/random.hpp"
@@ -13,7 +13,7 @@ constexpr Duration kAnswerAfterHangUp = std::chrono::seconds(2);
 
 }  // namespace
 
-Status ConnectionDialler::start() {
+Status CmConnector::start() {
   uint32_t rank = 0;
   auto way = home_.next_way(rank, destination_.worst_rank, destination_.ip);
   auto ticket = way.ok() ? random_value<uint64_t>() : way.status();
@@ -25,12 +25,12 @@ Status ConnectionDialler::start() {
   return {};
 }
 
-Status ConnectionDialler::attach(CarrierSink& sink) {
+Status CmConnector::attach(CarrierSink& sink) {
   sink_ = &sink;
   return tcp_ ? tcp_->attach(*this) : Status(FI_ECONNRESET);
 }
 
-void ConnectionDialler::on_open() {
+void CmConnector::on_open() {
   auto link = home_.open_link(way_, *this);
   if (!link.ok()) return fail(link.status());
   link_ = std::move(*link);
@@ -39,7 +39,7 @@ void ConnectionDialler::on_open() {
   if (!status.ok()) fail(status);
 }
 
-void ConnectionDialler::on_hello(const WireHello& wire) {
+void CmConnector::on_hello(const WireHello& wire) {
   const auto hello = Hello::decode(wire);
   const auto invitation = hello ? Invitation::in(*hello) : std::nullopt;
   if (!invitation) return sink_->on_hello(wire);
@@ -48,21 +48,20 @@ void ConnectionDialler::on_hello(const WireHello& wire) {
   peer_ = invitation->queue_pair;
 }
 
-void ConnectionDialler::on_broken(Status status) {
+void CmConnector::on_broken(Status status) {
   tcp_.reset();
-  is_open_&& id_ ? home_.reactor().at(now() + kAnswerAfterHangUp, hang_up_) : fail(status);
+  is_open_&& id_ ? home_.loop().at(now() + kAnswerAfterHangUp, hang_up_) : fail(status);
 }
 
-void ConnectionDialler::on_invited(const Invitation& answer) {
+void CmConnector::on_invited(const Invitation& answer) {
   const Status status = answer.cm_port != 0 ? call_listener(answer) : Status(FI_ENODEV);
   if (status.ok()) return;
   log_info("rdma_cm is passed over: %s", status.text());
   drop_cm();
 }
 
-Status ConnectionDialler::call_listener(const Invitation& answer) {
-  auto channel =
-      CmChannel::open(home_.reactor(), Callback<CmEvent&>::to<&ConnectionDialler::on_cm_event>(this));
+Status CmConnector::call_listener(const Invitation& answer) {
+  auto channel = CmChannel::open(home_.loop(), Callback<CmEvent&>::to<&CmConnector::on_cm_event>(this));
   auto id = channel.ok() ? (*channel)->make_id() : channel.status();
   if (!id.ok()) return id.status();
   channel_ = std::move(*channel);
@@ -70,7 +69,7 @@ Status ConnectionDialler::call_listener(const Invitation& answer) {
   return cm_resolve_address(id_, {ip_in(answer.cm_ip), answer.cm_port});
 }
 
-void ConnectionDialler::on_cm_event(CmEvent& event) {
+void CmConnector::on_cm_event(CmEvent& event) {
   switch (event.type) {
     case RDMA_CM_EVENT_ADDR_RESOLVED:
       if (!cm_resolve_route(id_).ok()) drop_cm();
@@ -86,7 +85,7 @@ void ConnectionDialler::on_cm_event(CmEvent& event) {
 }
 
 // A rejection that holds no hello is rdma_cm's own, or says that the answer comes over TCP.
-void ConnectionDialler::on_cm_answer(bool is_acceptance, Bytes data) {
+void CmConnector::on_cm_answer(bool is_acceptance, Bytes data) {
   const auto hello = unpack_hello(data);
   if (!hello || hello->magic != WireHello::kMagic || !is_open_) return drop_cm();
   log_info("rdma_cm brings %s", is_acceptance ? "an acceptance" : "a rejection");
@@ -98,17 +97,17 @@ void ConnectionDialler::on_cm_answer(bool is_acceptance, Bytes data) {
   sink_->on_hello(*hello);
 }
 
-void ConnectionDialler::drop_cm() {
+void CmConnector::drop_cm() {
   id_.reset();
   channel_.reset();
   tcp_ ? open() : fail_for_hang_up();
 }
 
-void ConnectionDialler::open() {
+void CmConnector::open() {
   if (!std::exchange(is_open_, true)) sink_->on_open();
 }
 
-Result<std::unique_ptr<Link>> ConnectionDialler::into_link(LinkSink& sink) {
+Result<std::unique_ptr<Link>> CmConnector::into_link(LinkSink& sink) {
   const Status status = peer_ ? link_->link().connect(*peer_, VerbsLink::Turn::kFirst) : Status(EPROTO);
   if (!status.ok()) return status;
   ++(home_.counts().*carrier_);

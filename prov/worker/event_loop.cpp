@@ -1,5 +1,5 @@
 // An endpoint's event loop: sockets, timers, deferred work, and memory that has to be polled.
-#include "link/reactor.hpp"
+#include "worker/event_loop.hpp"
 
 #include <sys/timerfd.h>
 #include <unistd.h>
@@ -21,9 +21,9 @@ constexpr uint32_t kFavouritePeriod = 32;
 
 Status Watch::want(uint32_t events) {
   if (events == events_) return {};
-  if (reactor_.favourite_ == this && !reactor_.drop_favourite()) return Status::from_errno();
+  if (loop_.favourite_ == this && !loop_.drop_favourite()) return Status::from_errno();
   epoll_event event{events, {.ptr = this}};
-  if (epoll_ctl(reactor_.epoll_.get(), events_ == 0 ? EPOLL_CTL_ADD : EPOLL_CTL_MOD, fd(), &event) != 0) {
+  if (epoll_ctl(loop_.epoll_.get(), events_ == 0 ? EPOLL_CTL_ADD : EPOLL_CTL_MOD, fd(), &event) != 0) {
     return Status::from_errno();
   }
   events_ = events;
@@ -32,8 +32,8 @@ Status Watch::want(uint32_t events) {
 
 void Watch::stop() {
   if (std::exchange(events_, 0) == 0) return;
-  epoll_ctl(reactor_.epoll_.get(), EPOLL_CTL_DEL, fd(), nullptr);
-  reactor_.forget(*this);
+  epoll_ctl(loop_.epoll_.get(), EPOLL_CTL_DEL, fd(), nullptr);
+  loop_.forget(*this);
 }
 
 Fd Watch::release() {
@@ -41,15 +41,15 @@ Fd Watch::release() {
   return std::move(socket_);
 }
 
-Result<std::unique_ptr<Reactor>> Reactor::open() {
+Result<std::unique_ptr<EventLoop>> EventLoop::open() {
   Fd epoll(epoll_create1(EPOLL_CLOEXEC));
   if (!epoll.valid()) return Status::from_errno();
-  return std::make_unique<Reactor>(std::move(epoll));
+  return std::make_unique<EventLoop>(std::move(epoll));
 }
 
 // A poll is no cancellation point. Disabling cancellation is too slow for a poll of memory alone, so each
 // part that may make a system call does it for itself.
-void Reactor::poll() {
+void EventLoop::poll() {
   // The clock is read first: between a message's arrival and its completion there should be nothing.
   const int64_t tick = kernel_tick();
   const bool ticked = std::exchange(tick_, tick) != tick;
@@ -71,7 +71,7 @@ void Reactor::poll() {
     set_alarm(prepare_to_sleep());
 }
 
-inline bool Reactor::sockets_are_due(bool overdue) {
+inline bool EventLoop::sockets_are_due(bool overdue) {
   ++passes_;
   if (warm_passes_ > 0) [[unlikely]]
     return poll_warm_sockets() || overdue;
@@ -79,7 +79,7 @@ inline bool Reactor::sockets_are_due(bool overdue) {
 }
 
 // True if the others are due.
-bool Reactor::poll_warm_sockets() {
+bool EventLoop::poll_warm_sockets() {
   if (--warm_passes_ == 0 && !drop_favourite()) warm_up();
   if (favourite_ == nullptr) return true;
   const NoCancellation no_cancellation;
@@ -89,7 +89,7 @@ bool Reactor::poll_warm_sockets() {
 
 // Each segment for a socket in an epoll set costs its sender a callback, so the favourite leaves the set,
 // unless somebody may sleep on it.
-void Reactor::note_input(Watch& watch) {
+void EventLoop::note_input(Watch& watch) {
   warm_up();
   if (&watch == favourite_) return;
   drop_favourite();
@@ -100,7 +100,7 @@ void Reactor::note_input(Watch& watch) {
 }
 
 // False if epoll has no room for it, and it must be read directly for longer.
-bool Reactor::drop_favourite() {
+bool EventLoop::drop_favourite() {
   if (favourite_ == nullptr) return true;
   epoll_event event{favourite_->events_, {.ptr = favourite_}};
   if (favourite_is_unlisted_ && epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, favourite_->fd(), &event) != 0)
@@ -110,7 +110,7 @@ bool Reactor::drop_favourite() {
   return true;
 }
 
-void Reactor::poll_sockets() {
+void EventLoop::poll_sockets() {
   const NoCancellation no_cancellation;
   const int count = epoll_wait(epoll_.get(), events_.data(), kBatch, 0);
   batch_ = std::span(events_).first(static_cast<size_t>(std::max(count, 0)));
@@ -120,7 +120,7 @@ void Reactor::poll_sockets() {
   batch_ = {};
 }
 
-void Reactor::forget(Watch& watch) {
+void EventLoop::forget(Watch& watch) {
   for (epoll_event& event : batch_) {
     if (event.data.ptr == &watch) event.data.ptr = nullptr;
   }
@@ -128,14 +128,14 @@ void Reactor::forget(Watch& watch) {
   if (favourite_ == &watch) favourite_ = nullptr;
 }
 
-void Reactor::at(Time due, Task& task) {
+void EventLoop::at(Time due, Task& task) {
   task.cancel();
   task.due_ = due;
   timers_.insert(task);
   if (between_polls_with_sleepers_) set_alarm(due);
 }
 
-void Reactor::wake_timers() {
+void EventLoop::wake_timers() {
   const Time time = now();
   while (!timers_.empty() && timers_.begin()->due_ <= time) {
     Task& task = *timers_.begin();
@@ -144,7 +144,7 @@ void Reactor::wake_timers() {
   }
 }
 
-void Reactor::run_tasks() {
+void EventLoop::run_tasks() {
   const NoCancellation no_cancellation;
   // Tasks that are asked for from here on wait for the next poll, so one that renews itself cannot spin.
   running_.splice(running_.end(), ready_);
@@ -160,18 +160,19 @@ void Reactor::run_tasks() {
   }
 }
 
-Status Reactor::allow_sleep() {
+Status EventLoop::allow_sleep() {
   if (alarm_) return {};
   if (!drop_favourite()) return Status::from_errno();
   Fd timer(timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC));
   if (!timer.valid()) return Status::from_errno();
   const Status status =
-      alarm_.emplace(*this, std::move(timer), Callback<uint32_t>::to<&Reactor::on_alarm>(this)).want(EPOLLIN);
+      alarm_.emplace(*this, std::move(timer), Callback<uint32_t>::to<&EventLoop::on_alarm>(this))
+          .want(EPOLLIN);
   if (!status.ok()) alarm_.reset();
   return status;
 }
 
-bool Reactor::add_sleeper() {
+bool EventLoop::add_sleeper() {
   const Time due = prepare_to_sleep();
   if (due == kAtOnce) return false;
   set_alarm(due);
@@ -179,7 +180,7 @@ bool Reactor::add_sleeper() {
   return true;
 }
 
-Time Reactor::prepare_to_sleep() {
+Time EventLoop::prepare_to_sleep() {
   between_polls_with_sleepers_ = true;
   sockets_overdue_ = true;
   if (!ready_.empty()) return kAtOnce;
@@ -189,7 +190,7 @@ Time Reactor::prepare_to_sleep() {
 }
 
 // An alarm that is set too early only costs a poll, so it is never moved back.
-void Reactor::set_alarm(Time due) {
+void EventLoop::set_alarm(Time due) {
   if (due >= alarm_due_) return;
   alarm_due_ = due;
   const auto seconds = std::chrono::floor<std::chrono::seconds>(due);
@@ -197,7 +198,7 @@ void Reactor::set_alarm(Time due) {
   timerfd_settime(alarm_->fd(), TFD_TIMER_ABSTIME, &once, nullptr);
 }
 
-void Reactor::on_alarm(uint32_t /*events*/) {
+void EventLoop::on_alarm(uint32_t /*events*/) {
   uint64_t expirations = 0;
   if (read(alarm_->fd(), &expirations, sizeof expirations) > 0) alarm_due_ = kNever;
 }

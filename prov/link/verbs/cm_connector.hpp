@@ -7,10 +7,9 @@
 
 namespace tether {
 
-class ConnectionDialler final : public Carrier, public CarrierSink, public NewLink::Owner {
+class CmConnector final : public Carrier, public CarrierSink, public NewLink::Owner {
  public:
-  ConnectionDialler(VerbsHome& home, const Destination& destination)
-      : home_(home), destination_(destination) {}
+  CmConnector(VerbsHome& home, const Destination& destination) : home_(home), destination_(destination) {}
 
   Status start();
 
@@ -49,7 +48,7 @@ class ConnectionDialler final : public Carrier, public CarrierSink, public NewLi
   uint64_t WorkCounts::* carrier_ = &WorkCounts::by_tcp;
   bool is_invited_ = false;
   bool is_open_ = false;
-  Task hang_up_{Callback<>::to<&ConnectionDialler::fail_for_hang_up>(this)};
+  Task hang_up_{Callback<>::to<&CmConnector::fail_for_hang_up>(this)};
 };
 
 }  // namespace tether

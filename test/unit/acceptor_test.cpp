@@ -1,4 +1,4 @@
-// An endpoint's door: how many may wait there, which invitations pass, and how many refusals are logged.
+// An endpoint's acceptor: how many may wait there, which invitations pass, and how many refusals are logged.
 #include "test/unit/forged.hpp"
 #include "wire/invitation.hpp"
 
@@ -29,7 +29,7 @@ std::optional<Verdict> last_verdict(ForgedPeer& caller) {
 
 }  // namespace
 
-TIMED_TEST(door, the_oldest_of_129_callers_makes_room_and_only_in_its_own_line) {
+TIMED_TEST(acceptor, the_oldest_of_129_callers_makes_room_and_only_in_its_own_line) {
   for (const bool is_challenged : {false, true}) {
     Subject subject(keyed_params());
     // A challenged caller passes through the silent line, which therefore keeps a place free.
@@ -46,21 +46,21 @@ TIMED_TEST(door, the_oldest_of_129_callers_makes_room_and_only_in_its_own_line) 
   }
 }
 
-TIMED_TEST(door, a_proof_for_another_callers_challenge_is_a_wrong_key) {
+TIMED_TEST(acceptor, a_proof_for_another_callers_challenge_is_a_wrong_key) {
   Subject subject(keyed_params());
   auto crowd = crowd_at(subject, 2, true);
   crowd[1].say(crowd[0].encode(crowd[0].hello(Verdict::kRequest)));
-  cr_expect(last_verdict(crowd[1]) == Verdict::kWrongKey && subject.engine.switchboard().sessions().empty());
+  cr_expect(last_verdict(crowd[1]) == Verdict::kWrongKey && subject.engine.manager().sessions().empty());
 }
 
 // The fake transport takes no invitation, so kLinkDown shows that one has reached it.
-TIMED_TEST(door, only_an_invitation_that_proves_the_key_reaches_the_transport) {
+TIMED_TEST(acceptor, only_an_invitation_that_proves_the_key_reaches_the_transport) {
   const Params params = keyed_params();
   Subject subject(params);
   const EndpointId callee = ForgedPeer(subject, 1).hello(Verdict::kRequest).callee;
   Transports transports;
   transports[LinkKind::kVerbs] = transports[LinkKind::kTcp] = &subject.tcp;
-  subject.engine.switchboard().door().open(callee, transports, false);
+  subject.engine.manager().acceptor().open(callee, transports, false);
   const auto verdict_on = [&](const Key& key, bool is_altered) {
     ForgedPeer caller(subject, 1);
     const Hello hello = Invitation{.ticket = 1, .queue_pair = {}}.as_hello(Purpose::kSession, callee);
@@ -80,7 +80,7 @@ TIMED_TEST(door, only_an_invitation_that_proves_the_key_reaches_the_transport) {
   cr_expect(std::ranges::count(said, '\n') == 1, "%s", said.c_str());
 }
 
-TIMED_TEST(door, a_caller_with_another_version_of_the_wire_is_refused_by_name) {
+TIMED_TEST(acceptor, a_caller_with_another_version_of_the_wire_is_refused_by_name) {
   Subject subject{Params()};
   ForgedPeer caller(subject, 1);
   WireHello wire = caller.encode(caller.hello(Verdict::kRequest));
@@ -95,7 +95,7 @@ TIMED_TEST(door, a_caller_with_another_version_of_the_wire_is_refused_by_name) {
             said.c_str());
 }
 
-TIMED_TEST(door, the_first_64_refused_callers_get_one_warning_each) {
+TIMED_TEST(acceptor, the_first_64_refused_callers_get_one_warning_each) {
   Subject subject{Params()};
   const std::string said = stderr_of([&] {
     for (int round = 0; round < 2; ++round) {

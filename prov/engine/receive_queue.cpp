@@ -1,25 +1,25 @@
 // An endpoint's receives and unexpected messages, and what happens when they meet.
-#include "engine/inbox.hpp"
+#include "engine/receive_queue.hpp"
 
 namespace tether {
 
-const Address* Inbox::Receive::source() const {
+const Address* ReceiveQueue::Receive::source() const {
   return pattern.wanted.source != nullptr ? &pattern.wanted.source->address() : nullptr;
 }
 
-Inbox::Unexpected::Unexpected(const Message& arrived)
+ReceiveQueue::Unexpected::Unexpected(const Message& arrived)
     : body(arrived.body.size(), boost::container::default_init),
       message{arrived.peer, arrived.header, {body.data(), body.size()}, arrived.length} {
   copy_bytes(body.data(), arrived.body);  // from a span's iterators, Boost would copy byte by byte
   envelope = {&arrived.peer, arrived.header.tag};
 }
 
-void Inbox::report_sources_from(const AddressTable& table, bool strangers_are_errors) {
+void ReceiveQueue::report_sources_from(const AddressTable& table, bool strangers_are_errors) {
   sources_ = &table;
   strangers_are_errors_ = strangers_are_errors;
 }
 
-Inbox::Unexpected* Inbox::find_unexpected(Queues& queues, const Pattern& pattern) {
+ReceiveQueue::Unexpected* ReceiveQueue::find_unexpected(Queues& queues, const Pattern& pattern) {
   if (pattern.wanted.source != nullptr) {
     for (const Peer* earlier : pattern.wanted.source->predecessors()) {
       if (UnexpectedEntry* const found =
@@ -30,7 +30,7 @@ Inbox::Unexpected* Inbox::find_unexpected(Queues& queues, const Pattern& pattern
   return static_cast<Unexpected*>(queues.unexpected.find(pattern));
 }
 
-void Inbox::match_or_queue(Receive& receive, Queues& queues) {
+void ReceiveQueue::match_or_queue(Receive& receive, Queues& queues) {
   if (receive.multi) [[unlikely]] {
     if (!fill_multi(receive, queues)) return;
   } else if (Unexpected* const unexpected = find_unexpected(queues, receive.pattern)) {
@@ -47,7 +47,7 @@ void Inbox::match_or_queue(Receive& receive, Queues& queues) {
   if (resources_.budget.holds_any_peer_back()) resources_.on_holding_back();
 }
 
-void Inbox::deliver_or_keep(Receive* receive, Message message) {
+void ReceiveQueue::deliver_or_keep(Receive* receive, Message message) {
   Queues& queues = queues_[message.header.has(MessageHeader::kTagged)];
   const Envelope envelope{&message.peer, message.header.tag};
   for (; receive != nullptr; receive = static_cast<Receive*>(queues.posted.find(envelope))) {
@@ -63,18 +63,18 @@ void Inbox::deliver_or_keep(Receive* receive, Message message) {
   message.peer.grant().hold(message.cost());
 }
 
-void Inbox::release(Unexpected& unexpected) {
+void ReceiveQueue::release(Unexpected& unexpected) {
   unexpected.message.peer.grant().release(unexpected.message.cost());
   unexpected_.release(unexpected);
 }
 
-void Inbox::foresee(std::span<const Envelope> envelopes) {
+void ReceiveQueue::foresee(std::span<const Envelope> envelopes) {
   queues_[1].posted.prefetch(envelopes, sizeof(Receive), [](const PostedEntry& entry) {
     __builtin_prefetch(static_cast<const Receive&>(entry).only.iov_base);
   });
 }
 
-void Inbox::deliver(Receive& receive, const Message& message) {
+void ReceiveQueue::deliver(Receive& receive, const Message& message) {
   Completion completion = completion_for(receive.report, message);
   const size_t room = total_length(receive.buffer());
   if (message.length > room) [[unlikely]] {
@@ -101,7 +101,7 @@ void Inbox::deliver(Receive& receive, const Message& message) {
   complete(receive, completion);
 }
 
-inline void Inbox::complete(Receive& receive, Completion& completion) {
+inline void ReceiveQueue::complete(Receive& receive, Completion& completion) {
   if (receive.whole != nullptr) [[unlikely]] {
     completion.buffer = receive.only.iov_base;
     complete_part(*receive.whole, completion);
@@ -111,19 +111,20 @@ inline void Inbox::complete(Receive& receive, Completion& completion) {
   receives_.release(receive);
 }
 
-void Inbox::fail_fetch(Receive& receive, Completion& completion, const Peer& peer, Status status) {
+void ReceiveQueue::fail_fetch(Receive& receive, Completion& completion, const Peer& peer, Status status) {
   completion.length = completion.overflow = 0;
   completion.error = status.error();
   completion.peer = &peer.address();
   complete(receive, completion);
 }
 
-void Inbox::Fetching::finish(Status status) {
-  status.ok() ? inbox.complete(receive, completion) : inbox.fail_fetch(receive, completion, peer, status);
-  inbox.fetching_.release(*this);
+void ReceiveQueue::Fetching::finish(Status status) {
+  status.ok() ? receive_queue.complete(receive, completion)
+              : receive_queue.fail_fetch(receive, completion, peer, status);
+  receive_queue.fetching_.release(*this);
 }
 
-void Inbox::fail(Receive& receive, Status status) {
+void ReceiveQueue::fail(Receive& receive, Status status) {
   if (receive.multi) return retire(receive, status);
   Completion completion{.context = receive.report.context,
                         .flags = receive.report.flags,
@@ -133,7 +134,7 @@ void Inbox::fail(Receive& receive, Status status) {
   complete(receive, completion);
 }
 
-bool Inbox::cancel(const void* context) {
+bool ReceiveQueue::cancel(const void* context) {
   index_contexts();
   for (auto known = by_context_.lower_bound(context);
        known != by_context_.end() && known->first == context;) {
@@ -147,7 +148,7 @@ bool Inbox::cancel(const void* context) {
   return false;
 }
 
-void Inbox::index_contexts() {
+void ReceiveQueue::index_contexts() {
   if (by_context_.size() > 2 * receives_.in_use()) {
     by_context_.clear();
     for (Queues& queues : queues_) queues.known_by_context = 0;
@@ -162,7 +163,7 @@ void Inbox::index_contexts() {
   }
 }
 
-void Inbox::fail_receives_from(const Peer& peer, Status status) {
+void ReceiveQueue::fail_receives_from(const Peer& peer, Status status) {
   DirectedReceives& receives = peer.directed_receives();
   for (auto next = receives.begin(); next != receives.end();) {
     auto& receive = static_cast<Receive&>(*next++);
@@ -172,7 +173,7 @@ void Inbox::fail_receives_from(const Peer& peer, Status status) {
   }
 }
 
-bool Inbox::awaits_any_source() {
+bool ReceiveQueue::awaits_any_source() {
   return std::ranges::any_of(queues_, [](Queues& queues) {
     return std::ranges::any_of(queues.posted.entries(), [](const PostedEntry& entry) {
       return entry.pattern.wanted.source == nullptr;
@@ -180,7 +181,7 @@ bool Inbox::awaits_any_source() {
   });
 }
 
-void Inbox::add_to(Waits& waits) {
+void ReceiveQueue::add_to(Waits& waits) {
   const auto tag_if = [](bool is_tagged, uint64_t tag) {
     return is_tagged ? std::optional(tag) : std::nullopt;
   };
@@ -207,7 +208,7 @@ void Inbox::add_to(Waits& waits) {
 }
 
 // Oldest first, they meet what `to` has sent already. No other receive can match that, or it would have.
-void Inbox::redirect(const Peer& from, const Peer& to) {
+void ReceiveQueue::redirect(const Peer& from, const Peer& to) {
   DirectedReceives& receives = from.directed_receives();
   receives.sort(
       [](const PostedEntry& left, const PostedEntry& right) { return left.sequence < right.sequence; });

@@ -2,7 +2,7 @@
 //
 // A round tries every candidate. The next one starts when the last has failed or has been silent for a
 // while, so an address that leads nowhere costs no hang. Rounds repeat with back-off.
-#include "session/dial.hpp"
+#include "session/connector.hpp"
 
 #include <algorithm>
 
@@ -34,21 +34,21 @@ int telling_of(Status cause) {
 
 }  // namespace
 
-Dial::Dial(const Caller& caller, const Address& callee, Errand errand, DialSink& sink)
+Connector::Connector(const Caller& caller, const Address& callee, Errand errand, ConnectorSink& sink)
     : caller_(caller), callee_(callee), errand_(std::move(errand)), sink_(sink), backoff_(kFirstBackoff) {
   errand_.delay > 0s ? wake_in(errand_.delay) : start_next_candidate();
 }
 
-bool Dial::awaits_answer() const { return std::ranges::any_of(attempts_, &Attempt::awaits_answer); }
+bool Connector::awaits_answer() const { return std::ranges::any_of(attempts_, &Attempt::awaits_answer); }
 
-bool Dial::is_heard() const { return std::ranges::any_of(attempts_, &Attempt::is_heard); }
+bool Connector::is_heard() const { return std::ranges::any_of(attempts_, &Attempt::is_heard); }
 
 // While other calls get through, the shortage is only a crowd that takes turns.
-bool Dial::waits_for_shortage() const {
+bool Connector::waits_for_shortage() const {
   return errand_.is_first_link && now() - std::max(start_, caller_.latest_local_link) < kShortagePatience;
 }
 
-void Dial::start_next_candidate() {
+void Connector::start_next_candidate() {
   const NoCancellation no_cancellation;
   const bool is_spare = is_heard();
   if (is_spare && caller_.spare_calls >= kMostSpareCalls) return wake_in(kStaggerAfterHello);
@@ -61,8 +61,8 @@ void Dial::start_next_candidate() {
 }
 
 // False if the call fails at once.
-bool Dial::call(const Location& location, bool is_spare) {
-  const Destination destination{location, callee_.id, callee_.welcome, errand_.request.purpose,
+bool Connector::call(const Location& location, bool is_spare) {
+  const Destination destination{location, callee_.id, callee_.ud_address, errand_.request.purpose,
                                 errand_.is_first_link};
   try {
     attempts_.emplace_back(caller_, destination, *this, is_spare);
@@ -76,12 +76,12 @@ bool Dial::call(const Location& location, bool is_spare) {
   return false;
 }
 
-void Dial::end_round() {
+void Connector::end_round() {
   wake_in(is_hopeless() ? 0s : backoff_);
   backoff_ = std::min(backoff_ * 2, std::clamp((now() - start_) / 16, kUsualBackoff, kLongestBackoff));
 }
 
-bool Dial::is_hopeless() const {
+bool Connector::is_hopeless() const {
   // A connection is tried again only where its request cannot have been seen.
   const bool is_unseen = cause_.error() == FI_EAGAIN || cause_.error() == ETOOMANYREFS ||
                          (cause_.error() == FI_ETIMEDOUT && !has_sent_hello_);
@@ -89,7 +89,7 @@ bool Dial::is_hopeless() const {
          ((refusal_ && refusal_->bars_every_link) || (is_single() && !is_unseen));
 }
 
-void Dial::on_timer() {
+void Connector::on_timer() {
   if (is_single() && awaits_answer()) return;
   if (next_candidate_ == callee_.ips.size()) {
     if (is_hopeless()) return sink_.on_hopeless();
@@ -99,7 +99,7 @@ void Dial::on_timer() {
   start_next_candidate();
 }
 
-Hello Dial::make_request(Attempt& attempt) {
+Hello Connector::make_request(Attempt& attempt) {
   if (is_single()) attempts_.remove_if([&](const Attempt& other) { return &other != &attempt; });
   wake_in(kStaggerAfterHello);
   has_sent_hello_ = true;
@@ -107,7 +107,7 @@ Hello Dial::make_request(Attempt& attempt) {
   return errand_.request;
 }
 
-void Dial::on_answer(Attempt& attempt, const Hello& answer, std::unique_ptr<Carrier> carrier) {
+void Connector::on_answer(Attempt& attempt, const Hello& answer, std::unique_ptr<Carrier> carrier) {
   const Ip ip = attempt.location().ip;
   // The peer has had a link that we never got, and takes only a later one.
   errand_.request.terms.epoch = std::max(errand_.request.terms.epoch, epoch_after(answer.terms.epoch));
@@ -120,12 +120,12 @@ void Dial::on_answer(Attempt& attempt, const Hello& answer, std::unique_ptr<Carr
   sink_.on_answer(answer, *carrier, ip);
 }
 
-void Dial::on_failed(Attempt& attempt) {
+void Connector::on_failed(Attempt& attempt) {
   note_failure(attempt);
   drop(attempt);
 }
 
-void Dial::note_failure(const Attempt& attempt) {
+void Connector::note_failure(const Attempt& attempt) {
   const bool is_outdated = now() - cause_at_ > 2 * kLongestBackoff;
   if (is_single() || is_outdated || telling_of(attempt.cause()) >= telling_of(cause_)) {
     cause_ = attempt.cause();
@@ -135,7 +135,7 @@ void Dial::note_failure(const Attempt& attempt) {
   sink_.on_call_failed(attempt);
 }
 
-void Dial::drop(Attempt& attempt) {
+void Connector::drop(Attempt& attempt) {
   attempts_.remove_if([&](const Attempt& other) { return &other == &attempt; });
   start_next_candidate();
 }

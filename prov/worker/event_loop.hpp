@@ -16,7 +16,7 @@
 
 namespace tether {
 
-class Reactor;
+class EventLoop;
 
 // Work for a later poll. Destroying it cancels it, and it may destroy itself.
 class Task {
@@ -30,7 +30,7 @@ class Task {
   }
 
  private:
-  friend class Reactor;
+  friend class EventLoop;
 
   struct Due {
     using type = Time;
@@ -46,8 +46,8 @@ class Task {
 // A socket, and who is told of its epoll events. Any handler may destroy any Watch.
 class Watch {
  public:
-  Watch(Reactor& reactor, Fd socket, Callback<uint32_t> handler)
-      : reactor_(reactor), socket_(std::move(socket)), handler_(handler) {}
+  Watch(EventLoop& loop, Fd socket, Callback<uint32_t> handler)
+      : loop_(loop), socket_(std::move(socket)), handler_(handler) {}
   Watch(const Watch&) = delete;
   Watch& operator=(const Watch&) = delete;
   ~Watch() { stop(); }
@@ -58,9 +58,9 @@ class Watch {
   Fd release();
 
  private:
-  friend class Reactor;
+  friend class EventLoop;
 
-  Reactor& reactor_;
+  EventLoop& loop_;
   Fd socket_;
   Callback<uint32_t> handler_;
   uint32_t events_ = 0;
@@ -79,14 +79,14 @@ class Polled {
   ~Polled() = default;
 
  private:
-  friend class Reactor;
+  friend class EventLoop;
   ListHook hook_;
 };
 
-class Reactor {
+class EventLoop {
  public:
-  static Result<std::unique_ptr<Reactor>> open();
-  explicit Reactor(Fd epoll) : epoll_(std::move(epoll)) {}
+  static Result<std::unique_ptr<EventLoop>> open();
+  explicit EventLoop(Fd epoll) : epoll_(std::move(epoll)) {}
 
   void poll();
   // A poll that looks at every socket, however quiet.

@@ -1,5 +1,5 @@
 // The listening side of an FI_EP_MSG carrier.
-#include "link/verbs/connection_call.hpp"
+#include "link/verbs/cm_request.hpp"
 
 #include "base/log.hpp"
 #include "wire/packed_hello.hpp"
@@ -7,13 +7,13 @@
 namespace tether {
 namespace {
 
-// Less than a door gives any caller.
+// Less than an acceptor gives any caller.
 constexpr Duration kWaitForRequest = std::chrono::milliseconds(800);
 
 }  // namespace
 
-Result<std::unique_ptr<Carrier>> ConnectionCall::adopt(VerbsHome& home, ConnectionCall& call) {
-  auto adopted = std::make_unique<ConnectionCall>(nullptr, call.invitation_);
+Result<std::unique_ptr<Carrier>> CmRequest::adopt(VerbsHome& home, CmRequest& call) {
+  auto adopted = std::make_unique<CmRequest>(nullptr, call.invitation_);
   auto way = home.way_to(call.invitation_.queue_pair);
   auto link = way.ok() ? home.open_link(*way, *adopted) : way.status();
   const Status status = link.ok()
@@ -28,25 +28,25 @@ Result<std::unique_ptr<Carrier>> ConnectionCall::adopt(VerbsHome& home, Connecti
   return {std::move(adopted)};
 }
 
-Status ConnectionCall::attach(CarrierSink& sink) {
+Status CmRequest::attach(CarrierSink& sink) {
   sink_ = &sink;
   return waiting_hook_.is_linked() ? Status() : tcp_->attach(sink);
 }
 
-void ConnectionCall::stop_waiting() {
+void CmRequest::stop_waiting() {
   waiting_hook_.unlink();
   stop_waiting_.cancel();
   if (const Status status = tcp_->attach(*sink_); !status.ok()) sink_->on_broken(status);
 }
 
-Status ConnectionCall::send(const WireHello& hello) {
+Status CmRequest::send(const WireHello& hello) {
   if (hello.verdict == Verdict::kAccepted) return send_acceptance(hello);
   if (hello.verdict == Verdict::kRejected && request_ && cm_reject(request_, pack_hello(hello)).ok())
     return {};
   return tcp_->send(hello);
 }
 
-Status ConnectionCall::send_acceptance(const WireHello& hello) {
+Status CmRequest::send_acceptance(const WireHello& hello) {
   const QueuePairAddress& address = link_->link().address();
   WorkCounts& counts = link_->link().nic().counts();
   if (request_ &&
@@ -62,7 +62,7 @@ Status ConnectionCall::send_acceptance(const WireHello& hello) {
   return status.ok() ? tcp_->send(hello) : status;
 }
 
-Result<std::unique_ptr<Link>> ConnectionCall::into_link(LinkSink& sink) { return link_->claim(sink); }
+Result<std::unique_ptr<Link>> CmRequest::into_link(LinkSink& sink) { return link_->claim(sink); }
 
 // InfiniBand's GIDs are no IP addresses; there rdma_cm works if the call came over IPoIB.
 Result<std::unique_ptr<Carrier>> ConnectionListener::take_invitation(const Invitation& invitation,
@@ -78,10 +78,10 @@ Result<std::unique_ptr<Carrier>> ConnectionListener::take_invitation(const Invit
   if (const Status status = tcp->send(answer.as_hello(Purpose::kConnection, kUnknownId).encode());
       !status.ok())
     return status;
-  auto call = std::make_unique<ConnectionCall>(std::move(tcp), invitation);
+  auto call = std::make_unique<CmRequest>(std::move(tcp), invitation);
   if (answer.cm_port != 0) {
     waiting_.push_back(*call);
-    home_.reactor().at(now() + kWaitForRequest, call->stop_waiting_);
+    home_.loop().at(now() + kWaitForRequest, call->stop_waiting_);
   }
   return {std::move(call)};
 }
@@ -90,7 +90,7 @@ uint16_t ConnectionListener::port_at(const Ip& ip) {
   if (const auto known = listening_.find(ip); known != listening_.end()) return known->second.port;
   if (!channel_) {
     auto channel =
-        CmChannel::open(home_.reactor(), Callback<CmEvent&>::to<&ConnectionListener::on_cm_event>(this));
+        CmChannel::open(home_.loop(), Callback<CmEvent&>::to<&ConnectionListener::on_cm_event>(this));
     if (channel.ok()) channel_ = std::move(*channel);
   }
   auto id = channel_ ? channel_->make_id() : Status(FI_ENODEV);
@@ -104,7 +104,7 @@ void ConnectionListener::on_cm_event(CmEvent& event) {
   Bytes data = event.data;
   const auto ticket = event.request ? take<uint64_t>(data) : std::nullopt;
   const auto call =
-      std::ranges::find_if(waiting_, [&](const ConnectionCall& c) { return c.invitation_.ticket == ticket; });
+      std::ranges::find_if(waiting_, [&](const CmRequest& c) { return c.invitation_.ticket == ticket; });
   if (call == waiting_.end()) return;
   call->request_ = std::move(event.request);
   call->stop_waiting();

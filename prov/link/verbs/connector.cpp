@@ -2,7 +2,7 @@
 //
 // A datagram that goes unanswered may mean a busy peer, a dead one or a broken path, so after a while the
 // peer's TCP port is dialled too. Unless FI_TETHER_HANDSHAKE is ud, the invitation then also goes that way.
-#include "link/verbs/dialler.hpp"
+#include "link/verbs/connector.hpp"
 
 #include "base/random.hpp"
 
@@ -17,7 +17,7 @@ constexpr Duration kLongestDatagramPause = 256ms;
 
 }  // namespace
 
-Status VerbsDialler::try_next_port() {
+Status VerbsConnector::try_next_port() {
   waiting_.erase(ticket_);
   repeat_.cancel();
   link_.reset();
@@ -30,19 +30,19 @@ Status VerbsDialler::try_next_port() {
   way_ = *way;
   ticket_ = *ticket;
   const Status status =
-      desk_ != nullptr && &desk_->nic() == way_.nic ? start_datagrams() : Status(FI_ENETDOWN);
+      ud_listener_ != nullptr && &ud_listener_->nic() == way_.nic ? start_datagrams() : Status(FI_ENETDOWN);
   return status.ok() || home_.handshake() == Handshake::kDatagram ? status : dial_tcp();
 }
 
-Status VerbsDialler::open_link() {
+Status VerbsConnector::open_link() {
   if (link_) return {};
   auto link = home_.open_link(way_, *this);
   if (link.ok()) link_ = std::move(*link);
   return link.status();
 }
 
-Status VerbsDialler::start_datagrams() {
-  auto recipient = desk_->recipient_at(destination_.welcome);
+Status VerbsConnector::start_datagrams() {
+  auto recipient = ud_listener_->recipient_at(destination_.ud_address);
   if (const Status status = recipient.ok() ? open_link() : recipient.status(); !status.ok()) return status;
   recipient_ = *recipient;
   waiting_[ticket_] = this;
@@ -51,26 +51,26 @@ Status VerbsDialler::start_datagrams() {
   return {};
 }
 
-void VerbsDialler::repeat_datagram() {
-  desk_->send(*recipient_, invitation());
+void VerbsConnector::repeat_datagram() {
+  ud_listener_->send(*recipient_, invitation());
   pause_ = std::min(2 * pause_, kLongestDatagramPause);
-  home_.reactor().at(now() + pause_, repeat_);
+  home_.loop().at(now() + pause_, repeat_);
   if (pause_ != kDatagramPauseBeforeTcp) return;
   if (const Status status = dial_tcp(); !status.ok()) give_up(status);
 }
 
-Status VerbsDialler::dial_tcp() {
+Status VerbsConnector::dial_tcp() {
   auto tcp = home_.tcp().dial(destination_);
   if (!tcp.ok()) return tcp.status();
   tcp_ = std::move(*tcp);
   return tcp_->attach(*this);
 }
 
-WireHello VerbsDialler::invitation() const {
+WireHello VerbsConnector::invitation() const {
   return home_.encode({ticket_, link_->link().address()}, Purpose::kSession, destination_.id);
 }
 
-void VerbsDialler::on_open() {
+void VerbsConnector::on_open() {
   is_heard_ = true;
   if (home_.handshake() == Handshake::kDatagram) return;
   Status status = open_link();
@@ -78,7 +78,7 @@ void VerbsDialler::on_open() {
   if (!status.ok()) move_on(status);
 }
 
-void VerbsDialler::on_hello(const WireHello& wire) {
+void VerbsConnector::on_hello(const WireHello& wire) {
   const auto hello = Hello::decode(wire);
   if (!hello || hello->names_sender()) return give_up(Status(EPROTO));
   // The peer polls, then, and our datagrams do not reach it.
@@ -93,18 +93,18 @@ void VerbsDialler::on_hello(const WireHello& wire) {
   take_answer(*answer, &WorkCounts::by_tcp);
 }
 
-void VerbsDialler::on_datagram(const Invitation& answer, const WireHello& wire) {
+void VerbsConnector::on_datagram(const Invitation& answer, const WireHello& wire) {
   if (!Invitation::is_keyed_alike(wire, home_.key())) return report_wrong_key();
   if (answer.queue_pair.is_ethernet != 0) remote_ip_ = ip_in(answer.queue_pair.gid);
   take_answer(answer, &WorkCounts::by_datagram);
 }
 
-void VerbsDialler::report_wrong_key() {
+void VerbsConnector::report_wrong_key() {
   if (sink_ != nullptr)
     std::exchange(sink_, nullptr)->on_hello(Hello{.verdict = Verdict::kWrongKey}.encode());
 }
 
-void VerbsDialler::take_answer(const Invitation& answer, uint64_t WorkCounts::* carrier) {
+void VerbsConnector::take_answer(const Invitation& answer, uint64_t WorkCounts::* carrier) {
   waiting_.erase(ticket_);
   repeat_.cancel();
   tcp_.reset();
@@ -115,16 +115,16 @@ void VerbsDialler::take_answer(const Invitation& answer, uint64_t WorkCounts::* 
   link_->link().verify_path();
 }
 
-void VerbsDialler::on_path_verified() {
+void VerbsConnector::on_path_verified() {
   if (!std::exchange(is_open_, true)) sink_->on_open();
 }
 
-void VerbsDialler::on_link_broken(Status status) { is_open_ ? give_up(status) : move_on(status); }
+void VerbsConnector::on_link_broken(Status status) { is_open_ ? give_up(status) : move_on(status); }
 
-void VerbsDialler::move_on(Status cause) {
+void VerbsConnector::move_on(Status cause) {
   if (!try_next_port().ok()) give_up(cause);
 }
 
-void VerbsDialler::give_up(Status cause) { VerbsCarrier::on_link_broken(cause); }
+void VerbsConnector::give_up(Status cause) { VerbsCarrier::on_link_broken(cause); }
 
 }  // namespace tether

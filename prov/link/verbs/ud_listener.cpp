@@ -1,5 +1,5 @@
-// The welcome queue pair: invitations by unreliable datagram, so that a large job needs no TCP connections.
-#include "link/verbs/welcome_desk.hpp"
+// The UD queue pair: invitations by unreliable datagram, so that a large job needs no TCP connections.
+#include "link/verbs/ud_listener.hpp"
 
 #include <tuple>
 
@@ -13,21 +13,21 @@ constexpr uint32_t kQueueKey = 0x54455448;
 
 }  // namespace
 
-Result<std::unique_ptr<WelcomeDesk>> WelcomeDesk::open(const VerbsHome::Way& way,
-                                                       Callback<const Arrival&> on_arrival) {
+Result<std::unique_ptr<UdListener>> UdListener::open(const VerbsHome::Way& way,
+                                                     Callback<const Arrival&> on_arrival) {
   if (way.port.mtu < IBV_MTU_512) return Status(FI_EMSGSIZE);
   auto buffers = BufferPool::make(way.nic->registrar(), kSends + kReceives, kDatagramBytes);
   if (!buffers.ok()) return buffers.status();
-  auto desk = std::make_unique<WelcomeDesk>(way, std::move(*buffers), on_arrival);
-  if (const Status status = desk->start(); !status.ok()) return status;
-  return desk;
+  auto ud_listener = std::make_unique<UdListener>(way, std::move(*buffers), on_arrival);
+  if (const Status status = ud_listener->start(); !status.ok()) return status;
+  return ud_listener;
 }
 
-WelcomeDesk::WelcomeDesk(const VerbsHome::Way& way, BufferPool buffers, Callback<const Arrival&> on_arrival)
+UdListener::UdListener(const VerbsHome::Way& way, BufferPool buffers, Callback<const Arrival&> on_arrival)
     : nic_(*way.nic), port_(way.port), on_arrival_(on_arrival), buffers_(std::move(buffers)) {}
 
 // Its completion queue is always armed, so that an endpoint with no RDMA peer polls nothing.
-Status WelcomeDesk::start() {
+Status UdListener::start() {
   Status status = own(completions_, ibv_create_cq(nic_.channel().context, kSends + kReceives, &on_notified_,
                                                   &nic_.channel(), 0));
   if (status.ok()) status = verbs_status(ibv_req_notify_cq(completions_.get(), 0));
@@ -57,32 +57,31 @@ Status WelcomeDesk::start() {
   return status;
 }
 
-Welcome WelcomeDesk::address() const {
+UdAddress UdListener::address() const {
   const Ip ip = ip_in(port_.gid);
-  if (!port_.needs_gid) return {Welcome::Kind::kLid, pair_->qp_num, port_.lid};
+  if (!port_.needs_gid) return {UdAddress::Kind::kLid, pair_->qp_num, port_.lid};
   Bytes bytes = ip.bytes();
   return port_.is_ethernet && ip.family() == AF_INET
-             ? Welcome{Welcome::Kind::kIpv4, pair_->qp_num, *take<uint32_t>(bytes)}
-             : Welcome{};
+             ? UdAddress{UdAddress::Kind::kIpv4, pair_->qp_num, *take<uint32_t>(bytes)}
+             : UdAddress{};
 }
 
-Result<WelcomeDesk::Recipient> WelcomeDesk::recipient_at(const Welcome& welcome) const {
-  if (welcome.kind != address().kind || !welcome) return Status(FI_ENETUNREACH);
-  return welcome.kind == Welcome::Kind::kLid
-             ? recipient_at({}, static_cast<uint16_t>(welcome.place), welcome.number)
-             : recipient_at(gid_of(Ip(bytes_of(welcome.place))), 0, welcome.number);
+Result<UdListener::Recipient> UdListener::recipient_at(const UdAddress& ud_address) const {
+  if (ud_address.kind != address().kind || !ud_address) return Status(FI_ENETUNREACH);
+  return ud_address.kind == UdAddress::Kind::kLid
+             ? recipient_at({}, static_cast<uint16_t>(ud_address.place), ud_address.number)
+             : recipient_at(gid_of(Ip(bytes_of(ud_address.place))), 0, ud_address.number);
 }
 
 // An invitation comes from the port that it names, so the route header, whose layout varies, need not be
 // read.
-Result<WelcomeDesk::Recipient> WelcomeDesk::sender_of(const Arrival& arrival) const {
+Result<UdListener::Recipient> UdListener::sender_of(const Arrival& arrival) const {
   const QueuePairAddress& peer = arrival.invitation.queue_pair;
   if (!port_.affinity_to(peer)) return Status(FI_ENETUNREACH);
   return recipient_at(peer.gid, peer.lid, arrival.sender);
 }
 
-Result<WelcomeDesk::Recipient> WelcomeDesk::recipient_at(const Gid& gid, uint16_t lid,
-                                                         uint32_t number) const {
+Result<UdListener::Recipient> UdListener::recipient_at(const Gid& gid, uint16_t lid, uint32_t number) const {
   // The index of our GID may have changed while the port was down.
   auto port = nic_.address_towards(port_.gid);
   if (!port.ok()) return port.status();
@@ -93,13 +92,13 @@ Result<WelcomeDesk::Recipient> WelcomeDesk::recipient_at(const Gid& gid, uint16_
   return Recipient{std::move(path), number};
 }
 
-void WelcomeDesk::send(const Recipient& recipient, const WireHello& hello) {
+void UdListener::send(const Recipient& recipient, const WireHello& hello) {
   if (waiting_.size() < kMostWaiting) waiting_.emplace_back(recipient, hello);
   post_waiting();
-  nic_.reactor().warm_up();
+  nic_.loop().warm_up();
 }
 
-void WelcomeDesk::post_waiting() {
+void UdListener::post_waiting() {
   for (size_t buffer = 0; buffer < kSends && !waiting_.empty(); ++buffer) {
     if (in_flight_[buffer]) continue;
     const auto& [recipient, hello] = waiting_.front();
@@ -117,7 +116,7 @@ void WelcomeDesk::post_waiting() {
   }
 }
 
-Status WelcomeDesk::post_receive(uint64_t buffer) {
+Status UdListener::post_receive(uint64_t buffer) {
   ibv_sge entry = buffers_.entry(buffer, kDatagramBytes);
   ibv_recv_wr request{.wr_id = buffer, .next = nullptr, .sg_list = &entry, .num_sge = 1};
   ibv_recv_wr* refused = nullptr;
@@ -125,7 +124,7 @@ Status WelcomeDesk::post_receive(uint64_t buffer) {
 }
 
 // It takes what the queue can hold and no more. Whatever comes meanwhile raises another event.
-void WelcomeDesk::on_notified() {
+void UdListener::on_notified() {
   ibv_req_notify_cq(completions_.get(), 0);
   std::array<ibv_wc, kSends + kReceives> batch;
   const int count = ibv_poll_cq(completions_.get(), batch.size(), batch.data());
@@ -135,7 +134,7 @@ void WelcomeDesk::on_notified() {
   post_waiting();
 }
 
-void WelcomeDesk::on_datagram(const ibv_wc& completion) {
+void UdListener::on_datagram(const ibv_wc& completion) {
   if (completion.status == IBV_WC_WR_FLUSH_ERR) return;  // posting it again would only bring it back
   const bool is_whole = completion.status == IBV_WC_SUCCESS && completion.byte_len == kDatagramBytes;
   Bytes bytes(buffers_.at(completion.wr_id) + sizeof(ibv_grh), sizeof(WireHello));

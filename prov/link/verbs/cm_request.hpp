@@ -1,4 +1,4 @@
-// The listening side of an FI_EP_MSG carrier; see connection_dialler.hpp.
+// The listening side of an FI_EP_MSG carrier; see cm_connector.hpp.
 //
 // It has no queue pair until the application accepts, since that belongs to the accepting endpoint.
 #pragma once
@@ -12,13 +12,13 @@ namespace tether {
 
 class ConnectionListener;
 
-class ConnectionCall final : public Carrier, public NewLink::Owner {
+class CmRequest final : public Carrier, public NewLink::Owner {
  public:
-  ConnectionCall(std::unique_ptr<Carrier> tcp, const Invitation& invitation)
+  CmRequest(std::unique_ptr<Carrier> tcp, const Invitation& invitation)
       : tcp_(std::move(tcp)), invitation_(invitation) {}
 
   // Takes `call` over for an accepting endpoint.
-  static Result<std::unique_ptr<Carrier>> adopt(VerbsHome& home, ConnectionCall& call);
+  static Result<std::unique_ptr<Carrier>> adopt(VerbsHome& home, CmRequest& call);
 
   LinkKind kind() const override { return LinkKind::kVerbs; }
   std::optional<Ip> local_ip() const override { return tcp_->local_ip(); }
@@ -41,7 +41,7 @@ class ConnectionCall final : public Carrier, public NewLink::Owner {
   CarrierSink* sink_ = nullptr;
   // The hello is not read until the request on rdma_cm is here, or is late.
   ListHook waiting_hook_;
-  Task stop_waiting_{Callback<>::to<&ConnectionCall::stop_waiting>(this)};
+  Task stop_waiting_{Callback<>::to<&CmRequest::stop_waiting>(this)};
 };
 
 // Pairs the requests that come by rdma_cm with their TCP connections.
@@ -65,7 +65,7 @@ class ConnectionListener {
   VerbsHome& home_;
   std::unique_ptr<CmChannel> channel_;
   std::map<Ip, Listening> listening_;
-  List<ConnectionCall, &ConnectionCall::waiting_hook_> waiting_;
+  List<CmRequest, &CmRequest::waiting_hook_> waiting_;
 };
 
 }  // namespace tether

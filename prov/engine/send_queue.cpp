@@ -2,7 +2,7 @@
 //
 // Remote accesses always wait for an answer, since only the target can check a key. A plain ack serves
 // for many of them at once; a refusal, or data, comes as a reply ahead of it.
-#include "engine/outbox.hpp"
+#include "engine/send_queue.hpp"
 
 #include "base/log.hpp"
 
@@ -27,8 +27,8 @@ bool holds_offered_copy(const Send& send) {
 
 }  // namespace
 
-Send::Send(Outbox& its_outbox, const SendArguments& arguments, Reservation its_room)
-    : outbox(&its_outbox),
+Send::Send(SendQueue& its_queue, const SendArguments& arguments, Reservation its_room)
+    : send_queue(&its_queue),
       header(arguments.header),
       ranges(arguments.ranges.begin(), arguments.ranges.end()),
       iov(arguments.iov.begin(), arguments.iov.end()),
@@ -50,9 +50,9 @@ void Send::copy_if_injected() {
   iov.assign(1, {copy.get(), length});
 }
 
-void Send::finish(Status status) { outbox->finish(*this, status); }
+void Send::finish(Status status) { send_queue->finish(*this, status); }
 
-Status Outbox::send(const SendArguments& arguments) {
+Status SendQueue::send(const SendArguments& arguments) {
   if (arguments.level > level_on_acceptance_ || arguments.fence || !may_send_at_once(arguments.length))
     return enqueue(arguments);
   const MessageHeader& header = arguments.header;
@@ -72,7 +72,7 @@ Status Outbox::send(const SendArguments& arguments) {
   return {};
 }
 
-Status Outbox::enqueue(const SendArguments& arguments) {
+Status SendQueue::enqueue(const SendArguments& arguments) {
   Session& session = channel_.session();
   Resources& resources = channel_.resources();
   if (session.has_ended() || is_peer_closing_) {
@@ -107,7 +107,7 @@ Status Outbox::enqueue(const SendArguments& arguments) {
   return {};
 }
 
-Status Outbox::refuse(const SendArguments& arguments, Status cause) {
+Status SendQueue::refuse(const SendArguments& arguments, Status cause) {
   // An error entry without a context crashes some callers, and this one can be told directly.
   if (cause.error() != FI_ESHUTDOWN && arguments.inject && !arguments.report.on_success) return cause;
   const Reservation room(channel_.resources().completers.of(arguments.report.flags).queue);
@@ -116,13 +116,13 @@ Status Outbox::refuse(const SendArguments& arguments, Status cause) {
 }
 
 // The target cuts off a peer that has too many accesses open, or that sends remote CQ data without credit.
-bool Outbox::must_wait(const Send& access) const {
+bool SendQueue::must_wait(const Send& access) const {
   const size_t open = counts_[Send::kAwaiting] + counts_[Send::kAccessing] + channel_.unsent_ends_of_reads();
   return open >= channel_.resources().params.most_pending ||
          (access.header.has(MessageHeader::kHasData) && allowance_.entries <= 0);
 }
 
-bool Outbox::has_room_for(const SendArguments& arguments) const {
+bool SendQueue::has_room_for(const SendArguments& arguments) const {
   const size_t most = channel_.resources().params.most_pending;
   const size_t pending = counts_[Send::kQueued] + counts_[Send::kAwaiting] + counts_[Send::kAccessing];
   if (!is_message(arguments.header.type)) return pending < most;
@@ -133,7 +133,7 @@ bool Outbox::has_room_for(const SendArguments& arguments) const {
 }
 
 template <class Request>
-bool Outbox::is_long(const Request& request) const {
+bool SendQueue::is_long(const Request& request) const {
   const bool has_rendezvous =
       request.header.type == FrameType::kEager || request.header.type == FrameType::kWrite;
   return has_rendezvous &&
@@ -141,7 +141,7 @@ bool Outbox::is_long(const Request& request) const {
 }
 
 template <class Request>
-Outbox::Way Outbox::way_of(const Request& request) const {
+SendQueue::Way SendQueue::way_of(const Request& request) const {
   if (!is_message(request.header.type)) return is_long(request) ? Way::kRendezvous : Way::kFrame;
   if (allowance_.left.messages <= 0) return Way::kWait;
   if (!is_long(request)) {
@@ -159,29 +159,29 @@ Outbox::Way Outbox::way_of(const Request& request) const {
   return Way::kWait;
 }
 
-void Outbox::on_connected(OpeningCredit credit) {
+void SendQueue::on_connected(OpeningCredit credit) {
   allowance_.left = {credit.messages, credit.bytes};
   allowance_.entries = credit.messages;
 }
 
-void Outbox::on_link() {
+void SendQueue::on_link() {
   ring_ = channel_.link().ring();
   level_on_acceptance_ =
       channel_.link().limits().accepted_is_received ? CompletionLevel::kTransmit : CompletionLevel::kInject;
 }
 
-bool Outbox::on_credit(const CreditFrame& credit) {
+bool SendQueue::on_credit(const CreditFrame& credit) {
   if (!held_.empty() || !queued_.empty()) channel_.flush_soon();
   return allowance_.add(credit);
 }
 
-void Outbox::flush() {
+void SendQueue::flush() {
   const bool is_clear = flush_queue() && held_.empty() && !closing_ && !is_peer_closing_;
   direct_below_ = is_clear ? channel_.eager_max() + 1 : 0;
 }
 
 // True if all that is left waits for credit.
-bool Outbox::flush_queue() {
+bool SendQueue::flush_queue() {
   while (!held_.empty()) {
     const Way way = way_of(held_.front());
     if (way == Way::kWait) break;
@@ -202,11 +202,11 @@ bool Outbox::flush_queue() {
   return true;
 }
 
-bool Outbox::transmit(Send& send, Way way) {
+bool SendQueue::transmit(Send& send, Way way) {
   return way == Way::kFrame ? transmit_frame(send) : transmit_start(send);
 }
 
-bool Outbox::transmit_frame(Send& send) {
+bool SendQueue::transmit_frame(Send& send) {
   MessageHeader header = send.header;
   const bool awaits_answer = send.level > level_on_acceptance_;
   if (awaits_answer && !expects_data(send)) header.flags |= MessageHeader::kWantsAck;
@@ -221,14 +221,14 @@ bool Outbox::transmit_frame(Send& send) {
   return true;
 }
 
-void Outbox::count_sent(Send& send) {
+void SendQueue::count_sent(Send& send) {
   if (!is_message(send.header.type) && send.header.has(MessageHeader::kHasData)) --allowance_.entries;
   channel_.statistics().bytes += send.length;
   send.sequence = ++sent_;
   send.cancel_hook.unlink();
 }
 
-bool Outbox::transmit_start(Send& send) {
+bool SendQueue::transmit_start(Send& send) {
   MessageHeader header = send.header;
   header.type = is_message(header.type) ? FrameType::kStart : FrameType::kWriteStart;
   const bool is_parked = is_message(header.type) && !send.report.on_success &&
@@ -252,7 +252,7 @@ bool Outbox::transmit_start(Send& send) {
   return true;
 }
 
-bool Outbox::on_answer(const AnswerFrame& answer, Bytes body) {
+bool SendQueue::on_answer(const AnswerFrame& answer, Bytes body) {
   if (answer.accepted > sent_) return false;
   confirmed_ = answer.accepted;
   const bool is_reply = answer.type == FrameType::kReply || answer.type == FrameType::kReplyStart;
@@ -265,7 +265,7 @@ bool Outbox::on_answer(const AnswerFrame& answer, Bytes body) {
   return !is_reply || closing_;  // closing has cancelled what it replies to
 }
 
-bool Outbox::on_reply(Send& send, const AnswerFrame& answer, Bytes body) {
+bool SendQueue::on_reply(Send& send, const AnswerFrame& answer, Bytes body) {
   const Iov results = view_of(send.results);
   if (answer.type == FrameType::kReplyStart) {
     const auto start = Start::decode(body);
@@ -287,7 +287,7 @@ bool Outbox::on_reply(Send& send, const AnswerFrame& answer, Bytes body) {
   return true;
 }
 
-void Outbox::move(Send& send, Send::Stage stage) {
+void SendQueue::move(Send& send, Send::Stage stage) {
   --counts_[std::exchange(send.stage, stage)];
   ++counts_[stage];
   send.hook.unlink();
@@ -295,7 +295,7 @@ void Outbox::move(Send& send, Send::Stage stage) {
   if (stage == Send::kAwaiting) awaiting_.push_back(send);
 }
 
-void Outbox::finish(Send& send, Status status) {
+void SendQueue::finish(Send& send, Status status) {
   complete(send.report, status);
   const bool frees_copy = holds_offered_copy(send);
   if (frees_copy) offered_copies_ -= send.length;
@@ -306,13 +306,13 @@ void Outbox::finish(Send& send, Status status) {
   if (frees_next || closing_ || (frees_copy && !held_.empty())) channel_.flush_soon();
 }
 
-void Outbox::release(Send& send) {
+void SendQueue::release(Send& send) {
   --counts_[send.stage];
   channel_.resources().sends.release(send);
 }
 
 // A peer that closed its endpoint is no failure, and MPI libraries take most error entries for fatal.
-void Outbox::complete(const Report& report, Status status) const {
+void SendQueue::complete(const Report& report, Status status) const {
   const Completer& completer = channel_.resources().completers.of(report.flags);
   if (status.ok()) return completer.write_success(report);
   const Address& peer = channel_.session().address();
@@ -321,12 +321,12 @@ void Outbox::complete(const Report& report, Status status) const {
              : completer.write_failure(report, status, peer);
 }
 
-void Outbox::cancel(Send& send) {
+void SendQueue::cancel(Send& send) {
   finish(send, Status(FI_ECANCELED));
   channel_.flush_soon();
 }
 
-void Outbox::close() {
+void SendQueue::close() {
   loans_.end();
   closing_ = true;
   direct_below_ = 0;
@@ -348,12 +348,12 @@ void Outbox::close() {
   }
 }
 
-void Outbox::on_peer_closing() {
+void SendQueue::on_peer_closing() {
   is_peer_closing_ = true;
   fail_all(Status(FI_ESHUTDOWN));
 }
 
-void Outbox::fail_all(Status status) {
+void SendQueue::fail_all(Status status) {
   loans_.end();
   direct_below_ = 0;
   for (Sends* sends : {&awaiting_, &held_, &queued_}) {
@@ -361,8 +361,8 @@ void Outbox::fail_all(Status status) {
   }
 }
 
-void Outbox::adopt(Outbox& other) {
-  for (Send& send : other.queued_) send.outbox = this;
+void SendQueue::adopt(SendQueue& other) {
+  for (Send& send : other.queued_) send.send_queue = this;
   queued_.splice(queued_.end(), other.queued_);
   counts_[Send::kQueued] += std::exchange(other.counts_[Send::kQueued], 0);
   direct_below_ = 0;

@@ -30,9 +30,9 @@ struct Message {
   Amount cost() const { return Amount::of(header.type, body.size()); }
 };
 
-class Inbox {
+class ReceiveQueue {
  public:
-  explicit Inbox(Resources& resources) : resources_(resources) {}
+  explicit ReceiveQueue(Resources& resources) : resources_(resources) {}
 
   // Completions then say who sent the message. With `strangers_are_errors`, one from a peer that is not in
   // `table` is an error entry with its address.
@@ -125,11 +125,11 @@ class Inbox {
 
   // A receive that has matched a rendezvous.
   struct Fetching {
-    Fetching(Inbox& its_inbox, Receive& its_receive, Peer& its_peer, const Completion& its_completion)
-        : inbox(its_inbox), receive(its_receive), peer(its_peer), completion(its_completion) {}
+    Fetching(ReceiveQueue& its_queue, Receive& its_receive, Peer& its_peer, const Completion& its_completion)
+        : receive_queue(its_queue), receive(its_receive), peer(its_peer), completion(its_completion) {}
     void finish(Status status);
 
-    Inbox& inbox;
+    ReceiveQueue& receive_queue;
     Receive& receive;
     Peer& peer;
     Completion completion;

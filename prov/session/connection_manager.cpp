@@ -1,5 +1,5 @@
 // An endpoint's sessions: finds the one for an address, and answers calls.
-#include "session/switchboard.hpp"
+#include "session/connection_manager.hpp"
 
 #include <algorithm>
 #include <tuple>
@@ -12,20 +12,21 @@ constexpr size_t kMostRememberedEnds = 8192;
 
 }  // namespace
 
-Switchboard::Switchboard(Reactor& reactor, const Params& params, OpeningCredit credit,
-                         MakeSession make_session)
-    : caller_{reactor, params, credit},
+ConnectionManager::ConnectionManager(EventLoop& loop, const Params& params, OpeningCredit credit,
+                                     MakeSession make_session)
+    : caller_{loop, params, credit},
       make_session_(std::move(make_session)),
-      door_(reactor, params, Purpose::kSession, Callback<Call&>::to<&Switchboard::on_admitted>(this)) {}
+      acceptor_(loop, params, Purpose::kSession,
+                Callback<ConnectionRequest&>::to<&ConnectionManager::on_admitted>(this)) {}
 
-void Switchboard::go_live(const Address& own, const Transports& transports, bool admits_anyone) {
-  door_.open(own.id, transports, admits_anyone);
+void ConnectionManager::go_live(const Address& own, const Transports& transports, bool admits_anyone) {
+  acceptor_.open(own.id, transports, admits_anyone);
   caller_.address = own;
   caller_.transports = transports;
 }
 
 // An address with an id names one endpoint. One without names whoever is there now.
-Session* Switchboard::find(const Address& address) const {
+Session* ConnectionManager::find(const Address& address) const {
   if (const auto known = by_id_.find(address.id); known != by_id_.end()) return known->second;
   for (const Ip& ip : address.ips) {
     const auto there = by_location_.find({ip, address.port});
@@ -35,7 +36,7 @@ Session* Switchboard::find(const Address& address) const {
   return nullptr;
 }
 
-Session* Switchboard::ended_at(const Address& address) const {
+Session* ConnectionManager::ended_at(const Address& address) const {
   for (const Ip& ip : address.ips) {
     const auto there = by_location_.find({ip, address.port});
     if (there != by_location_.end() && there->second->has_ended()) return there->second;
@@ -44,7 +45,7 @@ Session* Switchboard::ended_at(const Address& address) const {
 }
 
 // The latest session with that id. One that was swept comes back, as ended.
-Session* Switchboard::recall(const Address& address) {
+Session* ConnectionManager::recall(const Address& address) {
   if (const auto known = by_id_.find(address.id); known != by_id_.end()) return known->second;
   const auto end = ends_.find(address.id);
   if (end == ends_.end()) return nullptr;
@@ -53,12 +54,12 @@ Session* Switchboard::recall(const Address& address) {
   return by_id_[address.id] = &session;
 }
 
-void Switchboard::forget(const Session& dead) {
+void ConnectionManager::forget(const Session& dead) {
   by_id_.erase(dead.address().id);
   ends_.erase(dead.address().id);
 }
 
-void Switchboard::file(Session& session, const Address& address) {
+void ConnectionManager::file(Session& session, const Address& address) {
   if (address.id != kUnknownId) {
     by_id_[address.id] = &session;
     session.learn_id(address.id);
@@ -74,7 +75,7 @@ void Switchboard::file(Session& session, const Address& address) {
   }
 }
 
-Session& Switchboard::session_for(const Address& address) {
+Session& ConnectionManager::session_for(const Address& address) {
   const Address& own = caller_.address;
   const bool is_own = address.id == kUnknownId && address.port == own.port &&
                       std::ranges::find_first_of(address.ips, own.ips) != address.ips.end();
@@ -86,14 +87,14 @@ Session& Switchboard::session_for(const Address& address) {
   return *session;
 }
 
-Session& Switchboard::begin_anew(Session& dead, const Address& address) {
+Session& ConnectionManager::begin_anew(Session& dead, const Address& address) {
   forget(dead);
   Session& next = session_for(address);
   next.follow(dead);
   return next;
 }
 
-Session& Switchboard::identify(Session& session, const Address& peer) {
+Session& ConnectionManager::identify(Session& session, const Address& peer) {
   Session* known = recall(peer);
   if (known != nullptr && known->state() == Session::State::kDead && session.may_renew()) {
     forget(*known);
@@ -115,12 +116,12 @@ Session& Switchboard::identify(Session& session, const Address& peer) {
   return owner;
 }
 
-void Switchboard::reserve_for(Session& session) {
+void ConnectionManager::reserve_for(Session& session) {
   file(session, session.address());
   is_reserved_ = true;
 }
 
-void Switchboard::sweep(const std::function<bool(const Session&)>& is_needed) {
+void ConnectionManager::sweep(const std::function<bool(const Session&)>& is_needed) {
   const auto is_swept = [&](const Session& session) {
     return (session.has_ended() || session.state() == Session::State::kIdle) && !is_needed(session);
   };
@@ -133,7 +134,7 @@ void Switchboard::sweep(const std::function<bool(const Session&)>& is_needed) {
   std::erase_if(sessions_, [&](const auto& session) { return is_swept(*session); });
 }
 
-void Switchboard::remember_end(const Session& session) {
+void ConnectionManager::remember_end(const Session& session) {
   const EndpointId id = session.address().id;
   const auto latest = by_id_.find(id);
   if (latest == by_id_.end() || latest->second != &session ||
@@ -145,7 +146,7 @@ void Switchboard::remember_end(const Session& session) {
   ends_in_order_.pop_front();
 }
 
-void Switchboard::on_admitted(Call& call) {
+void ConnectionManager::on_admitted(ConnectionRequest& call) {
   const Address& sender = call.request.sender;
   Session* session = recall(sender);
   if (session == nullptr) session = find(sender);
@@ -164,7 +165,7 @@ void Switchboard::on_admitted(Call& call) {
   }
 }
 
-Verdict Switchboard::judge(const Hello& request, Session* session) const {
+Verdict ConnectionManager::judge(const Hello& request, Session* session) const {
   if (request.sender.id == caller_.address.id) return Verdict::kDuplicate;
   if (session != nullptr) return session->judge(request);
   if (is_reserved_ || request.terms.accepted != 0 || request.terms.has(Terms::kGoodbye))
@@ -175,7 +176,7 @@ Verdict Switchboard::judge(const Hello& request, Session* session) const {
 
 // We may be calling this very peer by an IP that it does not advertise. Both answers will name their
 // senders, and the next calls then cross between known ids.
-bool Switchboard::may_be_dialling(const Address& peer) const {
+bool ConnectionManager::may_be_dialling(const Address& peer) const {
   // All are asked, so that they lose patience together.
   bool may_be = false;
   for (auto entry = nameless_.lower_bound({peer.port, nullptr});

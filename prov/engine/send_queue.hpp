@@ -8,9 +8,9 @@
 
 namespace tether {
 
-class Outbox {
+class SendQueue {
  public:
-  Outbox(Channel& channel, Offers& offers, Fetcher& fetcher)
+  SendQueue(Channel& channel, Offers& offers, Fetcher& fetcher)
       : channel_(channel), offers_(offers), fetcher_(fetcher) {}
 
   // A message. FI_EAGAIN has no side effect.
@@ -54,7 +54,7 @@ class Outbox {
   void on_peer_closing();
   void fail_all(Status status);
   // Takes over the queue of a session that never connected.
-  void adopt(Outbox& other);
+  void adopt(SendQueue& other);
 
  private:
   friend struct Send;

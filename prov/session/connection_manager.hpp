@@ -12,19 +12,19 @@
 
 namespace tether {
 
-class Switchboard {
+class ConnectionManager {
  public:
-  using MakeSession = std::function<std::unique_ptr<Session>(Switchboard&, const Address&)>;
+  using MakeSession = std::function<std::unique_ptr<Session>(ConnectionManager&, const Address&)>;
 
   // `params` must outlive it.
-  Switchboard(Reactor& reactor, const Params& params, OpeningCredit credit, MakeSession make_session);
+  ConnectionManager(EventLoop& loop, const Params& params, OpeningCredit credit, MakeSession make_session);
 
   // While `has_room` says no, new peers are turned away. They call again until their timeout.
   void ask_for_room(std::function<bool()> has_room) { has_room_ = std::move(has_room); }
-  // Before the first poll. See Door::open().
+  // Before the first poll. See Acceptor::open().
   void go_live(const Address& own, const Transports& transports, bool admits_anyone);
   const Caller& caller() const { return caller_; }
-  Door& door() { return door_; }
+  Acceptor& acceptor() { return acceptor_; }
 
   Session* find(const Address& address) const;
   // The latest session at a bare host and port, if it has ended.
@@ -53,7 +53,7 @@ class Switchboard {
   void forget(const Session& dead);
   void file(Session& session, const Address& address);
   void remember_end(const Session& session);
-  void on_admitted(Call& call);
+  void on_admitted(ConnectionRequest& call);
   Verdict judge(const Hello& request, Session* session) const;
   bool may_be_dialling(const Address& peer) const;
 
@@ -67,7 +67,7 @@ class Switchboard {
   std::unordered_map<EndpointId, End> ends_;
   std::deque<EndpointId> ends_in_order_;
   bool is_reserved_ = false;
-  Door door_;
+  Acceptor acceptor_;
 };
 
 }  // namespace tether

@@ -5,13 +5,13 @@
 
 #include "base/callback.hpp"
 #include "base/params.hpp"
-#include "link/reactor.hpp"
 #include "link/transport.hpp"
+#include "worker/event_loop.hpp"
 
 namespace tether {
 
 // A caller that is admitted, and awaits its answer.
-struct Call {
+struct ConnectionRequest {
   // Fills in what `reply` owes to the request: whom it is for, and the proof of our key.
   Status answer(Hello reply) const;
 
@@ -20,54 +20,54 @@ struct Call {
   Key key;
 };
 
-class Door final : public CallSink {
+class Acceptor final : public ListenerSink {
  public:
   // Of those who have yet to send a hello, and again of those who have yet to answer a challenge.
-  static constexpr size_t kMostVisitors = 128;
+  static constexpr size_t kMostIncoming = 128;
 
   // `on_admitted` answers the call, or takes it to answer later.
-  Door(Reactor& reactor, const Params& params, Purpose purpose, Callback<Call&> on_admitted);
+  Acceptor(EventLoop& loop, const Params& params, Purpose purpose, Callback<ConnectionRequest&> on_admitted);
 
   // With `admits_anyone`, host and port suffice to get in; without, a caller must know our id.
   void open(EndpointId own, const Transports& transports, bool admits_anyone);
   void on_call(std::unique_ptr<Carrier> carrier) override;
 
  private:
-  struct Visitor;                   // NOLINT(cppcoreguidelines-virtual-class-destructor): it is final
-  using Line = std::list<Visitor>;  // oldest first
+  struct Incoming;                   // NOLINT(cppcoreguidelines-virtual-class-destructor): it is final
+  using Line = std::list<Incoming>;  // oldest first
 
   // A connection that has yet to be admitted.
-  struct Visitor final : CarrierSink {
-    Visitor(Door& its_door, std::unique_ptr<Carrier> its_carrier)
-        : door(its_door), carrier(std::move(its_carrier)) {}
+  struct Incoming final : CarrierSink {
+    Incoming(Acceptor& its_acceptor, std::unique_ptr<Carrier> its_carrier)
+        : acceptor(its_acceptor), carrier(std::move(its_carrier)) {}
 
     void on_open() override {}
-    void on_hello(const WireHello& wire) override { door.on_hello(*this, wire); }
+    void on_hello(const WireHello& wire) override { acceptor.on_hello(*this, wire); }
     void on_broken(Status status) override;
-    void run_out_of_time() { door.dismiss(*this, {.verdict = Verdict::kTryAgain}); }
+    void run_out_of_time() { acceptor.dismiss(*this, {.verdict = Verdict::kTryAgain}); }
 
-    Door& door;
+    Acceptor& acceptor;
     std::unique_ptr<Carrier> carrier;
     Line::iterator place;
     std::optional<Nonce> challenge;
-    Task deadline{Callback<>::to<&Visitor::run_out_of_time>(this)};
+    Task deadline{Callback<>::to<&Incoming::run_out_of_time>(this)};
   };
 
-  void on_hello(Visitor& visitor, const WireHello& wire);
-  Verdict screen(const Visitor& visitor, const Hello& hello, const WireHello& wire) const;
-  Verdict screen_invitation(const Visitor& visitor, const WireHello& wire) const;
-  void challenge(Visitor& visitor);
-  void pass_on_invitation(Visitor& visitor, const Hello& hello);
+  void on_hello(Incoming& incoming, const WireHello& wire);
+  Verdict screen(const Incoming& incoming, const Hello& hello, const WireHello& wire) const;
+  Verdict screen_invitation(const Incoming& incoming, const WireHello& wire) const;
+  void challenge(Incoming& incoming);
+  void pass_on_invitation(Incoming& incoming, const Hello& hello);
   void make_room_in(Line& line);
-  void dismiss(Visitor& visitor, const Hello& answer);
-  void remove(Visitor& visitor) { (visitor.challenge ? challenged_ : silent_).erase(visitor.place); }
-  void report_refusal(const Visitor& visitor, const Hello& hello, Verdict verdict);
+  void dismiss(Incoming& incoming, const Hello& answer);
+  void remove(Incoming& incoming) { (incoming.challenge ? challenged_ : silent_).erase(incoming.place); }
+  void report_refusal(const Incoming& incoming, const Hello& hello, Verdict verdict);
 
-  Reactor& reactor_;
+  EventLoop& loop_;
   Duration patience_;
   Key key_;
   Purpose purpose_;
-  Callback<Call&> on_admitted_;
+  Callback<ConnectionRequest&> on_admitted_;
   EndpointId own_ = kUnknownId;
   Transports transports_;
   bool admits_anyone_ = false;

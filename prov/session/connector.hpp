@@ -15,7 +15,7 @@ struct Errand {
   Duration delay = {};
 };
 
-class DialSink {
+class ConnectorSink {
  public:
   // The peer at `ip` said who it is. With kAccepted the carrier is the link; otherwise the dial goes on. This
   // may destroy the dial.
@@ -26,14 +26,14 @@ class DialSink {
   virtual void on_hopeless() = 0;
 
  protected:
-  ~DialSink() = default;
+  ~ConnectorSink() = default;
 };
 
-class Dial final : public AttemptSink {
+class Connector final : public AttemptSink {
  public:
   // Only on_call_failed() can come before the next poll. `callee` must outlive it, and may gain an id
   // meanwhile.
-  Dial(const Caller& caller, const Address& callee, Errand errand, DialSink& sink);
+  Connector(const Caller& caller, const Address& callee, Errand errand, ConnectorSink& sink);
 
   // Whether the peer may have our hello, and may accept it at any moment.
   bool awaits_answer() const;
@@ -59,7 +59,7 @@ class Dial final : public AttemptSink {
   void note_failure(const Attempt& attempt);
   void drop(Attempt& attempt);
   void end_round();
-  void wake_in(Duration pause) { caller_.reactor.at(now() + pause, timer_); }
+  void wake_in(Duration pause) { caller_.loop.at(now() + pause, timer_); }
   void on_timer();
   bool is_hopeless() const;
   bool is_single() const { return errand_.request.purpose == Purpose::kConnection; }
@@ -67,7 +67,7 @@ class Dial final : public AttemptSink {
   const Caller& caller_;
   const Address& callee_;
   Errand errand_;
-  DialSink& sink_;
+  ConnectorSink& sink_;
   std::list<Attempt> attempts_;
   size_t next_candidate_ = 0;
   uint64_t rounds_ = 1;  // that have begun
@@ -78,7 +78,7 @@ class Dial final : public AttemptSink {
   Time cause_at_ = start_;
   LinkFailures failures_;
   std::optional<LastingRefusal> refusal_;
-  Task timer_{Callback<>::to<&Dial::on_timer>(this)};
+  Task timer_{Callback<>::to<&Connector::on_timer>(this)};
 };
 
 }  // namespace tether
