@@ -71,6 +71,7 @@ util_tether_bench_SOURCES = \
 	util/bench/case.hpp \
 	util/bench/channel.cpp util/bench/channel.hpp \
 	util/bench/connected.cpp util/bench/connected.hpp \
+	util/bench/connections.cpp \
 	util/bench/cpus.cpp util/bench/cpus.hpp \
 	util/bench/crowd.cpp \
 	util/bench/csv.cpp util/bench/csv.hpp \
@@ -92,6 +93,7 @@ util_tether_bench_SOURCES = \
 	util/bench/table.cpp util/bench/table.hpp \
 	util/bench/tagged.cpp \
 	util/bench/team.hpp \
+	util/bench/threads.cpp \
 	util/bench/workload.cpp util/bench/workload.hpp \
 	util/bench/workloads.hpp
 util_tether_bench_CPPFLAGS = $(AM_CPPFLAGS) $(BENCH_CFLAGS)

@@ -12,7 +12,21 @@ namespace tether::bench {
 
 using Seconds = std::chrono::duration<double>;
 
-enum class Test { kLatency, kStream, kMatch, kReset, kBusy, kCrowd, kSolo, kWrite, kRead, kAtomic, kGetinfo };
+enum class Test {
+  kLatency,
+  kStream,
+  kMatch,
+  kReset,
+  kBusy,
+  kCrowd,
+  kSolo,
+  kWrite,
+  kRead,
+  kAtomic,
+  kGetinfo,
+  kConnections,
+  kThreads
+};
 
 struct TestTraits {
   const char* name;
@@ -34,15 +48,17 @@ inline constexpr auto kTests = std::to_array<TestTraits>({
     {"read", "one RMA read at a time", 2, true},
     {"atomic", "fetch-and-add on every 64-bit word of a buffer", 2, true},
     {"getinfo", "one call of fi_getinfo, after the first", 1, false},
+    {"connections", "one way, on one of the connections that share a completion queue", 2, false},
+    {"threads", "between two endpoints of each thread, all in one domain", 1, false},
 });
 
 constexpr const TestTraits& traits(Test test) { return kTests.at(static_cast<std::size_t>(test)); }
 
 // What an endpoint carries besides the traffic that is timed.
 struct Load {
-  enum class Kind { kNone, kIdle, kTcp, kPosted, kUnexpected };
-  static constexpr auto kNames =
-      std::to_array<std::string_view>({"none", "idle", "tcp", "posted", "unexpected"});
+  enum class Kind { kNone, kIdle, kTcp, kPosted, kUnexpected, kConnections, kThreads, kThreadSafe };
+  static constexpr auto kNames = std::to_array<std::string_view>(
+      {"none", "idle", "tcp", "posted", "unexpected", "connections", "threads", "thread-safe"});
 
   Kind kind = Kind::kNone;
   std::size_t count = 0;
@@ -50,7 +66,7 @@ struct Load {
   // As the command line spells it.
   [[nodiscard]] std::string text() const {
     const std::string name(kNames.at(static_cast<std::size_t>(kind)));
-    return kind == Kind::kNone ? name : name + "=" + std::to_string(count);
+    return count == 0 ? name : name + "=" + std::to_string(count);
   }
 };
 

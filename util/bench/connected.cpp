@@ -17,7 +17,9 @@ std::size_t receives_of(const Case& subject) {
 }  // namespace
 
 Connected::Connected(const Case& subject, const Team& team, std::uint64_t caps)
-    : Workload(subject, team), endpoint_({subject.provider, team.ip, caps, receives_of(subject)}) {
+    : Workload(subject, team),
+      endpoint_({subject.provider, team.ip, caps, receives_of(subject), FI_EP_RDM,
+                 subject.load.kind == Load::Kind::kThreadSafe ? FI_THREAD_SAFE : FI_THREAD_DOMAIN}) {
   for (const Address& address : team.gather(endpoint_.address())) {
     const bool ours = peers_.size() == team.rank;
     peers_.push_back(ours ? FI_ADDR_NOTAVAIL : endpoint_.add_peer(address));
@@ -30,8 +32,6 @@ Endpoint& Connected::open_another() { return others_.emplace_back(Needs{subject(
 
 void Connected::apply(Load load) {
   switch (load.kind) {
-    case Load::Kind::kNone:
-      return;
     case Load::Kind::kTcp:
       setenv("FI_TETHER_LINKS", "tcp", 1);  // Our own endpoint keeps the links that it was opened with.
       [[fallthrough]];
@@ -41,6 +41,8 @@ void Connected::apply(Load load) {
       return post_unmatched(load.count);
     case Load::Kind::kUnexpected:
       return send_unexpected(load.count);
+    default:
+      return;
   }
 }
 

@@ -23,7 +23,7 @@ CpuPair Cpus::choose(std::span<const unsigned> wanted) const {
 }
 
 void Cpus::pin(unsigned cpu) const {
-  check_system(hwloc_set_cpubind(topology_.get(), find(cpu)->cpuset, HWLOC_CPUBIND_PROCESS),
+  check_system(hwloc_set_cpubind(topology_.get(), find(cpu)->cpuset, HWLOC_CPUBIND_THREAD),
                "hwloc_set_cpubind");
 }
 

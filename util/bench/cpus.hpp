@@ -1,4 +1,4 @@
-// Chooses the two CPUs that a measurement runs on, and pins a process to one of them.
+// Chooses the two CPUs that a measurement runs on, and pins a thread to one of them.
 #pragma once
 
 #include <hwloc.h>

@@ -9,15 +9,21 @@
 
 namespace tether::bench {
 
-Endpoint::Endpoint(const Needs& needs)
+Endpoint::Endpoint(const Needs& needs, const Endpoint* sibling)
     : info_(find_provider(needs)), inject_size_(info_->tx_attr->inject_size) {
   fi_cq_attr cq_attr{};
   cq_attr.format = FI_CQ_FORMAT_TAGGED;
   fi_av_attr av_attr{};
   av_attr.type = FI_AV_TABLE;
 
-  open_into(fabric_, "fi_fabric", fi_fabric, info_->fabric_attr);
-  open_into(domain_, "fi_domain", fi_domain, fabric_.get(), info_.get());
+  if (sibling != nullptr) {
+    domain_ = sibling->domain_;
+  } else {
+    Owned<fid_domain> domain;
+    open_into(fabric_, "fi_fabric", fi_fabric, info_->fabric_attr);
+    open_into(domain, "fi_domain", fi_domain, fabric_.get(), info_.get());
+    domain_ = std::move(domain);
+  }
   open_into(cq_, "fi_cq_open", fi_cq_open, domain_.get(), &cq_attr);
   open_into(av_, "fi_av_open", fi_av_open, domain_.get(), &av_attr);
   open_into(endpoint_, "fi_endpoint", fi_endpoint, domain_.get(), info_.get());

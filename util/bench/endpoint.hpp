@@ -35,7 +35,8 @@ inline constexpr std::uint64_t kMpiIgnore = std::uint64_t{1} << 32;
 
 class Endpoint {
  public:
-  explicit Endpoint(const Needs& needs);
+  // With a `sibling`, it is opened in that one's domain, and must be closed first.
+  explicit Endpoint(const Needs& needs, const Endpoint* sibling = nullptr);
 
   // The exact name, with any utility provider that libfabric layered on top.
   [[nodiscard]] const char* provider() const { return info_->fabric_attr->prov_name; }
@@ -154,7 +155,7 @@ class Endpoint {
   // Closed from the last to the first.
   Owned<fi_info> info_;
   Owned<fid_fabric> fabric_;
-  Owned<fid_domain> domain_;
+  std::shared_ptr<fid_domain> domain_;
   Owned<fid_cq> cq_;
   Owned<fid_av> av_;
   Owned<fid_mr> region_;

@@ -15,6 +15,10 @@ namespace {
 constexpr int kUsageError = 2;
 constexpr std::size_t kMostPosted = 10'000'000;
 
+constexpr std::size_t kMostThreads = 2;  // One for each CPU.
+constexpr const char* kLoads =
+    "none, idle=N, tcp=N, posted=N, unexpected=N, thread-safe, connections=N or threads=N";
+
 // Turns 8k, 8 KiB and 8KB alike into 8192.
 std::string to_bytes(const std::string& text) {
   if (const auto bytes = parse_size(text)) return std::to_string(*bytes);
@@ -33,12 +37,15 @@ void refuse_search_path(const std::string& folder) {
 }
 
 Load to_load(const std::string& text) {
-  if (text == Load().text()) return {};
+  for (const Load plain : {Load(), Load{Load::Kind::kThreadSafe}}) {
+    if (text == plain.text()) return plain;
+  }
   const std::size_t equals = text.find('=');
-  const auto* name = std::ranges::find(Load::kNames.begin() + 1, Load::kNames.end(), text.substr(0, equals));
+  const auto* name =
+      std::ranges::find(Load::kNames.begin() + 1, Load::kNames.end() - 1, text.substr(0, equals));
   const auto count = equals == std::string::npos ? std::nullopt : parse_count(text.substr(equals + 1));
-  if (name == Load::kNames.end() || !count || *count == 0 || *count > kMostPosted) {
-    throw CLI::ValidationError("'" + text + "' is not a load: none, idle=N, tcp=N, posted=N or unexpected=N");
+  if (name == Load::kNames.end() - 1 || !count || *count == 0 || *count > kMostPosted) {
+    throw CLI::ValidationError("'" + text + "' is not a load: " + kLoads);
   }
   return {static_cast<Load::Kind>(name - Load::kNames.begin()), *count};
 }
@@ -70,7 +77,7 @@ void add_lists(CLI::App& app, Options& options) {
   app.add_option("--posted", options.posted, "Receives kept posted in match (default: 200,20000)")
       ->check(CLI::Range(std::size_t{1}, kMostPosted))
       ->option_text("N,...");
-  app.add_option("--load", "Also on each endpoint: none, idle=N, tcp=N, posted=N or unexpected=N")
+  app.add_option("--load", kLoads)
       ->take_all()
       ->each([&options](const std::string& text) { options.loads.push_back(to_load(text)); })
       ->option_text("LOAD,...");
@@ -150,30 +157,51 @@ void check_sizes(const Options& options) {
   require(test != Test::kAtomic || options.common.offset % 8 == 0, "--offset", "atomics need aligned words");
 }
 
+void check_loads(const Options& options) {
+  const Test test = options.common.test;
+  for (const Load& load : options.loads) {
+    require((load.kind == Load::Kind::kConnections) == (test == Test::kConnections), "--load",
+            "the connections test takes connections=N, and no other test does");
+    require((load.kind == Load::Kind::kThreads) == (test == Test::kThreads), "--load",
+            "the threads test takes threads=N, and no other test does");
+    require(test != Test::kThreads || load.count <= kMostThreads, "--load",
+            "there are two CPUs for the threads");
+    require(test == Test::kLatency || test == Test::kStream || test == Test::kConnections ||
+                test == Test::kThreads,
+            "--load", "only the latency and stream tests take such a load");
+  }
+}
+
 void check_combination(const Options& options) {
   const Test test = options.common.test;
   const std::vector<unsigned>& cpus = options.cpus;
   require(options.posted.empty() || test == Test::kMatch, "--posted",
           "only the match test keeps receives posted");
-  require(options.loads.empty() || test == Test::kLatency || test == Test::kStream, "--load",
-          "only the latency and stream tests take a load");
   require(!options.common.fresh || test == Test::kLatency, "--fresh", "only the latency test has it");
   require(options.common.ranks == 0 || test == Test::kCrowd, "--ranks", "only the crowd test has it");
   require(options.connect.empty() || traits(test).two_hosts, "--connect", "this test needs one host");
   require(cpus.empty() || (cpus.size() == 2 && cpus[0] != cpus[1]), "--cpus",
           "name two different CPUs, such as 0,1");
   check_limits(options);
+  check_loads(options);
   check_sizes(options);
+}
+
+std::vector<Load> default_loads(Test test) {
+  if (test == Test::kConnections) return {{Load::Kind::kConnections, 1}, {Load::Kind::kConnections, 1000}};
+  if (test == Test::kThreads) return {{Load::Kind::kThreads, 1}, {Load::Kind::kThreads, kMostThreads}};
+  return {Load()};
 }
 
 void fill_defaults(Options& options) {
   using List = std::vector<std::size_t>;
   const Test test = options.common.test;
   const bool match = test == Test::kMatch;
-  const bool small = match || test == Test::kReset || test == Test::kSolo;
+  const bool small = match || test == Test::kReset || test == Test::kSolo || test == Test::kConnections ||
+                     test == Test::kThreads;
   if (options.common.ranks == 0) options.common.ranks = traits(test).ranks;
   if (options.plugins.empty()) options.plugins = {""};
-  if (options.loads.empty()) options.loads = {Load()};
+  if (options.loads.empty()) options.loads = default_loads(test);
   if (options.sizes.empty()) options.sizes = small ? List{8} : List{8, 4 << 10, 64 << 10, 1 << 20};
   if (test == Test::kGetinfo) options.sizes = {0};
   if (options.posted.empty()) options.posted = match ? List{200, 20'000} : List{0};

@@ -13,7 +13,7 @@ namespace tether::bench {
 namespace {
 
 std::string describe_hints(const fi_info& hints) {
-  std::string text = "reliable tagged messages";
+  std::string text = hints.ep_attr->type == FI_EP_MSG ? "connections" : "reliable tagged messages";
   if ((hints.caps & FI_RMA) != 0) text += " and RMA";
   if ((hints.caps & FI_ATOMIC) != 0) text += " and atomics";
   if (hints.rx_attr->size > 0) text += " and room for " + std::to_string(hints.rx_attr->size) + " receives";
@@ -43,13 +43,13 @@ const fi_info* choose(const fi_info& entries, const Needs& needs) {
 
 Owned<fi_info> make_hints(const Needs& needs) {
   Owned<fi_info> hints = own(fi_allocinfo());
-  hints->caps = FI_TAGGED | FI_DIRECTED_RECV | needs.caps;
+  hints->caps = (needs.type == FI_EP_MSG ? FI_MSG : FI_TAGGED | FI_DIRECTED_RECV) | needs.caps;
   hints->mode = FI_CONTEXT | FI_CONTEXT2;
-  hints->ep_attr->type = FI_EP_RDM;
+  hints->ep_attr->type = needs.type;
   hints->tx_attr->msg_order = FI_ORDER_SAS;
   hints->rx_attr->msg_order = FI_ORDER_SAS;
   hints->rx_attr->size = needs.receives;
-  hints->domain_attr->threading = FI_THREAD_DOMAIN;
+  hints->domain_attr->threading = needs.threading;
   hints->domain_attr->resource_mgmt = FI_RM_ENABLED;
   hints->domain_attr->mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
   if (needs.caps != 0) hints->domain_attr->mr_mode |= FI_MR_ENDPOINT;

@@ -11,9 +11,11 @@ namespace tether::bench {
 
 struct Needs {
   std::string provider;
-  std::string ip;            // The interface to prefer, where a provider has an entry for each.
-  std::uint64_t caps = 0;    // Beyond tagged messages.
-  std::size_t receives = 0;  // Posted at once; 0 takes the provider's default.
+  std::string ip;               // The interface to prefer, where a provider has an entry for each.
+  std::uint64_t caps = 0;       // Beyond tagged messages.
+  std::size_t receives = 0;     // Posted at once; 0 takes the provider's default.
+  fi_ep_type type = FI_EP_RDM;  // FI_EP_MSG has untagged messages instead.
+  fi_threading threading = FI_THREAD_DOMAIN;
 };
 
 // Asks the way an MPI does.

@@ -174,8 +174,10 @@ Sample Runner::run_ranks(const Case& subject, const std::vector<Team>& teams) co
   std::deque<Child> children;
   for (const Team& team : teams) {
     children.emplace_back([&] {
-      cpus_.pin(pair_[team.rank % pair_.size()]);
-      return run_side(subject, team, options_.length);
+      Team pinned = team;
+      pinned.pin_thread = [this](std::size_t number) { cpus_.pin(pair_[number % pair_.size()]); };
+      pinned.pin_thread(team.rank);
+      return run_side(subject, pinned, options_.length);
     });
   }
   return collect_all(children, other_host_ != nullptr ? &other_host_->channel() : nullptr,

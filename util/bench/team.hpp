@@ -30,6 +30,8 @@ struct Team {
   std::vector<const Channel*> channels;  // By rank; null at our own.
   std::string ip = "127.0.0.1";          // Where the others reach us.
   bool one_host = true;
+  // Pins the calling thread to the first CPU of the run or to the second, by its number.
+  std::function<void(std::size_t)> pin_thread = {};
 
   // The leader sends first and holds the clock.
   [[nodiscard]] bool leads() const { return rank == 0; }
