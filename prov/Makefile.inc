@@ -4,12 +4,15 @@ noinst_LIBRARIES += libtether.a
 libtether_a_SOURCES = \
 	prov/base/bytes.hpp \
 	prov/base/callback.hpp \
+	prov/base/cancellation.hpp \
 	prov/base/clock.cpp \
 	prov/base/clock.hpp \
+	prov/base/counter.hpp \
 	prov/base/crc.cpp \
 	prov/base/crc.hpp \
 	prov/base/fd.cpp \
 	prov/base/fd.hpp \
+	prov/base/guarded.hpp \
 	prov/base/interfaces.cpp \
 	prov/base/interfaces.hpp \
 	prov/base/iov.hpp \
@@ -25,6 +28,7 @@ libtether_a_SOURCES = \
 	prov/base/params.hpp \
 	prov/base/pool.hpp \
 	prov/base/random.hpp \
+	prov/base/spelling.hpp \
 	prov/base/status.hpp \
 	prov/base/text.cpp \
 	prov/base/text.hpp \
@@ -41,15 +45,26 @@ libtether_a_SOURCES = \
 	prov/wire/session_header.hpp \
 	prov/wire/start.cpp \
 	prov/wire/start.hpp \
-	prov/link/memory_region.hpp \
-	prov/link/layer.hpp \
-	prov/link/link.hpp \
+	prov/worker/biased_lock.hpp \
 	prov/worker/event_loop.cpp \
 	prov/worker/event_loop.hpp \
+	prov/worker/poll_set.hpp \
+	prov/worker/progress_thread.cpp \
+	prov/worker/progress_thread.hpp \
+	prov/worker/wait_object.cpp \
+	prov/worker/wait_object.hpp \
+	prov/worker/worker.hpp \
+	prov/memory/memory_region.hpp \
+	prov/memory/region_table.cpp \
+	prov/memory/region_table.hpp \
+	prov/link/layer.hpp \
+	prov/link/link.hpp \
 	prov/link/socket.cpp \
 	prov/link/socket.hpp \
 	prov/link/socket_carrier.cpp \
 	prov/link/socket_carrier.hpp \
+	prov/link/transport.hpp \
+	prov/link/work_counts.hpp \
 	prov/link/tcp/burst.cpp \
 	prov/link/tcp/burst.hpp \
 	prov/link/tcp/link.cpp \
@@ -63,18 +78,18 @@ libtether_a_SOURCES = \
 	prov/link/tcp/watchdog.hpp \
 	prov/link/tcp/writer.cpp \
 	prov/link/tcp/writer.hpp \
-	prov/link/transport.hpp \
-	prov/link/work_counts.hpp \
-	prov/session/attempt.cpp \
+	prov/session/acceptor.cpp \
+	prov/session/acceptor.hpp \
 	prov/session/answering.cpp \
+	prov/session/attempt.cpp \
 	prov/session/attempt.hpp \
 	prov/session/checked_link.hpp \
 	prov/session/connection.cpp \
-	prov/session/ending.cpp \
+	prov/session/connection_manager.cpp \
+	prov/session/connection_manager.hpp \
 	prov/session/connector.cpp \
 	prov/session/connector.hpp \
-	prov/session/acceptor.cpp \
-	prov/session/acceptor.hpp \
+	prov/session/ending.cpp \
 	prov/session/failure_detector.cpp \
 	prov/session/failure_detector.hpp \
 	prov/session/frame_queue.hpp \
@@ -82,14 +97,15 @@ libtether_a_SOURCES = \
 	prov/session/link_reasons.hpp \
 	prov/session/network.cpp \
 	prov/session/network.hpp \
+	prov/session/path_probe.hpp \
 	prov/session/resumable_link.cpp \
 	prov/session/resumable_link.hpp \
+	prov/session/resume_port.cpp \
+	prov/session/resume_port.hpp \
 	prov/session/resumption.cpp \
-	prov/session/path_probe.hpp \
 	prov/session/session.cpp \
 	prov/session/session.hpp \
-	prov/session/connection_manager.cpp \
-	prov/session/connection_manager.hpp \
+	prov/session/shared_links.hpp \
 	prov/engine/address_table.cpp \
 	prov/engine/address_table.hpp \
 	prov/engine/atomics.cpp \
@@ -109,16 +125,12 @@ libtether_a_SOURCES = \
 	prov/engine/flow.cpp \
 	prov/engine/flow.hpp \
 	prov/engine/hash_chains.hpp \
-	prov/engine/receive_queue.cpp \
-	prov/engine/receive_queue.hpp \
 	prov/engine/loans.hpp \
 	prov/engine/matcher.cpp \
 	prov/engine/matcher.hpp \
 	prov/engine/multi_receive.cpp \
 	prov/engine/offers.cpp \
 	prov/engine/offers.hpp \
-	prov/engine/send_queue.cpp \
-	prov/engine/send_queue.hpp \
 	prov/engine/peer.cpp \
 	prov/engine/peer.hpp \
 	prov/engine/peer_events.hpp \
@@ -126,10 +138,12 @@ libtether_a_SOURCES = \
 	prov/engine/pulls.cpp \
 	prov/engine/read_plan.cpp \
 	prov/engine/read_plan.hpp \
-	prov/engine/region_table.cpp \
-	prov/engine/region_table.hpp \
+	prov/engine/receive_queue.cpp \
+	prov/engine/receive_queue.hpp \
 	prov/engine/request.hpp \
 	prov/engine/resources.hpp \
+	prov/engine/send_queue.cpp \
+	prov/engine/send_queue.hpp \
 	prov/engine/stall_watch.hpp \
 	prov/engine/statistics.cpp \
 	prov/engine/statistics.hpp \

@@ -8,9 +8,9 @@ libtether_fi_so_SOURCES = \
 	prov/api/av.hpp \
 	prov/api/binding.cpp \
 	prov/api/capabilities.hpp \
-	prov/api/connection.cpp \
 	prov/api/cntr.cpp \
 	prov/api/cntr.hpp \
+	prov/api/connection.cpp \
 	prov/api/cq.cpp \
 	prov/api/cq.hpp \
 	prov/api/domain.cpp \
@@ -45,6 +45,4 @@ libtether_fi_so_SOURCES = \
 	prov/api/provider.cpp \
 	prov/api/provider.hpp \
 	prov/api/rma.cpp \
-	prov/api/transmit.hpp \
-	prov/api/waiter.cpp \
-	prov/api/waiter.hpp
+	prov/api/transmit.hpp

@@ -1,4 +1,4 @@
-// The part of the active endpoint that binds queues, counters and addresses, and starts to use them.
+// The part of the active endpoint that binds queues, counters and addresses, and joins their worker.
 #include "api/capabilities.hpp"
 #include "api/endpoint.hpp"
 
@@ -23,9 +23,9 @@ constexpr auto kOperationKinds =
 }  // namespace
 
 int Endpoint::bind(::fid* other, uint64_t flags) {
-  Domain::Lock lock = domain_->lock();
-  if (enabled_) return -FI_EOPBADSTATE;
-  if (Eq* const eq = Eq::checked(other)) return bind_eq(lock, *eq);
+  const Domain::Lock lock = domain_->lock();
+  if (worker() != nullptr) return -FI_EOPBADSTATE;
+  if (Eq* const eq = Eq::checked(other)) return bind_eq(*eq);
   if (Cq* const cq = Cq::checked(other)) return bind_cq(*cq, flags);
   if (Cntr* const counter = Cntr::checked(other)) return bind_counter(*counter, flags);
   Av* const av = Av::checked(other);
@@ -34,22 +34,11 @@ int Endpoint::bind(::fid* other, uint64_t flags) {
   return 0;
 }
 
-int Endpoint::bind_eq(Domain::Lock& lock, Eq& eq) {
+int Endpoint::bind_eq(Eq& eq) {
   if (eq_) return -FI_EINVAL;
+  eq.refuse_if_inherited();
   eq_ = Use(eq);
-  if (only_peer_ == nullptr) return 0;  // only a connection has events
-  const int result = guarded([&] {
-    const Domain::Unlocked unlocked(lock);  // the queue's own lock comes first
-    return eq.attach(*loop_, domain_->mutex()).code();
-  });
-  if (result != 0) eq_ = {};
-  return result;
-}
-
-int Endpoint::bind_default_eq() {
-  Domain::Lock lock = domain_->lock();
-  Eq* const eq = domain_->default_eq();
-  return eq != nullptr && !eq_ && !enabled_ ? bind_eq(lock, *eq) : 0;
+  return 0;
 }
 
 int Endpoint::bind_cq(Cq& cq, uint64_t flags) {
@@ -79,42 +68,93 @@ int Endpoint::bind_counter(Cntr& counter, uint64_t flags) {
   return 0;
 }
 
-std::vector<Waiter*> Endpoint::waiters() {
-  std::vector<Waiter*> all = domain_->followers();
-  for (const Side* side : {&transmit_, &receive_}) {
-    if (side->cq) all.push_back(&side->cq->waiter());
+int Endpoint::enable() {
+  const Domain::Lock lock = domain_->lock();
+  if (worker() != nullptr) return is_enabled_ ? 0 : -FI_EOPBADSTATE;
+  if (!eq_ && domain_->default_eq() != nullptr) eq_ = Use(*domain_->default_eq());
+  if (!is_connection_ && !av_) return -FI_ENOAV;
+  if (is_connection_ && !eq_) return -FI_ENOEQ;
+  for (const OperationKind& kind : kOperationKinds) {
+    const bool initiates = (caps_ & kind.flag & ~(FI_REMOTE_READ | FI_REMOTE_WRITE)) != 0;
+    const bool has_queue = static_cast<bool>((kind.transmits ? transmit_ : receive_).cq);
+    if (initiates && !has_queue && std::ranges::none_of(counters_, &Use<Cntr>::get)) return -FI_ENOCQ;
   }
-  for (const Use<Cntr>& counter : counters_) {
-    if (counter) all.push_back(&counter->waiter());
-  }
-  return all;
+  auto worker = choose_worker();
+  Status status = worker.ok() ? join(*worker) : worker.status();
+  if (status.ok()) status = start();
+  warn_if_exhausted(status, "enable an endpoint");
+  return status.code();
 }
 
-int Endpoint::enable() {
-  if (enabled_) return 0;
-  if (only_peer_ == nullptr && !av_) return -FI_ENOAV;
-  if (only_peer_ != nullptr && !eq_) return -FI_ENOEQ;
+// It is that of the receive queue, else of the transmit queue, else of the first counter.
+Result<std::shared_ptr<Worker>> Endpoint::choose_worker() {
+  const Use<Cq>& cq = receive_.cq ? receive_.cq : transmit_.cq;
+  const auto* const counter = std::ranges::find_if(counters_, &Use<Cntr>::get);
+  std::shared_ptr<Worker> worker = cq                           ? cq->worker()
+                                   : counter != counters_.end() ? (*counter)->workers().any_worker()
+                                                                : nullptr;
+  if (worker) return worker;
+  return domain_->make_worker();
+}
+
+// From here on its queues and counters poll that worker. If this fails, it has no effect.
+Status Endpoint::join(const std::shared_ptr<Worker>& worker) {
+  Seats seats;
+  Status status;
+  const auto take = [&](auto& seat, auto offered) {
+    if (offered.ok()) seat = std::move(*offered);
+    if (status.ok()) status = offered.status();
+  };
+  if (transmit_.cq) take(seats.transmit, transmit_.cq->join(worker));
+  if (receive_.cq) take(seats.receive, receive_.cq->join(worker));
+  for (size_t i = 0; i < kCounterKinds; ++i) {
+    if (counters_[i]) take(seats.counters[i], counters_[i]->workers().join(worker));
+  }
+  if (is_connection_) take(seats.events, eq_->workers().join(worker));  // only a connection has events
+  auto resources = status.ok() ? domain_->enter(worker) : status;
+  if (!resources.ok()) return resources.status();
+  seats_ = std::move(seats);
+  resources_ = *resources;
+  worker_.store(worker.get(), std::memory_order_release);
+  return {};
+}
+
+Completers Endpoint::completers() const {
   Completers completers;
   for (size_t i = 0; i < kCounterKinds; ++i) {
-    const Use<Cq>& cq = (kOperationKinds[i].transmits ? transmit_ : receive_).cq;
-    const bool initiates = (caps_ & kOperationKinds[i].flag & ~(FI_REMOTE_READ | FI_REMOTE_WRITE)) != 0;
-    if (initiates && !cq && std::ranges::none_of(counters_, &Use<Cntr>::get)) return -FI_ENOCQ;
-    completers.*kOperationKinds[i].completer = {cq ? &cq->queue() : nullptr,
+    const Cq::Workers::Seat& seat = kOperationKinds[i].transmits ? seats_.transmit : seats_.receive;
+    completers.*kOperationKinds[i].completer = {seat ? &seat->share : nullptr,
                                                 counters_[i] ? &counters_[i]->counter() : nullptr};
   }
-  for (Waiter* waiter : waiters()) {
-    if (const Status status = waiter->attach(*loop_); !status.ok()) return status.code();
-  }
-  engine_->resources().completers = completers;
-  if (only_peer_ == nullptr) {
-    engine_->use_addresses(av_->table());
+  return completers;
+}
+
+// If this fails, the endpoint can only be closed.
+Status Endpoint::start() {
+  const Worker::Lock lock = worker()->lock();
+  Engine& engine = engine_.emplace(worker()->loop(), params_, resources_->regions);
+  engine.resources().completers = completers();
+  if (reports_peer_events_) engine.resources().events.enable();
+  engine.manager().go_live(network_->address(), network_->transports(), admits_anyone_);
+  if (is_connection_) {
+    only_peer_ = &engine.make_only_peer();
+  } else {
+    engine.use_addresses(av_->table());
+    av_->table().add(address_observer_);
     if ((caps_ & FI_SOURCE) != 0)
-      engine_->receive_queue().report_sources_from(av_->table(), (caps_ & FI_SOURCE_ERR) != 0);
-    transmit_.caps = caps_ & kTransmitCaps;
+      engine.receive_queue().report_sources_from(av_->table(), (caps_ & FI_SOURCE_ERR) != 0);
   }
+  if (const Status status = network_->start(resources_->links, engine.manager().acceptor()); !status.ok())
+    return status;
+  if (!is_connection_) transmit_.caps = caps_ & kTransmitCaps;
   receive_.caps = caps_ & kReceiveCaps;
-  enabled_ = true;
-  return 0;
+  is_enabled_ = true;
+  return {};
+}
+
+void Endpoint::forget_address(fi_addr_t index) {
+  const Worker::Lock lock = worker()->lock();
+  engine_->forget(index);
 }
 
 }  // namespace tether

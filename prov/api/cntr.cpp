@@ -4,8 +4,7 @@
 namespace tether {
 namespace {
 
-constexpr Cntr::Field kSuccesses = &Counter::Counts::successes;
-constexpr Cntr::Field kErrors = &Counter::Counts::errors;
+using enum Counter::Kind;
 
 fi_ops_cntr counter_ops{
     .size = sizeof(fi_ops_cntr),
@@ -29,7 +28,8 @@ Result<std::unique_ptr<Cntr>> Cntr::open(Domain& domain, const fi_cntr_attr* att
   if (number_in(attributes->events) != FI_CNTR_EVENTS_COMP) return Status(FI_ENOSYS);
   if (attributes->flags != 0) return Status(FI_EBADFLAGS);
   auto counter = std::make_unique<Cntr>(domain, context);
-  if (const Status status = counter->waiter_.open(attributes->wait_obj); !status.ok()) return status;
+  if (const Status status = counter->workers_.wait_object().open(attributes->wait_obj); !status.ok())
+    return status;
   return counter;
 }
 
@@ -39,51 +39,69 @@ Cntr::Cntr(Domain& domain, void* context) : Object(FI_CLASS_CNTR, context), doma
 
 Cntr::~Cntr() {
   const Domain::Lock lock = domain_->lock();
-  domain_->unfollow(waiter_);
+  domain_->unfollow(workers_);
+}
+
+uint64_t Cntr::look_at(Counter::Kind kind) {
+  const uint64_t count = counter_.get(kind);
+  seen_[kind].store(count, std::memory_order_relaxed);
+  return count;
 }
 
 // The call has no way to fail, so in a forked child it only warns, and gives 0.
-uint64_t Cntr::read(Field field) {
-  uint64_t value = 0;
-  guarded([&] {
-    const Domain::Lock lock = domain_->lock();
-    domain_->poll(waiter_);
-    value = seen_.*field = counter_.counts().*field;
+uint64_t Cntr::read(Counter::Kind kind) {
+  const int error = guarded([&] {
+    domain_->refuse_if_inherited();
+    workers_.poll();
     return 0;
   });
-  return value;
+  return error == 0 ? look_at(kind) : 0;
 }
 
-int Cntr::change(Field field, uint64_t value, bool adds) {
+int Cntr::change(Counter::Kind kind, uint64_t value, bool adds) {
   return guarded([&] {
-    const Domain::Lock lock = domain_->lock();
-    Counter::Counts counts = counter_.counts();
-    counts.*field = value + (adds ? counts.*field : 0);
-    counter_.set(counts);
-    if (field == kErrors) seen_.errors = counts.errors;
+    domain_->refuse_if_inherited();
+    if (!adds) counter_.set(kind, value);
+    const uint64_t count = adds ? counter_.add(kind, value) : value;
+    if (kind == kErrors) seen_[kErrors].store(count, std::memory_order_relaxed);
     return 0;
   });
+}
+
+// The caller looks at the counts after this.
+bool Cntr::arm() {
+  if (!workers_.arm()) return false;
+  counter_.wake_on_change();
+  return true;
 }
 
 // Unlike a queue's, this wait goes on after a signal: `man fi_cntr` has no result for that.
 int Cntr::wait(uint64_t threshold, int timeout_ms) {
+  domain_->refuse_if_inherited();
   Patience patience(timeout_ms);
-  Domain::Lock lock = domain_->lock();
-  const Counter::Counts& counts = counter_.counts();
   // An operation can fail within the call that posts it.
-  const uint64_t errors = seen_.errors;
-  const bool done = domain_->wait(lock, waiter_, counter_, patience,
-                                  [&] { return counts.successes >= threshold || counts.errors != errors; });
-  seen_.successes = counts.successes;
-  if (counts.successes < threshold) seen_.errors = counts.errors;
-  return !done ? -FI_ETIMEDOUT : counts.successes >= threshold ? 0 : -FI_EAVAIL;
+  const uint64_t errors = seen_[kErrors].load(std::memory_order_relaxed);
+  const auto has_news = [&] {
+    return counter_.get(kSuccesses) >= threshold || counter_.get(kErrors) != errors;
+  };
+  const auto poll = [&] {
+    workers_.poll();
+    return has_news();
+  };
+  workers_.wait_object().wait(patience, poll, [&] { return arm() && !has_news(); });
+  if (look_at(kSuccesses) >= threshold) return 0;
+  return look_at(kErrors) != errors ? -FI_EAVAIL : -FI_ETIMEDOUT;
 }
 
 int Cntr::try_wait() {
-  if (!waiter_.descriptor().is_open()) return -FI_EINVAL;
-  const Domain::Lock lock = domain_->lock();
-  return std::exchange(seen_, counter_.counts()) == counter_.counts() && waiter_.arm(counter_) ? 0
-                                                                                               : -FI_EAGAIN;
+  if (!workers_.wait_object().has_fd()) return -FI_EINVAL;
+  domain_->refuse_if_inherited();
+  bool may_sleep = arm();
+  for (const Counter::Kind kind : {kSuccesses, kErrors}) {
+    const uint64_t seen = seen_[kind].load(std::memory_order_relaxed);
+    if (look_at(kind) != seen) may_sleep = false;
+  }
+  return may_sleep ? 0 : -FI_EAGAIN;
 }
 
 }  // namespace tether

@@ -7,8 +7,6 @@ namespace tether {
 
 class Cntr final : public Object<Cntr, fid_cntr> {
  public:
-  using Field = uint64_t Counter::Counts::*;
-
   static Result<std::unique_ptr<Cntr>> open(Domain& domain, const fi_cntr_attr* attributes, void* context);
   Cntr(Domain& domain, void* context);
   ~Cntr();
@@ -16,19 +14,23 @@ class Cntr final : public Object<Cntr, fid_cntr> {
   Domain& domain() const { return *domain_; }
   bool is_inherited() const { return domain_->is_inherited(); }
   Counter& counter() { return counter_; }
-  Waiter& waiter() { return waiter_; }
+  PollSet<>& workers() { return workers_; }
 
-  uint64_t read(Field field);
-  int change(Field field, uint64_t value, bool adds);
+  uint64_t read(Counter::Kind kind);
+  int change(Counter::Kind kind, uint64_t value, bool adds);
   int wait(uint64_t threshold, int timeout_ms);
   int try_wait();
-  int control(int command, void* argument) { return waiter_.descriptor().control(command, argument); }
+  int control(int command, void* argument) { return workers_.wait_object().control(command, argument); }
 
  private:
+  uint64_t look_at(Counter::Kind kind);
+  bool arm();
+
   Use<Domain> domain_;
-  Counter counter_;
-  Counter::Counts seen_;  // by the application, which must not sleep through a change
-  Waiter waiter_;
+  PollSet<> workers_;
+  Counter counter_{Callback<>::to<&WaitObject::wake>(&workers_.wait_object())};
+  // By the application, which must not sleep through a change. Relaxed: it orders nothing.
+  std::array<std::atomic<uint64_t>, 2> seen_{};
 };
 
 }  // namespace tether

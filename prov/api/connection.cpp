@@ -4,31 +4,34 @@
 
 namespace tether {
 
+// It enables the endpoint if the program has not.
 int Endpoint::begin_connecting(bool as_acceptor) {
-  if (only_peer_ == nullptr) return -FI_EOPNOTSUPP;
-  if (only_peer_->state() != Session::State::kIdle || as_acceptor != (request_ != nullptr))
-    return -FI_EOPBADSTATE;
-  return enable();
+  if (!is_connection_) return -FI_EOPNOTSUPP;
+  return as_acceptor == (request_ != nullptr) ? enable() : -FI_EOPBADSTATE;
 }
 
 int Endpoint::connect(const void* address, const void* data, size_t length) {
-  const Domain::Lock lock = domain_->lock();
+  domain_->refuse_if_inherited();
   const AddressFormat format = domain_->address_format();
   const auto private_data = private_data_from(data, length);
   const auto listener = address != nullptr ? format.decode(address, format.length_at(address)) : std::nullopt;
   if (!private_data || !listener) return -FI_EINVAL;
   if (const int error = begin_connecting(false)) return error;
+  const Lock lock(*this);
+  if (has_begun_connecting()) return -FI_EOPBADSTATE;
   only_peer_->connect_once(*listener, *private_data, *this);
   transmit_.caps = caps_ & kTransmitCaps;
-  loop_->poll_everything();  // on one host, that sends the request
+  worker()->loop().poll_everything();  // on one host, that sends the request
   return 0;
 }
 
 int Endpoint::accept(const void* data, size_t length) {
-  const Domain::Lock lock = domain_->lock();
+  domain_->refuse_if_inherited();
   const auto private_data = private_data_from(data, length);
   if (!private_data) return -FI_EINVAL;
   if (const int error = begin_connecting(true)) return error;
+  const Lock lock(*this);
+  if (has_begun_connecting()) return -FI_EOPBADSTATE;
   std::optional<ConnectionRequest> call = request_->take_call();
   if (!call) return -FI_EOPBADSTATE;
   const Status status = accept_call(*call, *private_data);
@@ -38,10 +41,10 @@ int Endpoint::accept(const void* data, size_t length) {
   return 0;
 }
 
-// The passive endpoint may close, so a connection over a network has a listener of its own.
 Status Endpoint::accept_call(ConnectionRequest& call, const PrivateData& data) {
   const std::optional<Ip> ip = call.carrier->local_ip();
-  auto resume_port = ip ? network_->listen_for_resume(*ip, engine_->manager().acceptor()) : uint16_t{0};
+  auto resume_port =
+      ip ? network_->listen_for_resume(params_, *ip, engine_->manager().acceptor()) : uint16_t{0};
   if (resume_port.ok()) return only_peer_->accept(call, *resume_port, data, *this);
   if (resume_port.status().is_exhaustion())
     std::ignore = call.answer(Hello::for_exhaustion(resume_port.status()));
@@ -49,20 +52,20 @@ Status Endpoint::accept_call(ConnectionRequest& call, const PrivateData& data) {
 }
 
 int Endpoint::shut_down(uint64_t flags) {
-  const Domain::Lock lock = domain_->lock();
-  if (only_peer_ == nullptr) return -FI_EOPNOTSUPP;
+  const Lock lock(*this);
+  if (!is_connection_) return -FI_EOPNOTSUPP;
   if (flags != 0) return -FI_EBADFLAGS;
-  if (only_peer_->state() == Session::State::kIdle) return -FI_ENOTCONN;
+  if (!has_begun_connecting()) return -FI_ENOTCONN;
   only_peer_->wind_down();
   // The link returns reads without the peer's help, and then every operation is over.
-  while (only_peer_->is_fetching()) loop_->poll_everything();
+  while (only_peer_->is_fetching()) worker()->loop().poll_everything();
   return 0;
 }
 
 int Endpoint::get_peer(void* address, size_t* length) {
-  const Domain::Lock lock = domain_->lock();
-  if (only_peer_ == nullptr) return -FI_EOPNOTSUPP;
-  if (only_peer_->state() == Session::State::kIdle) return -FI_ENOTCONN;
+  const Lock lock(*this);
+  if (!is_connection_) return -FI_EOPNOTSUPP;
+  if (!has_begun_connecting()) return -FI_ENOTCONN;
   return domain_->address_format().give(only_peer_->address(), address, length);
 }
 

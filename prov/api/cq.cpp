@@ -56,7 +56,8 @@ Result<std::unique_ptr<Cq>> Cq::open(Domain& domain, fi_cq_attr* attributes, voi
     return Status(FI_EINVAL);
   if ((attributes->flags & ~FI_AFFINITY) != 0) return Status(FI_EBADFLAGS);
   auto cq = std::make_unique<Cq>(domain, kEntrySizes[attributes->format], context);
-  if (const Status status = cq->waiter_.open(attributes->wait_obj); !status.ok()) return status;
+  if (const Status status = cq->workers_.wait_object().open(attributes->wait_obj); !status.ok())
+    return status;
   if (attributes->format == FI_CQ_FORMAT_UNSPEC) attributes->format = FI_CQ_FORMAT_CONTEXT;
   return cq;
 }
@@ -66,17 +67,49 @@ Cq::Cq(Domain& domain, size_t entry_size, void* context)
   ops = &cq_ops;
 }
 
+Result<Cq::Workers::Seat> Cq::join(const std::shared_ptr<Worker>& worker) {
+  if (!first_seat_) {
+    auto seat = workers_.join(worker);
+    if (!seat.ok()) return seat.status();
+    first_seat_ = std::move(*seat);
+    first_.store(first_seat_.get(), std::memory_order_release);
+  }
+  return workers_.join(worker);
+}
+
+// With one worker, which is the rule, it takes that worker's lock and no other.
 inline ssize_t Cq::read(void* entries, size_t count, fi_addr_t* sources) {
-  {
-    Domain& domain = *domain_;
-    const Domain::Lock lock = domain.lock();
-    if (queue_.empty() || count == 0 ||
-        (++reads_ % kMostReadsWithoutPoll == 0 && queue_.size() < kLongBacklog))
-      domain.poll(waiter_);
-    if (!domain.should_yield(!queue_.empty())) [[likely]]
-      return take(entries, count, sources);
+  Workers::Member* const member = first_.load(std::memory_order_acquire);
+  if (member != nullptr && workers_.size() == 1) [[likely]] {
+    Worker& worker = *member->worker;
+    const Worker::Lock lock = worker.lock();
+    poll_if_due(*member, count);
+    if (!worker.should_yield(!member->share.empty())) [[likely]]
+      return take(member->share, {entries, count, sources});
+  } else {
+    bool should_yield = member == nullptr;
+    const ssize_t result = read_several({entries, count, sources}, &should_yield);
+    if (!should_yield || result != -FI_EAGAIN) return result;
   }
   return yield();
+}
+
+ssize_t Cq::read_several(const Destination& destination, bool* should_yield) {
+  domain_->refuse_if_inherited();
+  ssize_t result = -FI_EAGAIN;
+  workers_.for_each([&](Workers::Member& member) {
+    poll_if_due(member, destination.count);
+    if (result == -FI_EAGAIN) result = take(member.share, destination);
+    if (should_yield != nullptr && member.worker->should_yield(result != -FI_EAGAIN)) *should_yield = true;
+  });
+  return result;
+}
+
+inline void Cq::poll_if_due(Workers::Member& member, size_t wanted) {
+  CompletionQueue& queue = member.share;
+  if (queue.empty() || wanted == 0 ||
+      (queue.count_read() % kMostReadsWithoutPoll == 0 && queue.size() < kLongBacklog))
+    workers_.poll(member);
 }
 
 // A thread that spins on an empty queue may reach no other cancellation point.
@@ -86,44 +119,63 @@ ssize_t Cq::yield() {
   return -FI_EAGAIN;
 }
 
-inline ssize_t Cq::take(void* entries, size_t count, fi_addr_t* sources) {
-  if (queue_.empty()) return -FI_EAGAIN;
-  if (queue_.front().error != 0) return -FI_EAVAIL;
+inline ssize_t Cq::take(CompletionQueue& queue, const Destination& destination) const {
+  const auto [entries, count, sources] = destination;
+  if (queue.empty()) return -FI_EAGAIN;
+  if (queue.front().error != 0) return -FI_EAVAIL;
   if (entries == nullptr && count > 0) return -FI_EINVAL;
   size_t taken = 0;
-  for (; taken < count && !queue_.empty() && queue_.front().error == 0; ++taken, queue_.pop()) {
+  for (; taken < count && !queue.empty() && queue.front().error == 0; ++taken, queue.pop()) {
     std::byte* const entry = static_cast<std::byte*>(entries) + taken * entry_size_;
     if (entry_size_ == sizeof(fi_cq_tagged_entry)) [[likely]] {
-      std::memcpy(entry, &queue_.front(), sizeof(fi_cq_tagged_entry));  // of a known size, so without a call
+      std::memcpy(entry, &queue.front(), sizeof(fi_cq_tagged_entry));  // of a known size, so without a call
     } else {
-      std::memcpy(entry, &queue_.front(), entry_size_);
+      std::memcpy(entry, &queue.front(), entry_size_);
     }
-    if (sources != nullptr) sources[taken] = queue_.front().source;
+    if (sources != nullptr) sources[taken] = queue.front().source;
   }
   return static_cast<ssize_t>(taken);
 }
 
 ssize_t Cq::read_blocking(void* entries, size_t count, fi_addr_t* sources, int timeout_ms) {
-  if (!waiter_.descriptor().may_block()) return -FI_EINVAL;
+  if (!workers_.wait_object().may_block()) return -FI_EINVAL;
   Patience patience(timeout_ms);
-  Domain::Lock lock = domain_->lock();
-  domain_->wait(lock, waiter_, queue_, patience,
-                [&] { return !queue_.empty() || patience.was_interrupted() || signalled_.exchange(false); });
-  return take(entries, count, sources);
+  ssize_t result = -FI_EAGAIN;
+  const auto is_done = [&] {
+    result = read_several({entries, count, sources}, nullptr);
+    return result != -FI_EAGAIN || patience.was_interrupted() || signalled_.exchange(false);
+  };
+  workers_.wait_object().wait(patience, is_done, [&] { return arm() && !signalled_; });
+  return result;
+}
+
+bool Cq::arm() {
+  return workers_.arm([this](CompletionQueue& queue) {
+    queue.wake_on_change(Callback<>::to<&WaitObject::wake>(&workers_.wait_object()));
+    return queue.empty();
+  });
 }
 
 ssize_t Cq::read_error(fi_cq_err_entry* entry, uint64_t /*flags*/) {
   if (entry == nullptr) return -FI_EINVAL;
-  const Domain::Lock lock = domain_->lock();
-  if (queue_.empty() || queue_.front().error == 0) return -FI_EAGAIN;
-  const Completion& completion = queue_.front();
-  std::memcpy(entry, &completion, sizeof(fi_cq_tagged_entry));
-  entry->olen = completion.overflow;
-  entry->err = entry->prov_errno = completion.error;
-  kErrorSource.set(entry, domain_->fabric().api_version, completion.source);
-  give_details(completion, *entry);
-  queue_.pop();
-  return 1;
+  domain_->refuse_if_inherited();
+  ssize_t result = -FI_EAGAIN;
+  workers_.for_each([&](Workers::Member& member) {
+    CompletionQueue& queue = member.share;
+    if (result == 1 || queue.empty() || queue.front().error == 0) return;
+    give_error(queue.front(), *entry);
+    queue.pop();
+    result = 1;
+  });
+  return result;
+}
+
+void Cq::give_error(const Completion& completion, fi_cq_err_entry& entry) {
+  std::memcpy(&entry, &completion, sizeof(fi_cq_tagged_entry));
+  entry.olen = completion.overflow;
+  entry.err = entry.prov_errno = completion.error;
+  kErrorSource.set(&entry, domain_->fabric().api_version, completion.source);
+  give_details(completion, entry);
 }
 
 void Cq::give_details(const Completion& completion, fi_cq_err_entry& entry) {
@@ -146,16 +198,16 @@ void Cq::give_details(const Completion& completion, fi_cq_err_entry& entry) {
 // It takes no lock, so that a signal handler may call it.
 int Cq::signal() {
   domain_->refuse_if_inherited();
-  if (!waiter_.descriptor().may_block()) return -FI_EINVAL;
+  if (!workers_.wait_object().may_block()) return -FI_EINVAL;
   signalled_ = true;
-  waiter_.descriptor().signal();
+  workers_.wait_object().signal();
   return 0;
 }
 
 int Cq::try_wait() {
-  if (!waiter_.descriptor().is_open()) return -FI_EINVAL;
-  const Domain::Lock lock = domain_->lock();
-  return queue_.empty() && waiter_.arm(queue_) && !signalled_.exchange(false) ? 0 : -FI_EAGAIN;
+  if (!workers_.wait_object().has_fd()) return -FI_EINVAL;
+  domain_->refuse_if_inherited();
+  return arm() && !signalled_.exchange(false) ? 0 : -FI_EAGAIN;
 }
 
 }  // namespace tether

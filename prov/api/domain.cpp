@@ -1,4 +1,4 @@
-// The domain: the parent of endpoints, and the one lock over all that they share.
+// The domain: the parent of endpoints, and the owner of their workers and of the memory regions.
 #include "api/domain.hpp"
 
 #include "api/av.hpp"
@@ -7,12 +7,9 @@
 #include "api/mr.hpp"
 #include "api/operations.hpp"
 #include "api/provider.hpp"
-#include "base/thread.hpp"
 
 namespace tether {
 namespace {
-
-using namespace std::chrono_literals;
 
 fi_ops_domain domain_ops{
     .size = sizeof(fi_ops_domain),
@@ -56,9 +53,10 @@ Result<std::unique_ptr<Domain>> Domain::open(Fabric& fabric, const fi_info* info
   if (!key.ok()) return key.status();
   domain->key_ = *key;
   if (has_automatic_progress(*info)) {
-    if (const Status status = domain->endpoints_.open(FI_WAIT_FD); !status.ok()) return status;
-    domain->mutex_.never_bias();
-    domain->progress_thread_ = start_thread(Callback<>::to<&Domain::make_progress>(domain.get()));
+    auto thread = ProgressThread::start();
+    if (!thread.ok()) return thread.status();
+    domain->progress_thread_ = std::move(*thread);
+    domain->followers_.push_back(&domain->progress_thread_->workers());
   }
   Process::instance().add(*domain);
   return domain;
@@ -75,19 +73,24 @@ Domain::Domain(Fabric& fabric, const fi_info& info, AddressFormat format, void* 
   mr = &Mr::registration_ops;
 }
 
-Domain::~Domain() {
-  Process::instance().remove(*this);
-  if (!progress_thread_) return;
-  {
-    const Lock held = lock();
-    closing_ = true;
-    endpoints_.wake();
+Domain::~Domain() { Process::instance().remove(*this); }
+
+std::vector<std::shared_ptr<Worker>> Domain::workers() const {
+  std::vector<std::shared_ptr<Worker>> workers;
+  for (const std::weak_ptr<Worker>& each : workers_) {
+    if (auto worker = each.lock()) workers.push_back(std::move(worker));
   }
-  progress_thread_->join();
+  return workers;
 }
 
 bool Domain::adopt_in_child() {
-  is_left_to_parent_ = !mutex_.reset_after_fork() || !members_.empty() || progress_thread_ != nullptr;
+  is_left_to_parent_ = !mutex_.reset_after_fork() || !endpoints_.empty() || progress_thread_ != nullptr;
+  for (const std::weak_ptr<Worker>& each : workers_) {
+    const std::shared_ptr<Worker> worker = each.lock();
+    if (!worker) continue;
+    worker->leave_to_parent();
+    is_left_to_parent_ = true;
+  }
   owner_ = {};
   return !is_left_to_parent_;
 }
@@ -110,41 +113,59 @@ int Domain::control(int command, void* argument) {
   return command == FI_MAP_RAW_MR ? map_raw_key(*static_cast<const struct fi_mr_map_raw*>(argument)) : 0;
 }
 
-Status Domain::follow(Waiter& waiter) {
-  if (std::ranges::count(followers_, &waiter) == 0) followers_.push_back(&waiter);
-  for (EventLoop* loop : endpoints_.loops()) {
-    if (const Status status = waiter.attach(*loop); !status.ok()) return status;
+Result<std::shared_ptr<Worker>> Domain::make_worker() {
+  auto worker = Worker::open();
+  if (!worker.ok()) return worker;
+  if (progress_thread_) (*worker)->mutex().never_bias();
+  const auto lock = Process::instance().lock();
+  std::erase_if(workers_, std::mem_fn(&std::weak_ptr<Worker>::expired));
+  workers_.push_back(*worker);
+  return worker;
+}
+
+Result<WorkerResources*> Domain::enter(const std::shared_ptr<Worker>& worker) {
+  WorkerResources& resources = busy_workers_.try_emplace(worker.get(), worker, regions_).first->second;
+  ++resources.endpoints;
+  const auto leave_again = [this](WorkerResources* entered) { leave(*entered); };
+  std::unique_ptr<WorkerResources, decltype(leave_again)> entered(&resources, leave_again);
+  for (PollSet<>* follower : followers_) {
+    if (const Status status = seat(resources, *follower); !status.ok()) return status;
+  }
+  return entered.release();
+}
+
+void Domain::leave(WorkerResources& resources) {
+  if (--resources.endpoints > 0) return;
+  resources.followers.clear();
+  const std::shared_ptr<Worker> worker = resources.worker;
+  const Worker::Lock lock = worker->lock();
+  busy_workers_.erase(worker.get());
+}
+
+Status Domain::seat(WorkerResources& resources, PollSet<>& follower) {
+  if (resources.followers.contains(&follower)) return {};
+  auto seat = follower.join(resources.worker);
+  if (seat.ok()) resources.followers.emplace(&follower, std::move(*seat));
+  return seat.status();
+}
+
+Status Domain::follow(PollSet<>& set) {
+  if (std::ranges::count(followers_, &set) == 0) followers_.push_back(&set);
+  for (auto& [worker, resources] : busy_workers_) {
+    if (const Status status = seat(resources, set); !status.ok()) return status;
   }
   return {};
 }
 
-void Domain::unfollow(Waiter& waiter) {
-  waiter.disarm();
-  std::erase(followers_, &waiter);
+void Domain::unfollow(PollSet<>& set) {
+  if (std::erase(followers_, &set) == 0) return;
+  for (auto& [worker, resources] : busy_workers_) resources.followers.erase(&set);
 }
 
-void Domain::rest(Lock& lock, Waiter* armed, Patience& patience) {
-  const Waiter::Sleep sleep(armed);
-  const Unlocked unlocked(lock);
-  patience.rest(armed != nullptr ? &armed->descriptor() : nullptr);
-}
-
-void Domain::make_progress() {
-  for (Lock held = lock(); !closing_;) {
-    // While the application polls, being woken for each message would only slow both sides down.
-    const bool naps = polled_;
-    if (naps) endpoints_.disarm();
-    poll(endpoints_);
-    polled_ = false;
-    const bool sleeps = !naps && endpoints_.arm();
-    const Unlocked unlocked(held);
-    if (sleeps) {
-      endpoints_.descriptor().sleep_until(kNever);
-    } else if (naps) {
-      std::this_thread::sleep_for(1ms);
-    } else {
-      std::this_thread::yield();
-    }
+void Domain::poll_workers() {
+  for (auto& [worker, resources] : busy_workers_) {
+    const Worker::Lock lock = worker->lock();
+    worker->poll();
   }
 }
 

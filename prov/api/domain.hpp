@@ -1,34 +1,47 @@
-// The domain: the parent of endpoints, and the one lock over all that they share.
+// The domain: the parent of endpoints, and the owner of their workers and of the memory regions.
 #pragma once
 
 #include <rdma/fi_domain.h>
 
-#include <thread>
+#include <map>
 #include <unordered_set>
 
 #include "api/address_format.hpp"
 #include "api/fabric.hpp"
-#include "api/waiter.hpp"
-#include "engine/completion.hpp"
-#include "engine/region_table.hpp"
-#include "worker/biased_lock.hpp"
+#include "memory/region_table.hpp"
+#include "session/shared_links.hpp"
+#include "worker/progress_thread.hpp"
 
 namespace tether {
 
 class Endpoint;  // NOLINT(cppcoreguidelines-virtual-class-destructor): it is final
 class Eq;
 
+// What the endpoints on one worker share. It lasts for as long as the worker has any.
+struct WorkerResources {
+  WorkerResources(std::shared_ptr<Worker> its_worker, const RegionTable& domains_regions)
+      : worker(std::move(its_worker)), regions(domains_regions), links(worker->loop()) {}
+
+  // The domain's lock guards these.
+  std::shared_ptr<Worker> worker;
+  size_t endpoints = 0;
+  std::map<PollSet<>*, PollSet<>::Seat> followers;
+  // The worker's lock guards these.
+  RegionTable regions;  // a copy of the domain's, so that a transfer takes no other lock
+  SharedLinks links;
+};
+
+// Its lock is for control calls, which may come from any thread at every threading level. No transfer takes
+// it. Locks are taken in this order: the domain's, that of a PollSet, a worker's.
 class Domain final : public Object<Domain, fid_domain> {
  public:
   using Lock = BiasedLock::Guard;
-  using Unlocked = BiasedLock::Unlocked;
 
   static Result<std::unique_ptr<Domain>> open(Fabric& fabric, const fi_info* info, void* context);
   Domain(Fabric& fabric, const fi_info& info, AddressFormat format, void* context);
   ~Domain();
 
-  // Control calls may come from any thread at every threading level, so every call takes it. In a forked
-  // child that may not use the domain, it throws InheritedObject.
+  // In a forked child that may not use the domain, it throws InheritedObject.
   Lock lock() {
     return {mutex_, [this] { refuse_if_inherited(); }};
   }
@@ -41,6 +54,8 @@ class Domain final : public Object<Domain, fid_domain> {
   bool is_inherited() const { return is_left_to_parent_ || owner_.is_another_process(); }
   // In a forked child. A domain that had no endpoint and was at rest becomes the child's own, and gives true.
   bool adopt_in_child();
+  // Under the lock of the Process: every worker that is still there, with or without endpoints.
+  std::vector<std::shared_ptr<Worker>> workers() const;
 
   int bind(::fid* other, uint64_t flags);
   int control(int command, void* argument);
@@ -49,58 +64,39 @@ class Domain final : public Object<Domain, fid_domain> {
   AddressFormat address_format() const { return format_; }
   fi_av_type av_type() const { return av_type_; }
   const Key& key() const { return key_; }
-  RegionTable& regions() { return regions_; }
   int mr_mode() const { return mr_mode_; }
+
+  // The rest needs the lock.
+
   // What fi_domain_bind has bound, if anything.
   Eq* default_eq() const { return eq_.get(); }
   Eq* registration_eq() const { return reports_registrations_ ? eq_.get() : nullptr; }
-  // Every endpoint.
-  std::unordered_set<Endpoint*>& members() { return members_; }
-  // Every enabled endpoint.
-  Waiter& endpoints() { return endpoints_; }
-  // The waiters that watch every enabled endpoint, that one among them.
-  const std::vector<Waiter*>& followers() const { return followers_; }
-  Status follow(Waiter& waiter);
-  void unfollow(Waiter& waiter);
+  std::unordered_set<Endpoint*>& endpoints() { return endpoints_; }
 
-  // On the application's behalf.
-  void poll(Waiter& waiter) noexcept {
-    polled_ = true;
-    guarded([&] {
-      waiter.poll();
-      return 0;
-    });
-  }
+  Result<std::shared_ptr<Worker>> make_worker();
+  // For each endpoint that joins a worker, and leaves it.
+  Result<WorkerResources*> enter(const std::shared_ptr<Worker>& worker);
+  void leave(WorkerResources& resources);
+  // Keeps every worker that has an endpoint in `set`.
+  Status follow(PollSet<>& set);
+  void unfollow(PollSet<>& set);
+  void poll_workers();
 
-  // After a read that does not block. A program that has spun for a while in vain may be keeping its peer off
-  // this core: then this gives true, and the caller lets go of the lock and yields.
-  bool should_yield(bool was_fruitful) {
-    fruitless_reads_ = was_fruitful ? 0 : fruitless_reads_ + 1;
-    if (fruitless_reads_ != kReadsBeforeYield) [[likely]]
-      return false;
-    fruitless_reads_ = 0;
-    return true;
-  }
-
-  // Polls `waiter` until `is_done()`, and sleeps, without the lock, until `changes` or an endpoint has
-  // news. False if the time runs out.
-  template <class IsDone>
-  bool wait(Lock& lock, Waiter& waiter, Waitable& changes, Patience& patience, IsDone is_done) {
-    for (;;) {
-      poll(waiter);
-      if (is_done()) return true;
-      if (patience.has_run_out()) return false;
-      const bool sleeps = !patience.is_spinning() && waiter.arm(changes);
-      if (sleeps && is_done()) return true;  // arming forgets an interrupt
-      rest(lock, sleeps ? &waiter : nullptr, patience);
+  RegionTable& regions() { return regions_; }
+  // Calls `change` with the domain's table, and then with each worker's copy under that worker's lock. It
+  // returns when no transfer touches a region that has been removed.
+  template <class Change>
+  void change_regions(Change change) {
+    change(regions_);
+    for (auto& [worker, resources] : busy_workers_) {
+      const Worker::Lock lock = worker->lock();
+      change(resources.regions);
+      while (resources.regions.is_evicting()) worker->poll_even_if_stopped();
     }
   }
 
  private:
-  static constexpr uint32_t kReadsBeforeYield = 1024;
-
-  static void rest(Lock& lock, Waiter* armed, Patience& patience);
-  void make_progress();
+  static Status seat(WorkerResources& resources, PollSet<>& follower);
 
   Use<Fabric> fabric_;
   AddressFormat format_;
@@ -112,14 +108,13 @@ class Domain final : public Object<Domain, fid_domain> {
   BiasedLock mutex_;
   Use<Eq> eq_;
   bool reports_registrations_ = false;
-  std::unordered_set<Endpoint*> members_;
+  std::unordered_set<Endpoint*> endpoints_;
   RegionTable regions_;
-  Waiter endpoints_;
-  std::vector<Waiter*> followers_{&endpoints_};
-  bool polled_ = false;           // by the application, since the progress thread last looked
-  uint32_t fruitless_reads_ = 0;  // in a row
-  bool closing_ = false;
-  std::unique_ptr<std::thread> progress_thread_;
+  std::vector<std::weak_ptr<Worker>>
+      workers_;  // the lock of the Process guards it, so that a fork finds it whole
+  std::map<Worker*, WorkerResources> busy_workers_;
+  std::vector<PollSet<>*> followers_;
+  std::unique_ptr<ProgressThread> progress_thread_;
 };
 
 }  // namespace tether

@@ -23,20 +23,13 @@ fi_ops_ep endpoint_ops{.size = sizeof(fi_ops_ep),
                        .rx_size_left = unsupported,
                        .tx_size_left = unsupported};
 
-// For a call that enables the endpoint if the program has not.
-template <auto method, class... Args>
-int enabling_entry_point(fid_ep* handle, Args... arguments) {
-  const int error = entry_point<&Endpoint::bind_default_eq, int>(handle);
-  return error != 0 ? error : entry_point<method, int>(handle, arguments...);
-}
-
 fi_ops_cm connection_ops{.size = sizeof(fi_ops_cm),
                          .setname = entry_point<&Endpoint::set_name>,
                          .getname = entry_point<&Endpoint::get_name>,
                          .getpeer = entry_point<&Endpoint::get_peer>,
-                         .connect = enabling_entry_point<&Endpoint::connect>,
+                         .connect = entry_point<&Endpoint::connect>,
                          .listen = unsupported,
-                         .accept = enabling_entry_point<&Endpoint::accept>,
+                         .accept = entry_point<&Endpoint::accept>,
                          .reject = unsupported,
                          .shutdown = entry_point<&Endpoint::shut_down>,
                          .join = unsupported};
@@ -76,26 +69,30 @@ Result<std::unique_ptr<Endpoint>> Endpoint::open(Domain& domain, const fi_info* 
   auto source = request != nullptr    ? request->listener()
                 : namesake != nullptr ? namesake->address()
                                       : source_in(*info, domain.address_format(), *params);
-  auto loop = source.ok() ? EventLoop::open() : source.status();
-  if (!loop.ok()) return loop.status();
+  if (!source.ok()) return source.status();
 
-  auto endpoint = std::make_unique<Endpoint>(domain, *info, *params, std::move(*loop), context);
-  if (type == FI_EP_MSG) endpoint->only_peer_ = &endpoint->engine_->make_only_peer();
+  auto endpoint = std::make_unique<Endpoint>(domain, *info, *params, context);
   if (request != nullptr) endpoint->request_ = request->shared_from_this();
   if (const Status status = endpoint->take_address(*source); !status.ok()) return status;
   const Domain::Lock lock = domain.lock();
-  domain.members().insert(endpoint.get());
+  domain.endpoints().insert(endpoint.get());
   return endpoint;
 }
 
-Endpoint::Endpoint(Domain& domain, const fi_info& info, const Params& params, std::unique_ptr<EventLoop> loop,
-                   void* context)
+Endpoint::Lock::Lock(const Endpoint& endpoint) {
+  endpoint.domain().refuse_if_inherited();
+  if (endpoint.worker() == nullptr) of_domain_.emplace(endpoint.domain().mutex());
+  // Another thread may have enabled it meanwhile.
+  if (endpoint.worker() != nullptr) of_worker_.emplace(endpoint.worker()->mutex());
+}
+
+Endpoint::Endpoint(Domain& domain, const fi_info& info, Params params, void* context)
     : Object(FI_CLASS_EP, context),
       domain_(domain),
+      params_(std::move(params)),
       caps_(completed_caps(info.caps, info.ep_attr->type)),
-      inject_size_(tether::inject_size(params)),
-      loop_(std::move(loop)),
-      engine_(std::in_place, *loop_, params, domain.regions()) {
+      inject_size_(tether::inject_size(params_)),
+      is_connection_(info.ep_attr->type == FI_EP_MSG) {
   if (info.tx_attr != nullptr) transmit_.op_flags = info.tx_attr->op_flags & kTransmitOpFlags;
   if (info.rx_attr != nullptr) receive_.op_flags = info.rx_attr->op_flags & kReceiveOpFlags;
   ops = &endpoint_ops;
@@ -108,30 +105,32 @@ Endpoint::Endpoint(Domain& domain, const fi_info& info, const Params& params, st
 }
 
 Status Endpoint::take_address(const Address& wanted) {
-  ConnectionManager& manager = engine_->manager();
-  auto network = Network::open(engine_->resources().params, wanted, *loop_,
-                               only_peer_ == nullptr ? &manager.acceptor() : nullptr);
+  auto network =
+      Network::open(params_, wanted, is_connection_ ? Network::Role::kOnlyDials : Network::Role::kListens);
   if (!network.ok()) return network.status();
   network_ = std::move(*network);
-  manager.go_live(network_->address(), network_->transports(),
-                  only_peer_ == nullptr && admits_anyone(wanted, domain_->address_format()));
+  admits_anyone_ = !is_connection_ && admits_anyone(wanted, domain_->address_format());
   return {};
 }
 
+void Endpoint::set_faults(const FaultChances& chances) {
+  params_.faults = chances;
+  if (engine_) engine_->resources().faults = Faults(chances);
+}
+
 PerLinkKind<Statistics> Endpoint::statistics() {
-  PerLinkKind<Statistics> all = engine_->resources().statistics;
+  PerLinkKind<Statistics> all = engine_ ? engine_->resources().statistics : PerLinkKind<Statistics>();
   static_cast<WorkCounts&>(all[LinkKind::kVerbs]) = network_->work_counts();
   return all;
 }
 
 int Endpoint::refusal(uint64_t needed) const {
-  return !enabled_ ? -FI_EOPBADSTATE : (caps_ & needed) != needed ? -FI_EOPNOTSUPP : -FI_ENOTCONN;
+  return !is_enabled_ ? -FI_EOPBADSTATE : (caps_ & needed) != needed ? -FI_EOPNOTSUPP : -FI_ENOTCONN;
 }
 
 int Endpoint::control(int command, void* argument) {
-  if (const int error = command == FI_ENABLE ? bind_default_eq() : 0) return error;
-  const Domain::Lock lock = domain_->lock();
   if (command == FI_ENABLE) return enable();
+  const Lock lock(*this);
   if (command != FI_GETOPSFLAG && command != FI_SETOPSFLAG) return -FI_ENOSYS;
   return argument != nullptr ? exchange_op_flags(command == FI_SETOPSFLAG, *static_cast<uint64_t*>(argument))
                              : -FI_EINVAL;
@@ -152,82 +151,83 @@ int Endpoint::exchange_op_flags(bool set, uint64_t& flags) {
 }
 
 int Endpoint::get_option(int level, int name, void* value, size_t* length) {
-  const Domain::Lock lock = domain_->lock();
+  const Lock lock(*this);
   if (level != FI_OPT_ENDPOINT) return -FI_ENOPROTOOPT;
   if (name == FI_OPT_MIN_MULTI_RECV) return give_option(multi_receive_minimum_, value, length);
-  return name == FI_OPT_CM_DATA_SIZE && only_peer_ != nullptr
-             ? give_option(kLargestPrivateData, value, length)
-             : -FI_ENOPROTOOPT;
+  return name == FI_OPT_CM_DATA_SIZE && is_connection_ ? give_option(kLargestPrivateData, value, length)
+                                                       : -FI_ENOPROTOOPT;
 }
 
 int Endpoint::set_option(int level, int name, const void* value, size_t length) {
-  const Domain::Lock lock = domain_->lock();
+  const Lock lock(*this);
   return level == FI_OPT_ENDPOINT && name == FI_OPT_MIN_MULTI_RECV
              ? take_option(multi_receive_minimum_, value, length)
              : -FI_ENOPROTOOPT;
 }
 
 int Endpoint::get_name(void* address, size_t* length) {
-  const Domain::Lock lock = domain_->lock();
+  const Lock lock(*this);
   return domain_->address_format().give(network_->address(), address, length);
 }
 
 int Endpoint::set_name(void* address, size_t length) {
-  const Domain::Lock lock = domain_->lock();
-  if (enabled_) return -FI_EOPBADSTATE;
+  const Lock lock(*this);
+  if (worker() != nullptr) return -FI_EOPBADSTATE;
   const auto wanted = domain_->address_format().decode(address, length);
   return wanted ? take_address(*wanted).code() : -FI_EINVAL;
 }
 
 ssize_t Endpoint::cancel(void* context) {
-  const Domain::Lock lock = domain_->lock();
+  const Lock lock(*this);
   // An operation that is past cancelling completes as usual, and that is no error.
-  if (context != nullptr) engine_->cancel(context);
+  if (context != nullptr && is_enabled_) engine_->cancel(context);
   return 0;
 }
 
 Endpoint::~Endpoint() {
   guarded([&] {
-    Domain::Lock lock = domain_->lock();
-    closing_ = true;
     if (request_) request_->reject({});  // unless it was accepted
-    if (enabled_) wind_down(lock);
+    if (worker() != nullptr) wind_down();
     return 0;
   });
-  if (eq_) {
-    eq_->detach(*loop_);
-    eq_->forget(fid);
+  if (eq_) eq_->forget(fid);
+  const BiasedLock::Guard lock(domain_->mutex());
+  domain_->endpoints().erase(this);
+  address_observer_.hook.unlink();
+  if (worker() == nullptr) return;
+  {
+    const Worker::Lock worker_lock = worker()->lock();
+    engine_.reset();
+    network_.reset();
   }
-  const Domain::Lock lock = domain_->lock();
-  leave_waiters();
-  domain_->members().erase(this);
-  // Under the lock, since the address vector knows the engine, and the regions know both.
-  engine_.reset();
-  network_.reset();
+  domain_->leave(*resources_);
 }
 
-void Endpoint::wind_down(Domain::Lock& lock) {
+void Endpoint::wind_down() {
   const Time start = now();
+  Worker::Lock lock = worker()->lock();
+  closing_ = true;
+  if (!is_enabled_) return;
+  EventLoop& loop = worker()->loop();
   engine_->wind_down();
   // Those who are calling just now get a goodbye, and need not dial until their time runs out.
-  for (int step = 0; step < 2; ++step) loop_->poll_everything();  // their connections, then their hellos
+  for (int step = 0; step < 2; ++step) loop.poll_everything();  // their connections, then their hellos
   while (!engine_->wind_down()) {
-    loop_->poll_everything();
-    // A peer that has to take our last messages may be another endpoint of this thread.
-    domain_->endpoints().poll();
-    const Domain::Unlocked unlocked(lock);
+    loop.poll_everything();
+    const Worker::Unlocked unlocked(lock);
+    {
+      // A peer that has to take our last messages may be another endpoint of this thread.
+      const Domain::Lock domain_lock = domain_->lock();
+      domain_->poll_workers();
+    }
     nap_while_closing(start);
   }
-  if (engine_->resources().params.stats) write_to_stderr(describe(statistics()));
-}
-
-void Endpoint::leave_waiters() {
-  for (Waiter* waiter : waiters()) waiter->detach(*loop_);
+  if (params_.stats) write_to_stderr(describe(statistics()));
 }
 
 bool Endpoint::wind_down_for_exit() {
   closing_ = true;
-  return !enabled_ || engine_->wind_down_for_exit();
+  return !is_enabled_ || engine_->wind_down_for_exit();
 }
 
 // Most peers answer within the first millisecond. One that computes may take minutes.

@@ -26,38 +26,48 @@ class Endpoint final : public Object<Endpoint, fid_ep>, private ConnectionObserv
     bool can(uint64_t needed) const { return (caps & needed) == needed; }
   };
 
+  // For a control call: the lock of its worker, or before it has one that of the domain.
+  class Lock {
+   public:
+    explicit Lock(const Endpoint& endpoint);
+
+   private:
+    std::optional<BiasedLock::Guard> of_domain_;
+    std::optional<BiasedLock::Guard> of_worker_;
+  };
+
   static Result<std::unique_ptr<Endpoint>> open(Domain& domain, const fi_info* info, void* context);
-  Endpoint(Domain& domain, const fi_info& info, const Params& params, std::unique_ptr<EventLoop> loop,
-           void* context);
+  Endpoint(Domain& domain, const fi_info& info, Params params, void* context);
   ~Endpoint();
 
   Domain& domain() const { return *domain_; }
   bool is_inherited() const { return domain_->is_inherited(); }
+  // Null until fi_enable. Its lock guards all that follows.
+  Worker* worker() const { return worker_.load(std::memory_order_acquire); }
+  bool is_enabled() const { return is_enabled_; }
+  bool is_connection() const { return is_connection_; }
+  // Only once it is enabled.
   Engine& engine() { return *engine_; }
   const Side& transmit() const { return transmit_; }
   const Side& receive() const { return receive_; }
   size_t inject_size() const { return inject_size_; }
   size_t multi_receive_minimum() const { return multi_receive_minimum_; }
-  // Null on FI_EP_RDM.
+  // Null on FI_EP_RDM, and until it is enabled.
   Peer* only_peer() const { return only_peer_; }
   // Null until an FI_EP_RDM endpoint is enabled.
-  const AddressTable* addresses() const { return enabled_ && av_ ? &av_->table() : nullptr; }
+  const AddressTable* addresses() const { return is_enabled_ && !is_connection_ ? &av_->table() : nullptr; }
   bool uses_descriptors() const {
-    return network_->transports()[LinkKind::kVerbs] != nullptr && domain_->regions().knows_any_memory();
+    return network_->transports()[LinkKind::kVerbs] != nullptr && resources_->regions.knows_any_memory();
   }
-  // Under the lock.
-  void poll() { loop_->poll(); }
+  void set_faults(const FaultChances& chances);
   PerLinkKind<Statistics> statistics();
   // Why a side cannot do something.
   int refusal(uint64_t needed) const;
-  // Under the lock, between polls, until it gives true. The peers get no goodbye, so they will see a death.
+  // Between polls, until it gives true. The peers get no goodbye, so they will see a death.
   bool wind_down_for_exit();
-  // Under the lock. From here on no queue, counter or progress thread polls it.
-  void leave_waiters();
 
+  // The rest take the locks that they need.
   int bind(::fid* other, uint64_t flags);
-  // Before a call that enables it: an endpoint without an event queue takes its domain's.
-  int bind_default_eq();
   int control(int command, void* argument);
   // In extension.cpp.
   int open_ops(const char* name, uint64_t flags, void** table);
@@ -76,16 +86,34 @@ class Endpoint final : public Object<Endpoint, fid_ep>, private ConnectionObserv
  private:
   static constexpr size_t kCounterKinds = 6;
 
+  // Its places among the workers that its queues and counters poll.
+  struct Seats {
+    Cq::Workers::Seat transmit;
+    Cq::Workers::Seat receive;
+    std::array<PollSet<>::Seat, kCounterKinds> counters;
+    PollSet<>::Seat events;
+  };
+
   Status take_address(const Address& wanted);
+  int exchange_op_flags(bool set, uint64_t& flags);
+  void wind_down();
+
+  // In binding.cpp.
   int bind_cq(Cq& cq, uint64_t flags);
   int bind_counter(Cntr& counter, uint64_t flags);
-  int bind_eq(Domain::Lock& lock, Eq& eq);
+  int bind_eq(Eq& eq);
   int enable();
-  int exchange_op_flags(bool set, uint64_t& flags);
-  std::vector<Waiter*> waiters();
-  void wind_down(Domain::Lock& lock);
+  Result<std::shared_ptr<Worker>> choose_worker();
+  Status join(const std::shared_ptr<Worker>& worker);
+  Completers completers() const;
+  Status start();
+  void forget_address(fi_addr_t index);
 
+  // In connection.cpp.
   int begin_connecting(bool as_acceptor);
+  bool has_begun_connecting() const {
+    return only_peer_ != nullptr && only_peer_->state() != Session::State::kIdle;
+  }
   Status accept_call(ConnectionRequest& call, const PrivateData& data);
   void on_established(const PrivateData& data) override;
   void on_refused(Status cause, const PrivateData& data) override;
@@ -97,13 +125,20 @@ class Endpoint final : public Object<Endpoint, fid_ep>, private ConnectionObserv
   std::array<Use<Cntr>, kCounterKinds> counters_;
   Side transmit_;
   Side receive_;
+  Seats seats_;
+  std::atomic<Worker*> worker_ = nullptr;  // release and acquire: it publishes the seats and the resources
+  WorkerResources* resources_ = nullptr;
+  Params params_;
   uint64_t caps_;
   size_t inject_size_;
   size_t multi_receive_minimum_ = 64;
-  bool enabled_ = false;
+  bool is_connection_;
+  bool admits_anyone_ = false;
+  bool reports_peer_events_ = false;
+  bool is_enabled_ = false;
   bool closing_ = false;
-  // Each needs those before it.
-  std::unique_ptr<EventLoop> loop_;
+  AddressTable::Observer address_observer_{Callback<fi_addr_t>::to<&Endpoint::forget_address>(this), {}};
+  // The engine needs the network.
   std::unique_ptr<Network> network_;
   std::optional<Engine> engine_;
   Peer* only_peer_ = nullptr;

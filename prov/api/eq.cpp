@@ -21,34 +21,14 @@ Result<std::unique_ptr<Eq>> Eq::open(Fabric& fabric, const fi_eq_attr* attribute
   if (attributes == nullptr) return Status(FI_EINVAL);
   if ((attributes->flags & ~(FI_WRITE | FI_AFFINITY)) != 0) return Status(FI_EBADFLAGS);
   auto eq = std::make_unique<Eq>(fabric, (attributes->flags & FI_WRITE) != 0, context);
-  if (const Status status = eq->descriptor_.open(attributes->wait_obj); !status.ok()) return status;
+  if (const Status status = eq->workers_.wait_object().open(attributes->wait_obj); !status.ok())
+    return status;
   return eq;
 }
 
 Eq::Eq(Fabric& fabric, bool writable, void* context)
     : Object(FI_CLASS_EQ, context), fabric_(fabric), writable_(writable) {
   ops = &eq_ops;
-}
-
-Status Eq::attach(EventLoop& loop, BiasedLock& mutex) {
-  refuse_if_inherited();
-  const std::scoped_lock lock(sources_mutex_);
-  const BiasedLock::Guard source_lock(mutex);
-  if (const Status status = descriptor_.add(loop); !status.ok()) return status;
-  sources_.push_back({&loop, &mutex, false});
-  descriptor_.signal();  // a sleeper arms again, this time with the newcomer
-  return {};
-}
-
-void Eq::detach(EventLoop& loop) {
-  if (is_inherited()) return;
-  const std::scoped_lock lock(sources_mutex_);
-  if (const auto found = std::ranges::find(sources_, &loop, &Source::loop); found != sources_.end()) {
-    const BiasedLock::Guard source_lock(*found->mutex);
-    if (found->armed) loop.remove_sleeper();
-    descriptor_.remove(loop);
-    sources_.erase(found);
-  }
 }
 
 void Eq::forget(const ::fid& source) {
@@ -86,27 +66,16 @@ void Eq::push(Event event) {
   refuse_if_inherited();
   const std::scoped_lock lock(events_mutex_);
   events_.push_back(std::move(event));
-  woke_sleepers_ = true;
-  descriptor_.signal();
-}
-
-void Eq::poll() {
-  const std::scoped_lock lock(sources_mutex_);
-  for (const Source& source : sources_) {
-    const BiasedLock::Guard source_lock(*source.mutex);
-    source.loop->poll_everything();
-  }
-  if (const std::scoped_lock events_lock(events_mutex_); !std::exchange(woke_sleepers_, false)) return;
-  // An armed endpoint is slower, and those who sleep on will arm it again.
-  for (Source& source : sources_) {
-    const BiasedLock::Guard source_lock(*source.mutex);
-    if (std::exchange(source.armed, false)) source.loop->remove_sleeper();
-  }
+  workers_.wait_object().wake();
+  workers_.wait_object().signal();  // for a program that watches the descriptor without fi_trywait
 }
 
 ssize_t Eq::read(uint32_t* type, void* buffer, size_t length, uint64_t flags) {
   refuse_if_inherited();
-  poll();
+  workers_.for_each([this](PollSet<>::Member& member) {
+    member.worker->loop().look_at_every_socket();
+    workers_.poll(member);
+  });
   const std::scoped_lock lock(events_mutex_);
   if (events_.empty()) return -FI_EAGAIN;
   Event& event = events_.front();
@@ -126,17 +95,24 @@ ssize_t Eq::read(uint32_t* type, void* buffer, size_t length, uint64_t flags) {
 }
 
 ssize_t Eq::read_blocking(uint32_t* type, void* buffer, size_t length, int timeout_ms, uint64_t flags) {
-  if (!descriptor_.may_block()) return -FI_EINVAL;
-  for (Patience patience(timeout_ms);;) {
-    bool sleeps = false;
-    {
-      const ControlCall call;
-      const ssize_t result = read(type, buffer, length, flags);
-      if (result != -FI_EAGAIN || patience.has_run_out() || patience.was_interrupted()) return result;
-      sleeps = try_wait() == 0;
-    }
-    patience.rest(sleeps ? &descriptor_ : nullptr);
-  }
+  if (!workers_.wait_object().may_block()) return -FI_EINVAL;
+  Patience patience(timeout_ms);
+  ssize_t result = -FI_EAGAIN;
+  const auto is_done = [&] {
+    const ControlCall call;
+    result = read(type, buffer, length, flags);
+    return result != -FI_EAGAIN || patience.was_interrupted();
+  };
+  workers_.wait_object().wait(patience, is_done, [this] { return arm(); });
+  return result;
+}
+
+bool Eq::arm() {
+  const ControlCall call;
+  if (!workers_.arm()) return false;
+  const std::scoped_lock lock(events_mutex_);
+  if (!events_.empty()) workers_.wait_object().wake();
+  return events_.empty();
 }
 
 ssize_t Eq::read_error(fi_eq_err_entry* entry, uint64_t flags) {
@@ -157,18 +133,8 @@ ssize_t Eq::read_error(fi_eq_err_entry* entry, uint64_t flags) {
 
 int Eq::try_wait() {
   refuse_if_inherited();
-  if (!descriptor_.is_open()) return -FI_EINVAL;
-  const std::scoped_lock lock(sources_mutex_);
-  for (Source& source : sources_) {
-    const BiasedLock::Guard source_lock(*source.mutex);
-    source.armed = source.armed || source.loop->add_sleeper();
-    if (!source.armed) return -FI_EAGAIN;
-  }
-  const std::scoped_lock events_lock(events_mutex_);
-  if (!events_.empty()) return -FI_EAGAIN;
-  descriptor_.clear();
-  woke_sleepers_ = false;
-  return 0;
+  if (!workers_.wait_object().has_fd()) return -FI_EINVAL;
+  return arm() ? 0 : -FI_EAGAIN;
 }
 
 }  // namespace tether

@@ -6,15 +6,13 @@
 
 #include "api/fabric.hpp"
 #include "api/info.hpp"
-#include "api/waiter.hpp"
 #include "base/iov.hpp"
 #include "wire/hello.hpp"
-#include "worker/biased_lock.hpp"
+#include "worker/poll_set.hpp"
 
 namespace tether {
 
-// Its sources belong to any domain, so it has locks of its own. They are taken in this order: the list of
-// sources, one source's lock, the events.
+// Its workers belong to any domain. The lock of its events comes after theirs.
 class Eq final : public Object<Eq, fid_eq> {
  public:
   static Result<std::unique_ptr<Eq>> open(Fabric& fabric, const fi_eq_attr* attributes, void* context);
@@ -25,9 +23,7 @@ class Eq final : public Object<Eq, fid_eq> {
     if (is_inherited()) throw InheritedObject();
   }
 
-  // `mutex` guards `event loop`, and the caller does not hold it.
-  Status attach(EventLoop& loop, BiasedLock& mutex);
-  void detach(EventLoop& loop);
+  PollSet<>& workers() { return workers_; }
   // Drops the events of `source` that are still unread.
   void forget(const ::fid& source);
 
@@ -41,15 +37,9 @@ class Eq final : public Object<Eq, fid_eq> {
   ssize_t read_error(fi_eq_err_entry* entry, uint64_t flags);
   ssize_t write(uint32_t type, const void* entry, size_t length, uint64_t flags);
   int try_wait();
-  int control(int command, void* argument) { return descriptor_.control(command, argument); }
+  int control(int command, void* argument) { return workers_.wait_object().control(command, argument); }
 
  private:
-  struct Source {
-    EventLoop* loop;
-    BiasedLock* mutex;
-    bool armed;
-  };
-
   struct Event {
     uint32_t type;
     std::vector<std::byte> bytes;  // the entry, or the data of an error
@@ -58,18 +48,15 @@ class Eq final : public Object<Eq, fid_eq> {
     Status error = {};
   };
 
-  void poll();
+  bool arm();
   void push(Event event);
 
   Use<Fabric> fabric_;
   Owner owner_;
   bool writable_;
-  WaitDescriptor descriptor_;
-  std::mutex sources_mutex_;
-  std::vector<Source> sources_;
+  PollSet<> workers_;
   std::mutex events_mutex_;
   std::deque<Event> events_;
-  bool woke_sleepers_ = false;         // since the last poll
   std::vector<std::byte> error_data_;  // of the error that was read last
 };
 

@@ -25,14 +25,14 @@ int locked_entry(fid_ep* handle, Args... arguments) {
   Endpoint* const endpoint = handle != nullptr ? Endpoint::checked(&handle->fid) : nullptr;
   if (endpoint == nullptr) return -FI_EINVAL;
   return control_call([&] {
-    const Domain::Lock lock = endpoint->domain().lock();
+    const Endpoint::Lock lock(*endpoint);
     return operation(*endpoint, arguments...);
   });
 }
 
 // Null for a peer that has no session.
 Result<Peer*> peer_of(Endpoint& endpoint, fi_addr_t index) {
-  if (endpoint.only_peer() != nullptr) return endpoint.only_peer();
+  if (endpoint.is_connection()) return endpoint.only_peer();
   if (endpoint.addresses() == nullptr) return Status(FI_EOPBADSTATE);
   if (endpoint.addresses()->at(index) == nullptr) return Status(FI_EINVAL);
   return endpoint.engine().known_peer_at(index);
@@ -67,7 +67,7 @@ int get_peer(Endpoint& endpoint, fi_addr_t index, fi_tether_peer* result) {
 
 int read_event(Endpoint& endpoint, fi_tether_event* result) {
   if (result == nullptr) return -FI_EINVAL;
-  const std::optional<PeerEvent> event = endpoint.engine().resources().events.take();
+  const auto event = endpoint.is_enabled() ? endpoint.engine().resources().events.take() : std::nullopt;
   if (!event) return -FI_EAGAIN;
   *result = {
       .type = kPublicEvents[static_cast<size_t>(event->type)],
@@ -88,7 +88,7 @@ int cut_link(Endpoint& endpoint, fi_addr_t index) {
 
 int set_faults(Endpoint& endpoint, const char* text) {
   auto chances = parse_fault_chances(text);
-  if (chances.ok()) endpoint.engine().resources().faults = Faults(*chances);
+  if (chances.ok()) endpoint.set_faults(*chances);
   return chances.status().code();
 }
 
@@ -104,7 +104,7 @@ int explain_link(Endpoint& endpoint, fi_addr_t index, char* text, size_t size) {
 }
 
 int list_waits(Endpoint& endpoint, char* text, size_t size) {
-  return print_into(text, size, endpoint.engine().describe_waits());
+  return print_into(text, size, endpoint.is_enabled() ? endpoint.engine().describe_waits() : "");
 }
 
 fi_tether_ops extension_ops{.size = sizeof(fi_tether_ops),
@@ -122,8 +122,9 @@ int Endpoint::open_ops(const char* name, uint64_t flags, void** table) {
   if (name == nullptr || table == nullptr) return -FI_EINVAL;
   if (std::strcmp(name, FI_TETHER_OPS_1) != 0) return -FI_ENOSYS;
   if (flags != 0) return -FI_EBADFLAGS;
-  const Domain::Lock lock = domain_->lock();
-  engine_->resources().events.enable();
+  const Lock lock(*this);
+  reports_peer_events_ = true;
+  if (engine_) engine_->resources().events.enable();
   *table = &extension_ops;
   return 0;
 }

@@ -42,7 +42,10 @@ template <uint64_t kind, Form form>
 [[gnu::always_inline]] inline int receive_or_throw(fid_ep* handle, const fi_msg_tagged& message,
                                                    uint64_t flags) {
   Endpoint& endpoint = Endpoint::of(handle);
-  const Domain::Lock lock = endpoint.domain().lock();
+  Worker* const worker = endpoint.worker();
+  if (worker == nullptr) [[unlikely]]
+    return -FI_EOPBADSTATE;
+  const Worker::Lock lock = worker->lock();
   const Endpoint::Side& side = endpoint.receive();
   if (!side.can(kind | FI_RECV)) [[unlikely]]
     return endpoint.refusal(kind | FI_RECV);
@@ -110,9 +113,10 @@ template <uint64_t kind, bool has_data>
   Endpoint& endpoint = Endpoint::of(handle);
   constexpr uint8_t kFlags =
       (kind == FI_TAGGED ? MessageHeader::kTagged : 0) | (has_data ? MessageHeader::kHasData : 0);
-  const bool is_sent = endpoint.domain().mutex().if_biased([=, &endpoint] {
-    Peer* const peer = endpoint.engine().last_peer_at(to);
-    if (peer == nullptr || !endpoint.transmit().can(kind | FI_SEND) || (buffer == nullptr && length > 0) ||
+  Worker* const worker = endpoint.worker();
+  const bool is_sent = worker != nullptr && worker->mutex().if_biased([=, &endpoint] {
+    Peer* const peer = endpoint.transmit().can(kind | FI_SEND) ? endpoint.engine().last_peer_at(to) : nullptr;
+    if (peer == nullptr || (buffer == nullptr && length > 0) ||
         !peer->send_queue().send_in_ring(kFlags, tag, data, {static_cast<const std::byte*>(buffer), length}))
         [[unlikely]]
       return false;

@@ -55,16 +55,24 @@ Result<std::unique_ptr<Mr>> Mr::open(Domain& domain, const Arguments& arguments)
     return Status(FI_EINVAL);
   }
   const MutableBytes memory = arguments.count > 0 ? bytes_in(*arguments.iov) : MutableBytes();
-  auto mr = std::make_unique<Mr>(domain, memory, arguments.context);
+  auto mr = std::make_unique<Mr>(domain, Region{memory, arguments.access}, arguments.context);
   mr->key = arguments.requested_key;
 
   const Domain::Lock lock = domain.lock();
   // The key of a region that no peer may use is ignored, and programs pass the same one each time.
   if ((arguments.access & kRemoteAccess) != 0) {
-    auto key = domain.regions().add({memory, arguments.access, mr->mem_desc}, arguments.requested_key);
+    auto key = domain.regions().add(mr->region_, arguments.requested_key);
     if (!key.ok()) return key.status();
     mr->key = *key;
     mr->in_table_ = true;
+  }
+  // Links keep a registration only of memory that the table knows.
+  const bool has_fixed_pages = promises_fixed_pages(domain.mr_mode());
+  if (mr->in_table_ || has_fixed_pages) {
+    domain.change_regions([&](RegionTable& table) {
+      if (has_fixed_pages) table.add_fixed_pages(mr->mem_desc, memory);
+      if (mr->in_table_) table.put(mr->key, mr->region_);
+    });
   }
   if (Eq* const eq = domain.registration_eq()) {
     eq->post_registration(mr->fid);
@@ -73,21 +81,20 @@ Result<std::unique_ptr<Mr>> Mr::open(Domain& domain, const Arguments& arguments)
   return mr;
 }
 
-Mr::Mr(Domain& domain, Bytes memory, void* context)
-    : Object(FI_CLASS_MR, context), domain_(domain), memory_(memory) {
-  const Domain::Lock lock = domain.lock();
-  // Links keep a registration only of memory that the table knows.
-  if (promises_fixed_pages(domain.mr_mode())) domain.regions().add(*memory_);
-  mem_desc = &*memory_;
+Mr::Mr(Domain& domain, const Region& region, void* context)
+    : Object(FI_CLASS_MR, context), domain_(domain), region_(region) {
+  domain.refuse_if_inherited();
+  region_.descriptor = mem_desc = this;
 }
 
 Mr::~Mr() {
   const Domain::Lock lock = domain_->lock();
   if (has_event_) domain_->registration_eq()->forget(fid);
-  if (in_table_) domain_->regions().remove(key);
-  while (domain_->regions().is_evicting()) domain_->poll(domain_->endpoints());
-  domain_->regions().remove(*memory_);
-  memory_.reset();  // under the lock, since links know it
+  if (!in_table_ && !promises_fixed_pages(domain_->mr_mode())) return;
+  domain_->change_regions([this](RegionTable& table) {
+    if (in_table_) table.remove(key);
+    table.remove_fixed_pages(mem_desc);
+  });
 }
 
 int Mr::control(int command, void* argument) {
@@ -96,7 +103,9 @@ int Mr::control(int command, void* argument) {
     case FI_ENABLE:  // a region is always enabled
       return 0;
     case FI_REFRESH:  // the next transfer registers the pages that are there now
-      memory_->drop_attachments();
+      domain_->change_regions([this](RegionTable& table) {
+        if (MemoryRegion* const known = table.described_by(mem_desc)) known->drop_attachments();
+      });
       return 0;
     case FI_GET_RAW_MR:
       return argument != nullptr ? give_raw_key(*static_cast<const struct fi_mr_raw_attr*>(argument))
@@ -113,7 +122,7 @@ int Mr::give_raw_key(const struct fi_mr_raw_attr& request) const {
   if (request.raw_key == nullptr || request.base_addr == nullptr) return -FI_EINVAL;
   std::memcpy(request.raw_key, &key, sizeof key);
   *request.base_addr =
-      region_rules_of(domain_->mr_mode()).virtual_addresses ? address_of(memory_->memory().data()) : 0;
+      region_rules_of(domain_->mr_mode()).virtual_addresses ? address_of(region_.memory.data()) : 0;
   return 0;
 }
 
@@ -123,10 +132,13 @@ int Mr::bind(::fid* other, uint64_t flags) {
   const Domain::Lock lock = domain_->lock();
   if (counter == nullptr || &counter->domain() != domain_.get() || !in_table_) return -FI_EINVAL;
   // Peers reach a region through any endpoint of the domain.
-  if (const Status status = domain_->follow(counter->waiter()); !status.ok()) return status.code();
-  Region& region = domain_->regions().at(key);
-  if ((flags & FI_REMOTE_READ) != 0) region.reads = &(reads_ = Use(*counter))->counter();
-  if ((flags & FI_REMOTE_WRITE) != 0) region.writes = &(writes_ = Use(*counter))->counter();
+  if (const Status status = domain_->follow(counter->workers()); !status.ok()) return status.code();
+  if ((flags & FI_REMOTE_READ) != 0) region_.reads = &counter->counter();
+  if ((flags & FI_REMOTE_WRITE) != 0) region_.writes = &counter->counter();
+  domain_->change_regions([this](RegionTable& table) { table.put(key, region_); });
+  // No worker counts on the earlier ones any more.
+  if ((flags & FI_REMOTE_READ) != 0) reads_ = Use(*counter);
+  if ((flags & FI_REMOTE_WRITE) != 0) writes_ = Use(*counter);
   return 0;
 }
 

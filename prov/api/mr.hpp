@@ -23,7 +23,7 @@ class Mr final : public Object<Mr, fid_mr> {
   };
 
   static Result<std::unique_ptr<Mr>> open(Domain& domain, const Arguments& arguments);
-  Mr(Domain& domain, Bytes memory, void* context);
+  Mr(Domain& domain, const Region& region, void* context);
   ~Mr();
 
   bool is_inherited() const { return domain_->is_inherited(); }
@@ -36,7 +36,7 @@ class Mr final : public Object<Mr, fid_mr> {
   Use<Domain> domain_;
   Use<Cntr> reads_;
   Use<Cntr> writes_;
-  std::optional<MemoryRegion> memory_;
+  Region region_;
   bool in_table_ = false;
   bool has_event_ = false;  // FI_MR_COMPLETE has been posted for it
 };

@@ -83,32 +83,30 @@ Result<std::unique_ptr<PassiveEndpoint>> PassiveEndpoint::open(Fabric& fabric, c
   if (!format || info->ep_attr == nullptr || info->ep_attr->type != FI_EP_MSG) return Status(FI_EINVAL);
   auto params = params_for(*info, {});
   auto source = params.ok() ? source_in(*info, *format, *params) : params.status();
-  auto loop = source.ok() ? EventLoop::open() : source.status();
-  if (!loop.ok()) return loop.status();
+  auto worker = source.ok() ? Worker::open() : source.status();
+  if (!worker.ok()) return worker.status();
   auto endpoint =
-      std::make_unique<PassiveEndpoint>(fabric, copy_of(info), *format, *params, std::move(*loop), context);
+      std::make_unique<PassiveEndpoint>(fabric, copy_of(info), *format, *params, std::move(*worker), context);
   if (const Status status = endpoint->bind_to(*source); !status.ok()) return status;
   return endpoint;
 }
 
 PassiveEndpoint::PassiveEndpoint(Fabric& fabric, Info info, AddressFormat format, Params params,
-                                 std::unique_ptr<EventLoop> loop, void* context)
+                                 std::shared_ptr<Worker> worker, void* context)
     : Object(FI_CLASS_PEP, context),
       fabric_(fabric),
       info_(std::move(info)),
       format_(format),
       params_(std::move(params)),
-      loop_(std::move(loop)) {
-  mutex_.never_bias();
+      worker_(std::move(worker)) {
+  worker_->mutex().never_bias();
   ops = &option_ops;
   cm = &listener_ops;
 }
 
 PassiveEndpoint::~PassiveEndpoint() {
-  if (eq_) {
-    eq_->detach(*loop_);
-    eq_->forget(fid);
-  }
+  seat_.reset();
+  if (eq_) eq_->forget(fid);
   guarded([&] {
     // A request that has an endpoint by now may still be accepted.
     for (const std::shared_ptr<RequestHandle>& request : requests_) {
@@ -118,27 +116,29 @@ PassiveEndpoint::~PassiveEndpoint() {
   });
 }
 
-BiasedLock::Guard PassiveEndpoint::lock() {
+Worker::Lock PassiveEndpoint::lock() {
   if (is_inherited()) throw InheritedObject();
-  return BiasedLock::Guard(mutex_);
+  return worker_->lock();
 }
 
 Status PassiveEndpoint::bind_to(const Address& wanted) {
-  auto network = Network::open(params_, wanted, *loop_, &acceptor_);
-  if (!network.ok()) return network.status();
+  auto network = Network::open(params_, wanted, Network::Role::kListens);
+  if (const Status status = network.ok() ? (*network)->start(links_, acceptor_) : network.status();
+      !status.ok())
+    return status;
   network_ = std::move(*network);
   acceptor_.open(network_->address().id, network_->transports(), admits_anyone(wanted, format_));
   return {};
 }
 
 Address PassiveEndpoint::address() {
-  const BiasedLock::Guard held = lock();
+  const Worker::Lock held = lock();
   return network_->address();
 }
 
 int PassiveEndpoint::bind(::fid* other, uint64_t /*flags*/) {
   Eq* const eq = Eq::checked(other);
-  const BiasedLock::Guard held = lock();
+  const Worker::Lock held = lock();
   if (eq == nullptr || eq_) return -FI_EINVAL;
   eq->refuse_if_inherited();
   eq_ = Use(*eq);
@@ -155,19 +155,21 @@ int PassiveEndpoint::get_name(void* address, size_t* length) {
 }
 
 int PassiveEndpoint::set_name(void* address, size_t length) {
-  const BiasedLock::Guard held = lock();
+  const Worker::Lock held = lock();
   if (listening_) return -FI_EOPBADSTATE;
   const auto wanted = format_.decode(address, length);
   return wanted ? bind_to(*wanted).code() : -FI_EINVAL;
 }
 
 int PassiveEndpoint::listen() {
-  BiasedLock::Guard held = lock();
+  Worker::Lock held = lock();
   if (!eq_) return -FI_ENOEQ;
   if (std::exchange(listening_, true)) return -FI_EOPBADSTATE;
   const int result = guarded([&] {
-    const BiasedLock::Unlocked unlocked(held);  // the queue's own lock comes first
-    return eq_->attach(*loop_, mutex_).code();
+    const Worker::Unlocked unlocked(held);  // the queue's own lock comes first
+    auto seat = eq_->workers().join(worker_);
+    if (seat.ok()) seat_ = std::move(*seat);
+    return seat.status().code();
   });
   listening_ = result == 0;
   return result;
@@ -185,7 +187,7 @@ void PassiveEndpoint::on_request(ConnectionRequest& call) {
 }
 
 int PassiveEndpoint::reject(::fid* handle, const void* data, size_t length) {
-  const BiasedLock::Guard held = lock();
+  const Worker::Lock held = lock();
   const auto private_data = private_data_from(data, length);
   const auto request =
       std::ranges::find_if(requests_, [&](const auto& kept) { return kept.get() == handle; });

@@ -42,7 +42,7 @@ class PassiveEndpoint final : public Object<PassiveEndpoint, fid_pep> {
  public:
   static Result<std::unique_ptr<PassiveEndpoint>> open(Fabric& fabric, const fi_info* info, void* context);
   PassiveEndpoint(Fabric& fabric, Info info, AddressFormat format, Params params,
-                  std::unique_ptr<EventLoop> loop, void* context);
+                  std::shared_ptr<Worker> worker, void* context);
   ~PassiveEndpoint();
 
   bool is_inherited() const { return owner_.is_another_process(); }
@@ -56,7 +56,7 @@ class PassiveEndpoint final : public Object<PassiveEndpoint, fid_pep> {
   int reject(::fid* handle, const void* data, size_t length);
 
  private:
-  BiasedLock::Guard lock();
+  Worker::Lock lock();
   Status bind_to(const Address& wanted);
   void on_request(ConnectionRequest& call);
 
@@ -67,11 +67,12 @@ class PassiveEndpoint final : public Object<PassiveEndpoint, fid_pep> {
   Params params_;
   bool listening_ = false;
   Owner owner_;
-  BiasedLock mutex_;
-  // Each needs those before it.
-  std::unique_ptr<EventLoop> loop_;
+  PollSet<>::Seat seat_;
+  // Each needs those before it. It belongs to no domain, so it has a worker of its own.
+  std::shared_ptr<Worker> worker_;
+  SharedLinks links_{worker_->loop()};
   std::unique_ptr<Network> network_;
-  Acceptor acceptor_{*loop_, params_, Purpose::kConnection,
+  Acceptor acceptor_{worker_->loop(), params_, Purpose::kConnection,
                      Callback<ConnectionRequest&>::to<&PassiveEndpoint::on_request>(this)};
   std::vector<std::shared_ptr<RequestHandle>> requests_;
 };

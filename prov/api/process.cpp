@@ -1,12 +1,14 @@
 // The fabrics and domains that this process has open, and what becomes of them when it forks or exits.
 #include "api/process.hpp"
 
+#include <list>
+
 #include "api/endpoint.hpp"
 
 namespace tether {
 namespace {
 
-// No call holds a domain's lock for this long, unless its thread has been stopped inside.
+// No call holds a lock for this long, unless its thread has been stopped inside.
 constexpr std::chrono::seconds kLongestWaitForLock(5);
 
 void warn_of_exit(const char* circumstance) {
@@ -17,21 +19,47 @@ void warn_of_exit(const char* circumstance) {
 }
 
 struct Unlock {
-  void operator()(Domain* domain) const { domain->mutex().unlock(); }
+  void operator()(BiasedLock* mutex) const { mutex->unlock(); }
 };
-using LockedDomain = std::unique_ptr<Domain, Unlock>;
+
+// A domain with all of its workers, and those of their locks that exit has got.
+struct ExitingDomain {
+  bool is_held_by_this_thread() const {
+    return domain->mutex().is_held_by_this_thread() || std::ranges::any_of(workers, [](const auto& worker) {
+             return worker->mutex().is_held_by_this_thread();
+           });
+  }
+
+  bool try_lock(BiasedLock& mutex) {
+    if (!mutex.try_lock_until(now() + kLongestWaitForLock)) return false;
+    held.emplace_back(&mutex);
+    return true;
+  }
+
+  Domain* domain;
+  std::vector<std::shared_ptr<Worker>> workers;
+  std::vector<std::unique_ptr<BiasedLock, Unlock>> held = {};
+};
+
+// Without its own lock the domain could still make a worker, so they are listed again.
+bool lock_for_exit(ExitingDomain& exiting) {
+  if (!exiting.try_lock(exiting.domain->mutex())) return false;
+  if (const auto lock = Process::instance().lock()) exiting.workers = exiting.domain->workers();
+  return std::ranges::all_of(exiting.workers,
+                             [&](const auto& worker) { return exiting.try_lock(worker->mutex()); });
+}
 
 // A peer may be another endpoint of this process, so all of them take turns.
-void wind_down_together(const std::vector<LockedDomain>& domains) {
+void wind_down_together(const std::list<ExitingDomain>& domains) {
   for (const Time start = now();; nap_while_closing(start)) {
     bool done = true;
     // None is polled before each has let go of the program's buffers.
-    for (const LockedDomain& domain : domains) {
-      for (Endpoint* endpoint : domain->members()) done = endpoint->wind_down_for_exit() && done;
+    for (const ExitingDomain& exiting : domains) {
+      for (Endpoint* endpoint : exiting.domain->endpoints()) done = endpoint->wind_down_for_exit() && done;
     }
     if (done) return;
-    for (const LockedDomain& domain : domains) {
-      for (EventLoop* loop : domain->endpoints().loops()) loop->poll_everything();
+    for (const ExitingDomain& exiting : domains) {
+      for (const auto& worker : exiting.workers) worker->loop().poll_everything();
     }
   }
 }
@@ -98,7 +126,7 @@ std::optional<Process::Opened> Process::first_opened(Opened wanted) {
 }
 
 // A signal handler may call exit. If it has interrupted the provider, any state may be half changed and any
-// mutex held, so nothing can be done. Other threads wait for their domain's lock until the end.
+// mutex held, so nothing can be done. Other threads wait for their locks until the end.
 void Process::wind_down_for_exit() {
   constexpr const char* kFromHandler = "from a signal handler that has interrupted Tether";
   // A child of vfork or clone has run no fork handler.
@@ -106,23 +134,17 @@ void Process::wind_down_for_exit() {
   if (ControlCall::is_running_in_this_thread()) return warn_of_exit(kFromHandler);
   const ControlCall call;
   const std::scoped_lock exit_lock(exit_mutex_);
-  std::vector<Domain*> domains;
-  if (const std::scoped_lock lock(mutex_); !domains_.empty()) domains = domains_;
-  if (std::ranges::any_of(domains, [](Domain* domain) { return domain->mutex().is_held_by_this_thread(); }))
-    return warn_of_exit(kFromHandler);
-  std::vector<LockedDomain> locked;
-  locked.reserve(domains.size());
-  for (Domain* domain : domains) {
-    if (domain->mutex().try_lock_until(now() + kLongestWaitForLock)) {
-      locked.emplace_back(domain);
-    } else {
-      warn_of_exit("while another thread is stuck inside Tether");
-    }
+  std::list<ExitingDomain> domains;
+  {
+    const std::scoped_lock lock(mutex_);
+    for (Domain* domain : domains_) domains.push_back({domain, domain->workers()});
   }
-  wind_down_together(locked);
+  if (std::ranges::any_of(domains, &ExitingDomain::is_held_by_this_thread)) return warn_of_exit(kFromHandler);
+  if (domains.remove_if(std::not_fn(lock_for_exit)) > 0)
+    warn_of_exit("while another thread is stuck inside Tether");
+  wind_down_together(domains);
   // Other threads run on for a moment, and must answer no peer and fill no buffer.
-  for (const LockedDomain& domain : locked)
-    std::ranges::for_each(domain->members(), &Endpoint::leave_waiters);
+  for (const ExitingDomain& exiting : domains) std::ranges::for_each(exiting.workers, &Worker::stop);
 }
 
 }  // namespace tether

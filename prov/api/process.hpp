@@ -23,7 +23,7 @@ class Owner {
   pid_t pid_ = getpid();
 };
 
-// Its functions are for control calls, and for a caller that holds no domain's lock.
+// Its functions are for control calls. Only lock() may be called under a domain's lock.
 class Process {
  public:
   struct Opened {

@@ -47,7 +47,10 @@ struct TransmitCall {
 template <class Describe>
 [[gnu::always_inline]] inline int transmit_or_throw(Endpoint& endpoint, const TransmitCall& call,
                                                     Describe describe) {
-  const Domain::Lock lock = endpoint.domain().lock();
+  Worker* const worker = endpoint.worker();
+  if (worker == nullptr) [[unlikely]]
+    return -FI_EOPBADSTATE;
+  const Worker::Lock lock = worker->lock();
   const Endpoint::Side& side = endpoint.transmit();
   if (!side.can(call.kind)) [[unlikely]]
     return endpoint.refusal(call.kind);
@@ -84,7 +87,7 @@ template <class Describe>
       is_message ? peer->send_queue().send(arguments) : peer->send_queue().enqueue(arguments);
   // A program may repeat the call without reading its queue, so the room has to come from here.
   if (status.error() == FI_EAGAIN) [[unlikely]]
-    endpoint.poll();
+    worker->poll();
   return status.code();
 }
 

@@ -13,12 +13,13 @@ fi_addr_t lowest_with(const std::set<std::pair<Key, fi_addr_t>>& indexes, const 
 }  // namespace
 
 fi_addr_t AddressTable::insert(const Address& address) {
+  const std::scoped_lock lock(mutex_);
   fi_addr_t index = entries_.size();
   if (free_.empty()) {
-    entries_.push_back(address);
+    entries_.push_back({address, true});
   } else {
     index = free_.extract(free_.begin()).value();
-    entries_[index] = address;
+    entries_[index] = {address, true};
   }
   if (address.id != kUnknownId) {
     by_id_.emplace(address.id, index);
@@ -32,16 +33,25 @@ fi_addr_t AddressTable::insert(const Address& address) {
 bool AddressTable::remove(fi_addr_t index) {
   const Address* const address = at(index);
   if (address == nullptr) return false;
-  free_.insert(index);
-  by_id_.erase({address->id, index});
-  for (const Ip& ip : address->ips) without_id_.erase({{ip, address->port}, index});
-  entries_[index] = {};
+  {
+    const std::scoped_lock lock(mutex_);
+    free_.insert(index);
+    by_id_.erase({address->id, index});
+    for (const Ip& ip : address->ips) without_id_.erase({{ip, address->port}, index});
+    entries_[index].is_in_use = false;
+    ++version_;
+  }
   for (const Observer& observer : observers_) observer.on_removed(index);
-  ++version_;
   return true;
 }
 
+const Address* AddressTable::at(fi_addr_t index) const {
+  const std::scoped_lock lock(mutex_);
+  return index < entries_.size() && entries_[index].is_in_use ? &entries_[index].address : nullptr;
+}
+
 fi_addr_t AddressTable::find(const Address& address) const {
+  const std::scoped_lock lock(mutex_);
   fi_addr_t index = lowest_with(by_id_, address.id);
   for (const Ip& ip : address.ips) {
     if (index == FI_ADDR_NOTAVAIL) index = lowest_with(without_id_, Location{ip, address.port});

@@ -3,8 +3,10 @@
 
 #include <rdma/fabric.h>
 
+#include <atomic>
+#include <deque>
+#include <mutex>
 #include <set>
-#include <vector>
 
 #include "base/callback.hpp"
 #include "base/list.hpp"
@@ -12,9 +14,12 @@
 
 namespace tether {
 
+// One thread at a time changes it or adds an observer, while any may read. A transfer to a known peer reads
+// at most its version.
 class AddressTable {
  public:
-  // Is told of each removal, for as long as it lives.
+  // Is told of each removal, for as long as it lives. Every reader in another thread must have one, which
+  // waits until that reader is done with the entry.
   struct Observer {
     Callback<fi_addr_t> on_removed;
     ListHook hook;
@@ -27,22 +32,27 @@ class AddressTable {
   // False if nothing is there.
   bool remove(fi_addr_t index);
 
-  const Address* at(fi_addr_t index) const {
-    return index < entries_.size() && !entries_[index].ips.empty() ? &entries_[index] : nullptr;
-  }
+  // Null if nothing is there.
+  const Address* at(fi_addr_t index) const;
   // The lowest index with that id, or else without an id at one of those locations.
   fi_addr_t find(const Address& address) const;
   // The lowest index of a peer that has several names.
   fi_addr_t find(std::span<const Address> names) const;
-  // Changes with every insertion and removal.
-  uint64_t version() const { return version_; }
+  // Changes after every insertion and removal. Relaxed: a reader that sees a change then takes the mutex.
+  uint64_t version() const { return version_.load(std::memory_order_relaxed); }
 
  private:
-  std::vector<Address> entries_;  // a free one has no IP
+  struct Entry {
+    Address address;
+    bool is_in_use = false;
+  };
+
+  mutable std::mutex mutex_;
+  std::deque<Entry> entries_;  // they never move
   std::set<fi_addr_t> free_;
   std::set<std::pair<EndpointId, fi_addr_t>> by_id_;
   std::set<std::pair<Location, fi_addr_t>> without_id_;
-  uint64_t version_ = 1;
+  std::atomic<uint64_t> version_ = 1;
   List<Observer, &Observer::hook> observers_;
 };
 

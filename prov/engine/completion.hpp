@@ -7,7 +7,7 @@
 #include <list>
 #include <memory>
 
-#include "base/callback.hpp"
+#include "base/counter.hpp"
 #include "base/status.hpp"
 #include "wire/address.hpp"
 
@@ -27,25 +27,13 @@ struct Completion {
   const Address* peer = nullptr;  // whom the error is about
 };
 
-// Something that a thread can sleep on.
-class Waitable {
- public:
-  // Asks for one call at the next change.
-  void wake_on_change(Callback<> wake) { wake_ = wake; }
-
- protected:
-  void changed() {
-    if (wake_) [[unlikely]]
-      std::exchange(wake_, {})();
-  }
-
- private:
-  Callback<> wake_;
-};
-
 // Errors keep their place among the successes. It grows rather than overrun.
-class CompletionQueue : public Waitable {
+class CompletionQueue {
  public:
+  // Asks for one call when the next entry is written.
+  void wake_on_change(Callback<> wake) { wake_ = wake; }
+  // Gives the number of reads so far, for a reader that polls only now and then.
+  uint32_t count_read() { return ++reads_; }
   bool empty() const { return head_ == tail_; }
   size_t size() const { return tail_ - head_; }
   size_t ever_written() const { return tail_; }
@@ -66,7 +54,8 @@ class CompletionQueue : public Waitable {
     if (completion.peer != nullptr) [[unlikely]]
       entry.peer = copy_of(*completion.peer);
     ++tail_;
-    changed();
+    if (wake_) [[unlikely]]
+      std::exchange(wake_, {})();
   }
 
  private:
@@ -92,6 +81,8 @@ class CompletionQueue : public Waitable {
   size_t head_ = 0;
   size_t tail_ = 0;
   size_t reserved_ = 0;
+  uint32_t reads_ = 0;
+  Callback<> wake_;
   std::list<Address> peers_;
 };
 
@@ -112,29 +103,6 @@ class Reservation {
 
  private:
   CompletionQueue* queue_;
-};
-
-class Counter : public Waitable {
- public:
-  struct Counts {
-    uint64_t successes = 0;
-    uint64_t errors = 0;
-
-    friend bool operator==(const Counts&, const Counts&) = default;
-  };
-
-  const Counts& counts() const { return counts_; }
-  void set(const Counts& counts) {
-    counts_ = counts;
-    changed();
-  }
-  void count(bool success) {
-    ++(success ? counts_.successes : counts_.errors);
-    changed();
-  }
-
- private:
-  Counts counts_;
 };
 
 // How an operation asked to be reported.
@@ -193,8 +161,7 @@ struct Completers {
     uint64_t sum = 0;
     for (const Completer& completer : {send, receive, read, write, remote_read, remote_write}) {
       if (completer.queue != nullptr) sum += completer.queue->ever_written();
-      if (completer.counter != nullptr)
-        sum += completer.counter->counts().successes + completer.counter->counts().errors;
+      if (completer.counter != nullptr) sum += completer.counter->total();
     }
     return sum;
   }

@@ -48,11 +48,6 @@ void Engine::sweep() {
   sweep_at_ = 2 * manager_.sessions().size() + kFewestSweptSessions;
 }
 
-void Engine::use_addresses(AddressTable& table) {
-  table_ = &table;
-  table.add(observer_);
-}
-
 Peer& Engine::make_only_peer() {
   only_peer_ = &static_cast<Peer&>(manager_.session_for({}));
   return *only_peer_;
@@ -110,7 +105,9 @@ void Engine::on_peer_news(Peer& peer) try {
   if (index >= peers_.size()) peers_.resize(index + 1);
   if (peers_[index] == nullptr) peers_[index] = &peer;
   // Whoever sends to a host and port expects a server there, and may not know that it has closed.
-  if (table_->at(index)->id == kUnknownId && peer.cause().ok() && peer.send_queue().unconfirmed() > 0) {
+  const Address* const entry = table_->at(index);
+  if (entry != nullptr && entry->id == kUnknownId && peer.cause().ok() &&
+      peer.send_queue().unconfirmed() > 0) {
     log_warning("%s closed its endpoint before it had taken all that was sent to it, and the rest is lost",
                 peer.address().where().c_str());
   }
@@ -129,7 +126,6 @@ Peer* Engine::known_peer_at(fi_addr_t index) {
   return there != nullptr ? static_cast<Peer*>(there) : last;
 }
 
-// Operations in progress go on.
 void Engine::forget(fi_addr_t index) {
   if (index < peers_.size()) peers_[index] = nullptr;
 }

@@ -17,7 +17,9 @@ class Engine {
   ConnectionManager& manager() { return manager_; }
   ReceiveQueue& receive_queue() { return receive_queue_; }
 
-  void use_addresses(AddressTable& table);
+  void use_addresses(const AddressTable& table) { table_ = &table; }
+  // For each removal from that table. Operations in progress go on.
+  void forget(fi_addr_t index);
   // The one peer of a connected endpoint, which has no address table.
   Peer& make_only_peer();
   // Null if the table has nothing at `index`.
@@ -53,7 +55,6 @@ class Engine {
   Peer& meet_by_id(const Address& address);
   Peer& meet_by_place(const Address& address, Peer* last);
   void on_peer_news(Peer& peer);
-  void forget(fi_addr_t index);
   std::unique_ptr<Session> make_peer(const Address& address);
   void sweep();
   void report_stall();
@@ -68,7 +69,6 @@ class Engine {
   ConnectionManager manager_;
   BudgetWatch budget_watch_{resources_, receive_queue_, manager_};
   const AddressTable* table_ = nullptr;
-  AddressTable::Observer observer_{Callback<fi_addr_t>::to<&Engine::forget>(this), {}};
   Peer* only_peer_ = nullptr;
   std::vector<Peer*> peers_;  // by index in the table; null until first used
   size_t sweep_at_ = 0;       // sessions

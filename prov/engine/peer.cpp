@@ -298,8 +298,8 @@ void Peer::record(PeerEvent::Type type, Status cause) {
 }
 
 [[gnu::noinline]] void Peer::look_up_index(const AddressTable& table) {
+  index_version_ = table.version();  // first, since another thread may change the table meanwhile
   index_ = find_in(table);
-  index_version_ = table.version();
 }
 
 }  // namespace tether

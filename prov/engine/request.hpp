@@ -9,7 +9,7 @@
 #include "engine/bulk_choice.hpp"
 #include "engine/completion.hpp"
 #include "engine/read_plan.hpp"
-#include "engine/region_table.hpp"
+#include "memory/region_table.hpp"
 
 namespace tether {
 

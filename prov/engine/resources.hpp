@@ -4,9 +4,9 @@
 #include "engine/faults.hpp"
 #include "engine/flow.hpp"
 #include "engine/peer_events.hpp"
-#include "engine/region_table.hpp"
 #include "engine/request.hpp"
 #include "engine/statistics.hpp"
+#include "memory/region_table.hpp"
 
 namespace tether {
 

@@ -11,7 +11,7 @@
 #include "base/iov.hpp"
 #include "base/link_kind.hpp"
 #include "base/status.hpp"
-#include "link/memory_region.hpp"
+#include "memory/memory_region.hpp"
 #include "wire/start.hpp"
 
 namespace tether {

@@ -37,13 +37,16 @@ bool has_hung_up(int socket) {
   return poll(&entry, 1, 0) > 0;
 }
 
+Status listen_on(const Fd& socket) {
+  return listen(socket.get(), SOMAXCONN) == 0 ? Status() : Status::from_errno();
+}
+
 void SpareDescriptor::acquire() {
   if (!descriptor_.valid()) descriptor_ = Fd(eventfd(0, EFD_CLOEXEC));
 }
 
 Result<std::unique_ptr<Listener>> Listener::open(EventLoop& loop, Fd socket, SpareDescriptor& spare,
                                                  Handler handler) {
-  if (listen(socket.get(), SOMAXCONN) != 0) return Status::from_errno();
   auto listener = std::make_unique<Listener>(loop, std::move(socket), spare, std::move(handler));
   if (const Status status = listener->watch_.want(EPOLLIN); !status.ok()) return status;
   return listener;

@@ -23,12 +23,15 @@ class SpareDescriptor {
   Fd descriptor_;
 };
 
+// `socket` is bound. Callers then wait in the kernel until a Listener takes them.
+Status listen_on(const Fd& socket);
+
 class Listener {
  public:
   // It takes the socket, unless it fails.
   using Handler = std::function<Status(Fd&)>;
 
-  // `socket` is bound.
+  // `socket` listens.
   static Result<std::unique_ptr<Listener>> open(EventLoop& loop, Fd socket, SpareDescriptor& spare,
                                                 Handler handler);
   Listener(EventLoop& loop, Fd socket, SpareDescriptor& spare, Handler handler);

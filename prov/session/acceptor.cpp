@@ -39,11 +39,16 @@ void Acceptor::open(EndpointId own, const Transports& transports, bool admits_an
 }
 
 void Acceptor::on_call(std::unique_ptr<Carrier> carrier) {
+  Incoming& incoming = enqueue(std::move(carrier));
+  if (const Status status = incoming.carrier->attach(incoming); !status.ok()) incoming.on_broken(status);
+}
+
+Acceptor::Incoming& Acceptor::enqueue(std::unique_ptr<Carrier> carrier) {
   make_room_in(silent_);
   const auto incoming = silent_.emplace(silent_.end(), *this, std::move(carrier));
   incoming->place = incoming;
   loop_.at(now() + patience_, incoming->deadline);
-  if (const Status status = incoming->carrier->attach(*incoming); !status.ok()) incoming->on_broken(status);
+  return *incoming;
 }
 
 void Acceptor::make_room_in(Line& line) {
@@ -67,6 +72,7 @@ void Acceptor::on_hello(Incoming& incoming, const WireHello& wire) {
     return incoming.on_broken(Status(FI_ENOMEM));
   }
   if (!hello) return remove(incoming);
+  if (directory_ != nullptr) return forward(incoming, *hello, wire);
   const Verdict verdict = screen(incoming, *hello, wire);
   if (verdict == Verdict::kChallenge) return challenge(incoming);
   if (verdict == Verdict::kInvitation) return pass_on_invitation(incoming, *hello);
@@ -82,6 +88,16 @@ void Acceptor::on_hello(Incoming& incoming, const WireHello& wire) {
     warn_if_exhausted(Status(FI_ENOMEM), "take a call");
     if (call.carrier) std::ignore = call.answer(Hello::for_exhaustion(Status(FI_ENOMEM)));
   }
+}
+
+// A client may well call for a connection that has been closed, so that gets no warning.
+void Acceptor::forward(Incoming& incoming, const Hello& hello, const WireHello& wire) {
+  const auto found = directory_->find(hello.callee);
+  if (found == directory_->end()) return dismiss(incoming, {.verdict = Verdict::kStranger});
+  std::unique_ptr<Carrier> carrier = std::move(incoming.carrier);
+  remove(incoming);
+  Acceptor& own = *found->second;
+  own.on_hello(own.enqueue(std::move(carrier)), wire);
 }
 
 Verdict Acceptor::screen(const Incoming& incoming, const Hello& hello, const WireHello& wire) const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <list>
+#include <unordered_map>
 
 #include "base/callback.hpp"
 #include "base/params.hpp"
@@ -25,11 +26,16 @@ class Acceptor final : public ListenerSink {
   // Of those who have yet to send a hello, and again of those who have yet to answer a challenge.
   static constexpr size_t kMostIncoming = 128;
 
+  using Directory = std::unordered_map<EndpointId, Acceptor*>;
+
   // `on_admitted` answers the call, or takes it to answer later.
   Acceptor(EventLoop& loop, const Params& params, Purpose purpose, Callback<ConnectionRequest&> on_admitted);
 
   // With `admits_anyone`, host and port suffice to get in; without, a caller must know our id.
   void open(EndpointId own, const Transports& transports, bool admits_anyone);
+  // In place of open(), for a port that several endpoints share: each call goes to the acceptor of the
+  // endpoint that it names.
+  void forward_by(const Directory& directory) { directory_ = &directory; }
   void on_call(std::unique_ptr<Carrier> carrier) override;
 
  private:
@@ -53,7 +59,9 @@ class Acceptor final : public ListenerSink {
     Task deadline{Callback<>::to<&Incoming::run_out_of_time>(this)};
   };
 
+  Incoming& enqueue(std::unique_ptr<Carrier> carrier);
   void on_hello(Incoming& incoming, const WireHello& wire);
+  void forward(Incoming& incoming, const Hello& hello, const WireHello& wire);
   Verdict screen(const Incoming& incoming, const Hello& hello, const WireHello& wire) const;
   Verdict screen_invitation(const Incoming& incoming, const WireHello& wire) const;
   void challenge(Incoming& incoming);
@@ -71,6 +79,7 @@ class Acceptor final : public ListenerSink {
   EndpointId own_ = kUnknownId;
   Transports transports_;
   bool admits_anyone_ = false;
+  const Directory* directory_ = nullptr;
   // Two lines, so that a flood of silent callers cannot push out one that knows our id.
   Line silent_;
   Line challenged_;

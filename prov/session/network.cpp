@@ -1,8 +1,6 @@
 // An endpoint's presence on the host: its transports, and the addresses they listen on.
 #include "session/network.hpp"
 
-#include <tuple>
-
 #include "base/interfaces.hpp"
 #include "base/log.hpp"
 #include "base/random.hpp"
@@ -24,22 +22,22 @@ Result<std::vector<RdmaPort>> usable_rdma_ports(const Params& params) {
   return Status(FI_ENODATA);
 }
 
-Result<std::unique_ptr<Network>> Network::open(const Params& params, const Address& wanted, EventLoop& loop,
-                                               ListenerSink* sink) {
+Result<std::unique_ptr<Network>> Network::open(const Params& params, const Address& wanted, Role role) {
   auto ports = usable_rdma_ports(params);
   if (!ports.ok()) return ports.status();
   auto sources = params.interfaces.empty() ? std::vector<Ip>() : usable_ips(params.interfaces, AF_UNSPEC);
   if (!sources.ok()) return sources.status();
 
   for (int attempt = 1;; ++attempt) {
-    auto network = std::make_unique<Network>(loop, *sources, params.timeout);
+    auto network = std::make_unique<Network>(*sources, params.timeout, role);
     if (params.links[LinkKind::kShm]) network->transports_[LinkKind::kShm] = &network->shm_;
     if (params.links[LinkKind::kTcp]) network->transports_[LinkKind::kTcp] = &network->tcp_;
-    if (!ports->empty()) network->verbs_ = RdmaTransport::open(loop, params, *ports, network->tcp_);
+    if (!ports->empty()) network->verbs_ = RdmaTransport::open(params, *ports, network->tcp_);
     network->transports_[LinkKind::kVerbs] = network->verbs_.get();
     const Status status =
-        sink != nullptr ? network->listen(params, wanted, *sink)
-                        : network->take_name(params, {wanted.ips.begin(), wanted.ips.end()}, wanted.port);
+        role == Role::kListens
+            ? network->listen(params, wanted)
+            : network->take_name(params, {wanted.ips.begin(), wanted.ips.end()}, wanted.port);
     if (status.ok()) return network;
     if (status.error() != FI_EADDRINUSE || wanted.port != 0 || attempt == kPortAttempts) {
       if (!status.is_exhaustion())
@@ -49,14 +47,26 @@ Result<std::unique_ptr<Network>> Network::open(const Params& params, const Addre
   }
 }
 
-Status Network::listen(const Params& params, const Address& wanted, ListenerSink& sink) {
-  spare_.acquire();
+Network::~Network() {
+  if (shared_ != nullptr && shared_->resume_port) shared_->resume_port->remove(address_.id);
+}
+
+Status Network::start(SharedLinks& shared, ListenerSink& sink) {
+  shared_ = &shared;
+  if (role_ == Role::kListens) shared.spare.acquire();
+  Status status = tcp_.start(shared.loop, shared.spare, sink);
+  if (status.ok()) status = shm_.start(shared.loop, shared.spare, shared.shm, sink);
+  if (status.ok() && verbs_) status = verbs_->start(shared.loop, shared.nics, sink);
+  return status;
+}
+
+Status Network::listen(const Params& params, const Address& wanted) {
   uint16_t port = wanted.port;
   std::vector<Ip> advertised;
   Status skipped;
   for (const Ip& ip : wanted.ips) {
     // TCP listens even when it may carry no data: it owns the port, and tells callers why it refuses.
-    auto bound = tcp_.listen({ip, port}, sink);
+    auto bound = tcp_.listen({ip, port});
     // An IPv6 address is listed before it may be used, and a kernel may lack the family altogether.
     if (bound.status().error() == FI_EADDRNOTAVAIL || bound.status().error() == EAFNOSUPPORT) {
       skipped = bound.status();
@@ -65,21 +75,19 @@ Status Network::listen(const Params& params, const Address& wanted, ListenerSink
     if (!bound.ok()) return bound.status();
     port = *bound;
     if (params.links[LinkKind::kShm]) {
-      if (const Status status = shm_.listen({ip, port}, sink); !status.ok()) return status;
+      if (const Status status = shm_.listen({ip, port}); !status.ok()) return status;
     }
     advertised.push_back(ip);
   }
   const Status status = advertised.empty() ? skipped : take_name(params, advertised, port);
-  if (status.ok() && verbs_) address_.ud_address = verbs_->listen_by_ud(address_.id, sink);
+  if (status.ok() && verbs_) address_.ud_address = verbs_->listen_by_ud(address_.id);
   return status;
 }
 
-Result<uint16_t> Network::listen_for_resume(const Ip& in_use, ListenerSink& sink) {
-  auto port = tcp_.listen({in_use, 0}, sink);
-  for (const Ip& ip : address_.ips) {
-    if (port.ok() && ip != in_use) std::ignore = tcp_.listen({ip, *port}, sink);
-  }
-  return port;
+Result<uint16_t> Network::listen_for_resume(const Params& params, const Ip& in_use, Acceptor& acceptor) {
+  if (!shared_->resume_port)
+    shared_->resume_port = std::make_unique<ResumePort>(shared_->loop, shared_->spare, params);
+  return shared_->resume_port->add(address_, in_use, acceptor);
 }
 
 Status Network::take_name(const Params& params, std::vector<Ip> ips, uint16_t port) {

@@ -1,28 +1,32 @@
 // An endpoint's presence on the host: its transports, and the addresses they listen on.
 #pragma once
 
-#include "base/params.hpp"
-#include "link/shm/transport.hpp"
-#include "link/tcp/transport.hpp"
-#include "link/verbs/verbs.hpp"
+#include "session/shared_links.hpp"
 
 namespace tether {
 
 // The RDMA ports that `params` allows, best first. It fails, and warns, if that leaves no link at all.
 Result<std::vector<RdmaPort>> usable_rdma_ports(const Params& params);
 
+// An endpoint has its name before it has a worker. So open() only makes the listeners, and their callers wait
+// in the kernel or the NIC until start().
 class Network {
  public:
-  // Listens at every IP of `wanted`, on one port; port 0 takes any. An IP may be the wildcard.
-  // Without a `sink` it only dials, and `wanted` is merely its name.
-  static Result<std::unique_ptr<Network>> open(const Params& params, const Address& wanted, EventLoop& loop,
-                                               ListenerSink* sink);
-  Network(EventLoop& loop, std::vector<Ip> sources, Duration timeout)
-      : shm_(loop, spare_), tcp_(loop, spare_, std::move(sources), timeout) {}
+  enum class Role { kListens, kOnlyDials };
 
-  // For an accepted connection, whose other end dials again after a break: listens on TCP at `in_use`, and
-  // at as many of our advertised IPs as have the same port free. Gives that port.
-  Result<uint16_t> listen_for_resume(const Ip& in_use, ListenerSink& sink);
+  // Listens at every IP of `wanted`, on one port; port 0 takes any. An IP may be the wildcard. If it only
+  // dials, `wanted` is merely its name.
+  static Result<std::unique_ptr<Network>> open(const Params& params, const Address& wanted, Role role);
+  Network(std::vector<Ip> sources, Duration timeout, Role role)
+      : role_(role), tcp_(std::move(sources), timeout) {}
+  Network(const Network&) = delete;
+  Network& operator=(const Network&) = delete;
+  ~Network();
+
+  // Once, before any use of its transports. `shared` must outlive it.
+  Status start(SharedLinks& shared, ListenerSink& sink);
+  // For an accepted connection, whose other end dials again after a break. Gives the port for that.
+  Result<uint16_t> listen_for_resume(const Params& params, const Ip& in_use, Acceptor& acceptor);
 
   // What peers dial: it has a new id, and no wildcard.
   const Address& address() const { return address_; }
@@ -30,10 +34,11 @@ class Network {
   WorkCounts work_counts() const { return verbs_ ? verbs_->counts() : WorkCounts{}; }
 
  private:
-  Status listen(const Params& params, const Address& wanted, ListenerSink& sink);
+  Status listen(const Params& params, const Address& wanted);
   Status take_name(const Params& params, std::vector<Ip> ips, uint16_t port);
 
-  SpareDescriptor spare_;
+  Role role_;
+  SharedLinks* shared_ = nullptr;
   ShmTransport shm_;
   TcpTransport tcp_;
   std::unique_ptr<RdmaTransport> verbs_;

@@ -1,4 +1,4 @@
-// An endpoint's event loop: sockets, timers, deferred work, and memory that has to be polled.
+// A worker's event loop: sockets, timers, deferred work, and memory that has to be polled.
 #include "worker/event_loop.hpp"
 
 #include <sys/timerfd.h>

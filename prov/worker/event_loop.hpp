@@ -1,4 +1,4 @@
-// An endpoint's event loop: sockets, timers, deferred work, and memory that has to be polled.
+// A worker's event loop: sockets, timers, deferred work, and memory that has to be polled.
 #pragma once
 
 #include <sys/epoll.h>
@@ -89,9 +89,10 @@ class EventLoop {
   explicit EventLoop(Fd epoll) : epoll_(std::move(epoll)) {}
 
   void poll();
-  // A poll that looks at every socket, however quiet.
+  // Makes the next poll look at every socket, however quiet.
+  void look_at_every_socket() { sockets_overdue_ = true; }
   void poll_everything() {
-    sockets_overdue_ = true;
+    look_at_every_socket();
     poll();
   }
   // Counts polls, and wraps.

@@ -203,8 +203,7 @@ void FuzzApplication::settle() {
   take_completions();
   for (const Operation& operation : operations_)
     require(operation.has_ended || !operation.is_reported, "every operation completes");
-  require(transmits_ended_.counts().successes + transmits_ended_.counts().errors == transmits_,
-          "every transmit is counted once");
+  require(transmits_ended_.total() == transmits_, "every transmit is counted once");
 
   subject_.engine.resources().completers = {};
   for (Operation* claim : claims_)

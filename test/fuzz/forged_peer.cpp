@@ -18,6 +18,7 @@ Subject::Subject(const Params& params, bool admits_anyone) : engine(loop, params
     transports[kind] = params.links[kind] ? &transport(kind) : nullptr;
   engine.manager().go_live(forged_address(100), transports, admits_anyone);
   engine.use_addresses(table);
+  table.add(address_observer);
   const Completer completer{.queue = &completions};
   engine.resources().completers = {completer, completer, completer, completer, completer, completer};
 }

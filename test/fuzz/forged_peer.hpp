@@ -24,6 +24,7 @@ struct Subject {
   RegionTable regions{{}};
   CompletionQueue completions;
   Engine engine;
+  AddressTable::Observer address_observer{Callback<fi_addr_t>::to<&Engine::forget>(&engine), {}};
 };
 
 // By default it is honest about all that lies below the frames: epochs, counts, CRCs and proofs.

@@ -127,7 +127,8 @@ void End::on_closed(Status status) {
 }
 
 Host::Host(LinkKind kind) : kind_(kind), loop_(must(EventLoop::open())) {
-  network_ = must(Network::open(only_on(kind), Address::at({loopback(), 0}), *loop_, this));
+  network_ = must(Network::open(only_on(kind), Address::at({loopback(), 0}), Network::Role::kListens));
+  must(network_->start(links_, *this));
 }
 
 void Host::poll() {

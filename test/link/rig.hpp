@@ -108,6 +108,7 @@ class Host final : public ListenerSink {
   LinkKind kind_;
   bool polling_ = false;
   std::unique_ptr<EventLoop> loop_;
+  SharedLinks links_{*loop_};
   std::unique_ptr<Network> network_;
   std::list<End> ends_;
 };

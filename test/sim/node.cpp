@@ -43,6 +43,7 @@ Node::Node(Host& host, Load& load) : host_(host), engine_(loop_, host.plan().par
     start_connection();
   } else {
     engine_.use_addresses(table_);
+    table_.add(address_observer_);
     host.listen(kPort, engine_.manager().acceptor());
   }
 }

@@ -22,7 +22,7 @@ class Node final : private ConnectionObserver {
   RegionTable& regions() { return regions_; }
   CompletionQueue& completions() { return completions_; }
   // Of the operations that it has posted, the silent ones too.
-  uint64_t ended_operations() const { return counter_.counts().successes + counter_.counts().errors; }
+  uint64_t ended_operations() const { return counter_.total(); }
   // A connection is not, until it is established.
   bool is_ready() const { return is_ready_; }
 
@@ -79,6 +79,7 @@ class Node final : private ConnectionObserver {
   CompletionQueue completions_;
   Counter counter_;
   Engine engine_;
+  AddressTable::Observer address_observer_{Callback<fi_addr_t>::to<&Engine::forget>(&engine_), {}};
   std::optional<Acceptor> passive_;
   size_t known_ = 0;
   bool is_ready_ = true;

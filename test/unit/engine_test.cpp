@@ -12,7 +12,8 @@ constexpr std::array kBulkModes{BulkMode::kGet, BulkMode::kPipeline, BulkMode::k
 // An endpoint without its libfabric objects. Its one peer is at index 0.
 struct EngineNode {
   explicit EngineNode(const Params& params) : engine(*loop, params, regions) {
-    network = must(Network::open(params, Address::at({loopback(), 0}), *loop, &engine.manager().acceptor()));
+    network = must(Network::open(params, Address::at({loopback(), 0}), Network::Role::kListens));
+    must(network->start(links, engine.manager().acceptor()));
     engine.manager().go_live(network->address(), network->transports(), false);
     engine.use_addresses(table);
     engine.resources().completers.send.queue = engine.resources().completers.receive.queue = &completions;
@@ -53,6 +54,7 @@ struct EngineNode {
   }
 
   std::unique_ptr<EventLoop> loop = must(EventLoop::open());
+  SharedLinks links{*loop};
   std::unique_ptr<Network> network;
   AddressTable table;
   RegionTable regions{{}};

@@ -61,15 +61,16 @@ Params with_timeout(Params params, Duration timeout) {
 struct Node {
   explicit Node(Params its_params, const Settings& settings = {})
       : params(with_timeout(std::move(its_params), settings.timeout)),
-        board(*loop, params, {}, [](ConnectionManager& owner, const Address& peer) {
+        manager(*loop, params, {}, [](ConnectionManager& owner, const Address& peer) {
           return std::make_unique<Probe>(owner, peer);
         }) {
-    network = must(Network::open(params, Address::at(settings.location), *loop, &board.acceptor()));
-    board.go_live(address(), network->transports(), settings.admits_anyone);
+    network = must(Network::open(params, Address::at(settings.location), Network::Role::kListens));
+    must(network->start(links, manager.acceptor()));
+    manager.go_live(address(), network->transports(), settings.admits_anyone);
   }
 
   const Address& address() const { return network->address(); }
-  Probe& session_for(const Address& peer) { return static_cast<Probe&>(board.session_for(peer)); }
+  Probe& session_for(const Address& peer) { return static_cast<Probe&>(manager.session_for(peer)); }
   Probe& dial(const Address& peer) {
     Probe& probe = session_for(peer);
     probe.connect();
@@ -78,8 +79,9 @@ struct Node {
 
   Params params;
   std::unique_ptr<EventLoop> loop = must(EventLoop::open());
+  SharedLinks links{*loop};
   std::unique_ptr<Network> network;
-  ConnectionManager board;
+  ConnectionManager manager;
 };
 
 void poll_until(std::initializer_list<Node*> nodes, const std::function<bool()>& done,
@@ -115,7 +117,7 @@ TEST_ON_EACH_LINK(session, a_first_candidate_that_leads_nowhere_costs_no_hang) {
     poll_until({&caller, &callee, first == First::kIsSilent ? &callee : &decoy},
                [&] { return probe.connected(); });
     exchange_frames(caller, probe, callee, callee.session_for(caller.address()));
-    cr_expect(decoy.board.sessions().empty());
+    cr_expect(decoy.manager.sessions().empty());
   }
 }
 
@@ -140,7 +142,7 @@ TEST_ON_EACH_LINK(session, a_caller_gets_in_only_with_the_right_id_or_at_a_named
     Probe& probe = caller.dial(address);
     poll_until({&caller, &callee}, [&] { return probe.connected() || probe.unreachable; });
     cr_expect(probe.connected() == test.admitted, "%s", test.name);
-    cr_expect(callee.board.sessions().empty() != test.admitted, "%s", test.name);
+    cr_expect(callee.manager.sessions().empty() != test.admitted, "%s", test.name);
     cr_expect((probe.address().id == callee.address().id) == test.admitted, "%s", test.name);
   }
 }
@@ -168,7 +170,7 @@ TIMED_TEST(session, a_barred_link_ends_the_dial_without_waiting_for_the_timeout)
   Node callee(only_on(LinkKind::kShm));
   Probe& probe = caller.dial(callee.address());
   poll_until({&caller, &callee}, [&] { return probe.unreachable.has_value(); });
-  cr_expect(!probe.unreachable->ok() && callee.board.sessions().empty());
+  cr_expect(!probe.unreachable->ok() && callee.manager.sessions().empty());
 }
 
 TIMED_TEST(session, a_hello_of_version_1_is_answered_as_incompatible_whatever_its_length) {
@@ -183,7 +185,7 @@ TIMED_TEST(session, a_hello_of_version_1_is_answered_as_incompatible_whatever_it
     poll_until({&callee}, [&] { return recv(caller.get(), answer.data(), answer.size(), MSG_DONTWAIT) > 0; });
     Buffer expected = from_hex("54455448 0300 07", answer.size());
     copy_bytes(&expected[108], from_hex("26175184"));
-    cr_expect(same_bytes(answer, expected) && callee.board.sessions().empty(), "%zu bytes", length);
+    cr_expect(same_bytes(answer, expected) && callee.manager.sessions().empty(), "%zu bytes", length);
   }
 }
 
@@ -211,7 +213,7 @@ TEST_ON_EACH_LINK(session, crossed_dials_end_in_one_link) {
       for (unsigned step = 0; step < 6; ++step)
         ((order >> step & 1) != 0 ? one : other).loop->poll_everything();
       exchange_frames(one, from_one, other, from_other);
-      cr_assert(one.board.sessions().size() == 1 && other.board.sessions().size() == 1);
+      cr_assert(one.manager.sessions().size() == 1 && other.manager.sessions().size() == 1);
     }
   }
 }

@@ -9,6 +9,8 @@ libtether_a_SOURCES += \
 	prov/link/shm/cma.hpp \
 	prov/link/shm/frame_copier.cpp \
 	prov/link/shm/frame_copier.hpp \
+	prov/link/shm/home.cpp \
+	prov/link/shm/home.hpp \
 	prov/link/shm/layout.hpp \
 	prov/link/shm/link.cpp \
 	prov/link/shm/link.hpp \

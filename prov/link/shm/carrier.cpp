@@ -47,9 +47,8 @@ class Parcel {
   alignas(cmsghdr) std::array<std::byte, CMSG_SPACE(kMostFiles * sizeof(int))> control_{};
 };
 
-template <class Layout>
-Status map_into(Mapping<Layout>& mapping, const Fd& file) {
-  auto mapped = map_as<Layout>(file);
+Status map_into(std::shared_ptr<PairMemory>& mapping, const Fd& file) {
+  auto mapped = map_as<PairMemory>(file);
   if (mapped.ok()) mapping = std::move(*mapped);
   return mapped.status();
 }
@@ -98,11 +97,15 @@ ssize_t ShmCarrier::receive(MutableBytes room) {
   return status.ok() ? length : -1;
 }
 
-Status ShmCarrier::map_received(std::span<const Fd> files) {
+Status ShmCarrier::map_received(std::span<const Fd> files) try {
   if (files.empty()) return {};
   if (files.size() != (dialled() ? 1 : 2)) return Status(EPROTO);
-  const Status status = map_into(peer_.home, files[0]);
-  return status.ok() && !dialled() ? map_into(peer_.pair, files[1]) : status;
+  auto home = home_.map_home_of(peer_.pid, files[0]);
+  if (!home.ok()) return home.status();
+  peer_.home = *home;
+  return dialled() ? Status() : map_into(peer_.pair, files[1]);
+} catch (const std::bad_alloc&) {
+  return Status(FI_ENOMEM);
 }
 
 Result<std::unique_ptr<Link>> ShmCarrier::into_link(LinkSink& sink) {

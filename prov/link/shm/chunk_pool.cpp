@@ -65,6 +65,14 @@ void ChunkPool::Holder::release_consumed() {
   if (holds_.empty()) hook_.unlink();
 }
 
+ChunkPool::Chunks ChunkPool::Holder::hand_over_unread() {
+  release_consumed();
+  Chunks chunks;
+  for (const Hold& hold : std::exchange(holds_, {})) chunks.push_back(hold.chunk);
+  hook_.unlink();
+  return chunks;
+}
+
 void ChunkPool::Holder::release_all() {
   for (const Hold& hold : holds_) pool_.drop(hold.chunk);
   holds_.clear();

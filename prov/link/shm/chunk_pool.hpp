@@ -14,6 +14,9 @@ namespace tether {
 
 class ChunkPool {
  public:
+  static constexpr size_t kMostHolds = 16;
+  using Chunks = boost::container::static_vector<uint32_t, kMostHolds>;
+
   // One link's share.
   class Holder {
    public:
@@ -22,8 +25,10 @@ class ChunkPool {
     // The offset of `length` bytes, a multiple of a line, for the one-slot record that is published next.
     // Nothing only while this link's own reader has yet to pass earlier ones.
     std::optional<uint32_t> allocate(size_t length);
-    // For when the reader is gone. Without it the chunks stay taken, as they must while it may read on.
+    // For when the reader is gone.
     void release_all();
+    // For a link that ends while its reader may read on. They stay taken until they are dropped.
+    Chunks hand_over_unread();
 
    private:
     friend class ChunkPool;
@@ -32,7 +37,6 @@ class ChunkPool {
       uint32_t chunk;
       uint32_t until;  // the ring position after the last record that points into it
     };
-    static constexpr size_t kMostHolds = 16;
 
     bool take_chunk(size_t length);
     bool is_in_reserve() const { return !holds_.empty() && holds_.back().chunk == kReserve; }
@@ -50,6 +54,7 @@ class ChunkPool {
 
   // Behind the last allocation.
   size_t left_in_chunk() const { return kChunkBytes - filled_; }
+  void drop(uint32_t chunk);
 
  private:
   // The number under which a link holds its reserve.
@@ -57,7 +62,6 @@ class ChunkPool {
 
   bool is_short() const { return free_.size() < kChunks / 2; }
   bool start_chunk();
-  void drop(uint32_t chunk);
 
   std::array<uint32_t, kChunks> references_{};  // holds, plus one while it is being filled
   std::vector<uint32_t> free_;                  // used from the back, where the warm ones are

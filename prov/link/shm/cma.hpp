@@ -18,7 +18,7 @@ namespace tether {
 
 using Guard = std::atomic<uint64_t>;
 
-// An endpoint's guards. They are 0 in a forked child, whose copy of the memory must not pass for ours.
+// A worker's guards. They are 0 in a forked child, whose copy of the memory must not pass for ours.
 class GuardPool {
  public:
   // Null if memory has run out.

@@ -59,7 +59,7 @@ struct PairMemory {
   alignas(4096) std::array<std::array<std::byte, kChunkBytes>, 2> reserves;
 };
 
-// One for each endpoint, mapped by all of its peers.
+// One for each worker, mapped by all of its peers.
 struct HomeMemory {
   alignas(kApart) std::atomic<uint64_t> doorbell;  // a bit for each group of rings; kAsleep
   // Written by the owner alone, for frames that are too long to be worth ring space.

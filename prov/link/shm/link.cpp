@@ -35,6 +35,7 @@ MutableBytes pooled_from(uint32_t offset, HomeMemory& home, PairMemory& pair, si
 Result<std::unique_ptr<Link>> ShmLink::open(ShmHome& home, ShmPeer peer, LinkSink& sink) {
   auto salt = random_value<uint64_t>();
   if (!salt.ok()) return salt.status();
+  home.free_chunks_of_former_readers();
   const bool has_socket = peer.socket.valid();
   auto link = std::make_unique<ShmLink>(home, std::move(peer), *salt, sink);
   if (const Status status = has_socket ? link->watch_.want(EPOLLIN | EPOLLRDHUP) : Status(); !status.ok())
@@ -220,12 +221,12 @@ void ShmLink::end(Status status) {
   end_status_ = status;
   writer_.close();
   exposures_.revoke_all();
-  // A live peer reads on after close() or abort(), so its chunks are never reused.
-  // Release and acquire: these two pair with each other across the link.
+  // Release: it pairs with the peer's look for a reader that has gone.
   peer_.pair->rings[peer_.ring_in].reader_gone.store(1, std::memory_order_release);
-  if (peer_.pair->rings[peer_.ring_out].reader_gone.load(std::memory_order_acquire) != 0 ||
-      has_hung_up(watch_.fd())) {
+  if (has_hung_up(watch_.fd())) {
     chunks_.release_all();
+  } else {
+    home_.keep_chunks_for({peer_.pair, &peer_.pair->rings[peer_.ring_out]}, peer_.pid, chunks_);
   }
   watch_.stop();
   home_.loop.soon(report_end_);

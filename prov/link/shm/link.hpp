@@ -3,34 +3,17 @@
 
 #include <boost/container/deque.hpp>
 
-#include "link/shm/chunk_pool.hpp"
-#include "link/shm/cma.hpp"
 #include "link/shm/frame_copier.hpp"
-#include "link/shm/mapping.hpp"
-#include "link/shm/poller.hpp"
+#include "link/shm/home.hpp"
 
 namespace tether {
-
-// What all of an endpoint's shared-memory links have in common.
-struct ShmHome {
-  ShmHome(EventLoop& its_loop, Fd its_file, Mapping<HomeMemory> its_memory)
-      : loop(its_loop), file(std::move(its_file)), memory(std::move(its_memory)) {}
-
-  EventLoop& loop;
-  Fd file;
-  Mapping<HomeMemory> memory;
-  ChunkPool pool;
-  GuardPool guards;
-  const Link* latest_in_pool = nullptr;  // only to compare with
-  RingPoller poller{loop, memory->doorbell};
-};
 
 // What a handshake gathers about the other side.
 struct ShmPeer {
   Fd socket;  // none on a link to oneself
   pid_t pid;  // 0 if it lies outside our PID namespace
-  Mapping<PairMemory> pair;
-  Mapping<HomeMemory> home;
+  std::shared_ptr<PairMemory> pair;
+  std::shared_ptr<HomeMemory> home;
   size_t ring_out;
   size_t ring_in;
 };

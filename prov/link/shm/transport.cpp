@@ -50,21 +50,30 @@ bool is_own_user(uid_t user) {
 
 }  // namespace
 
-ShmTransport::ShmTransport(EventLoop& loop, SpareDescriptor& spare) : loop_(loop), spare_(spare) {}
-ShmTransport::~ShmTransport() = default;
-
-Status ShmTransport::listen(const Location& location, ListenerSink& sink) {
+Status ShmTransport::listen(const Location& location) {
   auto socket = open_stream_socket(AF_UNIX);
   if (!socket.ok()) return socket.status();
   const AbstractName name(location);
   if (bind(socket->get(), name.get(), name.length()) != 0) return Status::from_errno();
-  auto listener = Listener::open(loop_, std::move(*socket), spare_, [this, &sink](Fd& accepted) {
-    auto carrier = carrier_for(accepted, false);
-    if (carrier.ok()) sink.on_call(std::move(*carrier));
-    return carrier.status();
-  });
-  if (listener.ok()) listeners_.push_back(std::move(*listener));
-  return listener.status();
+  const Status status = listen_on(*socket);
+  if (status.ok()) unwatched_.push_back(std::move(*socket));
+  return status;
+}
+
+Status ShmTransport::start(EventLoop& loop, SpareDescriptor& spare, std::shared_ptr<ShmHome>& home,
+                           ListenerSink& sink) {
+  loop_ = &loop;
+  home_ = &home;
+  for (Fd& socket : std::exchange(unwatched_, {})) {
+    auto listener = Listener::open(loop, std::move(socket), spare, [this, &sink](Fd& accepted) {
+      auto carrier = carrier_for(accepted, false);
+      if (carrier.ok()) sink.on_call(std::move(*carrier));
+      return carrier.status();
+    });
+    if (!listener.ok()) return listener.status();
+    listeners_.push_back(std::move(*listener));
+  }
+  return {};
 }
 
 Result<std::unique_ptr<Carrier>> ShmTransport::dial(const Destination& location) {
@@ -105,13 +114,11 @@ Result<std::unique_ptr<Link>> ShmTransport::link_to_self(LinkSink& sink) {
   if (!file.ok()) return file.status();
   auto pair = map_as<PairMemory>(*file);
   if (!pair.ok()) return pair.status();
-  auto home_again = map_as<HomeMemory>((*own)->file);
-  if (!home_again.ok()) return home_again.status();
-  return ShmLink::open(**own, {Fd(), getpid(), std::move(*pair), std::move(*home_again), 0, 0}, sink);
+  return ShmLink::open(**own, {Fd(), getpid(), std::move(*pair), (*own)->memory, 0, 0}, sink);
 }
 
 Result<ShmHome*> ShmTransport::home() {
-  if (home_) return home_.get();
+  if (*home_) return home_->get();
   auto file = create_shared_memory("tether-home", sizeof(HomeMemory));
   auto memory = file.ok() ? map_as<HomeMemory>(*file) : file.status();
   if (!memory.ok()) {
@@ -120,8 +127,8 @@ Result<ShmHome*> ShmTransport::home() {
     log_info("cannot make shared memory: %s", memory.status().text());
     return memory.status();
   }
-  home_ = std::make_unique<ShmHome>(loop_, std::move(*file), std::move(*memory));
-  return home_.get();
+  *home_ = std::make_shared<ShmHome>(*loop_, std::move(*file), std::move(*memory));
+  return home_->get();
 }
 
 }  // namespace tether

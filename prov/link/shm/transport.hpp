@@ -11,24 +11,23 @@ struct ShmHome;
 
 class ShmTransport final : public Transport {
  public:
-  ShmTransport(EventLoop& loop, SpareDescriptor& spare);
-  ~ShmTransport() override;
-
-  Status listen(const Location& location, ListenerSink& sink);
+  // This alone comes before start().
+  Status listen(const Location& location);
+  // `home` is the worker's, and is made when one of its endpoints first needs it.
+  Status start(EventLoop& loop, SpareDescriptor& spare, std::shared_ptr<ShmHome>& home, ListenerSink& sink);
 
   Result<std::unique_ptr<Carrier>> dial(const Destination& location) override;
   Result<std::unique_ptr<Carrier>> adopt(Carrier& call) override;
   Result<std::unique_ptr<Link>> link_to_self(LinkSink& sink) override;
 
  private:
-  // Made for the first peer on this host.
   Result<ShmHome*> home();
   // It takes `socket` unless it fails.
   Result<std::unique_ptr<Carrier>> carrier_for(Fd& socket, bool dialled);
 
-  EventLoop& loop_;
-  SpareDescriptor& spare_;
-  std::unique_ptr<ShmHome> home_;
+  EventLoop* loop_ = nullptr;
+  std::shared_ptr<ShmHome>* home_ = nullptr;
+  std::vector<Fd> unwatched_;  // listening sockets, until start()
   std::vector<std::unique_ptr<Listener>> listeners_;
 };
 

@@ -65,10 +65,10 @@ Result<Fd> TcpTransport::open_socket(int family) const {
 }
 
 std::unique_ptr<Carrier> TcpTransport::carrier_for(Fd&& socket, bool dialled) const {
-  return std::make_unique<TcpCarrier>(loop_, std::move(socket), watchdog_, dialled);
+  return std::make_unique<TcpCarrier>(*loop_, std::move(socket), watchdog_, dialled);
 }
 
-Result<uint16_t> TcpTransport::listen(const Location& location, ListenerSink& sink) {
+Result<uint16_t> TcpTransport::listen(const Location& location) {
   auto socket = open_socket(location.ip.family());
   if (!socket.ok()) return socket.status();
   const int on = 1;
@@ -78,14 +78,33 @@ Result<uint16_t> TcpTransport::listen(const Location& location, ListenerSink& si
   auto bound = bind_to(*socket, location);
   if (!bound.ok()) return bound.status();
 
-  auto listener = Listener::open(loop_, std::move(*socket), spare_, [this, &sink](Fd& accepted) {
-    sink.on_call(carrier_for(std::move(accepted), false));
+  if (const Status status = listen_on(*socket); !status.ok()) return status;
+  if (unwatched_.empty() && listeners_.empty()) own_ip_ = location.ip;
+  if (loop_ == nullptr) {
+    unwatched_.push_back(std::move(*socket));
+  } else if (const Status status = watch(std::move(*socket)); !status.ok()) {
+    return status;
+  }
+  return bound->port;
+}
+
+Status TcpTransport::start(EventLoop& loop, SpareDescriptor& spare, ListenerSink& sink) {
+  loop_ = &loop;
+  spare_ = &spare;
+  sink_ = &sink;
+  for (Fd& socket : std::exchange(unwatched_, {})) {
+    if (const Status status = watch(std::move(socket)); !status.ok()) return status;
+  }
+  return {};
+}
+
+Status TcpTransport::watch(Fd socket) {
+  auto listener = Listener::open(*loop_, std::move(socket), *spare_, [this](Fd& accepted) {
+    sink_->on_call(carrier_for(std::move(accepted), false));
     return Status();
   });
-  if (!listener.ok()) return listener.status();
-  if (listeners_.empty()) own_ip_ = location.ip;
-  listeners_.push_back(std::move(*listener));
-  return bound->port;
+  if (listener.ok()) listeners_.push_back(std::move(*listener));
+  return listener.status();
 }
 
 Result<std::unique_ptr<Carrier>> TcpTransport::dial(const Destination& location) {
@@ -114,7 +133,7 @@ Result<std::unique_ptr<Link>> TcpTransport::link_to_self(LinkSink& sink) {
   auto bound = bind_to(*socket, {own_ip_, 0});
   if (!bound.ok()) return bound.status();
   if (const Status status = start_connecting(*socket, *bound); !status.ok()) return status;
-  return TcpLink::open(loop_, std::move(*socket), watchdog_, sink);
+  return TcpLink::open(*loop_, std::move(*socket), watchdog_, sink);
 }
 
 }  // namespace tether

@@ -11,11 +11,12 @@ namespace tether {
 class TcpTransport final : public Transport {
  public:
   // Unless `sources` is empty, only routes that leave from one of them are dialled.
-  TcpTransport(EventLoop& loop, SpareDescriptor& spare, std::vector<Ip> sources, Duration timeout)
-      : loop_(loop), spare_(spare), sources_(std::move(sources)), watchdog_(timeout) {}
+  TcpTransport(std::vector<Ip> sources, Duration timeout)
+      : sources_(std::move(sources)), watchdog_(timeout) {}
 
-  // Port 0 takes any. It gives the port.
-  Result<uint16_t> listen(const Location& location, ListenerSink& sink);
+  // Port 0 takes any. It gives the port. This alone may come before start().
+  Result<uint16_t> listen(const Location& location);
+  Status start(EventLoop& loop, SpareDescriptor& spare, ListenerSink& sink);
 
   Result<std::unique_ptr<Carrier>> dial(const Destination& location) override;
   Result<std::unique_ptr<Carrier>> adopt(Carrier& call) override;
@@ -25,11 +26,15 @@ class TcpTransport final : public Transport {
   Result<Fd> open_socket(int family) const;
   std::unique_ptr<Carrier> carrier_for(Fd&& socket, bool dialled) const;
 
-  EventLoop& loop_;
-  SpareDescriptor& spare_;
+  Status watch(Fd socket);
+
+  EventLoop* loop_ = nullptr;
+  SpareDescriptor* spare_ = nullptr;
+  ListenerSink* sink_ = nullptr;
   std::vector<Ip> sources_;
   Watchdog watchdog_;
   std::vector<std::unique_ptr<Listener>> listeners_;
+  std::vector<Fd> unwatched_;  // listening sockets, until start()
   Ip own_ip_;
 };
 

@@ -50,7 +50,8 @@ void CmConnector::on_hello(const WireHello& wire) {
 
 void CmConnector::on_broken(Status status) {
   tcp_.reset();
-  is_open_&& id_ ? home_.loop().at(now() + kAnswerAfterHangUp, hang_up_) : fail(status);
+  if (!is_open_ || !id_) return fail(status);
+  home_.loop().at(now() + kAnswerAfterHangUp, hang_up_);
 }
 
 void CmConnector::on_invited(const Invitation& answer) {

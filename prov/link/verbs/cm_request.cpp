@@ -48,7 +48,7 @@ Status CmRequest::send(const WireHello& hello) {
 
 Status CmRequest::send_acceptance(const WireHello& hello) {
   const QueuePairAddress& address = link_->link().address();
-  WorkCounts& counts = link_->link().nic().counts();
+  WorkCounts& counts = link_->link().counts();
   if (request_ &&
       cm_accept(request_, address.number, flatten({pack_hello(hello), bytes_of(address)}, {})).ok()) {
     ++counts.by_cm;

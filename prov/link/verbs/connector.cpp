@@ -29,8 +29,9 @@ Status VerbsConnector::try_next_port() {
   if (!ticket.ok()) return ticket.status();
   way_ = *way;
   ticket_ = *ticket;
-  const Status status =
-      ud_listener_ != nullptr && &ud_listener_->nic() == way_.nic ? start_datagrams() : Status(FI_ENETDOWN);
+  const Status status = ud_listener_ != nullptr && ud_listener_->nic().rank() == way_.nic->rank()
+                            ? start_datagrams()
+                            : Status(FI_ENETDOWN);
   return status.ok() || home_.handshake() == Handshake::kDatagram ? status : dial_tcp();
 }
 

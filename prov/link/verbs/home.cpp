@@ -6,9 +6,8 @@
 
 namespace tether {
 
-VerbsHome::VerbsHome(EventLoop& loop, const Params& params, std::vector<RdmaPort> ports, Transport& tcp)
-    : loop_(loop),
-      tcp_(tcp),
+VerbsHome::VerbsHome(const Params& params, std::vector<RdmaPort> ports, Transport& tcp)
+    : tcp_(tcp),
       handshake_(params.handshake),
       key_(params.key),
       depth_(params.verbs_depth.value_or(kUsualVerbsDepth)),
@@ -23,9 +22,51 @@ WireHello VerbsHome::encode(const Invitation& invitation, Purpose purpose, Endpo
   return Invitation::encode_with_proof(hello, key_);
 }
 
+Status VerbsHome::start(EventLoop& loop, OpenNics& workers_nics) {
+  loop_ = &loop;
+  workers_nics_ = &workers_nics;
+  for (std::shared_ptr<Nic>& nic : nics_) {
+    if (!nic) continue;
+    if (const Status status = nic->start(loop); !status.ok()) return status;
+    std::shared_ptr<Nic> shared = workers_nic(nic->rank());
+    (shared ? own_nics_ : workers_nics).push_back(nic);
+    if (shared) nic = std::move(shared);
+  }
+  return {};
+}
+
+WorkCounts VerbsHome::counts_with_registrations() const {
+  WorkCounts counts = counts_;
+  for (const OpenNics* nics : {&nics_, &own_nics_}) {
+    for (const std::shared_ptr<Nic>& nic : *nics) {
+      if (!nic) continue;
+      counts.registrations += nic->registrar().registrations();
+      counts.pinned += nic->registrar().pinned_bytes();
+    }
+  }
+  return counts;
+}
+
+// Null if it has none that was opened with this endpoint's settings.
+std::shared_ptr<Nic> VerbsHome::workers_nic(uint32_t rank) const {
+  const auto found = std::ranges::find_if(*workers_nics_, [&](const std::shared_ptr<Nic>& nic) {
+    return nic->name() == ports_[rank].name() && nic->rank() == rank && nic->depth() == depth_;
+  });
+  return found != workers_nics_->end() ? *found : nullptr;
+}
+
+Result<std::shared_ptr<Nic>> VerbsHome::open_nic(uint32_t rank) {
+  if (loop_ == nullptr) return Nic::open(ports_[rank], rank, depth_);
+  if (std::shared_ptr<Nic> shared = workers_nic(rank)) return shared;
+  auto nic = Nic::open(ports_[rank], rank, depth_);
+  if (const Status status = nic.ok() ? (*nic)->start(*loop_) : nic.status(); !status.ok()) return status;
+  workers_nics_->push_back(*nic);
+  return nic;
+}
+
 Result<VerbsHome::Way> VerbsHome::way_at(uint32_t rank, const Gid& peer) {
   if (!nics_[rank]) {
-    auto nic = Nic::open(loop_, ports_[rank], rank, depth_, counts_);
+    auto nic = open_nic(rank);
     if (!nic.ok()) {
       if (!warn_if_exhausted(nic.status(), "open an RDMA device"))
         log_warning("cannot open %s: %s", ports_[rank].name().c_str(), nic.status().text());

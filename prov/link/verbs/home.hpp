@@ -13,21 +13,26 @@ class VerbsHome {
     PortAddress port;
   };
 
-  VerbsHome(EventLoop& loop, const Params& params, std::vector<RdmaPort> ports, Transport& tcp);
+  VerbsHome(const Params& params, std::vector<RdmaPort> ports, Transport& tcp);
 
-  EventLoop& loop() const { return loop_; }
+  // From here on its links use the worker's NICs. One that it has opened before, for the UD listener, becomes
+  // the worker's unless that has one like it.
+  Status start(EventLoop& loop, OpenNics& workers_nics);
+
+  EventLoop& loop() const { return *loop_; }
   Transport& tcp() const { return tcp_; }
   Handshake handshake() const { return handshake_; }
   const Key& key() const { return key_; }
   WorkCounts& counts() { return counts_; }
-  const WorkCounts& counts() const { return counts_; }
+  // Registrations are counted by NIC, so they include those of the worker's other endpoints.
+  WorkCounts counts_with_registrations() const;
 
   // The first way from `next_rank` up to `worst_rank`. It moves `next_rank` past that one.
   Result<Way> next_way(uint32_t& next_rank, uint32_t worst_rank, const Ip& peer);
   // The likeliest way to a peer that has invited us.
   Result<Way> way_to(const QueuePairAddress& peer);
   Result<NewLink::Owned> open_link(const Way& way, NewLink::Owner& owner) {
-    return NewLink::open(nursery_, *way.nic, way.port, owner);
+    return NewLink::open(nursery_, *way.nic, way.port, counts_, owner);
   }
   // An invitation of this endpoint, or an answer to one, with the proof of its key.
   WireHello encode(const Invitation& invitation, Purpose purpose, EndpointId callee) const;
@@ -35,7 +40,11 @@ class VerbsHome {
  private:
   Result<Way> way_at(uint32_t rank, const Gid& peer);
 
-  EventLoop& loop_;
+  Result<std::shared_ptr<Nic>> open_nic(uint32_t rank);
+  std::shared_ptr<Nic> workers_nic(uint32_t rank) const;
+
+  EventLoop* loop_ = nullptr;
+  OpenNics* workers_nics_ = nullptr;
   Transport& tcp_;
   Handshake handshake_;
   Key key_;
@@ -43,7 +52,8 @@ class VerbsHome {
   uint32_t depth_;
   WorkCounts counts_;
   std::vector<RdmaPort> ports_;
-  std::vector<std::unique_ptr<Nic>> nics_;  // of each port, once it has been needed
+  OpenNics nics_;      // of each port, once it has been needed
+  OpenNics own_nics_;  // that were opened before start(), and that the worker had no use for
   NewLink::Nursery nursery_;
 };
 

@@ -22,6 +22,7 @@ class VerbsLink final : public Link, public QueueMember {
   // Asks for on_writable() once the peer's device has acknowledged something.
   void verify_path();
   void keep_until_heard(std::shared_ptr<void> kept) { kept_until_heard_ = std::move(kept); }
+  WorkCounts& counts() const { return pair_->counts(); }
   // It is never refused.
   void send_hello(const WireHello& hello) { queue(PieceKind::kFrame, bytes_of(hello)); }
   // Once the peer is admitted. Until then it can reach no memory.

@@ -5,8 +5,9 @@
 
 namespace tether {
 
-Result<NewLink::Owned> NewLink::open(Nursery& nursery, Nic& nic, const PortAddress& port, Owner& owner) {
-  auto pair = QueuePair::open(nic, port);
+Result<NewLink::Owned> NewLink::open(Nursery& nursery, Nic& nic, const PortAddress& port, WorkCounts& counts,
+                                     Owner& owner) {
+  auto pair = QueuePair::open(nic, port, counts);
   if (!pair.ok()) {
     log_warning("cannot make a queue pair on %s: %s", nic.name().c_str(), pair.status().text());
     return pair.status();

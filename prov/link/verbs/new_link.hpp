@@ -25,7 +25,8 @@ class NewLink final : public LinkSink {
   // It keeps them all, and must not outlive their NICs.
   using Nursery = std::list<NewLink>;
 
-  static Result<Owned> open(Nursery& nursery, Nic& nic, const PortAddress& port, Owner& owner);
+  static Result<Owned> open(Nursery& nursery, Nic& nic, const PortAddress& port, WorkCounts& counts,
+                            Owner& owner);
   explicit NewLink(Nursery& nursery, Owner& owner) : nursery_(nursery), owner_(&owner) {}
 
   // Until on_link_broken(), or a claim() that succeeds.

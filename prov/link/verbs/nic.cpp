@@ -1,4 +1,4 @@
-// One RDMA port as an endpoint has it open: its protection domain, its events, and its queues.
+// One RDMA port as a worker has it open: its protection domain, its events, and its queues.
 #include "link/verbs/nic.hpp"
 
 #include <fcntl.h>
@@ -7,26 +7,18 @@
 
 namespace tether {
 
-Result<std::unique_ptr<Nic>> Nic::open(EventLoop& loop, const RdmaPort& port, uint32_t rank, uint32_t depth,
-                                       WorkCounts& counts) {
+Result<std::shared_ptr<Nic>> Nic::open(const RdmaPort& port, uint32_t rank, uint32_t depth) {
   auto device = Device::open(port.device);
   if (!device.ok()) return device.status();
-  auto nic = std::make_unique<Nic>(loop, port, rank, depth, counts, std::move(*device));
-  if (const Status status = nic->start(); !status.ok()) return status;
+  auto nic = std::make_shared<Nic>(port, rank, depth, std::move(*device));
+  if (const Status status = nic->set_up(); !status.ok()) return status;
   return nic;
 }
 
-Nic::Nic(EventLoop& loop, const RdmaPort& port, uint32_t rank, uint32_t depth, WorkCounts& counts,
-         std::unique_ptr<Device> device)
-    : loop_(loop),
-      name_(port.name()),
-      port_(port.number),
-      rank_(rank),
-      depth_(depth),
-      counts_(counts),
-      device_(std::move(device)) {}
+Nic::Nic(const RdmaPort& port, uint32_t rank, uint32_t depth, std::unique_ptr<Device> device)
+    : name_(port.name()), port_(port.number), rank_(rank), depth_(depth), device_(std::move(device)) {}
 
-Status Nic::start() {
+Status Nic::set_up() {
   ibv_context& context = device_->context();
   ibv_port_attr port{};
   Ibv<ibv_pd> domain;
@@ -34,27 +26,31 @@ Status Nic::start() {
   if (status.ok()) status = own(domain, ibv_alloc_pd(&context));
   if (!status.ok()) return status;
   largest_message_ = port.max_msg_sz;
-  registrar_.emplace(std::move(domain), (facts().device_cap_flags & IBV_DEVICE_MEM_WINDOW_TYPE_2B) != 0,
-                     counts_);
+  registrar_.emplace(std::move(domain), (facts().device_cap_flags & IBV_DEVICE_MEM_WINDOW_TYPE_2B) != 0);
   const StandardStreamsHold hold;
-  status = own(channel_, ibv_create_comp_channel(&context));
+  return own(channel_, ibv_create_comp_channel(&context));
+}
+
+Status Nic::start(EventLoop& loop) {
+  loop_ = &loop;
+  Status status =
+      watch(completion_events_, channel_->fd, Callback<uint32_t>::to<&Nic::on_completion_event>(this));
   if (status.ok())
-    status = watch(completion_events_, channel_->fd, Callback<uint32_t>::to<&Nic::on_completion_event>(this));
-  if (status.ok())
-    status = watch(device_events_, context.async_fd, Callback<uint32_t>::to<&Nic::on_device_event>(this));
+    status = watch(device_events_, device_->context().async_fd,
+                   Callback<uint32_t>::to<&Nic::on_device_event>(this));
   return status;
 }
 
 // A Watch owns its descriptor, so it gets a copy.
 Status Nic::watch(std::optional<Watch>& watch, int descriptor, Callback<uint32_t> handler) {
   auto copy = non_blocking_copy_of(descriptor);
-  return copy.ok() ? watch.emplace(loop_, std::move(*copy), handler).want(EPOLLIN) : copy.status();
+  return copy.ok() ? watch.emplace(*loop_, std::move(*copy), handler).want(EPOLLIN) : copy.status();
 }
 
 // Where little memory may be locked, short queues are better than none.
 Result<Queues*> Nic::queues() {
   for (uint32_t depth = depth_; !queues_; depth /= 2) {
-    auto queues = Queues::open(loop_, *registrar_, *channel_, Sizing::of(depth, facts()));
+    auto queues = Queues::open(*loop_, *registrar_, *channel_, Sizing::of(depth, facts()));
     if (queues.ok()) {
       queues_ = std::move(*queues);
       break;

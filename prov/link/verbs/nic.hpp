@@ -1,4 +1,4 @@
-// One RDMA port as an endpoint has it open: its protection domain, its events, and its queues.
+// One RDMA port as a worker has it open: its protection domain, its events, and its queues.
 #pragma once
 
 #include "link/verbs/device.hpp"
@@ -16,19 +16,20 @@ class Nic {
     uint32_t exposures = 1024;  // a flood of offers is pulled, and pins nothing
   };
 
-  static Result<std::unique_ptr<Nic>> open(EventLoop& loop, const RdmaPort& port, uint32_t rank,
-                                           uint32_t depth, WorkCounts& counts);
-  Nic(EventLoop& loop, const RdmaPort& port, uint32_t rank, uint32_t depth, WorkCounts& counts,
-      std::unique_ptr<Device> device);
+  static Result<std::shared_ptr<Nic>> open(const RdmaPort& port, uint32_t rank, uint32_t depth);
+  Nic(const RdmaPort& port, uint32_t rank, uint32_t depth, std::unique_ptr<Device> device);
 
-  EventLoop& loop() const { return loop_; }
+  // Its events wait until this. No link comes before it.
+  Status start(EventLoop& loop);
+
+  EventLoop& loop() const { return *loop_; }
   const std::string& name() const { return name_; }
   uint32_t rank() const { return rank_; }
   const ibv_device_attr& facts() const { return device_->facts(); }
   size_t largest_message() const { return largest_message_; }
   Registrar& registrar() { return *registrar_; }
   ibv_comp_channel& channel() const { return *channel_; }
-  WorkCounts& counts() const { return counts_; }
+  uint32_t depth() const { return depth_; }
   Quota& quota() { return quota_; }
 
   Result<PortAddress> address_towards(const Gid& peer) const {
@@ -38,17 +39,16 @@ class Nic {
   Result<Queues*> queues();
 
  private:
-  Status start();
+  Status set_up();
   Status watch(std::optional<Watch>& watch, int descriptor, Callback<uint32_t> handler);
   void on_completion_event(uint32_t events);
   void on_device_event(uint32_t events);
 
-  EventLoop& loop_;
+  EventLoop* loop_ = nullptr;
   std::string name_;
   uint8_t port_;
   uint32_t rank_;
   uint32_t depth_;
-  WorkCounts& counts_;
   size_t largest_message_ = 0;
   Quota quota_;
   // Each needs those before it.

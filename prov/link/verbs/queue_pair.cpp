@@ -22,12 +22,12 @@ constexpr uint8_t kNotReadyPause = 12;
 
 }  // namespace
 
-Result<std::unique_ptr<QueuePair>> QueuePair::open(Nic& nic, const PortAddress& port) {
+Result<std::unique_ptr<QueuePair>> QueuePair::open(Nic& nic, const PortAddress& port, WorkCounts& counts) {
   auto queues = nic.queues();
   // Random, so that late packets for an earlier queue pair of this number are not taken.
   auto first_packet = queues.ok() ? random_value<uint32_t>() : queues.status();
   if (!first_packet.ok()) return first_packet.status();
-  auto pair = std::make_unique<QueuePair>(nic, **queues, port, *first_packet & kPacketNumberMask);
+  auto pair = std::make_unique<QueuePair>(nic, **queues, port, counts, *first_packet & kPacketNumberMask);
   if (const Status status = pair->create(); !status.ok()) return status;
   return pair;
 }
@@ -122,8 +122,8 @@ Status QueuePair::post(ibv_send_wr request, Work work) {
   since_signalled_ = work.is_signalled ? 0 : since_signalled_ + 1;
   signalled_ += work.is_signalled;
   must_arrive_ += work.must_arrive;
-  ++nic_.counts().work_requests;
-  nic_.counts().signalled += work.is_signalled;
+  ++counts_.work_requests;
+  counts_.signalled += work.is_signalled;
   // It is listed even if the device refuses it: the link then ends, and that retires everything.
   works_.push_back(std::move(work));
   // Soft-RoCE rings its doorbell with write(2).

@@ -24,14 +24,16 @@ class QueuePair {
     bool is_signalled = false;
   };
 
-  static Result<std::unique_ptr<QueuePair>> open(Nic& nic, const PortAddress& port);
-  QueuePair(Nic& nic, Queues& queues, const PortAddress& port, uint32_t first_packet)
-      : nic_(nic), queues_(queues), port_(port), first_packet_(first_packet) {}
+  static Result<std::unique_ptr<QueuePair>> open(Nic& nic, const PortAddress& port, WorkCounts& counts);
+  QueuePair(Nic& nic, Queues& queues, const PortAddress& port, WorkCounts& counts, uint32_t first_packet)
+      : nic_(nic), counts_(counts), queues_(queues), port_(port), first_packet_(first_packet) {}
   QueuePair(const QueuePair&) = delete;
   QueuePair& operator=(const QueuePair&) = delete;
   ~QueuePair();
 
   Nic& nic() const { return nic_; }
+  // Those of its endpoint.
+  WorkCounts& counts() const { return counts_; }
   Queues& queues() const { return queues_; }
   uint32_t number() const { return address_.number; }
   const QueuePairAddress& address() const { return address_; }
@@ -65,6 +67,7 @@ class QueuePair {
   }
 
   Nic& nic_;
+  WorkCounts& counts_;
   Queues& queues_;
   PortAddress port_;
   uint32_t first_packet_;

@@ -12,10 +12,10 @@ Result<Registration> Registrar::pin(Bytes memory, unsigned access) {
   const Status status =
       own(region, ibv_reg_mr(domain_.get(), const_cast<std::byte*>(memory.data()), memory.size(), access));
   if (!status.ok()) return status;
-  ++counts_.registrations;
-  counts_.pinned += memory.size();
-  return Registration(region.release(), [&counts = counts_](ibv_mr* pinned) {
-    counts.pinned -= pinned->length;
+  ++registrations_;
+  pinned_bytes_ += memory.size();
+  return Registration(region.release(), [this](ibv_mr* pinned) {
+    pinned_bytes_ -= pinned->length;
     ReleaseVerbsObject{}(pinned);
   });
 }

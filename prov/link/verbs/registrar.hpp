@@ -3,9 +3,8 @@
 
 #include <list>
 
-#include "link/memory_region.hpp"
 #include "link/verbs/handles.hpp"
-#include "link/work_counts.hpp"
+#include "memory/memory_region.hpp"
 
 namespace tether {
 
@@ -14,14 +13,16 @@ using Registration = std::shared_ptr<ibv_mr>;
 
 class Registrar {
  public:
-  Registrar(Ibv<ibv_pd> domain, bool has_windows, WorkCounts& counts)
+  Registrar(Ibv<ibv_pd> domain, bool has_windows)
       : domain_(std::move(domain)),
-        access_(IBV_ACCESS_LOCAL_WRITE | (has_windows ? IBV_ACCESS_MW_BIND : 0)),
-        counts_(counts) {}
+        access_(IBV_ACCESS_LOCAL_WRITE | (has_windows ? IBV_ACCESS_MW_BIND : 0)) {}
 
   ibv_pd& domain() const { return *domain_; }
   // Memory windows of type 2, which open memory to one queue pair alone.
   bool has_windows() const { return (access_ & IBV_ACCESS_MW_BIND) != 0; }
+
+  uint64_t registrations() const { return registrations_; }
+  uint64_t pinned_bytes() const { return pinned_bytes_; }
 
   Result<Registration> pin(Bytes memory, unsigned access);
   // For a transfer's own buffer, which the device may write and bind windows to. A region that `known`
@@ -41,7 +42,8 @@ class Registrar {
 
   Ibv<ibv_pd> domain_;
   unsigned access_;
-  WorkCounts& counts_;
+  uint64_t registrations_ = 0;
+  uint64_t pinned_bytes_ = 0;
   std::list<Kept> kept_;
   bool has_warned_ = false;
 };

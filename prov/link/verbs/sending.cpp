@@ -106,7 +106,7 @@ void VerbsLink::post_piece(PieceKind kind, Bytes header, Iov payload, bool has_m
                           ring_ ? ring_->take_consumed_lines() : 0};
   request.imm_data = htobe32(piece.encode());
   const bool is_data = kind == PieceKind::kFrame || kind == PieceKind::kBulk;
-  if (is_data && peer_ring_ && peer_ring_->aim(request, length)) ++nic().counts().ring_writes;
+  if (is_data && peer_ring_ && peer_ring_->aim(request, length)) ++counts().ring_writes;
   // Closing must learn that a frame has arrived even if the bulk behind it never does.
   const bool follows_frame = std::exchange(last_was_frame_, kind == PieceKind::kFrame);
   post(request, {.buffer = is_inline ? std::nullopt : std::optional(queues.next_buffer()),

@@ -13,7 +13,7 @@ constexpr size_t kMostRecentAnswers = 128;
 
 }  // namespace
 
-UdAddress VerbsTransport::listen_by_ud(EndpointId own, ListenerSink& sink) {
+UdAddress VerbsTransport::listen_by_ud(EndpointId own) {
   if (home_.handshake() == Handshake::kTcp) return {};
   uint32_t rank = 0;
   auto way = home_.next_way(rank, UINT32_MAX, Ip::any(AF_INET));
@@ -27,7 +27,6 @@ UdAddress VerbsTransport::listen_by_ud(EndpointId own, ListenerSink& sink) {
   }
   ud_listener_ = std::move(*ud_listener);
   own_ = own;
-  sink_ = &sink;
   return ud_listener_->address();
 }
 

@@ -10,11 +10,15 @@ namespace tether {
 
 class VerbsTransport final : public RdmaTransport {
  public:
-  VerbsTransport(EventLoop& loop, const Params& params, const std::vector<RdmaPort>& ports, Transport& tcp)
-      : home_(loop, params, ports, tcp) {}
+  VerbsTransport(const Params& params, const std::vector<RdmaPort>& ports, Transport& tcp)
+      : home_(params, ports, tcp) {}
 
-  UdAddress listen_by_ud(EndpointId own, ListenerSink& sink) override;
-  const WorkCounts& counts() const override { return home_.counts(); }
+  UdAddress listen_by_ud(EndpointId own) override;
+  WorkCounts counts() const override { return home_.counts_with_registrations(); }
+  Status start(EventLoop& loop, OpenNics& nics, ListenerSink& sink) override {
+    sink_ = &sink;
+    return home_.start(loop, nics);
+  }
 
   Result<std::unique_ptr<Carrier>> dial(const Destination& destination) override;
   Result<std::unique_ptr<Carrier>> take_invitation(const Hello& hello,

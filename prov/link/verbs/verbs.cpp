@@ -11,9 +11,9 @@ namespace tether {
 
 bool has_verbs() { return true; }
 
-std::unique_ptr<RdmaTransport> RdmaTransport::open(EventLoop& loop, const Params& params,
-                                                   const std::vector<RdmaPort>& ports, Transport& tcp) {
-  return std::make_unique<VerbsTransport>(loop, params, ports, tcp);
+std::unique_ptr<RdmaTransport> RdmaTransport::open(const Params& params, const std::vector<RdmaPort>& ports,
+                                                   Transport& tcp) {
+  return std::make_unique<VerbsTransport>(params, ports, tcp);
 }
 
 #else
@@ -21,7 +21,7 @@ std::unique_ptr<RdmaTransport> RdmaTransport::open(EventLoop& loop, const Params
 bool has_verbs() { return false; }
 std::vector<RdmaPort> find_rdma_ports(const Params& /*params*/) { return {}; }
 
-std::unique_ptr<RdmaTransport> RdmaTransport::open(EventLoop& /*event loop*/, const Params& /*params*/,
+std::unique_ptr<RdmaTransport> RdmaTransport::open(const Params& /*params*/,
                                                    const std::vector<RdmaPort>& /*ports*/,
                                                    Transport& /*tcp*/) {
   return nullptr;

@@ -29,15 +29,22 @@ bool has_verbs();
 // The ports that `params` allows, best first: those that are up, and of these the nearest to this process.
 std::vector<RdmaPort> find_rdma_ports(const Params& params);
 
+class Nic;
+
+// The ports that a worker has open. Its endpoints share their queues.
+using OpenNics = std::vector<std::shared_ptr<Nic>>;
+
 class RdmaTransport : public Transport {
  public:
   // `tcp` carries its invitations, whether or not it may carry data. `params` and `ports` are copied.
-  static std::unique_ptr<RdmaTransport> open(EventLoop& loop, const Params& params,
-                                             const std::vector<RdmaPort>& ports, Transport& tcp);
+  static std::unique_ptr<RdmaTransport> open(const Params& params, const std::vector<RdmaPort>& ports,
+                                             Transport& tcp);
 
   // Takes calls for endpoint `own` by datagram too, if it can, and gives the address for them.
-  virtual UdAddress listen_by_ud(EndpointId own, ListenerSink& sink) = 0;
-  virtual const WorkCounts& counts() const = 0;
+  virtual UdAddress listen_by_ud(EndpointId own) = 0;
+  virtual WorkCounts counts() const = 0;
+  // Only the two above may come before it.
+  virtual Status start(EventLoop& loop, OpenNics& nics, ListenerSink& sink) = 0;
 };
 
 }  // namespace tether

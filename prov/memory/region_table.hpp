@@ -2,11 +2,12 @@
 #pragma once
 
 #include <unordered_map>
-#include <unordered_set>
 
+#include "base/counter.hpp"
+#include "base/iov.hpp"
 #include "base/list.hpp"
-#include "engine/completion.hpp"
-#include "link/memory_region.hpp"
+#include "base/status.hpp"
+#include "memory/memory_region.hpp"
 #include "wire/frame.hpp"
 
 namespace tether {
@@ -44,22 +45,26 @@ class RegionUser {
   ListHook hook_;
 };
 
+// The domain has one, and each of its workers a copy. So a worker reads regions under its own lock alone.
 class RegionTable {
  public:
   explicit RegionTable(RegionRules rules) : rules_(rules) {}
+  // Without its users, and without what links keep of the memory.
+  RegionTable(const RegionTable& other);
+  RegionTable& operator=(const RegionTable&) = delete;
 
   // Gives the key, or FI_ENOKEY if the requested one is taken.
   Result<uint64_t> add(const Region& region, uint64_t requested_key);
-  Region& at(uint64_t key) { return regions_.at(key); }
+  void put(uint64_t key, const Region& region) { regions_.insert_or_assign(key, region); }
   // The memory may be touched until is_evicting() says no more.
   void remove(uint64_t key);
   bool is_evicting() const { return !evicted_.empty(); }
 
-  // A descriptor is the address of a MemoryRegion. Programs need none, and some pass anything.
-  void add(MemoryRegion& memory) { known_.insert(&memory); }
-  void remove(MemoryRegion& memory) { known_.erase(&memory); }
+  // For memory whose pages stay, by the `desc` of its region. Programs need none, and some pass anything.
+  void add_fixed_pages(const void* desc, Bytes memory) { known_.try_emplace(desc, memory); }
+  void remove_fixed_pages(const void* desc) { known_.erase(desc); }
   bool knows_any_memory() const { return !known_.empty(); }
-  MemoryRegion* described_by(const void* descriptor) const;
+  MemoryRegion* described_by(const void* desc);
   const void* descriptor_of(const RemoteRanges& ranges) const;
 
   // Fills `memory` if every range may be accessed in all the ways of `access`.
@@ -71,7 +76,7 @@ class RegionTable {
  private:
   RegionRules rules_;
   std::unordered_map<uint64_t, Region> regions_;
-  std::unordered_set<const void*> known_;
+  std::unordered_map<const void*, MemoryRegion> known_;
   uint64_t last_key_ = 0;
   List<RegionUser, &RegionUser::hook_> users_;
   List<RegionUser, &RegionUser::hook_> evicted_;

@@ -1,7 +1,11 @@
 // A domain's registered memory: what a peer's key, address and length may touch.
-#include "engine/region_table.hpp"
+#include "memory/region_table.hpp"
 
 namespace tether {
+
+RegionTable::RegionTable(const RegionTable& other) : rules_(other.rules_), regions_(other.regions_) {
+  for (const auto& [desc, known] : other.known_) add_fixed_pages(desc, known.memory());
+}
 
 Result<uint64_t> RegionTable::add(const Region& region, uint64_t requested_key) {
   // A key of ours is never given twice, so one that a peer kept cannot name a later region.
@@ -26,10 +30,9 @@ void RegionTable::remove(uint64_t key) {
   }
 }
 
-MemoryRegion* RegionTable::described_by(const void* descriptor) const {
-  return descriptor != nullptr && known_.contains(descriptor)
-             ? static_cast<MemoryRegion*>(const_cast<void*>(descriptor))
-             : nullptr;
+MemoryRegion* RegionTable::described_by(const void* desc) {
+  const auto found = desc != nullptr ? known_.find(desc) : known_.end();
+  return found != known_.end() ? &found->second : nullptr;
 }
 
 const void* RegionTable::descriptor_of(const RemoteRanges& ranges) const {
