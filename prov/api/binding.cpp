@@ -132,7 +132,7 @@ Completers Endpoint::completers() const {
 // If this fails, the endpoint can only be closed.
 Status Endpoint::start() {
   const Worker::Lock lock = worker()->lock();
-  Engine& engine = engine_.emplace(worker()->loop(), params_, resources_->regions);
+  Engine& engine = engine_.emplace(worker()->loop(), params_, resources_->regions, resources_->pools);
   engine.resources().completers = completers();
   if (reports_peer_events_) engine.resources().events.enable();
   engine.manager().go_live(network_->address(), network_->transports(), admits_anyone_);

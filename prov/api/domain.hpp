@@ -8,7 +8,7 @@
 
 #include "api/address_format.hpp"
 #include "api/fabric.hpp"
-#include "memory/region_table.hpp"
+#include "engine/resources.hpp"
 #include "session/shared_links.hpp"
 #include "worker/progress_thread.hpp"
 
@@ -28,6 +28,7 @@ struct WorkerResources {
   std::map<PollSet<>*, PollSet<>::Seat> followers;
   // The worker's lock guards these.
   RegionTable regions;  // a copy of the domain's, so that a transfer takes no other lock
+  RequestPools pools;
   SharedLinks links;
 };
 

@@ -208,12 +208,16 @@ void Endpoint::wind_down() {
   Worker::Lock lock = worker()->lock();
   closing_ = true;
   if (!is_enabled_) return;
-  EventLoop& loop = worker()->loop();
+  // It lets no exception out, since the worker's pools must get all of this endpoint's requests back.
+  const auto poll = [this] {
+    worker()->loop().look_at_every_socket();
+    worker()->poll_even_if_stopped();
+  };
   engine_->wind_down();
   // Those who are calling just now get a goodbye, and need not dial until their time runs out.
-  for (int step = 0; step < 2; ++step) loop.poll_everything();  // their connections, then their hellos
+  for (int step = 0; step < 2; ++step) poll();  // their connections, then their hellos
   while (!engine_->wind_down()) {
-    loop.poll_everything();
+    poll();
     const Worker::Unlocked unlocked(lock);
     {
       // A peer that has to take our last messages may be another endpoint of this thread.

@@ -14,8 +14,8 @@ constexpr size_t kFewestSweptSessions = 32;
 
 }  // namespace
 
-Engine::Engine(EventLoop& loop, const Params& params, RegionTable& regions)
-    : resources_(params, regions),
+Engine::Engine(EventLoop& loop, const Params& params, RegionTable& regions, RequestPools& pools)
+    : resources_(params, regions, pools),
       manager_(loop, resources_.params, resources_.budget.opening_credit(),
                [this](ConnectionManager& /*connection manager*/, const Address& address) {
                  return make_peer(address);
@@ -24,8 +24,7 @@ Engine::Engine(EventLoop& loop, const Params& params, RegionTable& regions)
   resources_.on_peer_news = Callback<Peer&>::to<&Engine::on_peer_news>(this);
   if (params.stall_report == 0s) return;
   stall_watch_.emplace(
-      loop, params.stall_report, resources_.completers,
-      [this] { return receive_queue_.in_use() + resources_.sends.in_use() > 0; },
+      loop, params.stall_report, resources_.completers, [this] { return is_waiting(); },
       Callback<>::to<&Engine::report_stall>(this));
 }
 
@@ -138,10 +137,18 @@ bool Engine::cancel(const void* context) {
   return true;
 }
 
+bool Engine::is_waiting() {
+  bool is_waiting = receive_queue_.in_use() > 0;
+  for_each_peer([&](Peer& peer) { is_waiting = is_waiting || !peer.send_queue().is_idle(); });
+  return is_waiting;
+}
+
 std::string Engine::describe_waits() {
   Waits waits(table_);
   receive_queue_.add_to(waits);
-  resources_.sends.for_each([&](const Send& send) { waits.add(send); });
+  resources_.pools.sends.for_each([&](const Send& send) {
+    if (send.send_queue->belongs_to(resources_)) waits.add(send);
+  });
   return waits.text();
 }
 

@@ -11,7 +11,9 @@ namespace tether {
 
 class Engine {
  public:
-  Engine(EventLoop& loop, const Params& params, RegionTable& regions);
+  Engine(EventLoop& loop, const Params& params, RegionTable& regions, RequestPools& pools);
+  Engine(const Engine&) = delete;
+  Engine& operator=(const Engine&) = delete;
 
   Resources& resources() { return resources_; }
   ConnectionManager& manager() { return manager_; }
@@ -57,6 +59,7 @@ class Engine {
   void on_peer_news(Peer& peer);
   std::unique_ptr<Session> make_peer(const Address& address);
   void sweep();
+  bool is_waiting();
   void report_stall();
 
   template <class Visit>

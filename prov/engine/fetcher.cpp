@@ -19,7 +19,7 @@ void Fetcher::fetch(const Start& start, const Buffers& target, Control fin, Call
   }
   try {
     if (!fetches_.empty()) fetches_.front().trial.reset();  // it no longer has the link to itself
-    fetches_.push_back(channel_.resources().fetches.acquire(start, target, fin, on_finished));
+    fetches_.push_back(channel_.resources().pools.fetches.acquire(start, target, fin, on_finished));
   } catch (const std::bad_alloc&) {
     on_finished(Status(FI_ENOMEM));
     throw;
@@ -107,13 +107,13 @@ void Fetcher::post_next(Fetch& fetch) {
   Resources& resources = channel_.resources();
   if (!can_read(fetch)) fetch.way = BulkWay::kPull;
   fetch.unposted.reserve(std::bit_ceil(fetch.unposted.size() + fetch.outstanding));  // for put_back()
-  TxDescriptor& descriptor = resources.descriptors.acquire(fetch);
+  TxDescriptor& descriptor = resources.pools.descriptors.acquire(fetch);
   descriptor.read = fetch.unposted.back().take_front(largest_piece(fetch.way));
   if (fetch.unposted.back().length == 0) fetch.unposted.pop_back();
   ++descriptors_;
   ++fetch.outstanding;
   try {
-    if (descriptor.read.bounce) descriptor.bounce = &resources.bounce_buffers.acquire();
+    if (descriptor.read.bounce) descriptor.bounce = &resources.pools.bounce_buffers.acquire();
     descriptor.landing = descriptor.read.bounce ? descriptor.bounce->bytes.data()
                                                 : contiguous_at(fetch.target, descriptor.read.offset).data();
     if (!post(descriptor)) fail(descriptor);
@@ -157,7 +157,7 @@ bool Fetcher::post(TxDescriptor& descriptor) {
 }
 
 void Fetcher::on_read(Token token, Status status) {
-  TxDescriptor& descriptor = *channel_.resources().descriptors.find(token);
+  TxDescriptor& descriptor = *channel_.resources().pools.descriptors.find(token);
   if (status.error() == FI_ECONNABORTED) suspended_ = true;
   if (status.error() == FI_EOPNOTSUPP) descriptor.fetch.epoch = 0;
   if (status.ok() || (!suspended_ && can_read(descriptor.fetch))) {
@@ -210,7 +210,7 @@ void Fetcher::land(TxDescriptor& descriptor) {
 }
 
 void Fetcher::on_checksum(const ChecksumFrame& checksum) {
-  TxDescriptor* const descriptor = channel_.resources().descriptors.find(checksum.descriptor);
+  TxDescriptor* const descriptor = channel_.resources().pools.descriptors.find(checksum.descriptor);
   if (descriptor == nullptr || descriptor->checked_by != this) return;  // it was aborted
   if (crc32c({descriptor->landing, descriptor->read.length}) == checksum.crc) {
     deliver(*descriptor);
@@ -244,8 +244,8 @@ void Fetcher::put_back(TxDescriptor& descriptor) {
 
 void Fetcher::release(TxDescriptor& descriptor) {
   Fetch& fetch = descriptor.fetch;
-  if (descriptor.bounce != nullptr) channel_.resources().bounce_buffers.release(*descriptor.bounce);
-  channel_.resources().descriptors.release(descriptor);
+  if (descriptor.bounce != nullptr) channel_.resources().pools.bounce_buffers.release(*descriptor.bounce);
+  channel_.resources().pools.descriptors.release(descriptor);
   --descriptors_;
   settle(fetch);
 }
@@ -282,7 +282,7 @@ void Fetcher::finish(Fetch& fetch, Refusal refusal) {
 void Fetcher::end(Fetch& fetch, Status status) {
   const Callback<Status> on_finished = fetch.on_finished;
   ++progress_;
-  channel_.resources().fetches.release(fetch);
+  channel_.resources().pools.fetches.release(fetch);
   on_finished(status);
 }
 

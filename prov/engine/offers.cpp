@@ -76,7 +76,7 @@ StartBody Offers::expose(Offer& offer, const Buffers& source) {
 void Offers::Discard::operator()(Offer* offer) const {
   offers->revoke(*offer, Refusal::kNoSuchKey);
   --offers->open_;
-  offers->channel_.resources().offers.release(*offer);
+  offers->channel_.resources().pools.offers.release(*offer);
 }
 
 void Offers::withdraw(Handle handle, Refusal why) {
@@ -106,7 +106,7 @@ Transit Offers::transit() const {
 }
 
 Offer* Offers::find(Handle handle) const {
-  Offer* const offer = channel_.resources().offers.find(handle);
+  Offer* const offer = channel_.resources().pools.offers.find(handle);
   return offer != nullptr && offer->offered_by == this ? offer : nullptr;
 }
 
@@ -196,7 +196,7 @@ void Offers::finish(Offer& offer, Status outcome) {
   revoke(offer, Refusal::kNoSuchKey);
   const Callback<Status> on_finished = offer.on_finished;
   --open_;
-  channel_.resources().offers.release(offer);
+  channel_.resources().pools.offers.release(offer);
   if (on_finished) on_finished(outcome);
 }
 

@@ -21,7 +21,7 @@ class Offers {
   template <class SendStart>
   std::optional<Handle> open(const Buffers& source, Callback<Status> on_finished, Use use,
                              SendStart send_start) {
-    std::unique_ptr<Offer, Discard> offer(&channel_.resources().offers.acquire(), Discard{this});
+    std::unique_ptr<Offer, Discard> offer(&channel_.resources().pools.offers.acquire(), Discard{this});
     offer->on_finished = on_finished;
     offer->outlasts_close = use == Use::kParked;
     offer->is_pushed = may_push(source.iov, use);

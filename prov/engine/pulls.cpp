@@ -18,7 +18,8 @@ bool Fetcher::takes_push(const Fetch& fetch, const Start& start) const {
 }
 
 TxDescriptor* Fetcher::find_pull(uint64_t label) const {
-  TxDescriptor* const descriptor = channel_.resources().descriptors.find(label == kPushLabel ? push_ : label);
+  TxDescriptor* const descriptor =
+      channel_.resources().pools.descriptors.find(label == kPushLabel ? push_ : label);
   return descriptor != nullptr && descriptor->pulled_by == this ? descriptor : nullptr;
 }
 

@@ -12,12 +12,27 @@ namespace tether {
 
 class Peer;
 
+// A worker's, for all of its endpoints. An endpoint that has wound down has nothing left in them.
+struct RequestPools {
+  Pool<Send> sends;
+  Pool<Offer> offers;
+  Pool<BulkAccess> accesses;
+  Pool<Fetch> fetches;
+  Pool<TxDescriptor> descriptors;
+  Pool<BounceBuffer> bounce_buffers;
+};
+
 struct Resources {
-  Resources(const Params& its_params, RegionTable& its_regions)
-      : params(its_params), regions(its_regions), faults(its_params.faults), budget(its_params) {}
+  Resources(const Params& its_params, RegionTable& its_regions, RequestPools& its_pools)
+      : params(its_params),
+        regions(its_regions),
+        pools(its_pools),
+        faults(its_params.faults),
+        budget(its_params) {}
 
   const Params params;
   RegionTable& regions;
+  RequestPools& pools;
   Faults faults;
   Budget budget;
   // These tell the engine of a peer's first link and of its end, and of what may call for a larger budget.
@@ -29,12 +44,6 @@ struct Resources {
   PeerEvents events;
   PerLinkKind<Statistics> statistics;
   Tree<Send, &Send::cancel_hook, Send::Context> cancellable;
-  Pool<Send> sends;
-  Pool<Offer> offers;
-  Pool<BulkAccess> accesses;
-  Pool<Fetch> fetches;
-  Pool<TxDescriptor> descriptors;
-  Pool<BounceBuffer> bounce_buffers;
 };
 
 }  // namespace tether

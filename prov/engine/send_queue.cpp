@@ -88,7 +88,7 @@ Status SendQueue::enqueue(const SendArguments& arguments) {
   }
   if (arguments.fence) loans_.end();
   session.connect();
-  Pool<Send>& sends = resources.sends;
+  Pool<Send>& sends = resources.pools.sends;
   Send& send =
       sends.acquire(*this, arguments, Reservation(resources.completers.of(arguments.report.flags).queue));
   const Handle handle = Pool<Send>::handle_of(send);
@@ -308,7 +308,7 @@ void SendQueue::finish(Send& send, Status status) {
 
 void SendQueue::release(Send& send) {
   --counts_[send.stage];
-  channel_.resources().sends.release(send);
+  channel_.resources().pools.sends.release(send);
 }
 
 // A peer that closed its endpoint is no failure, and MPI libraries take most error entries for fatal.

@@ -41,6 +41,7 @@ class SendQueue {
   bool on_credit(const CreditFrame& credit);
 
   const Session& session() const { return channel_.session(); }
+  bool belongs_to(const Resources& endpoint) const { return &channel_.resources() == &endpoint; }
   // The requests that only this side has.
   size_t owed() const { return counts_[Send::kQueued] + counts_[Send::kHeld] + counts_[Send::kParked]; }
   bool is_idle() const { return owed() + in_flight() == 0; }

@@ -144,8 +144,8 @@ bool Target::apply_atomic(Access& access, Bytes body) {
 }
 
 BulkAccess& Target::begin_bulk(Access& access) {
-  BulkAccess& bulk = channel_.resources().accesses.acquire(*this, access.header, access.ranges, access.memory,
-                                                           std::move(access.room));
+  BulkAccess& bulk = channel_.resources().pools.accesses.acquire(*this, access.header, access.ranges,
+                                                                 access.memory, std::move(access.room));
   channel_.resources().regions.add(bulk);
   ++bulk_accesses_;
   return bulk;
@@ -186,7 +186,7 @@ void BulkAccess::evict() {
 void BulkAccess::finish(Status status) {
   if (status.ok()) target.report(header, ranges(), view_of(memory));
   --target.bulk_accesses_;
-  target.channel_.resources().accesses.release(*this);
+  target.channel_.resources().pools.accesses.release(*this);
 }
 
 }  // namespace tether

@@ -54,7 +54,7 @@ Network::~Network() {
 Status Network::start(SharedLinks& shared, ListenerSink& sink) {
   shared_ = &shared;
   if (role_ == Role::kListens) shared.spare.acquire();
-  Status status = tcp_.start(shared.loop, shared.spare, sink);
+  Status status = tcp_.start(shared.tcp, sink);
   if (status.ok()) status = shm_.start(shared.loop, shared.spare, shared.shm, sink);
   if (status.ok() && verbs_) status = verbs_->start(shared.loop, shared.nics, sink);
   return status;
@@ -85,8 +85,7 @@ Status Network::listen(const Params& params, const Address& wanted) {
 }
 
 Result<uint16_t> Network::listen_for_resume(const Params& params, const Ip& in_use, Acceptor& acceptor) {
-  if (!shared_->resume_port)
-    shared_->resume_port = std::make_unique<ResumePort>(shared_->loop, shared_->spare, params);
+  if (!shared_->resume_port) shared_->resume_port = std::make_unique<ResumePort>(shared_->tcp, params);
   return shared_->resume_port->add(address_, in_use, acceptor);
 }
 

@@ -5,10 +5,10 @@
 
 namespace tether {
 
-ResumePort::ResumePort(EventLoop& loop, SpareDescriptor& spare, const Params& params)
-    : tcp_({}, params.timeout), acceptor_(loop, params, Purpose::kSession, {}) {
+ResumePort::ResumePort(TcpHome& home, const Params& params)
+    : tcp_({}, params.timeout), acceptor_(home.loop, params, Purpose::kSession, {}) {
   acceptor_.forward_by(acceptors_);
-  std::ignore = tcp_.start(loop, spare, acceptor_);  // it has no listener yet that could fail
+  std::ignore = tcp_.start(home, acceptor_);  // it has no listener yet that could fail
 }
 
 Result<uint16_t> ResumePort::add(const Address& endpoint, const Ip& in_use, Acceptor& acceptor) {

@@ -13,7 +13,7 @@ namespace tether {
 
 class ResumePort {
  public:
-  ResumePort(EventLoop& loop, SpareDescriptor& spare, const Params& params);
+  ResumePort(TcpHome& home, const Params& params);
 
   // Passes the calls for `endpoint` on to `acceptor`, until remove(). It listens at `in_use`, and at as many
   // of the endpoint's other IPs as have the same port free. Gives that port.

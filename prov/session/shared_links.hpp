@@ -12,6 +12,7 @@ struct SharedLinks {
 
   EventLoop& loop;
   SpareDescriptor spare;
+  TcpHome tcp{loop, spare};
   std::shared_ptr<ShmHome> shm;  // made for the first peer on this host
   OpenNics nics;
   std::unique_ptr<ResumePort> resume_port;  // made for the first connection that is accepted over a network

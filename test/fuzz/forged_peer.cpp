@@ -12,7 +12,7 @@ Address forged_address(uint8_t host) {
   return {host, 4000, {ip(1), ip(2)}};
 }
 
-Subject::Subject(const Params& params, bool admits_anyone) : engine(loop, params, regions) {
+Subject::Subject(const Params& params, bool admits_anyone) : engine(loop, params, regions, pools) {
   Transports transports;
   for (const LinkKind kind : {LinkKind::kShm, LinkKind::kTcp})
     transports[kind] = params.links[kind] ? &transport(kind) : nullptr;
@@ -30,7 +30,6 @@ std::vector<std::shared_ptr<Line>> Subject::living_lines() {
 }
 
 bool Subject::holds_nothing() {
-  const Resources& pools = engine.resources();
   return pools.sends.in_use() == 0 && pools.offers.in_use() == 0 && pools.accesses.in_use() == 0 &&
          pools.fetches.in_use() == 0 && pools.descriptors.in_use() == 0 && pools.bounce_buffers.in_use() == 0;
 }

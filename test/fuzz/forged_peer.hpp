@@ -23,6 +23,7 @@ struct Subject {
   AddressTable table;
   RegionTable regions{{}};
   CompletionQueue completions;
+  RequestPools pools;
   Engine engine;
   AddressTable::Observer address_observer{Callback<fi_addr_t>::to<&Engine::forget>(&engine), {}};
 };

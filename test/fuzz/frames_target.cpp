@@ -97,7 +97,8 @@ int read_in_pieces(Bytes stream, std::span<const size_t> pieces, Transcript& tra
   require(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data()) == 0, "sockets can be made");
   Fd writer(ends[0]);
   const Fd socket(ends[1]);
-  StreamReader reader(transcript);
+  SpareBuffer spare;
+  StreamReader reader(transcript, spare);
   transcript.reader = &reader;
   for (size_t i = 0;; ++i) {
     const size_t piece = std::min(i < kChosenPieces ? pieces[i % pieces.size()] : 100'000, stream.size());

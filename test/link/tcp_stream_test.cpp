@@ -35,7 +35,8 @@ struct Tap final : LinkSink {
   Status take_in(Bytes stream) {
     const StreamEnds ends;
     cr_assert(send(ends.near.get(), stream.data(), stream.size(), 0) == std::ssize(stream));
-    return StreamReader(*this).read(ends.far.get());
+    SpareBuffer spare;
+    return StreamReader(*this, spare).read(ends.far.get());
   }
 
   std::vector<Buffer> frames;

@@ -100,7 +100,7 @@ void Judge::watch(Node& node) {
     }
   }
   check_budget(node);
-  node.engine().resources().sends.for_each([](const Send& send) {
+  node.engine().resources().pools.sends.for_each([](const Send& send) {
     if (send.stage == Send::kParked &&
         !std::exchange(static_cast<Operation*>(send.report.context)->went_as_header, true))
       count(Total::kHeadersOnly);

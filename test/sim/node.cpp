@@ -31,7 +31,7 @@ void describe_access(const Operation& operation, SendArguments& arguments) {
 
 }  // namespace
 
-Node::Node(Host& host, Load& load) : host_(host), engine_(loop_, host.plan().params, regions_) {
+Node::Node(Host& host, Load& load) : host_(host), engine_(loop_, host.plan().params, regions_, pools_) {
   const Plan& plan = host.net().plan();
   loop_.add(host_);
   engine_.manager().go_live(host.net().address_of(index()), host.transports(), plan.has_bare_addresses);

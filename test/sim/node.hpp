@@ -78,6 +78,7 @@ class Node final : private ConnectionObserver {
   RegionTable regions_{{}};
   CompletionQueue completions_;
   Counter counter_;
+  RequestPools pools_;
   Engine engine_;
   AddressTable::Observer address_observer_{Callback<fi_addr_t>::to<&Engine::forget>(&engine_), {}};
   std::optional<Acceptor> passive_;

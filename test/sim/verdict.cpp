@@ -76,12 +76,12 @@ void Judge::check_holds_nothing(Node& node) const {
   const auto check = [&](const char* what, size_t held) {
     REQUIRE(held == 0, "node %zu leaks %zu of: %s", node.index(), held, what);
   };
-  check("sends", resources.sends.in_use());
-  check("offers", resources.offers.in_use());
-  check("accesses", resources.accesses.in_use());
-  check("fetches", resources.fetches.in_use());
-  check("descriptors", resources.descriptors.in_use());
-  check("bounce buffers", resources.bounce_buffers.in_use());
+  check("sends", resources.pools.sends.in_use());
+  check("offers", resources.pools.offers.in_use());
+  check("accesses", resources.pools.accesses.in_use());
+  check("fetches", resources.pools.fetches.in_use());
+  check("descriptors", resources.pools.descriptors.in_use());
+  check("bounce buffers", resources.pools.bounce_buffers.in_use());
   for (const End* end : node.host().ends()) {
     check("tokens", end->tokens);
     check("exposures", end->exposures.size());

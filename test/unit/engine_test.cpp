@@ -11,7 +11,7 @@ constexpr std::array kBulkModes{BulkMode::kGet, BulkMode::kPipeline, BulkMode::k
 
 // An endpoint without its libfabric objects. Its one peer is at index 0.
 struct EngineNode {
-  explicit EngineNode(const Params& params) : engine(*loop, params, regions) {
+  explicit EngineNode(const Params& params) : engine(*loop, params, regions, request_pools) {
     network = must(Network::open(params, Address::at({loopback(), 0}), Network::Role::kListens));
     must(network->start(links, engine.manager().acceptor()));
     engine.manager().go_live(network->address(), network->transports(), false);
@@ -48,7 +48,7 @@ struct EngineNode {
   }
 
   bool holds_nothing() {
-    const Resources& pools = engine.resources();
+    const RequestPools& pools = request_pools;
     return pools.sends.in_use() == 0 && pools.offers.in_use() == 0 && pools.fetches.in_use() == 0 &&
            pools.descriptors.in_use() == 0 && pools.bounce_buffers.in_use() == 0;
   }
@@ -59,6 +59,7 @@ struct EngineNode {
   AddressTable table;
   RegionTable regions{{}};
   CompletionQueue completions;
+  RequestPools request_pools;
   Engine engine;
 };
 
@@ -203,7 +204,8 @@ TEST_ON_EACH_LINK(engine, a_peers_end_in_mid_transfer_fails_the_other_side_and_l
       Pair pair(kind, mode, {});
       pair.start(view_of(source), {target.get(), length});
       pair.poll_until([&] { return early == part[5000]; });
-      cr_assert(pair.receiver->engine.resources().descriptors.in_use() > 0, "the transfer is over too soon");
+      cr_assert(pair.receiver->engine.resources().pools.descriptors.in_use() > 0,
+                "the transfer is over too soon");
 
       std::unique_ptr<EngineNode>& leaver = test.is_sender ? pair.sender : pair.receiver;
       EngineNode& survivor = test.is_sender ? *pair.receiver : *pair.sender;

@@ -23,20 +23,20 @@ constexpr Duration kLastFrameGrace = 1s;
 
 }  // namespace
 
-Result<std::unique_ptr<Link>> TcpLink::open(EventLoop& loop, Fd socket, const Watchdog& watchdog,
-                                            LinkSink& sink) {
+Result<std::unique_ptr<Link>> TcpLink::open(EventLoop& loop, SpareBuffer& spare, Fd socket,
+                                            const Watchdog& watchdog, LinkSink& sink) {
   if (const Status status = Watchdog::guard_link(socket.get()); !status.ok()) return status;
-  auto link = std::make_unique<TcpLink>(loop, std::move(socket), watchdog, sink);
+  auto link = std::make_unique<TcpLink>(loop, spare, std::move(socket), watchdog, sink);
   if (const Status status = link->watch_.want(EPOLLIN); !status.ok()) return status;
   return {std::move(link)};
 }
 
-TcpLink::TcpLink(EventLoop& loop, Fd socket, const Watchdog& watchdog, LinkSink& sink)
+TcpLink::TcpLink(EventLoop& loop, SpareBuffer& spare, Fd socket, const Watchdog& watchdog, LinkSink& sink)
     : Link(kTcpLimits),
       loop_(loop),
       sink_(sink),
       watch_(loop, std::move(socket), Callback<uint32_t>::to<&TcpLink::on_ready>(this)),
-      reader_(sink),
+      reader_(sink, spare),
       writer_(watch_.fd()),
       burst_(loop, watch_.fd()),
       watchdog_(watchdog) {

@@ -10,9 +10,9 @@ namespace tether {
 
 class TcpLink final : public Link {
  public:
-  static Result<std::unique_ptr<Link>> open(EventLoop& loop, Fd socket, const Watchdog& watchdog,
-                                            LinkSink& sink);
-  TcpLink(EventLoop& loop, Fd socket, const Watchdog& watchdog, LinkSink& sink);
+  static Result<std::unique_ptr<Link>> open(EventLoop& loop, SpareBuffer& spare, Fd socket,
+                                            const Watchdog& watchdog, LinkSink& sink);
+  TcpLink(EventLoop& loop, SpareBuffer& spare, Fd socket, const Watchdog& watchdog, LinkSink& sink);
 
   Posted send(Bytes header, Iov payload) override;
   Posted send_ref(uint64_t label, Bytes payload, Token token) override;

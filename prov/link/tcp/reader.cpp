@@ -16,10 +16,17 @@ constexpr int kReadsPerPoll = 8;
 
 }  // namespace
 
-StreamReader::StreamReader(LinkSink& sink)
-    : sink_(&sink), buffer_(std::make_unique_for_overwrite<std::byte[]>(kBufferBytes)) {}
-
 Status StreamReader::read(int socket) {
+  if (!buffer_) buffer_ = std::move(spare_);
+  // Without memory the input stays in the socket, and the next poll tries again.
+  if (!buffer_) buffer_.reset(new (std::nothrow) std::byte[kBufferBytes]);
+  if (!buffer_) return Status(FI_EAGAIN);
+  const Status status = read_into_buffer(socket);
+  if (buffered_ == 0) spare_ = std::move(buffer_);
+  return status;
+}
+
+Status StreamReader::read_into_buffer(int socket) {
   bool drained = false;
   for (int i = 0; i < kReadsPerPoll && !drained; ++i) {
     Status status = receive(socket, drained);

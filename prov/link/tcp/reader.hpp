@@ -7,9 +7,13 @@
 
 namespace tether {
 
+// The buffer that a worker's readers take turns with. A reader keeps it only while it holds a part of a
+// frame.
+using SpareBuffer = std::unique_ptr<std::byte[]>;
+
 class StreamReader {
  public:
-  explicit StreamReader(LinkSink& sink);
+  StreamReader(LinkSink& sink, SpareBuffer& spare) : sink_(&sink), spare_(spare) {}
 
   // Reads a bounded amount. Ok if there was input, FI_EAGAIN if not; any other error is final.
   Status read(int socket);
@@ -22,12 +26,14 @@ class StreamReader {
   std::optional<uint64_t> unwritable() const { return unwritable_; }
 
  private:
+  Status read_into_buffer(int socket);
   // Sets `drained` if the socket had less than was asked for.
   Status receive(int socket, bool& drained);
   size_t read_ahead() const;
   Status parse();
 
   LinkSink* sink_;
+  SpareBuffer& spare_;
   std::unique_ptr<std::byte[]> buffer_;
   size_t buffered_ = 0;       // the start of one frame
   size_t latest_length_ = 0;  // the next frame tends to be as long, unless that one was bulk

@@ -14,8 +14,8 @@ std::optional<Ip> ip_of(const std::optional<Location>& end) {
 
 class TcpCarrier final : public SocketCarrier {
  public:
-  TcpCarrier(EventLoop& loop, Fd socket, const Watchdog& watchdog, bool dialled)
-      : SocketCarrier(loop, std::move(socket), dialled), loop_(loop), watchdog_(watchdog) {}
+  TcpCarrier(TcpHome& home, Fd socket, const Watchdog& watchdog, bool dialled)
+      : SocketCarrier(home.loop, std::move(socket), dialled), home_(home), watchdog_(watchdog) {}
 
   LinkKind kind() const override { return LinkKind::kTcp; }
   std::optional<Ip> local_ip() const override { return ip_of(local_end_of(fd())); }
@@ -26,7 +26,7 @@ class TcpCarrier final : public SocketCarrier {
   }
 
   Result<std::unique_ptr<Link>> into_link(LinkSink& sink) override {
-    return TcpLink::open(loop_, release_socket(), watchdog_, sink);
+    return TcpLink::open(home_.loop, home_.read_buffer, release_socket(), watchdog_, sink);
   }
 
  private:
@@ -35,7 +35,7 @@ class TcpCarrier final : public SocketCarrier {
     return error.error() == FI_ECONNREFUSED && !has_had_a_segment(fd()) ? Status(kRefusedOnTheWay) : error;
   }
 
-  EventLoop& loop_;
+  TcpHome& home_;
   Watchdog watchdog_;
 };
 
@@ -65,7 +65,7 @@ Result<Fd> TcpTransport::open_socket(int family) const {
 }
 
 std::unique_ptr<Carrier> TcpTransport::carrier_for(Fd&& socket, bool dialled) const {
-  return std::make_unique<TcpCarrier>(*loop_, std::move(socket), watchdog_, dialled);
+  return std::make_unique<TcpCarrier>(*home_, std::move(socket), watchdog_, dialled);
 }
 
 Result<uint16_t> TcpTransport::listen(const Location& location) {
@@ -80,7 +80,7 @@ Result<uint16_t> TcpTransport::listen(const Location& location) {
 
   if (const Status status = listen_on(*socket); !status.ok()) return status;
   if (unwatched_.empty() && listeners_.empty()) own_ip_ = location.ip;
-  if (loop_ == nullptr) {
+  if (home_ == nullptr) {
     unwatched_.push_back(std::move(*socket));
   } else if (const Status status = watch(std::move(*socket)); !status.ok()) {
     return status;
@@ -88,9 +88,8 @@ Result<uint16_t> TcpTransport::listen(const Location& location) {
   return bound->port;
 }
 
-Status TcpTransport::start(EventLoop& loop, SpareDescriptor& spare, ListenerSink& sink) {
-  loop_ = &loop;
-  spare_ = &spare;
+Status TcpTransport::start(TcpHome& home, ListenerSink& sink) {
+  home_ = &home;
   sink_ = &sink;
   for (Fd& socket : std::exchange(unwatched_, {})) {
     if (const Status status = watch(std::move(socket)); !status.ok()) return status;
@@ -99,7 +98,7 @@ Status TcpTransport::start(EventLoop& loop, SpareDescriptor& spare, ListenerSink
 }
 
 Status TcpTransport::watch(Fd socket) {
-  auto listener = Listener::open(*loop_, std::move(socket), *spare_, [this](Fd& accepted) {
+  auto listener = Listener::open(home_->loop, std::move(socket), home_->spare, [this](Fd& accepted) {
     sink_->on_call(carrier_for(std::move(accepted), false));
     return Status();
   });
@@ -133,7 +132,7 @@ Result<std::unique_ptr<Link>> TcpTransport::link_to_self(LinkSink& sink) {
   auto bound = bind_to(*socket, {own_ip_, 0});
   if (!bound.ok()) return bound.status();
   if (const Status status = start_connecting(*socket, *bound); !status.ok()) return status;
-  return TcpLink::open(*loop_, std::move(*socket), watchdog_, sink);
+  return TcpLink::open(home_->loop, home_->read_buffer, std::move(*socket), watchdog_, sink);
 }
 
 }  // namespace tether

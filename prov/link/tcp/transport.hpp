@@ -4,9 +4,17 @@
 #include <vector>
 
 #include "link/socket.hpp"
+#include "link/tcp/reader.hpp"
 #include "link/tcp/watchdog.hpp"
 
 namespace tether {
+
+// What all of a worker's TCP links and listeners have in common.
+struct TcpHome {
+  EventLoop& loop;
+  SpareDescriptor& spare;
+  SpareBuffer read_buffer = nullptr;
+};
 
 class TcpTransport final : public Transport {
  public:
@@ -16,7 +24,7 @@ class TcpTransport final : public Transport {
 
   // Port 0 takes any. It gives the port. This alone may come before start().
   Result<uint16_t> listen(const Location& location);
-  Status start(EventLoop& loop, SpareDescriptor& spare, ListenerSink& sink);
+  Status start(TcpHome& home, ListenerSink& sink);
 
   Result<std::unique_ptr<Carrier>> dial(const Destination& location) override;
   Result<std::unique_ptr<Carrier>> adopt(Carrier& call) override;
@@ -28,8 +36,7 @@ class TcpTransport final : public Transport {
 
   Status watch(Fd socket);
 
-  EventLoop* loop_ = nullptr;
-  SpareDescriptor* spare_ = nullptr;
+  TcpHome* home_ = nullptr;
   ListenerSink* sink_ = nullptr;
   std::vector<Ip> sources_;
   Watchdog watchdog_;
