@@ -14,7 +14,7 @@ packages=(
   libcli11-dev libhwloc-dev nlohmann-json3-dev lowdown          # The tools and the manual.
   libfabric-bin libopenmpi-dev openmpi-bin iproute2             # The demonstration.
   python3 gnuplot-nox valgrind                                  # util/compare.
-  libcriterion-dev libseccomp-dev hpcc nftables strace          # The tests.
+  libcriterion-dev libseccomp-dev hpcc nftables strace spin     # The tests.
 )
 # shellcheck disable=SC2034 # For test/guest/run and CI.
 guest_packages=(qemu-system-x86 busybox-static kmod cpio xz-utils iproute2 ibverbs-providers)

@@ -80,7 +80,8 @@ test_api_api_tests_SOURCES = \
   test/api/successor_test.cpp \
   test/api/threads_test.cpp \
   test/api/truncation_test.cpp \
-  test/api/waiting_test.cpp
+  test/api/waiting_test.cpp \
+  test/api/workers_test.cpp
 test_api_api_tests_CPPFLAGS = -I$(srcdir)/include $(FABRIC_CFLAGS) $(TEST_CFLAGS)
 test_api_api_tests_LDADD = $(FABRIC_LIBS) $(TEST_LIBS)
 

@@ -11,6 +11,7 @@ test_link_link_tests_SOURCES = \
 	test/link/rig.hpp \
 	test/link/shm_copies_test.cpp \
 	test/link/shm_poller_test.cpp \
+	test/link/shm_home_test.cpp \
 	test/link/shm_records_test.cpp \
 	test/link/sleep_test.cpp \
 	test/link/tcp_stream_test.cpp

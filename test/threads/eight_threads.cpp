@@ -3,8 +3,8 @@
 // Each thread sends to itself at a second endpoint, and reads, writes and adds in that one's memory. Any
 // thread may take any other's completion from the queues.
 //
-// Two shorter runs follow: control calls beside transfers under FI_THREAD_DOMAIN, and a flag that a peer
-// raises.
+// Shorter runs follow: control calls beside transfers under FI_THREAD_DOMAIN, a flag that a peer raises, and
+// workers that come and go on one queue and one counter.
 #include <rdma/fabric.h>
 #include <rdma/fi_atomic.h>
 #include <rdma/fi_cm.h>
@@ -250,6 +250,47 @@ void run_flag(fi_op raising) {
   check_ok(fi_close(&region->fid), "closing the region");
 }
 
+// An endpoint with a receive queue of its own, and so with a worker of its own, writes to a new region. All
+// else is `side`'s.
+void write_from_new_worker(const Side& side, uint64_t key) {
+  fid_cq* receives = nullptr;
+  fi_cq_attr attributes{};
+  check_ok(fi_cq_open(side.domain, &attributes, &receives, nullptr), "fi_cq_open");
+  fid_ep* ep = nullptr;
+  check_ok(fi_endpoint(side.domain, side.info, &ep, nullptr), "fi_endpoint");
+  check_ok(fi_ep_bind(ep, &side.av->fid, 0), "binding the AV");
+  check_ok(fi_ep_bind(ep, &receives->fid, FI_RECV), "binding its own CQ");
+  check_ok(fi_ep_bind(ep, &side.cq->fid, FI_TRANSMIT), "binding the shared CQ");
+  check_ok(fi_ep_bind(ep, &side.writes->fid, FI_WRITE), "binding the counter");
+  check_ok(fi_enable(ep), "fi_enable");
+  fi_addr_t to = side.insert(side);
+  for (const size_t size : kSizes) {
+    const Bytes sent(size, static_cast<unsigned char>(key));
+    Bytes written(size);
+    fid_mr* const region = side.expose(written.data(), size, key);
+    side.perform("fi_write", [&](void* context) {
+      return fi_write(ep, sent.data(), size, nullptr, to, 0, key, context);
+    });
+    check_ok(fi_close(&region->fid), "closing a region");
+    check(written == sent, "a write is lost");
+  }
+  check_ok(fi_av_remove(side.av, &to, 1, 0), "fi_av_remove");
+  for (fid* object : {&ep->fid, &receives->fid}) check_ok(fi_close(object), "fi_close");
+}
+
+void run_workers(fi_progress progress) {
+  constexpr size_t kWriters = 3;
+  constexpr size_t kLives = 10;
+  const Side side(FI_THREAD_SAFE, progress);
+  std::array<std::jthread, kWriters> threads;
+  for (size_t thread = 0; thread < kWriters; ++thread) {
+    threads[thread] = std::jthread([&side, thread] {
+      for (size_t life = 0; life < kLives; ++life) write_from_new_worker(side, kKey + thread);
+    });
+  }
+  check_ok(fi_cntr_wait(side.writes, kWriters * kLives * std::size(kSizes), -1), "fi_cntr_wait");
+}
+
 }  // namespace
 
 int main() {
@@ -262,6 +303,7 @@ int main() {
     run_threads();
     for (const fi_op raising : {FI_SUM, FI_ATOMIC_WRITE}) run_flag(raising);
     run_control_calls();
+    for (const fi_progress progress : {FI_PROGRESS_MANUAL, FI_PROGRESS_AUTO}) run_workers(progress);
   }
   return EXIT_SUCCESS;
 }

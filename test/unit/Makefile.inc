@@ -12,6 +12,7 @@ test_unit_unit_tests_SOURCES = \
 	test/unit/forged.hpp \
 	test/unit/forgery_test.cpp \
 	test/unit/golden_test.cpp \
+	test/unit/lock_test.cpp \
 	test/unit/matcher_test.cpp \
 	test/unit/mishap_test.cpp \
 	test/unit/params_test.cpp \

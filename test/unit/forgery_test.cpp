@@ -70,7 +70,7 @@ TIMED_TEST(forgery, more_than_1024_open_bulk_accesses) {
     };
     Forgery forgery;
     for (Handle send = 1; send <= 1024; ++send) forgery.peer.send(access(send));
-    cr_expect(forgery.subject.engine.resources().accesses.in_use() == 1024);
+    cr_expect(forgery.subject.engine.resources().pools.accesses.in_use() == 1024);
     expect_last_straw(forgery, access(1025));
   }
 }

@@ -1,0 +1,192 @@
+// Endpoints that share a worker through their completion queue, and queues and counters that several workers
+// share.
+#include <deque>
+#include <fstream>
+#include <thread>
+
+#include "harness/connection.hpp"
+#include "harness/extension.hpp"
+#include "harness/host.hpp"
+#include "harness/suite.hpp"
+
+using namespace tether::test;
+
+API_SUITE(workers);
+
+namespace {
+
+// Connections between two sides, each of which has one queue for all of them.
+struct ManyConnections {
+  using Ends = std::pair<Owned<fid_ep>, Owned<fid_ep>>;
+
+  ~ManyConnections() {
+    while (!all.empty()) close_newest();
+  }
+
+  void add() {
+    establish(client, server, address);
+    all.emplace_back(std::move(client.ep), std::move(server.ep));
+  }
+
+  void pass_both_ways(Ends& ends, size_t size) {
+    swap_with(ends);
+    pass_message(client, server, size);
+    pass_message(server, client, size);
+    swap_with(ends);
+  }
+
+  void close_newest() {
+    swap_with(all.back());
+    all.pop_back();
+    client.close();
+    server.expect(client, FI_SHUTDOWN);
+    server.close();
+  }
+
+  void swap_with(Ends& ends) {
+    std::swap(client.ep, ends.first);
+    std::swap(server.ep, ends.second);
+  }
+
+  Side client;
+  Side server;
+  Address address = server.listen();
+  std::deque<Ends> all;
+};
+
+int64_t mapped_bytes() {
+  int64_t pages = 0;
+  std::ifstream("/proc/self/statm") >> pages;
+  return pages * getpagesize();
+}
+
+// A page that both ends map counts once. The pools of long frames are left out, since they are the workers'.
+int64_t resident_bytes_outside_pools() {
+  std::ifstream mappings("/proc/self/smaps");
+  int64_t kibibytes = 0;
+  bool is_pool = false;
+  for (std::string line; std::getline(mappings, line);) {
+    if (line.find('-') < line.find(':')) is_pool = line.find("tether-home") != std::string::npos;
+    if (line.starts_with("Pss:") && !is_pool) kibibytes += std::stol(line.substr(4));
+  }
+  return kibibytes << 10;
+}
+
+// An endpoint with a receive queue of its own, and so with a worker of its own, that sends to itself.
+struct Context {
+  Context(const Domain& domain, fid_av* av, fid_cq* sends)
+      : receives(domain.open_cq()), ep(domain.open_endpoint()) {
+    check_ok(fi_ep_bind(ep.get(), &av->fid, 0), "binding the AV");
+    check_ok(fi_ep_bind(ep.get(), &sends->fid, FI_TRANSMIT), "binding the shared CQ");
+    check_ok(fi_ep_bind(ep.get(), &receives->fid, FI_RECV), "binding its own CQ");
+    check_ok(fi_enable(ep.get()), "fi_enable");
+    check_eq(fi_av_insert(av, name_of(ep.get()).bytes, 1, &self, 0, nullptr), 1, "fi_av_insert");
+  }
+
+  ~Context() {
+    StderrCapture capture;
+    ep.reset();
+    record_statistics(capture.finish());
+  }
+
+  // It reads only its own queue. The send's entry has this object as its context.
+  void send_to_self() {
+    check_ok(try_receive(ep.get(), bytes.iov(), {}, &bytes), "posting a receive");
+    check_ok(try_send(ep.get(), self, {}, {}, this), "posting a send");
+    check_ok(next_entry(receives.get()).err, "the receive");
+  }
+
+  Owned<fid_cq> receives;
+  Owned<fid_ep> ep;
+  fi_addr_t self = FI_ADDR_NOTAVAIL;
+  Buffer bytes{kSmall};
+};
+
+struct SharedQueue {
+  Domain domain{{.threading = FI_THREAD_SAFE, .wait_object = FI_WAIT_FD}};
+  Owned<fid_av> av = domain.open_av();
+  Owned<fid_cq> sends = domain.open_cq();
+};
+
+}  // namespace
+
+Test(workers, an_idle_connection_costs_one_descriptor_32_kib_and_1_mib_of_address_space_at_most) {
+  on_each_link_apart([] {
+    const int64_t count = unless_emulated(200, 12);
+    ManyConnections connections;
+    const auto add_after_traffic = [&] {
+      connections.add();
+      for (const size_t size : {4 * kKiB, kLarge}) connections.pass_both_ways(connections.all.back(), size);
+    };
+    const auto pinned = [&] { return live_statistics(connections.all.front().second.get()).pinned; };
+    for (int i = 0; i < unless_emulated(20, 4); ++i) add_after_traffic();
+    const int64_t descriptors_before = Footprint::now().descriptors;
+    const int64_t resident_before = resident_bytes_outside_pools();
+    const int64_t mapped_before = mapped_bytes();
+    const uint64_t pinned_before = pinned();
+    for (int64_t i = 0; i < count; ++i) add_after_traffic();
+
+    const int64_t ends = 2 * count;
+    const int64_t resident = (resident_bytes_outside_pools() - resident_before) / ends;
+    const int64_t mapped = (mapped_bytes() - mapped_before) / ends;
+    print_figure("an end of a connection has %ld bytes resident and %ld mapped", resident, mapped);
+    check(Footprint::now().descriptors - descriptors_before <= ends, "an end has more than one descriptor");
+    check_eq(pinned(), pinned_before, "pinned bytes");
+    if (!kMemoryIsMeasurable) return;
+    check(resident < static_cast<int64_t>(32 * kKiB), "an end takes too much memory");
+    check(mapped < static_cast<int64_t>(kMiB), "an end takes too much address space");
+  });
+}
+
+Test(workers, each_connection_of_a_worker_resumes_after_the_passive_endpoint_and_another_have_closed) {
+  on_each_link([] {
+    ManyConnections connections;
+    for (int i = 0; i < 4; ++i) connections.add();
+    connections.server.listener.reset();
+    connections.close_newest();
+    const bool can_break = configuration().link != kShm;
+    for (ManyConnections::Ends& ends : connections.all) {
+      if (can_break) cut_link(ends.first.get(), 0);
+    }
+    for (ManyConnections::Ends& ends : connections.all) {
+      connections.pass_both_ways(ends, kLarge);
+      check_eq(live_statistics(ends.second.get()).reconnects, can_break ? 1 : 0, "reconnects");
+    }
+  });
+}
+
+Test(workers, a_queue_of_several_workers_has_all_their_entries_even_of_an_endpoint_that_has_closed) {
+  on_each_link([] {
+    const SharedQueue shared;
+    std::deque<Context> contexts;
+    std::vector<const void*> expected;
+    for (int i = 0; i < 3; ++i) {
+      Context& context = contexts.emplace_back(shared.domain, shared.av.get(), shared.sends.get());
+      context.send_to_self();
+      expected.push_back(&context);
+    }
+    contexts.pop_back();
+    while (!expected.empty())
+      check_eq(std::erase(expected, next_entry(shared.sends.get()).op_context), 1,
+               "entries with that context");
+    check_no_entry(shared.sends.get());
+  });
+}
+
+Test(workers, a_sleeper_on_a_queue_of_several_workers_wakes_for_each_and_for_a_newcomer) {
+  on_each_link([] {
+    const SharedQueue shared;
+    std::deque<Context> contexts;
+    for (int i = 0; i < 2; ++i) contexts.emplace_back(shared.domain, shared.av.get(), shared.sends.get());
+    for (size_t i = 0; i < 3; ++i) {
+      fi_cq_tagged_entry entry{};
+      std::jthread sleeper(
+          [&] { check_eq(fi_cq_sread(shared.sends.get(), &entry, 1, nullptr, -1), 1, "fi_cq_sread"); });
+      usleep(20'000);
+      if (i == contexts.size()) contexts.emplace_back(shared.domain, shared.av.get(), shared.sends.get());
+      contexts[i].send_to_self();
+      sleeper.join();
+      check(entry.op_context == &contexts[i], "the entry is another's");
+    }
+  });
+}
