@@ -116,7 +116,7 @@ template <uint64_t kind, bool has_data>
   Worker* const worker = endpoint.worker();
   const bool is_sent = worker != nullptr && worker->mutex().if_biased([=, &endpoint] {
     Peer* const peer = endpoint.transmit().can(kind | FI_SEND) ? endpoint.engine().last_peer_at(to) : nullptr;
-    if (peer == nullptr || (buffer == nullptr && length > 0) ||
+    if (peer == nullptr || endpoint.engine().must_poll_before_send() || (buffer == nullptr && length > 0) ||
         !peer->send_queue().send_in_ring(kFlags, tag, data, {static_cast<const std::byte*>(buffer), length}))
         [[unlikely]]
       return false;

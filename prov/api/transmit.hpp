@@ -81,10 +81,17 @@ template <class Describe>
   const bool is_limited = arguments.inject && (call.kind & FI_ATOMIC) == 0;
   if (arguments.length > (is_limited ? endpoint.inject_size() : kLargestMessage)) [[unlikely]]
     return -FI_EMSGSIZE;
-  Peer* const peer = endpoint.engine().peer_at(call.to);
+  Engine& engine = endpoint.engine();
+  if (engine.must_poll_before_send()) [[unlikely]] {
+    worker->loop().look_at_every_socket();
+    worker->poll();
+    engine.note_poll_before_send();
+  }
+  Peer* const peer = engine.peer_at(call.to);
   if (peer == nullptr) return -FI_EINVAL;
-  const Status status =
-      is_message ? peer->send_queue().send(arguments) : peer->send_queue().enqueue(arguments);
+  const Status status = engine.doubts(*peer) ? Status(FI_EAGAIN)
+                        : is_message         ? peer->send_queue().send(arguments)
+                                             : peer->send_queue().enqueue(arguments);
   // A program may repeat the call without reading its queue, so the room has to come from here.
   if (status.error() == FI_EAGAIN) [[unlikely]]
     worker->poll();

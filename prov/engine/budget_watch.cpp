@@ -27,7 +27,7 @@ void BudgetWatch::look_soon() {
 void BudgetWatch::look() {
   Budget& budget = resources_.budget;
   const Peer* held_back = nullptr;
-  bool is_stuck = std::exchange(resources_.has_refused_a_send, false);
+  bool is_stuck = std::exchange(resources_.is_program_waiting, false);
   for (const auto& session : manager_.sessions()) {
     const auto& peer = static_cast<const Peer&>(*session);
     if (!peer.grant().is_spent()) continue;

@@ -11,6 +11,8 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr size_t kFewestSweptSessions = 32;
+// No server closes and starts again this quickly.
+constexpr Duration kShortestRestart = 50us;
 
 }  // namespace
 
@@ -76,6 +78,7 @@ Peer& Engine::meet_by_id(const Address& address) {
 // A bare host and port names whoever is there now. `last` is the session that this entry named, which has
 // ended.
 Peer& Engine::meet_by_place(const Address& address, Peer* last) {
+  has_bare_addresses_ = true;
   const auto* const earlier = last != nullptr ? last : static_cast<Peer*>(manager_.ended_at(address));
   auto& peer = static_cast<Peer&>(manager_.session_for(address));
   if (&peer == earlier) return peer;
@@ -91,6 +94,8 @@ Peer& Engine::meet_by_place(const Address& address, Peer* last) {
   }
   return peer;
 }
+
+void Engine::note_poll_before_send() { next_poll_before_send_ = now() + kShortestRestart; }
 
 // Without memory an entry is only met later, on its next use.
 void Engine::on_peer_news(Peer& peer) try {

@@ -34,6 +34,13 @@ class Engine {
   // What that gave last for an index of the table, if anything. It may have ended since.
   Peer* last_peer_at(fi_addr_t index) const { return index < peers_.size() ? peers_[index] : nullptr; }
 
+  // A bare host and port may have passed to a new server while the program was not polling, and what is sent
+  // to the old one is lost. So with such addresses a send polls first, unless one has just done so.
+  bool must_poll_before_send() const { return has_bare_addresses_ && now() >= next_poll_before_send_; }
+  void note_poll_before_send();
+  // Whether a send should wait for a moment, to see whether the server at a host and port has been replaced.
+  bool doubts(const Peer& peer) const { return has_bare_addresses_ && peer.may_have_died(); }
+
   // As peer_at(), but it dials nobody and begins nothing anew. It gives null also for a host and port that is
   // not known yet.
   Peer* known_peer_at(fi_addr_t index);
@@ -74,7 +81,9 @@ class Engine {
   const AddressTable* table_ = nullptr;
   Peer* only_peer_ = nullptr;
   std::vector<Peer*> peers_;  // by index in the table; null until first used
-  size_t sweep_at_ = 0;       // sessions
+  bool has_bare_addresses_ = false;
+  Time next_poll_before_send_;
+  size_t sweep_at_ = 0;  // sessions
   Task sweep_{Callback<>::to<&Engine::sweep>(this)};
   std::optional<StallWatch> stall_watch_;
 };

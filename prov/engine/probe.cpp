@@ -8,6 +8,9 @@ void ReceiveQueue::peek(const ReceiveArguments& arguments, AfterPeek after) {
   Queues& queues = queues_[arguments.tagged];
   Unexpected* const unexpected = find_unexpected(queues, arguments.pattern);
   const Reservation room(resources_.completers.receive.queue);
+  // A program that peeks until a message comes is waiting, as it would be with a posted receive.
+  const Peer* const source = arguments.pattern.wanted.source;
+  if (unexpected == nullptr && (source == nullptr || source->grant().is_spent())) resources_.note_waiting();
   if (unexpected != nullptr && after == AfterPeek::kClaim)
     claimed_.emplace(arguments.report.context, unexpected);
   const Report& report = arguments.report;

@@ -30,6 +30,12 @@ struct Resources {
         faults(its_params.faults),
         budget(its_params) {}
 
+  // For a send that is refused, and a peek that finds nothing. A larger budget may be what they wait for.
+  void note_waiting() {
+    is_program_waiting = true;
+    if (budget.holds_any_peer_back()) on_holding_back();
+  }
+
   const Params params;
   RegionTable& regions;
   RequestPools& pools;
@@ -38,7 +44,7 @@ struct Resources {
   // These tell the engine of a peer's first link and of its end, and of what may call for a larger budget.
   Callback<Peer&> on_peer_news;
   Callback<> on_holding_back;
-  bool has_refused_a_send = false;
+  bool is_program_waiting = false;
   bool has_warned_of_copies = false;
   Completers completers;
   PeerEvents events;

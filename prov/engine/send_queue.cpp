@@ -82,8 +82,7 @@ Status SendQueue::enqueue(const SendArguments& arguments) {
   if (closing_) return Status(FI_ESHUTDOWN);
   if (!has_room_for(arguments)) {
     // Endpoints that hold each other back never get to post their receives.
-    resources.has_refused_a_send = true;
-    if (resources.budget.holds_any_peer_back()) resources.on_holding_back();
+    resources.note_waiting();
     return Status(FI_EAGAIN);
   }
   if (arguments.fence) loans_.end();

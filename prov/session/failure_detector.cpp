@@ -49,6 +49,7 @@ void FailureDetector::on_link_lost(const LostLink& link, size_t candidates) {
   short_silent_links_ = fell_silent_soon ? short_silent_links_ + 1 : 0;
   if (closing_for_) *closing_for_ += elapsed;
   lost_ = link;
+  lost_at_ = now();
   lost_for_ = {};
   exhausted_for_.reset();
   is_limit_lasting_ = false;
@@ -83,6 +84,10 @@ bool FailureDetector::is_proven_dead() const {
   // When two endpoints close at once, refusals are the rule.
   const Duration grace = closing_for_ ? 0s : std::min(kGraceForCallers, params_.timeout / 2);
   return !whereabouts_.is_behind_nat && now() - refused_since_ >= grace;
+}
+
+bool FailureDetector::was_just_reset() const {
+  return lost_ && lost_->cause.error() == FI_ECONNRESET && now() - lost_at_ < 2 * kGraceForCallers;
 }
 
 void FailureDetector::on_closing() {

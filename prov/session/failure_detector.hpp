@@ -96,6 +96,8 @@ class FailureDetector {
   Duration pause() const;
   // Whether links keep falling silent right after their handshakes, as when a path drops only large packets.
   bool suspects_mtu() const { return short_silent_links_ >= 3; }
+  // Whether the latest link was reset so lately that a death may have yet to be proven.
+  bool was_just_reset() const;
   // Whether the latest link ended on a damaged frame, which only the peer can send again.
   bool lacks_damaged_frame() const { return lost_ && lost_->cause.error() == FI_ECRC; }
   void on_link() { linked_at_ = now(); }
@@ -120,6 +122,7 @@ class FailureDetector {
   bool is_limit_lasting_ = false;          // it has met one again, much later
 
   std::optional<LostLink> lost_;  // nothing before the first loss
+  Time lost_at_;
   Duration lost_for_{};
   Time linked_at_;
   uint32_t fruitless_links_ = 0;

@@ -45,6 +45,8 @@ class Session : public LinkSink, private ConnectorSink {
   bool has_ended() const { return state_ >= State::kDeparted; }
   // Why a dead session ended.
   Status cause() const { return cause_; }
+  // Its link has just been reset, and the next call will show why.
+  bool may_have_died() const { return state_ == State::kResuming && detector_.was_just_reset(); }
   // Null unless connected.
   Link* link() const { return established_; }
   // Only while it has a link: which one, and why.

@@ -104,6 +104,31 @@ Test(backlog, the_budgets_grow_while_a_receive_waits_behind_a_million_messages) 
   });
 }
 
+Test(backlog, the_budgets_grow_while_the_program_peeks_for_a_later_message) {
+  skip_if_slowed();
+  on_each_link_apart([] {
+    constexpr size_t kCount = 100'000;
+    Child sender([](const Channel& parent) {
+      Endpoint endpoint;
+      const fi_addr_t peer = endpoint.peer(parent.receive_address());
+      inject_many(endpoint, peer, kCount, 8);
+      Send(endpoint, peer, 0, {.tag = kBarrier}).finish();
+    });
+    Endpoint receiver;
+    sender.send_address(receiver);
+    progress_until(
+        [&] {
+          Operation peek;
+          check_ok(try_receive(receiver.ep(), {}, {.tag = kBarrier, .flags = FI_PEEK}, &peek), "a peek");
+          receiver.poll();
+          return peek.done && peek.entry.err == 0;
+        },
+        "the later message");
+    receive_many(receiver, kCount, 8);
+    sender.join();
+  });
+}
+
 Test(backlog, the_budgets_grow_while_two_endpoints_hold_each_other_back) {
   skip_if_slowed();
   on_each_link_apart([] {

@@ -27,7 +27,7 @@ void at_a_service(Body body) {
 }
 
 // A server takes one message, and then closes or is killed.
-fi_addr_t outlive_a_server(Endpoint& client, bool is_killed) {
+fi_addr_t outlive_a_server(Endpoint& client, bool is_killed, bool sees_it_go = true) {
   Child child([](const Channel& parent) {
     Endpoint server(service());
     parent.send_address(server);
@@ -36,13 +36,14 @@ fi_addr_t outlive_a_server(Endpoint& client, bool is_killed) {
   });
   const fi_addr_t entry = client.peer(child.receive_address());
   Send(client, entry, kSmall, {.flags = FI_DELIVERY_COMPLETE}).finish();
+  if (!sees_it_go) client.pause();
   if (is_killed) {
     child.kill();
   } else {
     child.notify();
     child.join();
   }
-  await_state(client.ep(), entry, is_killed ? FI_TETHER_PEER_DEAD : FI_TETHER_PEER_CLOSED);
+  if (sees_it_go) await_state(client.ep(), entry, is_killed ? FI_TETHER_PEER_DEAD : FI_TETHER_PEER_CLOSED);
   return entry;
 }
 
@@ -58,6 +59,23 @@ Test(successor, injects_reach_a_server_that_has_started_again) {
       for (uint64_t seed = 1; seed <= 3; ++seed)
         Send(client, entry, kSmall, {.form = Form::kInject, .seed = seed}).finish();
       for (uint64_t seed = 1; seed <= 3; ++seed) Receive(server, kSmall).expect(kSmall, {.seed = seed});
+    }
+  });
+}
+
+Test(successor, they_reach_it_though_the_client_has_not_polled_since_the_first_was_there) {
+  at_a_service([] {
+    for (const bool is_killed : {false, true}) {
+      // RDMA has no reset, so there only a request that goes unanswered shows a death.
+      if (is_killed && configuration().link == kVerbs) continue;
+      const Case name("the first was killed: %d", is_killed);
+      Endpoint client(kSocketAddresses);
+      const StderrCapture hides_any_warning;
+      const fi_addr_t entry = outlive_a_server(client, is_killed, false);
+      Endpoint server(service());
+      Send first(client, entry, kSmall, {.form = Form::kInject});
+      client.resume();
+      Receive(server, kSmall).expect(first);
     }
   });
 }
