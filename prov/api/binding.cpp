@@ -93,7 +93,7 @@ Result<std::shared_ptr<Worker>> Endpoint::choose_worker() {
   std::shared_ptr<Worker> worker = cq                           ? cq->worker()
                                    : counter != counters_.end() ? (*counter)->workers().any_worker()
                                                                 : nullptr;
-  if (worker) return worker;
+  if (worker && !worker->is_in_many_wait_objects()) return worker;
   return domain_->make_worker();
 }
 
@@ -129,10 +129,12 @@ Completers Endpoint::completers() const {
   return completers;
 }
 
-// If this fails, the endpoint can only be closed.
+// If this fails, the endpoint admits nobody, and can only be closed.
 Status Endpoint::start() {
   const Worker::Lock lock = worker()->lock();
   Engine& engine = engine_.emplace(worker()->loop(), params_, resources_->regions, resources_->pools);
+  if (const Status status = network_->start(resources_->links, engine.manager().acceptor()); !status.ok())
+    return status;
   engine.resources().completers = completers();
   if (reports_peer_events_) engine.resources().events.enable();
   engine.manager().go_live(network_->address(), network_->transports(), admits_anyone_);
@@ -144,8 +146,6 @@ Status Endpoint::start() {
     if ((caps_ & FI_SOURCE) != 0)
       engine.receive_queue().report_sources_from(av_->table(), (caps_ & FI_SOURCE_ERR) != 0);
   }
-  if (const Status status = network_->start(resources_->links, engine.manager().acceptor()); !status.ok())
-    return status;
   if (!is_connection_) transmit_.caps = caps_ & kTransmitCaps;
   receive_.caps = caps_ & kReceiveCaps;
   is_enabled_ = true;
@@ -154,7 +154,7 @@ Status Endpoint::start() {
 
 void Endpoint::forget_address(fi_addr_t index) {
   const Worker::Lock lock = worker()->lock();
-  engine_->forget(index);
+  if (engine_) engine_->forget(index);
 }
 
 }  // namespace tether

@@ -53,7 +53,8 @@ class Domain final : public Object<Domain, fid_domain> {
       throw InheritedObject();
   }
   bool is_inherited() const { return is_left_to_parent_ || owner_.is_another_process(); }
-  // In a forked child. A domain that had no endpoint and was at rest becomes the child's own, and gives true.
+  // In a forked child. A domain that had no endpoint or worker, and was at rest, becomes the child's own, and
+  // gives true.
   bool adopt_in_child();
   // Under the lock of the Process: every worker that is still there, with or without endpoints.
   std::vector<std::shared_ptr<Worker>> workers() const;

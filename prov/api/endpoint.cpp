@@ -196,6 +196,7 @@ Endpoint::~Endpoint() {
   address_observer_.hook.unlink();
   if (worker() == nullptr) return;
   {
+    // Unless wind_down() has done so.
     const Worker::Lock worker_lock = worker()->lock();
     engine_.reset();
     network_.reset();
@@ -226,7 +227,12 @@ void Endpoint::wind_down() {
     }
     nap_while_closing(start);
   }
-  if (params_.stats) write_to_stderr(describe(statistics()));
+  const PerLinkKind<Statistics> totals = statistics();
+  // Before the lock is released, or another thread's poll could admit a new peer.
+  is_enabled_ = false;
+  engine_.reset();
+  network_.reset();
+  if (params_.stats) write_to_stderr(describe(totals));
 }
 
 bool Endpoint::wind_down_for_exit() {

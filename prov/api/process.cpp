@@ -41,9 +41,10 @@ struct ExitingDomain {
   std::vector<std::unique_ptr<BiasedLock, Unlock>> held = {};
 };
 
-// Without its own lock the domain could still make a worker, so they are listed again.
-bool lock_for_exit(ExitingDomain& exiting) {
-  if (!exiting.try_lock(exiting.domain->mutex())) return false;
+bool lock_domain(ExitingDomain& exiting) { return exiting.try_lock(exiting.domain->mutex()); }
+
+// Until it was locked the domain could still make a worker, so they are listed again.
+bool lock_workers(ExitingDomain& exiting) {
   if (const auto lock = Process::instance().lock()) exiting.workers = exiting.domain->workers();
   return std::ranges::all_of(exiting.workers,
                              [&](const auto& worker) { return exiting.try_lock(worker->mutex()); });
@@ -140,8 +141,11 @@ void Process::wind_down_for_exit() {
     for (Domain* domain : domains_) domains.push_back({domain, domain->workers()});
   }
   if (std::ranges::any_of(domains, &ExitingDomain::is_held_by_this_thread)) return warn_of_exit(kFromHandler);
-  if (domains.remove_if(std::not_fn(lock_for_exit)) > 0)
-    warn_of_exit("while another thread is stuck inside Tether");
+  // All domains come first: a thread that holds one may be waiting, through an event queue, for another's
+  // worker.
+  size_t stuck = domains.remove_if(std::not_fn(lock_domain));
+  stuck += domains.remove_if(std::not_fn(lock_workers));
+  if (stuck > 0) warn_of_exit("while another thread is stuck inside Tether");
   wind_down_together(domains);
   // Other threads run on for a moment, and must answer no peer and fill no buffer.
   for (const ExitingDomain& exiting : domains) std::ranges::for_each(exiting.workers, &Worker::stop);

@@ -50,6 +50,7 @@ class PollSet {
       added.emplace_back(worker);
       const Worker::Lock worker_lock = worker->lock();
       if (const Status status = wait_object_.add(worker->loop()); !status.ok()) return status;
+      if (wait_object_.has_fd()) worker->count_wait_object(1);
       member = added.begin();
       members_.splice(members_.end(), added);
       size_.store(members_.size(), std::memory_order_relaxed);
@@ -102,6 +103,8 @@ class PollSet {
     const NoCancellation no_cancellation;
     bool may_sleep = true;
     for_each([&](Member& member) {
+      // Nobody takes its events any more, so they would end every sleep.
+      if (member.worker->has_stopped()) return wait_object_.remove(member.worker->loop());
       member.is_armed = member.is_armed || (may_sleep && member.worker->loop().add_sleeper());
       may_sleep = may_sleep && member.is_armed && is_quiet(member.share);
     });
@@ -135,6 +138,7 @@ class PollSet {
     const Worker::Lock lock(worker->mutex());
     disarm(*member);
     wait_object_.remove(worker->loop());
+    if (wait_object_.has_fd()) worker->count_wait_object(-1);
     members_.erase(member);
     size_.store(members_.size(), std::memory_order_relaxed);
   }

@@ -36,6 +36,13 @@ class alignas(128) Worker {
     is_left_to_parent_ = true;
   }
 
+  // Linux lets a descriptor be watched through only 100 chains of three epoll sets, and the program may add
+  // the third. Relaxed: the limit leaves room for a count that is behind.
+  bool is_in_many_wait_objects() const {
+    return wait_objects_.load(std::memory_order_relaxed) >= kMostWaitObjects;
+  }
+  void count_wait_object(int change) { wait_objects_.fetch_add(change, std::memory_order_relaxed); }
+
   // The rest needs the lock.
   EventLoop& loop() { return loop_; }
 
@@ -54,6 +61,7 @@ class alignas(128) Worker {
   bool take_was_polled() { return std::exchange(was_polled_, false); }
   // For a process that exits: from here on poll() does nothing.
   void stop() { has_stopped_ = true; }
+  bool has_stopped() const { return has_stopped_; }
 
   // After a read that does not block. A program that has spun for a while in vain may be keeping its peer off
   // this core: then this gives true, and the caller lets go of the lock and yields.
@@ -67,12 +75,14 @@ class alignas(128) Worker {
 
  private:
   static constexpr uint32_t kReadsBeforeYield = 1024;
+  static constexpr int kMostWaitObjects = 64;
 
   BiasedLock mutex_;
   bool is_left_to_parent_ = false;  // changes only in the fork handler
   bool has_stopped_ = false;
   bool was_polled_ = false;
   uint32_t fruitless_reads_ = 0;  // in a row
+  std::atomic<int> wait_objects_ = 0;
   EventLoop loop_;
 };
 

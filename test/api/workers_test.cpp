@@ -1,7 +1,11 @@
 // Endpoints that share a worker through their completion queue, and queues and counters that several workers
 // share.
+#include <poll.h>
+#include <rdma/fi_tagged.h>
+
 #include <deque>
 #include <fstream>
+#include <ranges>
 #include <thread>
 
 #include "harness/connection.hpp"
@@ -153,6 +157,51 @@ Test(workers, each_connection_of_a_worker_resumes_after_the_passive_endpoint_and
       check_eq(live_statistics(ends.second.get()).reconnects, can_break ? 1 : 0, "reconnects");
     }
   });
+}
+
+// The first client has not polled, so it still writes to the connection that the server has closed.
+Test(workers, a_sleeper_wakes_for_one_connection_after_another_has_closed) {
+  on_each_link([] {
+    Side server;
+    const Address address = server.listen();
+    std::array<Side, 2> clients;
+    establish(clients[0], server, address);
+    Owned<fid_ep> kept = std::move(server.ep);
+    establish(clients[1], server, address);
+    Buffer target(kSmall);
+    check_ok(try_receive(kept.get(), target.iov(), {}, &target), "posting a receive");
+    const auto arm = [&] {
+      fid* queue = &server.cq->fid;
+      return fi_cq_read(server.cq.get(), nullptr, 0) == -FI_EAGAIN &&
+             fi_trywait(server.domain.fabric.get(), &queue, 1) == 0;
+    };
+    progress_until(arm, "a quiet queue");
+    server.close();
+    server.ep = std::move(kept);
+    pollfd readable{-1, POLLIN, 0};
+    check_ok(fi_control(&server.cq->fid, FI_GETWAIT, &readable.fd), "FI_GETWAIT");
+    progress_until([&] { return arm() && poll(&readable, 1, 20) == 0; }, "an undisturbed sleep");
+
+    for (const Side& client : clients | std::views::reverse)
+      std::ignore = fi_tinject(client.ep.get(), nullptr, 0, FI_ADDR_UNSPEC, 0);
+    check_eq(poll(&readable, 1, 10'000), 1, "descriptors that are readable");
+    server.complete(clients[0]);
+  });
+}
+
+Test(workers, each_of_600_endpoints_on_one_queue_may_have_a_wait_object_of_its_own) {
+  if (limit_descriptors(4096) < 4096) skip("the hard limit on descriptors is too low");
+  const Side side;
+  std::vector<Owned<fid_cntr>> counters;
+  std::vector<Owned<fid_ep>> endpoints;
+  for (int i = 0; i < 600; ++i) {
+    fid_ep* const ep = endpoints.emplace_back(side.domain.open_endpoint()).get();
+    check_ok(fi_ep_bind(ep, &side.eq->fid, 0), "binding the EQ");
+    check_ok(fi_ep_bind(ep, &side.cq->fid, FI_TRANSMIT | FI_RECV), "binding the CQ");
+    check_ok(fi_ep_bind(ep, &counters.emplace_back(side.domain.open_counter())->fid, FI_SEND),
+             "binding a counter");
+    check_ok(fi_enable(ep), "fi_enable");
+  }
 }
 
 Test(workers, a_queue_of_several_workers_has_all_their_entries_even_of_an_endpoint_that_has_closed) {

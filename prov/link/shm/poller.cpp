@@ -28,7 +28,10 @@ RingPoller::Member::Member(RingPoller& poller, RingReader& ring, RingWriter& out
   poller.cool(*this);
 }
 
+// Its writer may go on, and can wake nobody any more. So it must not ring a bell that another writer has too.
 RingPoller::Member::~Member() {
+  ring_.set_bell(0);
+  poller_.assume_rung(*this);
   if (hot_) poller_.hot_.erase(std::ranges::find(poller_.hot_, this));
   if (--poller_.members_ == 0) EventLoop::remove(poller_);
 }

@@ -72,7 +72,9 @@ class RingWriter {
     // No fence orders this load after the stamp; RingPoller allows for a reader that set the bell just now.
     const uint64_t bell = ring_.bell.load(std::memory_order_relaxed);
     // Release: pairs with the exchange that answers the doorbell.
-    if (bell != 0 && doorbell_.fetch_or(bell, std::memory_order_release) == kAsleep) [[unlikely]]
+    // A writer of another bell may have rung first, and its socket may lead to a link that has ended.
+    if (bell != 0 && (doorbell_.fetch_or(bell, std::memory_order_release) & (kAsleep | bell)) == kAsleep)
+        [[unlikely]]
       wake_reader_();
   }
 
