@@ -1,4 +1,6 @@
 // The part of the endpoint that is FI_EP_MSG: connecting, accepting, and the events that they raise.
+#include <tuple>
+
 #include "api/capabilities.hpp"
 #include "api/endpoint.hpp"
 

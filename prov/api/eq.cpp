@@ -1,6 +1,8 @@
 // The event queue. Reading it drives the set-up of connections.
 #include "api/eq.hpp"
 
+#include <tuple>
+
 #include "api/error_text.hpp"
 
 namespace tether {

@@ -3,6 +3,8 @@
 
 #include <rdma/fi_cm.h>
 
+#include <tuple>
+
 #include "api/options.hpp"
 #include "api/provider.hpp"
 

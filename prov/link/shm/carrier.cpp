@@ -1,6 +1,8 @@
 // Carries the hellos over a Unix socket, with the descriptors of the shared memory attached.
 #include "link/shm/carrier.hpp"
 
+#include <tuple>
+
 #include "base/log.hpp"
 
 namespace tether {

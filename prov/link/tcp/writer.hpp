@@ -1,6 +1,7 @@
 // Writes frames to a TCP socket, and keeps what the socket does not take.
 #pragma once
 
+#include <tuple>
 #include <vector>
 
 #include "link/link.hpp"

@@ -8,6 +8,7 @@
 #include <mutex>
 #include <span>
 #include <sstream>
+#include <tuple>
 
 namespace tether {
 namespace {
