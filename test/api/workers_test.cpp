@@ -137,7 +137,9 @@ Test(workers, an_idle_connection_costs_one_descriptor_32_kib_and_1_mib_of_addres
     check(Footprint::now().descriptors - descriptors_before <= ends, "an end has more than one descriptor");
     check_eq(pinned(), pinned_before, "pinned bytes");
     if (!kMemoryIsMeasurable) return;
-    check(resident < static_cast<int64_t>(32 * kKiB), "an end takes too much memory");
+    // Soft-RoCE maps each queue pair's ring of work requests into the process.
+    const size_t queue_pair = configuration().link == kVerbs ? 48 * kKiB : 0;
+    check(resident < static_cast<int64_t>(32 * kKiB + queue_pair), "an end takes too much memory");
     check(mapped < static_cast<int64_t>(kMiB), "an end takes too much address space");
   });
 }
