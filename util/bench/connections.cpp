@@ -91,7 +91,7 @@ class Connections : public Workload {
   fi_info* await_event(std::uint32_t wanted) {
     std::uint32_t type = 0;
     fi_eq_cm_entry entry{};
-    post("fi_eq_read", [&] { return fi_eq_read(eq_.get(), &type, &entry, sizeof entry, 0); });
+    post("fi_eq_read", [&, room = &entry] { return fi_eq_read(eq_.get(), &type, room, sizeof *room, 0); });
     if (type != wanted) throw std::runtime_error("a connection ended while others were being made");
     return entry.info;
   }
