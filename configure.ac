@@ -17,9 +17,11 @@ PKG_PROG_PKG_CONFIG
 AC_ARG_ENABLE([werror],
   [AS_HELP_STRING([--enable-werror], [treat compiler warnings as errors])])
 
-WARNING_FLAGS="-Wall -Wextra -Wshadow -Wconversion"
+WARNING_FLAGS="-Wall -Wextra -Wconversion"
 AS_IF([test "$enable_werror" = yes], [WARNING_FLAGS="$WARNING_FLAGS -Werror"])
 AC_SUBST([WARNING_FLAGS])
+dnl In a unit of several files, GCC's warnings must leave out what one file sees of another.
+AC_CHECK_DECL([__clang__], [], [AC_SUBST([UNIT_WARNING_FLAGS], ["-Wshadow=local -Wno-subobject-linkage"])])
 
 dnl The plugin needs these two.
 PKG_CHECK_MODULES([FABRIC], [libfabric >= 1.17])

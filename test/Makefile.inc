@@ -1,14 +1,79 @@
 # The tests. `make check` builds them and hands them to test/run, with any options in TEST_FLAGS.
 
-include test/fuzz/Makefile.inc
+# Optimizing the tests themselves would take longer than running them.
+test/%.o: CXXFLAGS += -O0 -g1 $(TEST_CFLAGS)
+
+# The fuzz targets. Any compiler can replay their corpus; test/fuzz/run builds them for libFuzzer.
+# The unit tests use their fake network and forged peers too.
+check_LIBRARIES += test/libfuzz.a
+nodist_test_libfuzz_a_SOURCES = test/fuzz.unit.cpp
+test/fuzz.unit.cpp: folders = test/fuzz
+test/fuzz.unit.cpp: except = test/fuzz/libfuzzer.cpp test/fuzz/replay.cpp
+
+check_PROGRAMS += test/fuzz/fuzz-tests
+test_fuzz_fuzz_tests_SOURCES = test/fuzz/replay.cpp
+test_fuzz_fuzz_tests_LDADD = test/libfuzz.a libtether.a $(PROVIDER_LIBS)
+
+EXTRA_PROGRAMS = test/fuzz/fuzzer
+test_fuzz_fuzzer_SOURCES = test/fuzz/libfuzzer.cpp
+test_fuzz_fuzzer_LDADD = test/libfuzz.a libtether.a $(PROVIDER_LIBS)
+test_fuzz_fuzzer_LDFLAGS = -fsanitize=fuzzer
+
+# The simulator. It brings its own clock, log and allocator.
+check_PROGRAMS += test/sim/sim
+nodist_test_sim_sim_SOURCES = test/sim.unit.cpp
+test/sim.unit.cpp: folders = test/sim
+test_sim_sim_LDADD = libtether.a $(PROVIDER_LIBS)
 
 if HAVE_TESTS
-include test/unit/Makefile.inc
-include test/link/Makefile.inc
-include test/api/Makefile.inc
-include test/verbs/Makefile.inc
+check_LIBRARIES += test/libsupport.a
+test_libsupport_a_SOURCES = test/unit/support.cpp
+
+# Tests of the provider's parts, from inside.
+check_PROGRAMS += test/unit/unit-tests
+nodist_test_unit_unit_tests_SOURCES = test/unit.unit.cpp
+test/unit.unit.cpp: folders = test/unit
+test/unit.unit.cpp: except = test/unit/support.cpp
+test_unit_unit_tests_LDADD = test/libsupport.a test/libfuzz.a libtether.a $(PROVIDER_LIBS) $(TEST_LIBS)
+
+# One suite that holds every link to the contracts in prov/link.
+check_PROGRAMS += test/link/link-tests
+nodist_test_link_link_tests_SOURCES = test/link.unit.cpp
+test/link.unit.cpp: folders = test/link
+test_link_link_tests_LDADD = test/libsupport.a libtether.a $(PROVIDER_LIBS) $(TEST_LIBS)
+
+# Black-box tests: they load the plugin from FI_PROVIDER_PATH and use only the public API of libfabric.
+test/harness.unit.cpp: folders = test/api/harness
+check_PROGRAMS += test/api/api-tests
+nodist_test_api_api_tests_SOURCES = test/api.unit.cpp test/harness.unit.cpp
+test/api.unit.cpp: folders = test/api
+test_api_api_tests_LDADD = $(FABRIC_LIBS) $(TEST_LIBS)
+
+# The same for what only the verbs link does. They run under test/guest/run, and skip elsewhere.
+if HAVE_VERBS
+check_PROGRAMS += test/verbs/verbs-tests
+nodist_test_verbs_verbs_tests_SOURCES = test/verbs.unit.cpp test/harness.unit.cpp
+test/verbs.unit.cpp: folders = test/verbs
+# The plugin is to find the definitions in interposer.cpp.
+test_verbs_verbs_tests_LDFLAGS = -Wl,--export-dynamic
+test_verbs_verbs_tests_LDADD = $(FABRIC_LIBS) $(TEST_LIBS) -ldl
 endif
-include test/sim/Makefile.inc
+endif
+
+# A plain program, because Criterion does not start under ThreadSanitizer.
+check_PROGRAMS += test/threads/eight-threads
+test_threads_eight_threads_SOURCES = test/threads/eight_threads.cpp
+test_threads_eight_threads_LDADD = $(FABRIC_LIBS)
+
+# What test/tools/memcheck.test runs on each link.
+check_PROGRAMS += test/link/exchange
+test_link_exchange_SOURCES = test/link/exchange.c
+test_link_exchange_LDADD = $(example_libraries)
+
+# The workloads whose instructions test/tools/growth.test counts.
+check_PROGRAMS += test/growth/growth
+test_growth_growth_SOURCES = test/growth/growth.c
+test_growth_growth_LDADD = $(example_libraries)
 
 check_PROGRAMS += test/steady/steady
 test_steady_steady_SOURCES = test/steady/steady.c
@@ -53,7 +118,8 @@ test_mpi_mpi_stream_LDADD = $(MPI_LIBS)
 endif
 
 EXTRA_DIST += test/builds test/coverage test/installs test/run test/tools test/fabtests test/guest \
-	$(wildcard $(srcdir)/test/verbs/*.test) $(wildcard $(srcdir)/test/mpi/*.*) test/mpi/two-hosts
+	$(wildcard $(srcdir)/test/verbs/*.test) $(wildcard $(srcdir)/test/mpi/*.*) test/mpi/two-hosts \
+	test/fuzz/corpus test/fuzz/run test/threads/biased_lock.pml
 
 .PHONY: test-programs
 test-programs: all-am $(check_PROGRAMS)

@@ -41,61 +41,21 @@ util_examples_mpi_tour_CPPFLAGS = $(MPI_CFLAGS)
 util_examples_mpi_tour_LDADD = $(MPI_LIBS)
 endif
 
-tool_sources = prov/base/text.cpp util/common/fabric.hpp util/common/system.hpp
+noinst_LIBRARIES += util/libtext.a
+util_libtext_a_SOURCES = prov/base/text.cpp
 
 if HAVE_DOCTOR
 bin_PROGRAMS += util/tether-doctor
-util_tether_doctor_SOURCES = \
-	$(tool_sources) \
-	util/doctor/checks.hpp \
-	util/doctor/echo.cpp util/doctor/echo.hpp \
-	util/doctor/environment.cpp util/doctor/environment.hpp \
-	util/doctor/findings.cpp util/doctor/findings.hpp \
-	util/doctor/limits.cpp \
-	util/doctor/links.cpp \
-	util/doctor/main.cpp \
-	util/doctor/mpi.cpp \
-	util/doctor/network.cpp \
-	util/doctor/plugin.cpp \
-	util/doctor/station.cpp util/doctor/station.hpp \
-	util/doctor/variables.cpp
+nodist_util_tether_doctor_SOURCES = util/doctor.unit.cpp
+util/doctor.unit.cpp: folders = util/doctor
 util_tether_doctor_CPPFLAGS = $(AM_CPPFLAGS) $(DOCTOR_CFLAGS) -DPLUGIN_FOLDER='"$(pluginexecdir)"'
-util_tether_doctor_LDADD = $(DOCTOR_LIBS) $(FABRIC_LIBS)
+util_tether_doctor_LDADD = util/libtext.a $(DOCTOR_LIBS) $(FABRIC_LIBS)
 endif
 
 if HAVE_BENCH
 bin_PROGRAMS += util/tether-bench
-util_tether_bench_SOURCES = \
-	$(tool_sources) \
-	util/bench/alone.cpp \
-	util/bench/case.hpp \
-	util/bench/channel.cpp util/bench/channel.hpp \
-	util/bench/connected.cpp util/bench/connected.hpp \
-	util/bench/connections.cpp \
-	util/bench/cpus.cpp util/bench/cpus.hpp \
-	util/bench/crowd.cpp \
-	util/bench/csv.cpp util/bench/csv.hpp \
-	util/bench/delivery.cpp \
-	util/bench/endpoint.cpp util/bench/endpoint.hpp \
-	util/bench/main.cpp \
-	util/bench/messages.cpp util/bench/messages.hpp \
-	util/bench/one_sided.cpp \
-	util/bench/options.cpp util/bench/options.hpp \
-	util/bench/other_host.cpp util/bench/other_host.hpp \
-	util/bench/ping_pong.hpp \
-	util/bench/provider.cpp util/bench/provider.hpp \
-	util/bench/raw_memory.cpp \
-	util/bench/raw_tcp.cpp \
-	util/bench/run.cpp util/bench/run.hpp \
-	util/bench/shared.cpp util/bench/shared.hpp \
-	util/bench/side.cpp util/bench/side.hpp \
-	util/bench/sockets.cpp util/bench/sockets.hpp \
-	util/bench/table.cpp util/bench/table.hpp \
-	util/bench/tagged.cpp \
-	util/bench/team.hpp \
-	util/bench/threads.cpp \
-	util/bench/workload.cpp util/bench/workload.hpp \
-	util/bench/workloads.hpp
+nodist_util_tether_bench_SOURCES = util/bench.unit.cpp
+util/bench.unit.cpp: folders = util/bench
 util_tether_bench_CPPFLAGS = $(AM_CPPFLAGS) $(BENCH_CFLAGS)
-util_tether_bench_LDADD = $(BENCH_LIBS) $(FABRIC_LIBS)
+util_tether_bench_LDADD = util/libtext.a $(BENCH_LIBS) $(FABRIC_LIBS)
 endif
