@@ -6,7 +6,7 @@ libtether_a_SOURCES = prov/base/clock.cpp
 nodist_libtether_a_SOURCES = prov/links.unit.cpp prov/protocol.unit.cpp
 prov/links.unit.cpp: folders = prov/base prov/wire prov/worker prov/memory prov/link prov/link/*
 prov/links.unit.cpp: except = prov/base/clock.cpp $(unbuilt_verbs)
-prov/protocol.unit.cpp: folders = prov/session prov/engine
+prov/protocol.unit.cpp: folders = prov/session prov/proto prov/proto/*
 
 # Without rdma-core, verbs.cpp stands in for the rest of its folder.
 if !HAVE_VERBS

@@ -3,20 +3,25 @@
 # Optimizing the tests themselves would take longer than running them.
 test/%.o: CXXFLAGS += -O0 -g1 $(TEST_CFLAGS)
 
-# The fuzz targets. Any compiler can replay their corpus; test/fuzz/run builds them for libFuzzer.
-# The unit tests use their fake network and forged peers too.
+# The fake network and the forged peers, which the unit tests use too.
+forgery_sources = test/fuzz/fake_network.cpp test/fuzz/forged_peer.cpp
+check_LIBRARIES += test/libforgery.a
+test_libforgery_a_SOURCES = $(forgery_sources)
+
+# The fuzz targets, with a clock of their own. Any compiler can replay their corpus; test/fuzz/run builds them for
+# libFuzzer.
 check_LIBRARIES += test/libfuzz.a
 nodist_test_libfuzz_a_SOURCES = test/fuzz.unit.cpp
 test/fuzz.unit.cpp: folders = test/fuzz
-test/fuzz.unit.cpp: except = test/fuzz/libfuzzer.cpp test/fuzz/replay.cpp
+test/fuzz.unit.cpp: except = test/fuzz/libfuzzer.cpp test/fuzz/replay.cpp $(forgery_sources)
 
 check_PROGRAMS += test/fuzz/fuzz-tests
 test_fuzz_fuzz_tests_SOURCES = test/fuzz/replay.cpp
-test_fuzz_fuzz_tests_LDADD = test/libfuzz.a libtether.a $(PROVIDER_LIBS)
+test_fuzz_fuzz_tests_LDADD = test/libfuzz.a test/libforgery.a libtether.a $(PROVIDER_LIBS)
 
 EXTRA_PROGRAMS = test/fuzz/fuzzer
 test_fuzz_fuzzer_SOURCES = test/fuzz/libfuzzer.cpp
-test_fuzz_fuzzer_LDADD = test/libfuzz.a libtether.a $(PROVIDER_LIBS)
+test_fuzz_fuzzer_LDADD = test/libfuzz.a test/libforgery.a libtether.a $(PROVIDER_LIBS)
 test_fuzz_fuzzer_LDFLAGS = -fsanitize=fuzzer
 
 # The simulator. It brings its own clock, log and allocator.
@@ -34,7 +39,7 @@ check_PROGRAMS += test/unit/unit-tests
 nodist_test_unit_unit_tests_SOURCES = test/unit.unit.cpp
 test/unit.unit.cpp: folders = test/unit
 test/unit.unit.cpp: except = test/unit/support.cpp
-test_unit_unit_tests_LDADD = test/libsupport.a test/libfuzz.a libtether.a $(PROVIDER_LIBS) $(TEST_LIBS)
+test_unit_unit_tests_LDADD = test/libsupport.a test/libforgery.a libtether.a $(PROVIDER_LIBS) $(TEST_LIBS)
 
 # One suite that holds every link to the contracts in prov/link.
 check_PROGRAMS += test/link/link-tests

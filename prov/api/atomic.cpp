@@ -1,7 +1,7 @@
 // FI_ATOMIC. Every form of call becomes one request that carries its operands.
 #include "api/operations.hpp"
 #include "api/transmit.hpp"
-#include "engine/atomics.hpp"
+#include "proto/atomics.hpp"
 
 namespace tether {
 namespace {

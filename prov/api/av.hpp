@@ -2,7 +2,7 @@
 #pragma once
 
 #include "api/domain.hpp"
-#include "engine/address_table.hpp"
+#include "proto/address_table.hpp"
 
 namespace tether {
 

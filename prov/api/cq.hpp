@@ -2,7 +2,7 @@
 #pragma once
 
 #include "api/domain.hpp"
-#include "engine/completion.hpp"
+#include "proto/completion.hpp"
 
 namespace tether {
 

@@ -1,4 +1,4 @@
-// The domain: the parent of endpoints, and the owner of their workers and of the memory regions.
+// The domain: the parent of endpoints, and the owner of their workers, their devices and the memory regions.
 #include "api/domain.hpp"
 
 #include "api/av.hpp"
@@ -140,6 +140,8 @@ void Domain::leave(WorkerResources& resources) {
   const std::shared_ptr<Worker> worker = resources.worker;
   const Worker::Lock lock = worker->lock();
   busy_workers_.erase(worker.get());
+  // That closes the devices, so a forked child can use a domain that has no endpoint.
+  if (busy_workers_.empty()) regions_.drop_registrations();
 }
 
 Status Domain::seat(WorkerResources& resources, PollSet<>& follower) {

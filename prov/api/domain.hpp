@@ -1,4 +1,4 @@
-// The domain: the parent of endpoints, and the owner of their workers and of the memory regions.
+// The domain: the parent of endpoints, and the owner of their workers, their devices and the memory regions.
 #pragma once
 
 #include <rdma/fi_domain.h>
@@ -8,7 +8,7 @@
 
 #include "api/address_format.hpp"
 #include "api/fabric.hpp"
-#include "engine/resources.hpp"
+#include "proto/engine.hpp"
 #include "session/shared_links.hpp"
 #include "worker/progress_thread.hpp"
 
@@ -67,6 +67,7 @@ class Domain final : public Object<Domain, fid_domain> {
   fi_av_type av_type() const { return av_type_; }
   const Key& key() const { return key_; }
   int mr_mode() const { return mr_mode_; }
+  DeviceTable& devices() { return devices_; }
 
   // The rest needs the lock.
 
@@ -111,6 +112,7 @@ class Domain final : public Object<Domain, fid_domain> {
   Use<Eq> eq_;
   bool reports_registrations_ = false;
   std::unordered_set<Endpoint*> endpoints_;
+  DeviceTable devices_;
   RegionTable regions_;
   std::vector<std::weak_ptr<Worker>>
       workers_;  // the lock of the Process guards it, so that a fork finds it whole

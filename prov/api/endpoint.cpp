@@ -105,8 +105,8 @@ Endpoint::Endpoint(Domain& domain, const fi_info& info, Params params, void* con
 }
 
 Status Endpoint::take_address(const Address& wanted) {
-  auto network =
-      Network::open(params_, wanted, is_connection_ ? Network::Role::kOnlyDials : Network::Role::kListens);
+  auto network = Network::open(params_, domain_->devices(), wanted,
+                               is_connection_ ? Network::Role::kOnlyDials : Network::Role::kListens);
   if (!network.ok()) return network.status();
   network_ = std::move(*network);
   admits_anyone_ = !is_connection_ && admits_anyone(wanted, domain_->address_format());
@@ -115,17 +115,78 @@ Status Endpoint::take_address(const Address& wanted) {
 
 void Endpoint::set_faults(const FaultChances& chances) {
   params_.faults = chances;
-  if (engine_) engine_->resources().faults = Faults(chances);
+  if (engine_) engine_->rendezvous_context().faults = Faults(chances);
 }
 
 PerLinkKind<Statistics> Endpoint::statistics() {
-  PerLinkKind<Statistics> all = engine_ ? engine_->resources().statistics : PerLinkKind<Statistics>();
+  PerLinkKind<Statistics> all = engine_ ? engine_->manager().statistics() : PerLinkKind<Statistics>();
   static_cast<WorkCounts&>(all[LinkKind::kVerbs]) = network_->work_counts();
   return all;
 }
 
 int Endpoint::refusal(uint64_t needed) const {
   return !is_enabled_ ? -FI_EOPBADSTATE : (caps_ & needed) != needed ? -FI_EOPNOTSUPP : -FI_ENOTCONN;
+}
+
+int Endpoint::bind(::fid* other, uint64_t flags) {
+  const Domain::Lock lock = domain_->lock();
+  return worker() == nullptr ? bindings_.bind(other, flags) : -FI_EOPBADSTATE;
+}
+
+int Endpoint::enable() {
+  const Domain::Lock lock = domain_->lock();
+  if (worker() != nullptr) return is_enabled_ ? 0 : -FI_EOPBADSTATE;
+  if (const int error = bindings_.complete(caps_, is_connection_)) return error;
+  auto resources = bindings_.join(is_connection_);
+  if (resources.ok()) {
+    resources_ = *resources;
+    worker_.store(resources_->worker.get(), std::memory_order_release);
+  }
+  const Status status = resources.ok() ? start() : resources.status();
+  warn_if_exhausted(status, "enable an endpoint");
+  return status.code();
+}
+
+// If this fails, the endpoint admits nobody, and can only be closed.
+Status Endpoint::start() {
+  const Worker::Lock lock = worker()->lock();
+  Engine& engine = engine_.emplace(worker()->loop(), params_, resources_->regions, resources_->pools);
+  if (const Status status = network_->start(resources_->links, engine.manager().acceptor()); !status.ok())
+    return status;
+  engine.completers() = bindings_.completers();
+  if (reports_peer_events_) engine.events().enable();
+  engine.manager().go_live(network_->address(), network_->transports(), admits_anyone_);
+  if (is_connection_) {
+    connection_.emplace(engine, *bindings_.eq(), fid);
+  } else {
+    AddressTable& table = bindings_.av()->table();
+    engine.use_addresses(table);
+    table.add(address_observer_);
+    if ((caps_ & FI_SOURCE) != 0)
+      engine.receive_queue().requests().report_sources_from(table, (caps_ & FI_SOURCE_ERR) != 0);
+    transmit_.caps = caps_ & kTransmitCaps;
+  }
+  transmit_.always = bindings_.forced_flags(true);
+  receive_.always = bindings_.forced_flags(false);
+  receive_.caps = caps_ & kReceiveCaps;
+  is_enabled_ = true;
+  return {};
+}
+
+void Endpoint::forget_address(fi_addr_t index) {
+  const Worker::Lock lock = worker()->lock();
+  if (engine_) engine_->forget(index);
+}
+
+int Endpoint::open_ops(const char* name, uint64_t flags, void** table) {
+  if (name == nullptr || table == nullptr) return -FI_EINVAL;
+  if (std::strcmp(name, FI_TETHER_OPS_1) != 0) return -FI_ENOSYS;
+  if (flags != 0) return -FI_EBADFLAGS;
+  const Lock lock(*this);
+  reports_peer_events_ = true;
+  if (engine_) engine_->events().enable();
+  *table = &extension_ops;
+  return 0;
 }
 
 int Endpoint::control(int command, void* argument) {
@@ -184,22 +245,68 @@ ssize_t Endpoint::cancel(void* context) {
   return 0;
 }
 
+// It enables the endpoint if the program has not.
+int Endpoint::begin_connecting(bool as_acceptor) {
+  if (!is_connection_) return -FI_EOPNOTSUPP;
+  return as_acceptor == (request_ != nullptr) ? enable() : -FI_EOPBADSTATE;
+}
+
+int Endpoint::connect(const void* address, const void* data, size_t length) {
+  domain_->refuse_if_inherited();
+  const AddressFormat format = domain_->address_format();
+  const auto private_data = private_data_from(data, length);
+  const auto listener = address != nullptr ? format.decode(address, format.length_at(address)) : std::nullopt;
+  if (!private_data || !listener) return -FI_EINVAL;
+  if (const int error = begin_connecting(false)) return error;
+  const Lock lock(*this);
+  if (connection_->has_begun()) return -FI_EOPBADSTATE;
+  connection_->connect(*listener, *private_data);
+  transmit_.caps = caps_ & kTransmitCaps;
+  return 0;
+}
+
+int Endpoint::accept(const void* data, size_t length) {
+  domain_->refuse_if_inherited();
+  const auto private_data = private_data_from(data, length);
+  if (!private_data) return -FI_EINVAL;
+  if (const int error = begin_connecting(true)) return error;
+  const Lock lock(*this);
+  std::optional<ConnectionRequest> call = connection_->has_begun() ? std::nullopt : request_->take_call();
+  if (!call) return -FI_EOPBADSTATE;
+  if (connection_->accept(*call, *private_data, *network_)) transmit_.caps = caps_ & kTransmitCaps;
+  return 0;
+}
+
+int Endpoint::shut_down(uint64_t flags) {
+  const Lock lock(*this);
+  if (!is_connection_) return -FI_EOPNOTSUPP;
+  if (flags != 0) return -FI_EBADFLAGS;
+  if (!connection_ || !connection_->has_begun()) return -FI_ENOTCONN;
+  connection_->shut_down();
+  return 0;
+}
+
+int Endpoint::get_peer(void* address, size_t* length) {
+  const Lock lock(*this);
+  if (!is_connection_) return -FI_EOPNOTSUPP;
+  if (!connection_ || !connection_->has_begun()) return -FI_ENOTCONN;
+  return domain_->address_format().give(only_peer()->session().address(), address, length);
+}
+
 Endpoint::~Endpoint() {
   guarded([&] {
     if (request_) request_->reject({});  // unless it was accepted
     if (worker() != nullptr) wind_down();
     return 0;
   });
-  if (eq_) eq_->forget(fid);
+  if (bindings_.eq() != nullptr) bindings_.eq()->forget(fid);
   const BiasedLock::Guard lock(domain_->mutex());
   domain_->endpoints().erase(this);
   address_observer_.hook.unlink();
   if (worker() == nullptr) return;
   {
-    // Unless wind_down() has done so.
     const Worker::Lock worker_lock = worker()->lock();
-    engine_.reset();
-    network_.reset();
+    stop();  // unless wind_down() has
   }
   domain_->leave(*resources_);
 }
@@ -207,8 +314,8 @@ Endpoint::~Endpoint() {
 void Endpoint::wind_down() {
   const Time start = now();
   Worker::Lock lock = worker()->lock();
-  closing_ = true;
   if (!is_enabled_) return;
+  if (connection_) connection_->raise_no_more_events();
   // It lets no exception out, since the worker's pools must get all of this endpoint's requests back.
   const auto poll = [this] {
     worker()->loop().look_at_every_socket();
@@ -228,16 +335,20 @@ void Endpoint::wind_down() {
     nap_while_closing(start);
   }
   const PerLinkKind<Statistics> totals = statistics();
-  // Before the lock is released, or another thread's poll could admit a new peer.
-  is_enabled_ = false;
-  engine_.reset();
-  network_.reset();
+  stop();  // before the lock is released, or another thread's poll could admit a new peer
   if (params_.stats) write_to_stderr(describe(totals));
 }
 
+void Endpoint::stop() {
+  is_enabled_ = false;
+  connection_.reset();
+  engine_.reset();
+  network_.reset();
+}
+
 bool Endpoint::wind_down_for_exit() {
-  closing_ = true;
-  return !is_enabled_ || engine_->wind_down_for_exit();
+  if (connection_) connection_->raise_no_more_events();
+  return !is_enabled_ || engine_->wind_down(Peer::Parting::kAsIfDead);
 }
 
 // Most peers answer within the first millisecond. One that computes may take minutes.

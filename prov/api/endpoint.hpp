@@ -1,27 +1,23 @@
-// The active endpoint: its bindings and its life. Its two types differ only in how they come by peers.
+// The active endpoint: its options and its life. Its two types differ only in how they come by peers.
 #pragma once
 
 #include <rdma/fi_endpoint.h>
 
-#include "api/av.hpp"
-#include "api/cntr.hpp"
-#include "api/cq.hpp"
-#include "api/passive_endpoint.hpp"
-#include "engine/engine.hpp"
+#include "api/bindings.hpp"
+#include "api/connection.hpp"
 
 namespace tether {
 
 // Between two polls of a wind-down that began at `start`.
 void nap_while_closing(Time start);
 
-class Endpoint final : public Object<Endpoint, fid_ep>, private ConnectionObserver {
+class Endpoint final : public Object<Endpoint, fid_ep> {
  public:
   // One direction of the endpoint.
   struct Side {
-    Use<Cq> cq;
     uint64_t op_flags = 0;
-    uint64_t always = FI_COMPLETION;  // flags of every operation; none with selective completion
-    uint64_t caps = 0;                // what it may do; none until it is ready
+    uint64_t always = 0;  // flags of every operation
+    uint64_t caps = 0;    // what it may do; none until it is ready
 
     bool can(uint64_t needed) const { return (caps & needed) == needed; }
   };
@@ -53,10 +49,13 @@ class Endpoint final : public Object<Endpoint, fid_ep>, private ConnectionObserv
   size_t inject_size() const { return inject_size_; }
   size_t multi_receive_minimum() const { return multi_receive_minimum_; }
   // Null on FI_EP_RDM, and until it is enabled.
-  Peer* only_peer() const { return only_peer_; }
+  Peer* only_peer() const { return connection_ ? &connection_->peer() : nullptr; }
+  const Source* only_source() const { return connection_ ? &connection_->peer().source() : nullptr; }
   // Null until an FI_EP_RDM endpoint is enabled.
-  const AddressTable* addresses() const { return is_enabled_ && !is_connection_ ? &av_->table() : nullptr; }
-  bool uses_descriptors() const {
+  const AddressTable* addresses() const {
+    return is_enabled_ && !is_connection_ ? &bindings_.av()->table() : nullptr;
+  }
+  bool uses_descs() const {
     return network_->transports()[LinkKind::kVerbs] != nullptr && resources_->regions.knows_any_memory();
   }
   void set_faults(const FaultChances& chances);
@@ -69,7 +68,6 @@ class Endpoint final : public Object<Endpoint, fid_ep>, private ConnectionObserv
   // The rest take the locks that they need.
   int bind(::fid* other, uint64_t flags);
   int control(int command, void* argument);
-  // In extension.cpp.
   int open_ops(const char* name, uint64_t flags, void** table);
   int get_option(int level, int name, void* value, size_t* length);
   int set_option(int level, int name, const void* value, size_t length);
@@ -84,49 +82,20 @@ class Endpoint final : public Object<Endpoint, fid_ep>, private ConnectionObserv
   int get_peer(void* address, size_t* length);
 
  private:
-  static constexpr size_t kCounterKinds = 6;
-
-  // Its places among the workers that its queues and counters poll.
-  struct Seats {
-    Cq::Workers::Seat transmit;
-    Cq::Workers::Seat receive;
-    std::array<PollSet<>::Seat, kCounterKinds> counters;
-    PollSet<>::Seat events;
-  };
-
   Status take_address(const Address& wanted);
   int exchange_op_flags(bool set, uint64_t& flags);
-  void wind_down();
-
-  // In binding.cpp.
-  int bind_cq(Cq& cq, uint64_t flags);
-  int bind_counter(Cntr& counter, uint64_t flags);
-  int bind_eq(Eq& eq);
   int enable();
-  Result<std::shared_ptr<Worker>> choose_worker();
-  Status join(const std::shared_ptr<Worker>& worker);
-  Completers completers() const;
   Status start();
   void forget_address(fi_addr_t index);
-
-  // In connection.cpp.
   int begin_connecting(bool as_acceptor);
-  bool has_begun_connecting() const {
-    return only_peer_ != nullptr && only_peer_->state() != Session::State::kIdle;
-  }
-  Status accept_call(ConnectionRequest& call, const PrivateData& data);
-  void on_established(const PrivateData& data) override;
-  void on_refused(Status cause, const PrivateData& data) override;
-  void on_shut_down() override;
+  void wind_down();
+  void stop();
 
   Use<Domain> domain_;
-  Use<Av> av_;
-  Use<Eq> eq_;
-  std::array<Use<Cntr>, kCounterKinds> counters_;
+  Bindings bindings_{*domain_};
   Side transmit_;
   Side receive_;
-  Seats seats_;
-  std::atomic<Worker*> worker_ = nullptr;  // release and acquire: it publishes the seats and the resources
+  std::atomic<Worker*> worker_ = nullptr;  // release and acquire: it publishes the bindings and the resources
   WorkerResources* resources_ = nullptr;
   Params params_;
   uint64_t caps_;
@@ -136,12 +105,11 @@ class Endpoint final : public Object<Endpoint, fid_ep>, private ConnectionObserv
   bool admits_anyone_ = false;
   bool reports_peer_events_ = false;
   bool is_enabled_ = false;
-  bool closing_ = false;
   AddressTable::Observer address_observer_{Callback<fi_addr_t>::to<&Endpoint::forget_address>(this), {}};
-  // The engine needs the network.
+  // Each needs those before it.
   std::unique_ptr<Network> network_;
   std::optional<Engine> engine_;
-  Peer* only_peer_ = nullptr;
+  std::optional<Connection> connection_;
   std::shared_ptr<RequestHandle> request_;  // that it was opened to accept
 };
 

@@ -1,8 +1,7 @@
 // The operations of <rdma/fi_ext_tether.h>.
-#include <rdma/fi_ext_tether.h>
-
 #include "api/endpoint.hpp"
 #include "api/error_text.hpp"
+#include "api/operations.hpp"
 
 namespace tether {
 namespace {
@@ -31,11 +30,11 @@ int locked_entry(fid_ep* handle, Args... arguments) {
 }
 
 // Null for a peer that has no session.
-Result<Peer*> peer_of(Endpoint& endpoint, fi_addr_t index) {
-  if (endpoint.is_connection()) return endpoint.only_peer();
-  if (endpoint.addresses() == nullptr) return Status(FI_EOPBADSTATE);
-  if (endpoint.addresses()->at(index) == nullptr) return Status(FI_EINVAL);
-  return endpoint.engine().known_peer_at(index);
+Result<Session*> session_of(Endpoint& endpoint, fi_addr_t index) {
+  if (!endpoint.is_connection() && endpoint.addresses() == nullptr) return Status(FI_EOPBADSTATE);
+  if (!endpoint.is_connection() && endpoint.addresses()->at(index) == nullptr) return Status(FI_EINVAL);
+  Peer* const peer = endpoint.is_enabled() ? endpoint.engine().known_peer_at(index) : nullptr;
+  return peer != nullptr ? &peer->session() : nullptr;
 }
 
 int get_stats(Endpoint& endpoint, fi_tether_link link, fi_tether_stats* stats, size_t size) {
@@ -52,22 +51,22 @@ int get_stats(Endpoint& endpoint, fi_tether_link link, fi_tether_stats* stats, s
 }
 
 int get_peer(Endpoint& endpoint, fi_addr_t index, fi_tether_peer* result) {
-  auto found = result != nullptr ? peer_of(endpoint, index) : Status(FI_EINVAL);
+  auto found = result != nullptr ? session_of(endpoint, index) : Status(FI_EINVAL);
   if (!found.ok()) return found.status().code();
   *result = {};
-  if (const Peer* const peer = *found) {
+  if (const Session* const session = *found) {
     *result = {
-        .state = kPublicStates[static_cast<size_t>(peer->state())],
-        .link = peer->link() != nullptr ? kPublicLinks[peer->link()->limits().kind] : FI_TETHER_LINK_NONE,
-        .error = peer->cause().error(),
-        .reconnects = peer->reconnects()};
+        .state = kPublicStates[static_cast<size_t>(session->state())],
+        .link = session->stream() != nullptr ? kPublicLinks[*session->link_kind()] : FI_TETHER_LINK_NONE,
+        .error = session->cause().error(),
+        .reconnects = session->reconnects()};
   }
   return 0;
 }
 
 int read_event(Endpoint& endpoint, fi_tether_event* result) {
   if (result == nullptr) return -FI_EINVAL;
-  const auto event = endpoint.is_enabled() ? endpoint.engine().resources().events.take() : std::nullopt;
+  const auto event = endpoint.is_enabled() ? endpoint.engine().events().take() : std::nullopt;
   if (!event) return -FI_EAGAIN;
   *result = {
       .type = kPublicEvents[static_cast<size_t>(event->type)],
@@ -81,9 +80,9 @@ int read_event(Endpoint& endpoint, fi_tether_event* result) {
 }
 
 int cut_link(Endpoint& endpoint, fi_addr_t index) {
-  auto peer = peer_of(endpoint, index);
-  if (!peer.ok()) return peer.status().code();
-  return *peer != nullptr ? (*peer)->break_link().code() : -FI_ENOTCONN;
+  auto session = session_of(endpoint, index);
+  if (!session.ok()) return session.status().code();
+  return *session != nullptr ? (*session)->break_link().code() : -FI_ENOTCONN;
 }
 
 int set_faults(Endpoint& endpoint, const char* text) {
@@ -97,15 +96,17 @@ int print_into(char* buffer, size_t size, const std::string& text) {
 }
 
 int explain_link(Endpoint& endpoint, fi_addr_t index, char* text, size_t size) {
-  auto peer = peer_of(endpoint, index);
-  if (!peer.ok()) return peer.status().code();
-  if (*peer == nullptr || (*peer)->link() == nullptr) return -FI_ENOTCONN;
-  return print_into(text, size, (*peer)->explain_link());
+  auto session = session_of(endpoint, index);
+  if (!session.ok()) return session.status().code();
+  if (*session == nullptr || (*session)->stream() == nullptr) return -FI_ENOTCONN;
+  return print_into(text, size, (*session)->explain_link());
 }
 
 int list_waits(Endpoint& endpoint, char* text, size_t size) {
   return print_into(text, size, endpoint.is_enabled() ? endpoint.engine().describe_waits() : "");
 }
+
+}  // namespace
 
 fi_tether_ops extension_ops{.size = sizeof(fi_tether_ops),
                             .get_stats = locked_entry<get_stats>,
@@ -115,18 +116,5 @@ fi_tether_ops extension_ops{.size = sizeof(fi_tether_ops),
                             .set_faults = locked_entry<set_faults>,
                             .explain_link = locked_entry<explain_link>,
                             .list_waits = locked_entry<list_waits>};
-
-}  // namespace
-
-int Endpoint::open_ops(const char* name, uint64_t flags, void** table) {
-  if (name == nullptr || table == nullptr) return -FI_EINVAL;
-  if (std::strcmp(name, FI_TETHER_OPS_1) != 0) return -FI_ENOSYS;
-  if (flags != 0) return -FI_EBADFLAGS;
-  const Lock lock(*this);
-  reports_peer_events_ = true;
-  if (engine_) engine_->resources().events.enable();
-  *table = &extension_ops;
-  return 0;
-}
 
 }  // namespace tether

@@ -89,7 +89,8 @@ int get_info(const InfoQuery& query, fi_info** result) {
   if (too_old || (query.flags & kFromLayeringProvider) != 0) return -FI_ENODATA;
   warn_of_misspelt_variables();
   auto params = current_params();
-  auto ports = params.ok() ? usable_rdma_ports(*params) : params.status();
+  DeviceTable devices;
+  auto ports = params.ok() ? usable_rdma_ports(*params, devices) : params.status();
   if (!ports.ok()) return -FI_ENODATA;
 
   const fi_info hints = query.hints != nullptr ? *query.hints : fi_info{};

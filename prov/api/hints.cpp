@@ -8,9 +8,9 @@
 #include "api/later_fields.hpp"
 #include "api/object.hpp"
 #include "api/provider.hpp"
-#include "engine/atomics.hpp"
+#include "proto/atomics.hpp"
 #include "wire/hello.hpp"
-#include "wire/start.hpp"
+#include "wire/rts.hpp"
 
 namespace tether {
 namespace {

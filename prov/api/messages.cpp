@@ -21,7 +21,7 @@ template <uint64_t kind, Form form>
     arguments.header.tag = message.tag;
     arguments.iov = {message.msg_iov, message.iov_count};
     arguments.length = *length;
-    arguments.descriptor = first_descriptor(endpoint, message.desc, *length);
+    arguments.desc = first_desc(endpoint, message.desc, *length);
     return 0;
   });
 }
@@ -60,10 +60,10 @@ template <uint64_t kind, Form form>
     return -FI_EINVAL;
 
   ReceiveArguments arguments{.tagged = kind == FI_TAGGED,
-                             .pattern = {{endpoint.only_peer(), message.tag}, message.ignore},
+                             .pattern = {{endpoint.only_source(), message.tag}, message.ignore},
                              .iov = {message.msg_iov, count},
                              .report = {message.context, kind | FI_RECV, (flags & FI_COMPLETION) != 0},
-                             .descriptor = first_descriptor(handle, message.desc, *length)};
+                             .desc = first_desc(handle, message.desc, *length)};
   if (kind == FI_MSG && (flags & FI_MULTI_RECV) != 0) {
     if (count != 1) return -FI_EINVAL;
     arguments.multi_minimum = endpoint.multi_receive_minimum();
@@ -71,10 +71,10 @@ template <uint64_t kind, Form form>
   // A claimed message is found by its context alone.
   if (side.can(FI_DIRECTED_RECV) && message.addr != FI_ADDR_UNSPEC &&
       (flags & (FI_PEEK | FI_CLAIM)) != FI_CLAIM) {
-    Peer* const source = endpoint.engine().peer_at(message.addr);
-    if (source == nullptr) return -FI_EINVAL;
-    if ((flags & kProbeFlags) == 0) source->want_link();
-    arguments.pattern.wanted.source = source;
+    Peer* const peer = endpoint.engine().peer_at(message.addr);
+    if (peer == nullptr) return -FI_EINVAL;
+    if ((flags & kProbeFlags) == 0) peer->session().want_link();
+    arguments.pattern.wanted.source = &peer->source();
   }
   if ((flags & kProbeFlags) != 0) return probe(endpoint.engine().receive_queue(), arguments, flags);
   endpoint.engine().receive_queue().post(arguments);
@@ -92,45 +92,25 @@ template <uint64_t kind, Form form>
 
 template <uint64_t kind, Form form>
 [[gnu::always_inline]] inline ssize_t send_buffer(fid_ep* endpoint, const void* buffer, size_t length,
-                                                  void* descriptor, fi_addr_t to, uint64_t tag,
+                                                  void* desc, fi_addr_t to, uint64_t tag,
                                                   std::optional<uint64_t> data, void* context) {
   const iovec iov{const_cast<void*>(buffer), length};
-  return send<kind, form>(endpoint, {&iov, &descriptor, 1, to, tag, 0, context, data.value_or(0)},
+  return send<kind, form>(endpoint, {&iov, &desc, 1, to, tag, 0, context, data.value_or(0)},
                           data ? FI_REMOTE_CQ_DATA : 0);
 }
 
 template <uint64_t kind, bool has_data>
-[[gnu::noinline]] ssize_t inject_anyhow(fid_ep* endpoint, const void* buffer, size_t length, uint64_t data,
-                                        fi_addr_t to, uint64_t tag) {
+[[gnu::flatten]] ssize_t inject(fid_ep* endpoint, const void* buffer, size_t length, uint64_t data,
+                                fi_addr_t to, uint64_t tag) {
   return send_buffer<kind, Form::kInject>(endpoint, buffer, length, nullptr, to, tag,
                                           has_data ? std::optional(data) : std::nullopt, nullptr);
 }
 
-// The commonest call of all goes from its registers to the ring. Whatever is unusual takes the long way.
-template <uint64_t kind, bool has_data>
-[[gnu::flatten]] ssize_t inject(fid_ep* handle, const void* buffer, size_t length, uint64_t data,
-                                fi_addr_t to, uint64_t tag) {
-  Endpoint& endpoint = Endpoint::of(handle);
-  constexpr uint8_t kFlags =
-      (kind == FI_TAGGED ? MessageHeader::kTagged : 0) | (has_data ? MessageHeader::kHasData : 0);
-  Worker* const worker = endpoint.worker();
-  const bool is_sent = worker != nullptr && worker->mutex().if_biased([=, &endpoint] {
-    Peer* const peer = endpoint.transmit().can(kind | FI_SEND) ? endpoint.engine().last_peer_at(to) : nullptr;
-    if (peer == nullptr || endpoint.engine().must_poll_before_send() || (buffer == nullptr && length > 0) ||
-        !peer->send_queue().send_in_ring(kFlags, tag, data, {static_cast<const std::byte*>(buffer), length}))
-        [[unlikely]]
-      return false;
-    endpoint.engine().resources().completers.send.write_success({nullptr, kind | FI_SEND, false});
-    return true;
-  });
-  return is_sent ? 0 : inject_anyhow<kind, has_data>(handle, buffer, length, data, to, tag);
-}
-
 template <uint64_t kind>
-[[gnu::flatten]] ssize_t receive_buffer(fid_ep* endpoint, void* buffer, size_t length, void* descriptor,
+[[gnu::flatten]] ssize_t receive_buffer(fid_ep* endpoint, void* buffer, size_t length, void* desc,
                                         fi_addr_t from, uint64_t tag, uint64_t ignore, void* context) {
   const iovec iov{buffer, length};
-  return receive<kind, Form::kDefaults>(endpoint, {&iov, &descriptor, 1, from, tag, ignore, context, 0}, 0);
+  return receive<kind, Form::kDefaults>(endpoint, {&iov, &desc, 1, from, tag, ignore, context, 0}, 0);
 }
 
 fi_msg_tagged with_no_tag(const fi_msg& message) {
@@ -143,14 +123,12 @@ fi_msg_tagged with_no_tag(const fi_msg& message) {
 fi_ops_msg message_ops{
     .size = sizeof(fi_ops_msg),
     .recv =
-        [](fid_ep* endpoint, void* buffer, size_t length, void* descriptor, fi_addr_t from, void* context) {
-          return receive_buffer<FI_MSG>(endpoint, buffer, length, descriptor, from, 0, 0, context);
+        [](fid_ep* endpoint, void* buffer, size_t length, void* desc, fi_addr_t from, void* context) {
+          return receive_buffer<FI_MSG>(endpoint, buffer, length, desc, from, 0, 0, context);
         },
     .recvv =
-        [](fid_ep* endpoint, const iovec* iov, void** descriptors, size_t count, fi_addr_t from,
-           void* context) {
-          return receive<FI_MSG, Form::kDefaults>(endpoint, {iov, descriptors, count, from, 0, 0, context, 0},
-                                                  0);
+        [](fid_ep* endpoint, const iovec* iov, void** descs, size_t count, fi_addr_t from, void* context) {
+          return receive<FI_MSG, Form::kDefaults>(endpoint, {iov, descs, count, from, 0, 0, context, 0}, 0);
         },
     .recvmsg =
         [](fid_ep* endpoint, const fi_msg* message, uint64_t flags) {
@@ -158,15 +136,12 @@ fi_ops_msg message_ops{
                                     : -FI_EINVAL;
         },
     .send =
-        [](fid_ep* endpoint, const void* buffer, size_t length, void* descriptor, fi_addr_t to,
-           void* context) {
-          return send_buffer<FI_MSG, Form::kDefaults>(endpoint, buffer, length, descriptor, to, 0, {},
-                                                      context);
+        [](fid_ep* endpoint, const void* buffer, size_t length, void* desc, fi_addr_t to, void* context) {
+          return send_buffer<FI_MSG, Form::kDefaults>(endpoint, buffer, length, desc, to, 0, {}, context);
         },
     .sendv =
-        [](fid_ep* endpoint, const iovec* iov, void** descriptors, size_t count, fi_addr_t to,
-           void* context) {
-          return send<FI_MSG, Form::kDefaults>(endpoint, {iov, descriptors, count, to, 0, 0, context, 0}, 0);
+        [](fid_ep* endpoint, const iovec* iov, void** descs, size_t count, fi_addr_t to, void* context) {
+          return send<FI_MSG, Form::kDefaults>(endpoint, {iov, descs, count, to, 0, 0, context, 0}, 0);
         },
     .sendmsg =
         [](fid_ep* endpoint, const fi_msg* message, uint64_t flags) {
@@ -176,10 +151,9 @@ fi_ops_msg message_ops{
     .inject = [](fid_ep* endpoint, const void* buffer, size_t length,
                  fi_addr_t to) { return inject<FI_MSG, false>(endpoint, buffer, length, 0, to, 0); },
     .senddata =
-        [](fid_ep* endpoint, const void* buffer, size_t length, void* descriptor, uint64_t data, fi_addr_t to,
+        [](fid_ep* endpoint, const void* buffer, size_t length, void* desc, uint64_t data, fi_addr_t to,
            void* context) {
-          return send_buffer<FI_MSG, Form::kDefaults>(endpoint, buffer, length, descriptor, to, 0, data,
-                                                      context);
+          return send_buffer<FI_MSG, Form::kDefaults>(endpoint, buffer, length, desc, to, 0, data, context);
         },
     .injectdata = [](fid_ep* endpoint, const void* buffer, size_t length, uint64_t data,
                      fi_addr_t to) { return inject<FI_MSG, true>(endpoint, buffer, length, data, to, 0); }};
@@ -188,10 +162,10 @@ fi_ops_tagged tagged_ops{
     .size = sizeof(fi_ops_tagged),
     .recv = receive_buffer<FI_TAGGED>,
     .recvv =
-        [](fid_ep* endpoint, const iovec* iov, void** descriptors, size_t count, fi_addr_t from, uint64_t tag,
+        [](fid_ep* endpoint, const iovec* iov, void** descs, size_t count, fi_addr_t from, uint64_t tag,
            uint64_t ignore, void* context) {
-          return receive<FI_TAGGED, Form::kDefaults>(
-              endpoint, {iov, descriptors, count, from, tag, ignore, context, 0}, 0);
+          return receive<FI_TAGGED, Form::kDefaults>(endpoint,
+                                                     {iov, descs, count, from, tag, ignore, context, 0}, 0);
         },
     .recvmsg =
         [](fid_ep* endpoint, const fi_msg_tagged* message, uint64_t flags) {
@@ -199,16 +173,15 @@ fi_ops_tagged tagged_ops{
                                     : -FI_EINVAL;
         },
     .send =
-        [](fid_ep* endpoint, const void* buffer, size_t length, void* descriptor, fi_addr_t to, uint64_t tag,
+        [](fid_ep* endpoint, const void* buffer, size_t length, void* desc, fi_addr_t to, uint64_t tag,
            void* context) {
-          return send_buffer<FI_TAGGED, Form::kDefaults>(endpoint, buffer, length, descriptor, to, tag, {},
+          return send_buffer<FI_TAGGED, Form::kDefaults>(endpoint, buffer, length, desc, to, tag, {},
                                                          context);
         },
     .sendv =
-        [](fid_ep* endpoint, const iovec* iov, void** descriptors, size_t count, fi_addr_t to, uint64_t tag,
+        [](fid_ep* endpoint, const iovec* iov, void** descs, size_t count, fi_addr_t to, uint64_t tag,
            void* context) {
-          return send<FI_TAGGED, Form::kDefaults>(endpoint, {iov, descriptors, count, to, tag, 0, context, 0},
-                                                  0);
+          return send<FI_TAGGED, Form::kDefaults>(endpoint, {iov, descs, count, to, tag, 0, context, 0}, 0);
         },
     .sendmsg =
         [](fid_ep* endpoint, const fi_msg_tagged* message, uint64_t flags) {
@@ -218,9 +191,9 @@ fi_ops_tagged tagged_ops{
     .inject = [](fid_ep* endpoint, const void* buffer, size_t length, fi_addr_t to,
                  uint64_t tag) { return inject<FI_TAGGED, false>(endpoint, buffer, length, 0, to, tag); },
     .senddata =
-        [](fid_ep* endpoint, const void* buffer, size_t length, void* descriptor, uint64_t data, fi_addr_t to,
+        [](fid_ep* endpoint, const void* buffer, size_t length, void* desc, uint64_t data, fi_addr_t to,
            uint64_t tag, void* context) {
-          return send_buffer<FI_TAGGED, Form::kDefaults>(endpoint, buffer, length, descriptor, to, tag, data,
+          return send_buffer<FI_TAGGED, Form::kDefaults>(endpoint, buffer, length, desc, to, tag, data,
                                                          context);
         },
     .injectdata = inject<FI_TAGGED, true>};

@@ -70,7 +70,7 @@ Result<std::unique_ptr<Mr>> Mr::open(Domain& domain, const Arguments& arguments)
   const bool has_fixed_pages = promises_fixed_pages(domain.mr_mode());
   if (mr->in_table_ || has_fixed_pages) {
     domain.change_regions([&](RegionTable& table) {
-      if (has_fixed_pages) table.add_fixed_pages(mr->mem_desc, memory);
+      if (has_fixed_pages) table.add_fixed_pages(mr->mem_desc, mr->pages_);
       if (mr->in_table_) table.put(mr->key, mr->region_);
     });
   }
@@ -82,9 +82,9 @@ Result<std::unique_ptr<Mr>> Mr::open(Domain& domain, const Arguments& arguments)
 }
 
 Mr::Mr(Domain& domain, const Region& region, void* context)
-    : Object(FI_CLASS_MR, context), domain_(domain), region_(region) {
+    : Object(FI_CLASS_MR, context), domain_(domain), region_(region), pages_(region.memory) {
   domain.refuse_if_inherited();
-  region_.descriptor = mem_desc = this;
+  region_.desc = mem_desc = this;
 }
 
 Mr::~Mr() {
@@ -103,9 +103,7 @@ int Mr::control(int command, void* argument) {
     case FI_ENABLE:  // a region is always enabled
       return 0;
     case FI_REFRESH:  // the next transfer registers the pages that are there now
-      domain_->change_regions([this](RegionTable& table) {
-        if (MemoryRegion* const known = table.described_by(mem_desc)) known->drop_attachments();
-      });
+      pages_.drop_registrations();
       return 0;
     case FI_GET_RAW_MR:
       return argument != nullptr ? give_raw_key(*static_cast<const struct fi_mr_raw_attr*>(argument))

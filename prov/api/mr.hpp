@@ -37,6 +37,7 @@ class Mr final : public Object<Mr, fid_mr> {
   Use<Cntr> reads_;
   Use<Cntr> writes_;
   Region region_;
+  MemoryRegion pages_;
   bool in_table_ = false;
   bool has_event_ = false;  // FI_MR_COMPLETE has been posted for it
 };

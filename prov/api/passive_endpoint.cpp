@@ -124,7 +124,7 @@ Worker::Lock PassiveEndpoint::lock() {
 }
 
 Status PassiveEndpoint::bind_to(const Address& wanted) {
-  auto network = Network::open(params_, wanted, Network::Role::kListens);
+  auto network = Network::open(params_, devices_, wanted, Network::Role::kListens);
   if (const Status status = network.ok() ? (*network)->start(links_, acceptor_) : network.status();
       !status.ok())
     return status;

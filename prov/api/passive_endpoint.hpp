@@ -68,7 +68,8 @@ class PassiveEndpoint final : public Object<PassiveEndpoint, fid_pep> {
   bool listening_ = false;
   Owner owner_;
   PollSet<>::Seat seat_;
-  // Each needs those before it. It belongs to no domain, so it has a worker of its own.
+  // Each needs those before it. It belongs to no domain, so it has a worker and devices of its own.
+  DeviceTable devices_;
   std::shared_ptr<Worker> worker_;
   SharedLinks links_{worker_->loop()};
   std::unique_ptr<Network> network_;

@@ -20,7 +20,7 @@ ssize_t access(fid_ep* endpoint, uint64_t direction, Form form, const fi_msg_rma
       ranges.push_back({range.addr, range.len, range.key});
     }
     arguments.ranges = {ranges.data(), ranges.size()};
-    arguments.descriptor = first_descriptor(endpoint, message.desc, *length);
+    arguments.desc = first_desc(endpoint, message.desc, *length);
     if (direction == FI_READ) {
       arguments.header.type = FrameType::kRead;
       arguments.results = {message.msg_iov, message.iov_count};
@@ -40,31 +40,31 @@ struct OneRange {
   uint64_t key;
 };
 
-ssize_t access_range(fid_ep* endpoint, uint64_t direction, Form form, const iovec* iov, void** descriptors,
+ssize_t access_range(fid_ep* endpoint, uint64_t direction, Form form, const iovec* iov, void** descs,
                      size_t count, const OneRange& remote, std::optional<uint64_t> data, void* context) {
   const fi_rma_iov range{remote.address, checked_length(iov, count).value_or(0), remote.key};
   return access(endpoint, direction, form,
-                {iov, descriptors, count, remote.peer, &range, 1, context, data.value_or(0)},
+                {iov, descs, count, remote.peer, &range, 1, context, data.value_or(0)},
                 data ? FI_REMOTE_CQ_DATA : 0);
 }
 
 ssize_t access_buffer(fid_ep* endpoint, uint64_t direction, Form form, const void* buffer, size_t length,
-                      void* descriptor, const OneRange& remote, std::optional<uint64_t> data, void* context) {
+                      void* desc, const OneRange& remote, std::optional<uint64_t> data, void* context) {
   const iovec iov{const_cast<void*>(buffer), length};
-  return access_range(endpoint, direction, form, &iov, &descriptor, 1, remote, data, context);
+  return access_range(endpoint, direction, form, &iov, &desc, 1, remote, data, context);
 }
 
 template <uint64_t direction, class Buffer>
-ssize_t by_buffer(fid_ep* endpoint, Buffer buffer, size_t length, void* descriptor, fi_addr_t peer,
+ssize_t by_buffer(fid_ep* endpoint, Buffer buffer, size_t length, void* desc, fi_addr_t peer,
                   uint64_t address, uint64_t key, void* context) {
-  return access_buffer(endpoint, direction, Form::kDefaults, buffer, length, descriptor, {peer, address, key},
-                       {}, context);
+  return access_buffer(endpoint, direction, Form::kDefaults, buffer, length, desc, {peer, address, key}, {},
+                       context);
 }
 
 template <uint64_t direction>
-ssize_t by_vector(fid_ep* endpoint, const iovec* iov, void** descriptors, size_t count, fi_addr_t peer,
+ssize_t by_vector(fid_ep* endpoint, const iovec* iov, void** descs, size_t count, fi_addr_t peer,
                   uint64_t address, uint64_t key, void* context) {
-  return access_range(endpoint, direction, Form::kDefaults, iov, descriptors, count, {peer, address, key}, {},
+  return access_range(endpoint, direction, Form::kDefaults, iov, descs, count, {peer, address, key}, {},
                       context);
 }
 
@@ -89,9 +89,9 @@ fi_ops_rma rma_ops{.size = sizeof(fi_ops_rma),
                                               {peer, address, key}, {}, nullptr);
                        },
                    .writedata =
-                       [](fid_ep* endpoint, const void* buffer, size_t length, void* descriptor,
-                          uint64_t data, fi_addr_t peer, uint64_t address, uint64_t key, void* context) {
-                         return access_buffer(endpoint, FI_WRITE, Form::kDefaults, buffer, length, descriptor,
+                       [](fid_ep* endpoint, const void* buffer, size_t length, void* desc, uint64_t data,
+                          fi_addr_t peer, uint64_t address, uint64_t key, void* context) {
+                         return access_buffer(endpoint, FI_WRITE, Form::kDefaults, buffer, length, desc,
                                               {peer, address, key}, data, context);
                        },
                    .injectdata =

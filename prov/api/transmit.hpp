@@ -29,10 +29,9 @@ inline std::optional<size_t> checked_length(const iovec* iov, size_t count) {
 }
 
 // Only a rendezvous over RDMA has a use for it. Elsewhere a program may leave the array unset.
-inline const void* first_descriptor(fid_ep* endpoint, void* const* descriptors, size_t length) {
-  return length > kLargestInject && descriptors != nullptr && Endpoint::of(endpoint).uses_descriptors()
-             ? descriptors[0]
-             : nullptr;
+inline const void* first_desc(fid_ep* endpoint, void* const* descs, size_t length) {
+  return length > kLargestInject && descs != nullptr && Endpoint::of(endpoint).uses_descs() ? descs[0]
+                                                                                            : nullptr;
 }
 
 struct TransmitCall {
@@ -43,6 +42,19 @@ struct TransmitCall {
   uint64_t data;
   void* context;
 };
+
+// False if the send should wait for a moment, to see whether the server at a host and port has been replaced.
+[[gnu::noinline]] inline bool is_ready_for_bare_address(Engine& engine, Worker& worker, fi_addr_t to) {
+  if (engine.must_poll_before_send()) {
+    worker.loop().look_at_every_socket();
+    worker.poll();
+    engine.note_poll_before_send();
+  }
+  const Peer* const peer = engine.peer_at(to);
+  if (peer == nullptr || !peer->session().may_have_died()) return true;
+  worker.poll();
+  return false;
+}
 
 template <class Describe>
 [[gnu::always_inline]] inline int transmit_or_throw(Endpoint& endpoint, const TransmitCall& call,
@@ -82,16 +94,13 @@ template <class Describe>
   if (arguments.length > (is_limited ? endpoint.inject_size() : kLargestMessage)) [[unlikely]]
     return -FI_EMSGSIZE;
   Engine& engine = endpoint.engine();
-  if (engine.must_poll_before_send()) [[unlikely]] {
-    worker->loop().look_at_every_socket();
-    worker->poll();
-    engine.note_poll_before_send();
+  if (engine.has_bare_addresses()) [[unlikely]] {
+    if (!is_ready_for_bare_address(engine, *worker, call.to)) return -FI_EAGAIN;
   }
   Peer* const peer = engine.peer_at(call.to);
   if (peer == nullptr) return -FI_EINVAL;
-  const Status status = engine.doubts(*peer) ? Status(FI_EAGAIN)
-                        : is_message         ? peer->send_queue().send(arguments)
-                                             : peer->send_queue().enqueue(arguments);
+  const Status status =
+      is_message ? peer->send_queue().send(arguments) : peer->send_queue().enqueue(arguments);
   // A program may repeat the call without reading its queue, so the room has to come from here.
   if (status.error() == FI_EAGAIN) [[unlikely]]
     worker->poll();

@@ -46,14 +46,6 @@ inline void gather(std::byte* target, Iov source) {
   }
 }
 
-// Replaces `frame` by a copy of `headers`, with room for `more` bytes behind them.
-inline void begin_frame(std::vector<std::byte>& frame, std::initializer_list<Bytes> headers, size_t more) {
-  for (const Bytes header : headers) more += header.size();
-  frame.clear();
-  frame.reserve(more);
-  for (const Bytes header : headers) frame.insert(frame.end(), header.begin(), header.end());
-}
-
 inline void append(std::vector<std::byte>& frame, Iov payload) {
   for (const iovec& entry : payload)
     frame.insert(frame.end(), bytes_in(entry).begin(), bytes_in(entry).end());
@@ -61,8 +53,11 @@ inline void append(std::vector<std::byte>& frame, Iov payload) {
 
 // A copy of `headers` and then `payload`, in one piece.
 inline std::vector<std::byte> flatten(std::initializer_list<Bytes> headers, Iov payload) {
+  size_t length = total_length(payload);
+  for (const Bytes header : headers) length += header.size();
   std::vector<std::byte> frame;
-  begin_frame(frame, headers, total_length(payload));
+  frame.reserve(length);
+  for (const Bytes header : headers) frame.insert(frame.end(), header.begin(), header.end());
   append(frame, payload);
   return frame;
 }

@@ -71,8 +71,8 @@ struct Params {
   // It is cut off past these. A receiver has a pull out for each of its descriptors, and may have given up on
   // as many in each rendezvous; the larger of the two limits on pulls holds.
   size_t largest_cost_of_answers = 64 << 20;
-  size_t most_pulls = 4096;
-  size_t most_pulls_of_an_offer = 32;
+  size_t most_cts = 4096;
+  size_t most_cts_of_a_transfer = 32;
 };
 
 struct ParamSpec {

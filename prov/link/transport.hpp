@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "base/ip.hpp"
-#include "link/link.hpp"
+#include "link/stream.hpp"
 #include "wire/hello.hpp"
 
 namespace tether {
@@ -44,7 +44,7 @@ class Carrier {
   virtual Status attach(CarrierSink& sink) = 0;
   virtual Status send(const WireHello& hello) = 0;
   // Once a hello has gone each way and the answer was kAccepted. It leaves the carrier empty.
-  virtual Result<std::unique_ptr<Link>> into_link(LinkSink& sink) = 0;
+  virtual Result<std::unique_ptr<Stream>> into_link(StreamSink& sink) = 0;
 };
 
 class ListenerSink {
@@ -79,7 +79,7 @@ class Transport {
   // Takes over a call whose hello came to another transport of this kind. It leaves `call` empty.
   virtual Result<std::unique_ptr<Carrier>> adopt(Carrier& call) = 0;
   // A link from this endpoint to itself.
-  virtual Result<std::unique_ptr<Link>> link_to_self(LinkSink& sink) = 0;
+  virtual Result<std::unique_ptr<Stream>> link_to_self(StreamSink& sink) = 0;
 };
 
 // Null for a link that may not carry data.

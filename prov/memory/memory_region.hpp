@@ -1,28 +1,19 @@
-// Memory that the application has registered, with the promise that its pages stay (FI_MR_ALLOCATED). A link
-// may keep it pinned, which is safe for no other memory: a plugin is not told of munmap.
+// Memory that the program has registered, with the promise that its pages stay (FI_MR_ALLOCATED). It may stay
+// registered with a device, which is safe for no other memory: a plugin is not told of munmap.
 #pragma once
 
+#include <map>
+#include <memory>
+#include <mutex>
+
 #include "base/bytes.hpp"
-#include "base/callback.hpp"
-#include "base/list.hpp"
 
 namespace tether {
 
+// All the workers of its domain share it.
 class MemoryRegion {
  public:
-  // What one user keeps of it. `on_gone` may destroy it.
-  struct Attachment {
-    const void* user;
-    Callback<> on_gone;
-    ListHook hook = {};
-  };
-
   explicit MemoryRegion(Bytes memory) : memory_(memory) {}
-  ~MemoryRegion() { drop_attachments(); }
-
-  void drop_attachments() {
-    attachments_.clear_and_dispose([](Attachment* attachment) { attachment->on_gone(); });
-  }
 
   Bytes memory() const { return memory_; }
   bool contains(Bytes part) const {
@@ -30,17 +21,23 @@ class MemoryRegion {
     return fits(offset, part.size(), memory_.size());
   }
 
-  void attach(Attachment& attachment) { attachments_.push_back(attachment); }
-  Attachment* attachment_of(const void* user) {
-    for (Attachment& attachment : attachments_) {
-      if (attachment.user == user) return &attachment;
-    }
-    return nullptr;
+  // Its registration with `device`, which `make` gives the first time. That may be null.
+  template <class Make>
+  auto registration_with(const void* device, Make make) {
+    const std::scoped_lock lock(mutex_);
+    const auto [entry, is_new] = registrations_.try_emplace(device);
+    if (is_new) entry->second = make();
+    return std::static_pointer_cast<typename std::invoke_result_t<Make>::element_type>(entry->second);
+  }
+  void drop_registrations() {
+    const std::scoped_lock lock(mutex_);
+    registrations_.clear();
   }
 
  private:
   Bytes memory_;
-  List<Attachment, &Attachment::hook> attachments_;
+  std::mutex mutex_;
+  std::map<const void*, std::shared_ptr<void>> registrations_;
 };
 
 }  // namespace tether

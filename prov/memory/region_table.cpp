@@ -3,10 +3,6 @@
 
 namespace tether {
 
-RegionTable::RegionTable(const RegionTable& other) : rules_(other.rules_), regions_(other.regions_) {
-  for (const auto& [desc, known] : other.known_) add_fixed_pages(desc, known.memory());
-}
-
 Result<uint64_t> RegionTable::add(const Region& region, uint64_t requested_key) {
   // A key of ours is never given twice, so one that a peer kept cannot name a later region.
   const uint64_t key = rules_.provider_keys ? ++last_key_ : requested_key;
@@ -30,14 +26,14 @@ void RegionTable::remove(uint64_t key) {
   }
 }
 
-MemoryRegion* RegionTable::described_by(const void* desc) {
+MemoryRegion* RegionTable::described_by(const void* desc) const {
   const auto found = desc != nullptr ? known_.find(desc) : known_.end();
-  return found != known_.end() ? &found->second : nullptr;
+  return found != known_.end() ? found->second : nullptr;
 }
 
-const void* RegionTable::descriptor_of(const RemoteRanges& ranges) const {
+const void* RegionTable::desc_of(const RemoteRanges& ranges) const {
   const auto first = ranges.empty() ? regions_.end() : regions_.find(ranges.front().key);
-  return first != regions_.end() ? first->second.descriptor : nullptr;
+  return first != regions_.end() ? first->second.desc : nullptr;
 }
 
 Refusal RegionTable::resolve(const RemoteRanges& ranges, uint64_t access, IovCopy& memory) const {

@@ -20,7 +20,7 @@ struct RegionRules {
 struct Region {
   MutableBytes memory;
   uint64_t access;  // FI_REMOTE_READ, FI_REMOTE_WRITE
-  const void* descriptor = nullptr;
+  const void* desc = nullptr;
   Counter* reads = nullptr;
   Counter* writes = nullptr;
 };
@@ -28,6 +28,7 @@ struct Region {
 // A bulk transfer that touches regions over several polls.
 class RegionUser {
  public:
+  // `ranges` must last as long as it does.
   explicit RegionUser(const RemoteRanges& ranges) : ranges_(ranges) {}
 
   const RemoteRanges& ranges() const { return ranges_; }
@@ -41,7 +42,7 @@ class RegionUser {
  private:
   friend class RegionTable;
 
-  RemoteRanges ranges_;
+  const RemoteRanges& ranges_;
   ListHook hook_;
 };
 
@@ -49,8 +50,9 @@ class RegionUser {
 class RegionTable {
  public:
   explicit RegionTable(RegionRules rules) : rules_(rules) {}
-  // Without its users, and without what links keep of the memory.
-  RegionTable(const RegionTable& other);
+  // Without its users.
+  RegionTable(const RegionTable& other)
+      : rules_(other.rules_), regions_(other.regions_), known_(other.known_) {}
   RegionTable& operator=(const RegionTable&) = delete;
 
   // Gives the key, or FI_ENOKEY if the requested one is taken.
@@ -61,11 +63,14 @@ class RegionTable {
   bool is_evicting() const { return !evicted_.empty(); }
 
   // For memory whose pages stay, by the `desc` of its region. Programs need none, and some pass anything.
-  void add_fixed_pages(const void* desc, Bytes memory) { known_.try_emplace(desc, memory); }
+  void add_fixed_pages(const void* desc, MemoryRegion& pages) { known_.emplace(desc, &pages); }
   void remove_fixed_pages(const void* desc) { known_.erase(desc); }
   bool knows_any_memory() const { return !known_.empty(); }
-  MemoryRegion* described_by(const void* desc);
-  const void* descriptor_of(const RemoteRanges& ranges) const;
+  MemoryRegion* described_by(const void* desc) const;
+  void drop_registrations() {
+    for (const auto& [desc, pages] : known_) pages->drop_registrations();
+  }
+  const void* desc_of(const RemoteRanges& ranges) const;
 
   // Fills `memory` if every range may be accessed in all the ways of `access`.
   Refusal resolve(const RemoteRanges& ranges, uint64_t access, IovCopy& memory) const;
@@ -76,7 +81,7 @@ class RegionTable {
  private:
   RegionRules rules_;
   std::unordered_map<uint64_t, Region> regions_;
-  std::unordered_map<const void*, MemoryRegion> known_;
+  std::unordered_map<const void*, MemoryRegion*> known_;
   uint64_t last_key_ = 0;
   List<RegionUser, &RegionUser::hook_> users_;
   List<RegionUser, &RegionUser::hook_> evicted_;

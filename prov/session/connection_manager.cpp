@@ -1,4 +1,4 @@
-// An endpoint's sessions: finds the one for an address, and answers calls.
+// The directory of an endpoint's sessions: finds the one for an address, and answers calls.
 #include "session/connection_manager.hpp"
 
 #include <algorithm>
@@ -44,12 +44,12 @@ Session* ConnectionManager::ended_at(const Address& address) const {
   return nullptr;
 }
 
-// The latest session with that id. One that was swept comes back, as ended.
+// The latest session with that id. One that was dropped comes back, as ended.
 Session* ConnectionManager::recall(const Address& address) {
   if (const auto known = by_id_.find(address.id); known != by_id_.end()) return known->second;
   const auto end = ends_.find(address.id);
   if (end == ends_.end()) return nullptr;
-  Session& session = *sessions_.emplace_back(make_session_(*this, address));
+  Session& session = make_session_(address);
   session.begin_ended(end->second.cause, end->second.generation);
   return by_id_[address.id] = &session;
 }
@@ -82,7 +82,7 @@ Session& ConnectionManager::session_for(const Address& address) {
   const Address& peer = is_own ? own : address;
   Session* session = recall(peer);
   if (session == nullptr) session = find(peer);
-  if (session == nullptr) session = sessions_.emplace_back(make_session_(*this, peer)).get();
+  if (session == nullptr) session = &make_session_(peer);
   file(*session, peer);
   return *session;
 }
@@ -121,17 +121,15 @@ void ConnectionManager::reserve_for(Session& session) {
   is_reserved_ = true;
 }
 
-void ConnectionManager::sweep(const std::function<bool(const Session&)>& is_needed) {
-  const auto is_swept = [&](const Session& session) {
-    return (session.has_ended() || session.state() == Session::State::kIdle) && !is_needed(session);
-  };
-  for (const auto& session : sessions_) {
-    if (session->has_ended() && is_swept(*session)) remember_end(*session);
+void ConnectionManager::drop(const std::vector<const Session*>& sessions) {
+  const std::unordered_set<const Session*> dropped(sessions.begin(), sessions.end());
+  for (const Session* session : sessions) {
+    if (session->has_ended()) remember_end(*session);
   }
-  std::erase_if(by_id_, [&](const auto& entry) { return is_swept(*entry.second); });
-  std::erase_if(by_location_, [&](const auto& entry) { return is_swept(*entry.second); });
-  std::erase_if(nameless_, [&](const auto& entry) { return is_swept(*entry.second); });
-  std::erase_if(sessions_, [&](const auto& session) { return is_swept(*session); });
+  const auto is_dropped = [&](const auto& entry) { return dropped.contains(entry.second); };
+  std::erase_if(by_id_, is_dropped);
+  std::erase_if(by_location_, is_dropped);
+  std::erase_if(nameless_, is_dropped);
 }
 
 void ConnectionManager::remember_end(const Session& session) {

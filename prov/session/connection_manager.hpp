@@ -1,4 +1,4 @@
-// An endpoint's sessions: finds the one for an address, and answers calls.
+// The directory of an endpoint's sessions: finds the one for an address, and answers calls.
 #pragma once
 
 #include <deque>
@@ -6,6 +6,7 @@
 #include <map>
 #include <set>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "session/session.hpp"
@@ -14,7 +15,8 @@ namespace tether {
 
 class ConnectionManager {
  public:
-  using MakeSession = std::function<std::unique_ptr<Session>(ConnectionManager&, const Address&)>;
+  // The session belongs to its maker, who calls drop() before destroying it.
+  using MakeSession = std::function<Session&(const Address&)>;
 
   // `params` must outlive it.
   ConnectionManager(EventLoop& loop, const Params& params, OpeningCredit credit, MakeSession make_session);
@@ -25,6 +27,7 @@ class ConnectionManager {
   void go_live(const Address& own, const Transports& transports, bool admits_anyone);
   const Caller& caller() const { return caller_; }
   Acceptor& acceptor() { return acceptor_; }
+  PerLinkKind<Statistics>& statistics() { return statistics_; }
 
   Session* find(const Address& address) const;
   // The latest session at a bare host and port, if it has ended.
@@ -38,12 +41,11 @@ class ConnectionManager {
   // For an endpoint whose one session is an accepted connection: no other peer gets in.
   void reserve_for(Session& session);
 
-  const std::vector<std::unique_ptr<Session>>& sessions() const { return sessions_; }
-  // Destroys the sessions that are idle or have ended, unless `is_needed`. The latest ends are remembered.
-  void sweep(const std::function<bool(const Session&)>& is_needed);
+  // For sessions that are idle or have ended. The latest ends are remembered.
+  void drop(const std::vector<const Session*>& sessions);
 
  private:
-  // What is kept of a session that was swept.
+  // What is kept of a session that was dropped.
   struct End {
     Status cause;
     uint16_t generation;
@@ -60,7 +62,7 @@ class ConnectionManager {
   Caller caller_;
   MakeSession make_session_;
   std::function<bool()> has_room_ = [] { return true; };
-  std::vector<std::unique_ptr<Session>> sessions_;
+  PerLinkKind<Statistics> statistics_;
   std::unordered_map<EndpointId, Session*> by_id_;
   std::map<Location, Session*> by_location_;          // the latest there
   std::set<std::pair<uint16_t, Session*>> nameless_;  // whose peer's id is not known yet, by its port

@@ -29,14 +29,14 @@ class FrameQueue {
   Position end() { return frames_.end(); }
   const std::list<Frame>& frames() const { return frames_; }
 
-  // Begins a frame, and gives its headers in one piece. It joins the queue only by one of the next two,
-  // which cannot fail.
-  Bytes draft(std::initializer_list<Bytes> headers, size_t payload_length) {
-    if (!spare_.empty() && is_too_long(spare_.front())) spare_.pop_front();  // a draft that was refused
+  // A frame joins the queue in three steps, of which only this first one can fail.
+  void reserve(size_t length) {
+    if (!spare_.empty() && is_too_long(spare_.front())) spare_.pop_front();  // for a frame that was refused
     if (spare_.empty()) spare_.emplace_back();
-    begin_frame(spare_.front().bytes, headers, payload_length);
-    return spare_.front().bytes;
+    spare_.front().bytes.clear();
+    spare_.front().bytes.reserve(length);
   }
+  void write_head(Bytes head) { spare_.front().bytes.assign(head.begin(), head.end()); }
   void push_copy(Iov payload, uint8_t kind = 0) {
     spare_.front().kind = kind;
     append(spare_.front().bytes, payload);

@@ -13,17 +13,18 @@ constexpr int kPortAttempts = 16;
 
 }  // namespace
 
-Result<std::vector<RdmaPort>> usable_rdma_ports(const Params& params) {
+Result<std::vector<RdmaPort>> usable_rdma_ports(const Params& params, DeviceTable& devices) {
   std::vector<RdmaPort> ports =
-      params.links[LinkKind::kVerbs] ? find_rdma_ports(params) : std::vector<RdmaPort>();
+      params.links[LinkKind::kVerbs] ? find_rdma_ports(params, devices) : std::vector<RdmaPort>();
   if (!ports.empty() || params.links[LinkKind::kShm] || params.links[LinkKind::kTcp]) return ports;
   log_warning("FI_TETHER_LINKS allows only verbs, and %s; allowed here: shm, tcp",
               has_verbs() ? "no RDMA device was found" : "this build lacks rdma-core");
   return Status(FI_ENODATA);
 }
 
-Result<std::unique_ptr<Network>> Network::open(const Params& params, const Address& wanted, Role role) {
-  auto ports = usable_rdma_ports(params);
+Result<std::unique_ptr<Network>> Network::open(const Params& params, DeviceTable& devices,
+                                               const Address& wanted, Role role) {
+  auto ports = usable_rdma_ports(params, devices);
   if (!ports.ok()) return ports.status();
   auto sources = params.interfaces.empty() ? std::vector<Ip>() : usable_ips(params.interfaces, AF_UNSPEC);
   if (!sources.ok()) return sources.status();
@@ -32,7 +33,7 @@ Result<std::unique_ptr<Network>> Network::open(const Params& params, const Addre
     auto network = std::make_unique<Network>(*sources, params.timeout, role);
     if (params.links[LinkKind::kShm]) network->transports_[LinkKind::kShm] = &network->shm_;
     if (params.links[LinkKind::kTcp]) network->transports_[LinkKind::kTcp] = &network->tcp_;
-    if (!ports->empty()) network->verbs_ = RdmaTransport::open(params, *ports, network->tcp_);
+    if (!ports->empty()) network->verbs_ = RdmaTransport::open(params, devices, *ports, network->tcp_);
     network->transports_[LinkKind::kVerbs] = network->verbs_.get();
     const Status status =
         role == Role::kListens

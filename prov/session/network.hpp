@@ -6,7 +6,7 @@
 namespace tether {
 
 // The RDMA ports that `params` allows, best first. It fails, and warns, if that leaves no link at all.
-Result<std::vector<RdmaPort>> usable_rdma_ports(const Params& params);
+Result<std::vector<RdmaPort>> usable_rdma_ports(const Params& params, DeviceTable& devices);
 
 // An endpoint has its name before it has a worker. So open() only makes the listeners, and their callers wait
 // in the kernel or the NIC until start().
@@ -16,7 +16,8 @@ class Network {
 
   // Listens at every IP of `wanted`, on one port; port 0 takes any. An IP may be the wildcard. If it only
   // dials, `wanted` is merely its name.
-  static Result<std::unique_ptr<Network>> open(const Params& params, const Address& wanted, Role role);
+  static Result<std::unique_ptr<Network>> open(const Params& params, DeviceTable& devices,
+                                               const Address& wanted, Role role);
   Network(std::vector<Ip> sources, Duration timeout, Role role)
       : role_(role), tcp_(std::move(sources), timeout) {}
   Network(const Network&) = delete;

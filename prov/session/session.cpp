@@ -1,27 +1,32 @@
-// How a session comes by a link.
+// A session's states, in the order of its life: calling, answering, having a link, losing it, and ending.
 #include "session/session.hpp"
 
 #include <tuple>
 
 #include "base/log.hpp"
-#include "session/checked_link.hpp"
 #include "session/connection_manager.hpp"
-#include "session/link_reasons.hpp"
 
 namespace tether {
+namespace {
 
-Session::Session(ConnectionManager& manager, Address address)
-    : manager_(manager), caller_(manager.caller()), address_(std::move(address)) {}
+// With back-off, this many calls take the peer about two seconds.
+constexpr uint32_t kCallsBeforeYielding = 16;
+
+}  // namespace
+
+Session::Session(ConnectionManager& manager, Address address, SessionUser& user)
+    : user_(user), manager_(manager), caller_(manager.caller()), address_(std::move(address)) {}
+
+// Calling.
 
 Terms Session::terms(uint32_t epoch) const {
-  const int features = (caller_.params.integrity ? Terms::kIntegrity : 0) |
-                       (caller_.params.key ? Terms::kKeyed : 0) |
-                       (resumable_ != nullptr ? Terms::kResumable : 0) |
+  const int features = (params().integrity ? Terms::kIntegrity : 0) | (params().key ? Terms::kKeyed : 0) |
+                       (links_.log() != nullptr ? Terms::kResumable : 0) |
                        (caller_.transports[LinkKind::kVerbs] != nullptr ? Terms::kVerbs : 0);
   return {.features = static_cast<uint16_t>(features),
           .generation = generation_,
           .epoch = epoch,
-          .accepted = resumable_ != nullptr ? resumable_->accepted() : 0,
+          .accepted = links_.accepted(),
           .credit = caller_.credit};
 }
 
@@ -31,22 +36,34 @@ Hello Session::request(Purpose purpose) const {
   if (calls_to_say_goodbye()) {
     hello.terms.features |= Terms::kGoodbye;
     hello.terms.accepted =
-        resumable_->acknowledged() + (log_is_delivered_ ? resumable_->unacknowledged() : 0);
-    hello.data.assign(last_frame_.begin(), last_frame_.end());
+        links_.log()->acknowledged() + (closing_ == Closing::kLogDelivered ? links_.unacknowledged() : 0);
+    hello.data.assign(bytes_of(last_frame_).begin(), bytes_of(last_frame_).end());
   }
   return hello;
 }
 
 void Session::connect() {
-  wanted_ = true;
+  is_wanted_ = true;
   if (state_ != State::kIdle) return;
   state_ = State::kDialling;
   detector_.on_first_dial(address_.ips.size(), absence_.has_value());
   dial();
 }
 
+void Session::connect_once(const Address& listener, const PrivateData& data, ConnectionObserver& observer) {
+  address_ = listener;
+  Errand errand{request(Purpose::kConnection)};
+  errand.request.data = data;
+  detector_.on_first_dial(listener.ips.size(), false);
+  ConnectorSink& sink = *this;
+  connector_ = std::make_unique<Connector>(caller_, address_, std::move(errand), sink);
+  observer_ = &observer;
+  state_ = State::kDialling;
+  review_in(detector_.period());
+}
+
 // Without memory there is no dial, and the next review tries again.
-void Session::dial() {
+void Session::dial() try {
   connector_.reset();
   review_in(detector_.period());
   const Duration pause = detector_.pause();
@@ -54,13 +71,11 @@ void Session::dial() {
     return pause > Duration{} ? loop().at(now() + pause, connect_to_self_) : loop().soon(connect_to_self_);
   if (!detector_.whereabouts().takes_calls) return;
   const bool is_first_link = state_ != State::kResuming;
-  try {
-    connector_ = std::make_unique<Connector>(caller_, is_first_link ? address_ : way_back_,
-                                             Errand{request(Purpose::kSession), is_first_link, pause},
-                                             static_cast<ConnectorSink&>(*this));
-  } catch (const std::bad_alloc&) {
-    warn_if_exhausted(Status(FI_ENOMEM), "call a peer");
-  }
+  ConnectorSink& sink = *this;
+  connector_ = std::make_unique<Connector>(caller_, is_first_link ? address_ : way_back_.address(),
+                                           Errand{request(Purpose::kSession), is_first_link, pause}, sink);
+} catch (const std::bad_alloc&) {
+  warn_if_exhausted(Status(FI_ENOMEM), "call a peer");
 }
 
 void Session::take_over_from(const Session& earlier) {
@@ -81,29 +96,27 @@ void Session::connect_to_self() {
     Transport* const transport = caller_.transports[kind];
     if (transport == nullptr) continue;
     status = take_link(kind, terms(epoch_after(epoch_)),
-                       [&](LinkSink& sink) { return transport->link_to_self(sink); });
+                       [&](StreamSink& sink) { return transport->link_to_self(sink); });
     if (status.ok()) return begin_using_link();
   }
   if (state_ == State::kResuming) return;
   // The next review tries again.
   if (status.is_out_of_memory()) return void(detector_.on_call_failed(address_.ips.front(), status, false));
-  warn("is this endpoint itself, and cannot be reached: %s", status.text());
+  warn_about(address_, "is this endpoint itself, and cannot be reached: %s", status.text());
   stop_dialling(status);
 }
 
-void Session::on_answer(const Hello& answer, Carrier& carrier, Ip ip) {
+void Session::on_answer(const Hello& answer, Carrier& carrier, Ip ip) try {
   detector_.on_answer(ip);
-  try {
-    take_answer(answer, carrier, ip);
-  } catch (const std::bad_alloc&) {
-    warn_if_exhausted(Status(FI_ENOMEM), "connect to a peer");  // the dial goes on, as after a hang-up
-  }
+  take_answer(answer, carrier, ip);
+} catch (const std::bad_alloc&) {
+  warn_if_exhausted(Status(FI_ENOMEM), "connect to a peer");  // the dial goes on, as after a hang-up
 }
 
 void Session::take_answer(const Hello& answer, Carrier& carrier, const Ip& ip) {
   const bool is_resuming = state_ == State::kResuming;
   const LinkFailures failures = passed_over_ = connector_->failures();
-  if (observer_ != nullptr && !is_resuming) return on_connection_answer(answer, carrier, ip);
+  if (observer_ != nullptr && !is_resuming) return take_connection_answer(answer, carrier, ip);
   const Terms asked = connector_->terms();
   if (asked.has(Terms::kGoodbye)) return cut();
   Session& owner = is_resuming ? *this : manager_.identify(*this, answer.sender);
@@ -114,23 +127,30 @@ void Session::take_answer(const Hello& answer, Carrier& carrier, const Ip& ip) {
   if (answer.verdict == Verdict::kDuplicate) return owner.detector_.on_put_off();
   if (answer.verdict != Verdict::kAccepted) return owner.on_turned_down(answer);
   if (answer.terms.epoch <= owner.epoch_) return;
-  if (resumable_ != nullptr ? !resumable_->can_resume_from(answer.terms.accepted)
-                            : answer.terms.accepted != 0)
-    return owner.lose(Loss::kAbandoned);
+  if (!links_.can_resume_from(answer.terms.accepted)) return owner.lose(Loss::kAbandoned);
   const std::optional<Ip> reached = carrier.has_reached_ip() ? ip : carrier.remote_ip();
   // If this fails, the dial goes on, and the peer takes the hang-up for a call that never was.
   if (!owner.take_link(carrier, answer.terms).ok()) return;
   owner.passed_over_ = failures;
-  owner.note_way_back(answer.sender, reached, carrier.has_reached_ip());
+  owner.note_way_back({answer.sender, reached, carrier.has_reached_ip()});
   owner.begin_using_link();
 }
 
+void Session::take_connection_answer(const Hello& answer, Carrier& carrier, const Ip& ip) {
+  if (answer.verdict != Verdict::kAccepted) return stop_dialling(Status(FI_ECONNREFUSED), answer.data);
+  way_back_.start_at(answer.sender, answer.resume_port);
+  const Status status = answer.terms.accepted == 0 ? take_link(carrier, answer.terms) : Status(EPROTO);
+  if (!status.ok()) return stop_dialling(status);
+  note_way_back({answer.sender, ip, true});
+  begin_using_link();
+  observer_->on_established(answer.data);
+}
+
 void Session::on_turned_down(const Hello& answer) {
-  const bool has_given_up = is_later(answer.terms.generation, generation_);
-  // Otherwise a peer ends a session that never began only by closing.
-  if (state_ != State::kResuming && !has_given_up) return cut();
   if (state_ == State::kResuming) return lose(Loss::kAbandoned);
-  // The peer has given up on a session that never began here, or that we no longer remember.
+  // Unless it has given up on it, a peer ends a session that never began only by closing.
+  if (!is_later(answer.terms.generation, generation_)) return cut();
+  // That session never began here, or we no longer remember it.
   generation_ = answer.terms.generation;
   epoch_ = 0;
   connector_.reset();
@@ -145,7 +165,23 @@ void Session::on_call_failed(const Attempt& attempt) {
   if (detector_.on_call_failed(attempt.location().ip, attempt.cause(), has_found_nobody)) review_soon();
 }
 
-void Session::on_hopeless() { give_up_dialling(); }
+void Session::on_hopeless() {
+  const Status cause = connector_ ? connector_->cause() : Status(FI_ENOMEM);
+  warn_of_failed_dial(address_, connector_.get(), cause, observer_ == nullptr && is_awaited());
+  stop_dialling(cause);
+}
+
+void Session::stop_dialling(Status cause, const PrivateData& data) {
+  // A connection's posted receives stay, as they do after a goodbye: its event says all there is to say.
+  if (ConnectionObserver* const observer = std::exchange(observer_, nullptr)) {
+    cut();
+    return observer->on_refused(cause, data);
+  }
+  connector_.reset();
+  state_ = State::kIdle;
+  is_wanted_ = false;
+  user_.on_unreachable(cause);
+}
 
 // From here on it calls that one endpoint, so it must be able to end if another has taken the host and port.
 void Session::learn_id(EndpointId id) {
@@ -155,7 +191,7 @@ void Session::learn_id(EndpointId id) {
 void Session::merge_into(Session& owner) {
   connector_.reset();
   state_ = State::kDeparted;
-  on_merged(owner);
+  user_.on_merged(owner);
 }
 
 void Session::turn_out_to_be_self() {
@@ -163,46 +199,136 @@ void Session::turn_out_to_be_self() {
   state_ = State::kIdle;
 }
 
-void Session::begin_ended(Status cause, uint16_t generation) {
-  generation_ = generation;
-  cause_ = cause;
-  state_ = cause.ok() ? State::kDeparted : State::kDead;
+// Answering.
+
+// A call may show that the peer has closed, or has given up on this session and begun the next.
+void Session::hear(const Hello& request) {
+  if (has_ended() || ending_ || epoch_ == 0) return;
+  if (is_later(request.terms.generation, generation_)) {
+    if (state_ == State::kAnswered) links_.top().close(Arrivals::kDrop);
+    if (state_ >= State::kConnected) lose(Loss::kAbandoned);
+    return;
+  }
+  Bytes data(request.data.data(), request.data.size());
+  const auto frame = take<AnswerFrame>(data);
+  if (!request.terms.has(Terms::kGoodbye) || request.terms.generation != generation_ || !frame ||
+      frame->type != FrameType::kGoodbye)
+    return;
+  farewell_ = {request.terms.accepted, *frame};
+  links_.has_link() ? links_.top().close(Arrivals::kDeliver) : take_farewell();
 }
 
-void Session::stop_dialling(Status cause) {
-  if (observer_ != nullptr) return fail_to_connect(cause, {});
-  connector_.reset();
-  state_ = State::kIdle;
-  wanted_ = false;
-  on_unreachable(cause);
+Terms Session::terms_of_refusal() const {
+  const bool is_lost = !ending_.value_or(cause_).ok();
+  return {.generation = static_cast<uint16_t>(generation_ + (is_lost ? 1 : 0)), .epoch = epoch_};
 }
+
+// A session that is dead accepts a call on behalf of the next one.
+Verdict Session::judge(const Hello& request) {
+  // A peer that heard of an end would take it for a close.
+  if (has_ended() && is_closing() && !says_goodbye()) return Verdict::kStranger;
+  if (request.terms.has(Terms::kGoodbye)) return Verdict::kEnded;
+  if (is_later(request.terms.generation, generation_)) {
+    if (state_ == State::kDeparted || observer_ != nullptr || request.terms.accepted != 0)
+      return Verdict::kEnded;
+    return state_ == State::kDead || state_ < State::kAnswered ? Verdict::kAccepted : Verdict::kDuplicate;
+  }
+  if (has_ended() || ending_ || request.terms.generation != generation_) return Verdict::kEnded;
+  if (farewell_) return Verdict::kDuplicate;
+  const bool is_plain = links_.log() == nullptr;
+  if (is_plain && request.terms.accepted != 0) return Verdict::kEnded;  // we have forgotten it
+  // A caller that does not know our id may not know that it has a link with us either.
+  const bool is_stale = request.terms.epoch <= epoch_ || (request.callee == kUnknownId && epoch_ != 0) ||
+                        !links_.can_resume_from(request.terms.accepted);
+  if (is_stale || next_call_ || (is_plain && links_.has_link())) return Verdict::kDuplicate;
+  // Crossed dials: the call of the lower id wins, unless it keeps getting nowhere.
+  const bool ours_wins = awaits_answer() && caller_.address.id < request.sender.id &&
+                         ++calls_crossed_ % kCallsBeforeYielding != 0;
+  return ours_wins ? Verdict::kDuplicate : Verdict::kAccepted;
+}
+
+// A caller that keeps calling is polling and has not answered our call, so it is not the peer that we are
+// calling.
+bool Session::may_be_dialling() { return awaits_answer() && ++calls_crossed_ < kCallsBeforeYielding; }
+
+// The count in the answer must be final, so a link that the peer has given up on ends first.
+void Session::take_call(ConnectionRequest& call) {
+  generation_ = call.request.terms.generation;
+  if (!links_.has_link()) return void(accept_call(call));
+  next_call_ = std::make_unique<ConnectionRequest>(std::move(call));
+  links_.top().close(Arrivals::kDrop);
+}
+
+bool Session::accept_call(const ConnectionRequest& call) {
+  const Hello& request = call.request;
+  // The old link may have brought an ack that shows this hello to be an old one.
+  if (!links_.can_resume_from(request.terms.accepted)) return false;
+  const std::optional<Ip> ip = call.carrier->remote_ip();
+  const bool is_plain = links_.would_be_plain(call.carrier->kind(), request.terms);
+  Status status(FI_ENOMEM);
+  try {
+    status = call.answer(
+        {.verdict = Verdict::kAccepted, .sender = caller_.address, .terms = terms(request.terms.epoch)});
+  } catch (const std::bad_alloc&) {
+    warn_if_exhausted(status, "take a call");
+  }
+  const bool has_answered = status.ok();
+  if (has_answered) status = take_link(*call.carrier, request.terms);
+  if (!status.ok()) {
+    // The caller may have used the link already, and plain shared memory keeps nothing to send again.
+    if (has_answered && is_plain && status.is_out_of_memory()) run_out_of_memory();
+    log_info("cannot accept a call: %s", status.text());
+    return false;
+  }
+  passed_over_ = {};
+  note_way_back({request.sender, ip, false});
+  if (state_ == State::kResuming) {
+    begin_using_link();
+  } else {
+    state_ = State::kAnswered;
+    detector_.on_hello(address_.ips.size());
+  }
+  return true;
+}
+
+Status Session::accept(ConnectionRequest& call, uint16_t resume_port, const PrivateData& data,
+                       ConnectionObserver& observer) {
+  Transport* const transport = caller_.transports[call.carrier->kind()];
+  auto carrier = transport != nullptr ? transport->adopt(*call.carrier) : Status(FI_EOPNOTSUPP);
+  if (!carrier.ok()) {
+    // After a mere hang-up the caller would ask again, on its next link.
+    std::ignore = call.answer({.verdict = Verdict::kRejected, .sender = caller_.address});
+    return carrier.status();
+  }
+  call.carrier = std::move(*carrier);
+  Terms theirs = call.request.terms;
+  theirs.accepted = 0;
+  Status status = call.answer({.verdict = Verdict::kAccepted,
+                               .sender = caller_.address,
+                               .terms = terms(theirs.epoch),
+                               .resume_port = resume_port,
+                               .data = data});
+  address_ = call.request.sender;
+  if (status.ok()) status = take_link(*call.carrier, theirs);
+  if (!status.ok()) return status;
+  manager_.reserve_for(*this);
+  detector_.whereabouts().takes_calls = false;
+  begin_using_link();
+  observer_ = &observer;
+  observer.on_established({});
+  return {};
+}
+
+// Having a link.
 
 Status Session::take_link(Carrier& carrier, const Terms& theirs) {
-  return take_link(carrier.kind(), theirs, [&](LinkSink& sink) { return carrier.into_link(sink); });
+  return take_link(carrier.kind(), theirs, [&](StreamSink& sink) { return carrier.into_link(sink); });
 }
 
-// Frames pass from us through the log, if there is one, and the check, if there is one, to the link.
-Status Session::take_link(LinkKind kind, const Terms& theirs, const OpenLink& open) try {
-  const bool checks = caller_.params.integrity || theirs.has(Terms::kIntegrity);
-  way_back_.ips.reserve(FailureDetector::kMostCandidates + 1);
-  std::unique_ptr<ResumableLink> new_log;
-  if (resumable_ == nullptr && (kind != LinkKind::kShm || theirs.has(Terms::kResumable)))
-    new_log = std::make_unique<ResumableLink>(loop(), *this, caller_.params.replay_bytes, checks);
-  ResumableLink* const log = new_log ? new_log.get() : resumable_;
-  LinkSink& sink = log != nullptr ? static_cast<LinkSink&>(*log) : *this;
-  auto check = checks ? std::make_unique<CheckedLink>(sink) : nullptr;
-
-  auto link = open(check ? *check : sink);
-  if (!link.ok()) return link.status();
-  if (check) {
-    check->lay_over(std::move(*link));
-    *link = std::move(check);
-  }
-  if (log != nullptr) log->resume(std::move(*link), theirs.accepted);
-  if (resumable_ == nullptr) link_ = new_log ? std::move(new_log) : std::move(*link);
-  resumable_ = log;
+Status Session::take_link(LinkKind kind, const Terms& theirs, const LinkStack::OpenLink& open) try {
+  way_back_.make_room();
+  if (const Status status = links_.take(caller_, *this, kind, theirs, open); !status.ok()) return status;
   epoch_ = theirs.epoch;
-  checks_integrity_ = checks;
   their_terms_ = theirs;
   calls_crossed_ = 0;
   connector_.reset();
@@ -211,70 +337,260 @@ Status Session::take_link(LinkKind kind, const Terms& theirs, const OpenLink& op
   return Status(FI_ENOMEM);
 }
 
+void Session::note_way_back(const WayBack::Sighting& sighting) {
+  way_back_.note(address_, sighting, links_.top().limits().kind, detector_.whereabouts());
+}
+
 void Session::begin_using_link() {
   const bool is_again = std::exchange(state_, State::kConnected) == State::kResuming;
-  established_ = link_.get();
+  stream_ = &links_.top();
+  const LinkKind kind = link_kind_.emplace(stream_->limits().kind);
+  statistics_ = &manager_.statistics()[kind];
+  if (!std::exchange(has_used_[kind], true)) ++statistics_->peers;
   absence_.reset();
-  log_is_delivered_ = false;
   detector_.on_link();
-  if (link_->limits().kind == LinkKind::kShm) caller_.latest_local_link = now();
-  if (last_frame_.empty()) review_.cancel();
+  if (kind == LinkKind::kShm) caller_.latest_local_link = now();
+  if (closing_ == Closing::kLogDelivered) closing_ = Closing::kBegun;
+  if (!is_closing()) review_.cancel();
+  const auto better = probe_.better_than(stream_->limits(), their_terms_, passed_over_[LinkKind::kShm]);
+  if (better && detector_.whereabouts().takes_calls && (better != LinkKind::kShm || observer_ == nullptr))
+    probe_.start(*better, is_with_self() ? caller_.address : way_back_.address());
   try {
     if (logs_info())
       log_info("%s is reached %sover %s", address_.where().c_str(), is_again ? "again " : "",
                explain_link().c_str());
-    warn_of_fallback();
-    look_for_better_link();
+    warn_of_fallback(address_, kind, caller_, passed_over_);
   } catch (const std::bad_alloc&) {
-    warn_if_exhausted(Status(FI_ENOMEM), "look for a better link");
+    warn_if_exhausted(Status(FI_ENOMEM), "describe a link");
   }
-  // take_link() has begun the replay already.
-  is_again ? on_resumed(resumable_->unacknowledged()) : on_connected(their_terms_.credit);
-}
-
-// A peer on another host, or of another user, is no cause for a warning.
-void Session::warn_of_fallback() const {
-  const Status failure = passed_over_[LinkKind::kShm];
-  if (failure.ok() || failure.error() == FI_ECONNREFUSED || failure.error() == FI_EACCES ||
-      std::exchange(caller_.has_warned_of_fallback, true))
-    return;
-  log_new_warning(
-      "%s is on this host, and is reached over %s, which is slower: shared memory failed here or there (%s); "
-      "check `ulimit -n`, `-f`, `-l` and `-v`",
-      address_.where().c_str(), name_of(link_->limits().kind), failure.text());
+  if (!is_again) return user_.on_connected(their_terms_.credit);
+  ++reconnects_;
+  ++statistics_->reconnects;
+  statistics_->replayed += links_.unacknowledged();  // take_link() has begun the replay
+  user_.on_resumed();
 }
 
 std::string Session::explain_link() const {
-  return explain_choice(link_->limits().kind, caller_, their_terms_, passed_over_);
+  return explain_choice(*link_kind_, caller_, their_terms_, passed_over_);
 }
 
-void Session::on_closed(Status status) {
-  established_ = nullptr;
-  probe_.reset();
-  if (resumable_ == nullptr) link_.reset();
+// Both sides then dial, best link first.
+void Session::move_to_better_link() {
+  if (logs_info()) log_info("a better link to %s works", address_.where().c_str());
+  if (closing_ != Closing::kLeaving) stream_->close(Arrivals::kDeliver);
+}
+
+Posted Session::send(FrameKind kind, Bytes head, Iov payload, Loan loan) {
+  const Posted posted = stream_->send(kind, head, payload, loan);
+  if (is_taken(posted)) ++statistics_->frames;
+  return posted;
+}
+
+// Until its first frame, a caller may have missed our answer and hung up, so nothing is entrusted to the
+// link.
+void Session::on_frame(Bytes frame) {
+  if (state_ != State::kAnswered) [[likely]]
+    return user_.on_frame(frame);
+  contain([this] { begin_using_link(); });
+  user_.on_frame(frame);
+}
+
+// Losing it.
+
+Status Session::break_link() {
+  if (stream_ == nullptr) return Status(FI_ENOTCONN);
+  if (link_kind_ == LinkKind::kShm) return Status(FI_EOPNOTSUPP);
+  stream_->close(Arrivals::kDeliver);
+  return {};
+}
+
+void Session::on_closed(const StreamEnd& stream_end) {
+  const Status status = stream_end.status;
+  const bool is_plain = links_.log() == nullptr;
+  if (std::exchange(stream_, nullptr) != nullptr && status.error() == FI_ECRC) ++statistics_->mismatches;
+  probe_.stop();
+  links_.on_link_closed();
   if (ending_) return end(*ending_);
   if (farewell_) return take_farewell();
-  if (std::exchange(is_leaving_, false)) {
-    log_is_delivered_ = status.error() == FI_ECANCELED;
+  if (closing_ == Closing::kLeaving) {
+    closing_ = status.error() == FI_ECANCELED ? Closing::kLogDelivered : Closing::kBegun;
     const bool owes_goodbye = says_goodbye() && !is_with_self();
-    if (status.ok() || (log_is_delivered_ && !owes_goodbye) || state_ == State::kAnswered ||
-        resumable_ == nullptr)
+    if (status.ok() || (closing_ == Closing::kLogDelivered && !owes_goodbye) || state_ == State::kAnswered ||
+        is_plain)
       return end({});
   }
   if (state_ != State::kAnswered) {
-    if (resumable_ != nullptr && status.error() != EPROTO) return interrupt(status);
+    if (!is_plain && status.error() != EPROTO) return interrupt(stream_end);
     if (status.error() == FI_ECONNRESET) return lose(Loss::kDeath);
-    warn("is cut off: %s", status.text());
+    warn_about(address_, "is cut off: %s", status.text());
     return end(status);
   }
-  link_.reset();
-  resumable_ = nullptr;
+  links_.clear();
   state_ = State::kIdle;
   // A first dial goes only where the program has said, so only a refusal there can show a death.
   FailureDetector::Whereabouts& peer = detector_.whereabouts();
   if (std::ranges::count(address_.ips, peer.home) == 0) peer.home.reset();
   const std::unique_ptr<ConnectionRequest> call = std::move(next_call_);
-  if (!(call && accept_call(*call)) && wanted_) connect();
+  if (!(call && accept_call(*call)) && is_wanted_) connect();
+}
+
+void Session::interrupt(const StreamEnd& stream_end) {
+  state_ = State::kResuming;
+  if (logs_info()) log_info("the link to %s is lost: %s", address_.where().c_str(), stream_end.status.text());
+  user_.on_interrupted(stream_end);
+  if (state_ != State::kResuming) return;
+
+  const bool had_suspicion = detector_.suspects_mtu();
+  const auto [sent, received] = user_.bulk_transits();
+  const Transit logged{links_.log()->acknowledged(), links_.unacknowledged() > 0};
+  detector_.on_link_lost({*link_kind_, stream_end.status, {logged, sent, received}},
+                         way_back_.address().ips.size());
+  if (detector_.suspects_mtu() && !had_suspicion) {
+    warn_about(
+        address_,
+        "keeps falling silent right after each handshake, so the path may be dropping large packets; check "
+        "that both hosts and every switch between them have the same MTU");
+  }
+  // The next link may come at once, and the deadline may have passed on those that carried nothing.
+  review();
+  const std::unique_ptr<ConnectionRequest> call = std::move(next_call_);
+  if (call && !accept_call(*call)) dial();
+}
+
+bool Session::is_owed() const {
+  return user_.unsent() > 0 ||
+         (links_.log() != nullptr && closing_ != Closing::kLogDelivered && links_.log()->holds_news());
+}
+
+FailureDetector::Situation Session::situation() {
+  const bool owes = is_owed();
+  // A listener believes a goodbye in a keyed call only once it has polled, and we have answered its
+  // challenge.
+  const bool is_goodbye_out = awaits_answer() && connector_->terms().has(Terms::kGoodbye) && !params().key;
+  return {.has_link = links_.has_link(),
+          .is_awaited = owes || is_awaited(),
+          .is_heard = connector_ && connector_->is_heard(),
+          .has_tried_all = !connector_ || connector_->has_tried_all(),
+          .unfinished = user_.unsent() + links_.unacknowledged(),
+          .is_owed = owes,
+          .has_said_goodbye = !says_goodbye() || is_goodbye_out};
+}
+
+void Session::review_soon() {
+  review_.cancel();
+  loop().soon(review_);
+}
+
+// Does what the failure detector says, for as long as the session lacks a link or is closing.
+void Session::review() {
+  const bool seeks_link = state_ == State::kDialling || state_ == State::kResuming;
+  if (has_ended() || state_ == State::kIdle || (!seeks_link && !is_closing())) return;
+  review_in(detector_.period());
+  using enum FailureDetector::Finding;
+  switch (detector_.review(situation())) {
+    case kDead:
+      if (state_ == State::kResuming || detector_.has_met_peer()) return lose(Loss::kDeath);
+      if (user_.unsent() > 0)
+        warn_about(address_,
+                   "has gone, and nobody listens there now; what was sent to it since then is lost");
+      return stop_dialling(*absence_);
+    case kOutOfReach:
+      return state_ == State::kResuming ? lose(Loss::kOutage) : on_hopeless();
+    case kOutOfTimeToClose:
+      if (is_owed()) {
+        warn_about(address_,
+                   "has not taken the last messages of an endpoint that is closing, and closing gave up: %zu "
+                   "that were "
+                   "queued are lost, and any that its link held; have it receive them first, or raise "
+                   "FI_TETHER_TIMEOUT",
+                   user_.unsent());
+      }
+      return cut();
+    case kLongWait:
+      warn_about(address_, "%s, and is waited for up to FI_TETHER_TIMEOUT (%g s)",
+                 is_closing() ? "has yet to take the last messages of an endpoint that is closing"
+                              : "is out of reach",
+                 std::chrono::duration<double>(params().timeout).count());
+      break;
+    case kNone:
+      break;
+  }
+  if (seeks_link && !connector_ && !next_call_ && !connect_to_self_.pending()) dial();
+}
+
+// Ending.
+
+void Session::begin_closing(const AnswerFrame& last_frame) {
+  closing_ = Closing::kBegun;
+  last_frame_ = last_frame;
+  detector_.on_closing();
+  if (calls_to_say_goodbye()) dial();
+  review_soon();
+}
+
+// A stream that refuses the last frame is ending already.
+void Session::leave() {
+  if (!links_.has_link()) return cut();
+  if (!ending_ && std::exchange(closing_, Closing::kLeaving) != Closing::kLeaving)
+    std::ignore = links_.top().send(FrameKind::kLast, bytes_of(last_frame_));
+}
+
+// A goodbye counts only behind all that it follows.
+void Session::take_farewell() {
+  if (links_.accepted() < farewell_->logged_frames) return lose(Loss::kDeath);
+  if (state_ >= State::kConnected) user_.on_frame(bytes_of(farewell_->frame));
+  cut();
+}
+
+Damage Session::damage() const {
+  if (is_owed()) return Damage::kCompletedSends;
+  return state_ == State::kResuming && detector_.lacks_damaged_frame() ? Damage::kDamagedFrame
+                                                                       : Damage::kNone;
+}
+
+// A peer may well exit without closing, so its death is news only to a program that depends on it.
+void Session::lose(Loss loss) {
+  unreported_loss_ = loss;
+  if (is_owed() || (!is_closing() && (loss != Loss::kDeath || is_awaited() || damage() != Damage::kNone)))
+    report_loss();
+  cut(Status(loss == Loss::kOutage ? FI_ETIMEDOUT : FI_ECONNRESET));
+}
+
+void Session::report_loss() const {
+  if (const auto loss = std::exchange(unreported_loss_, std::nullopt))
+    warn_of_loss(address_, *loss, damage(), detector_, connector_.get());
+}
+
+void Session::run_out_of_memory() {
+  if (has_ended() || ending_) return;
+  warn_about(
+      address_,
+      "is cut off, since this process is out of memory; its operations fail, and completed sends in both "
+      "directions may be lost; check `ulimit -v` and the memory limit of the job");
+  cut(Status(FI_ENOMEM));
+}
+
+void Session::cut(Status cause) {
+  if (has_ended()) return;
+  if (!ending_) ending_ = cause;
+  links_.has_link() ? links_.top().close(Arrivals::kDrop) : end(*ending_);
+}
+
+void Session::begin_ended(Status cause, uint16_t generation) {
+  generation_ = generation;
+  cause_ = cause;
+  state_ = cause.ok() ? State::kDeparted : State::kDead;
+}
+
+void Session::end(Status cause) {
+  begin_ended(cause, generation_);
+  links_.clear();
+  connector_.reset();
+  next_call_.reset();
+  connect_to_self_.cancel();
+  review_.cancel();
+  user_.on_ended();
+  if (observer_ != nullptr) observer_->on_shut_down();
 }
 
 }  // namespace tether

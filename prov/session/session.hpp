@@ -1,18 +1,43 @@
 // The connection to one other endpoint, from the first dial to its end, over any number of links.
-// The protocol derives from it.
 #pragma once
 
 #include "session/acceptor.hpp"
-#include "session/connector.hpp"
-#include "session/failure_detector.hpp"
+#include "session/explanations.hpp"
+#include "session/link_stack.hpp"
 #include "session/path_probe.hpp"
-#include "session/resumable_link.hpp"
+#include "session/statistics.hpp"
+#include "session/way_back.hpp"
 
 namespace tether {
 
 class ConnectionManager;
+class Session;  // NOLINT(cppcoreguidelines-virtual-class-destructor): it is final
 
-// What becomes of a connection, which unlike a session is the application's business.
+// The protocol that a session carries.
+class SessionUser : public FrameSink {
+ public:
+  // The requests and answers that the peer must get, and that no link has accepted yet.
+  virtual size_t unsent() const = 0;
+  // Of the bulk that we send, and that we receive.
+  virtual std::array<Transit, 2> bulk_transits() const = 0;
+
+  // It must send a frame, which the other side may be waiting for.
+  virtual void on_connected(OpeningCredit credit) = 0;
+  // The link is gone, and its reads are back. on_resumed() or on_ended() follows.
+  virtual void on_interrupted(const StreamEnd& end) = 0;
+  virtual void on_resumed() = 0;
+  // The session is idle again, and a later connect() starts afresh.
+  virtual void on_unreachable(Status cause) = 0;
+  // The session had no id, and its peer turns out to be `other`'s. It is never used again.
+  virtual void on_merged(Session& other) = 0;
+  // The last link is gone.
+  virtual void on_ended() = 0;
+
+ protected:
+  ~SessionUser() = default;
+};
+
+// What becomes of an FI_EP_MSG connection, which unlike a session is the program's business.
 class ConnectionObserver {
  public:
   virtual void on_established(const PrivateData& data) = 0;
@@ -23,7 +48,7 @@ class ConnectionObserver {
   ~ConnectionObserver() = default;
 };
 
-class Session : public LinkSink, private ConnectorSink {
+class Session final : private StreamSink, private ConnectorSink {
  public:
   enum class State {
     kIdle,
@@ -35,28 +60,37 @@ class Session : public LinkSink, private ConnectorSink {
     kDead       // it ended without a goodbye
   };
 
-  Session(ConnectionManager& manager, Address address);
+  Session(ConnectionManager& manager, Address address, SessionUser& user);
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
-  virtual ~Session() = default;
 
   const Address& address() const { return address_; }
+  EventLoop& loop() const { return caller_.loop; }
+  const Params& params() const { return caller_.params; }
   State state() const { return state_; }
   bool has_ended() const { return state_ >= State::kDeparted; }
   // Why a dead session ended.
   Status cause() const { return cause_; }
+  // What its operations fail with once it is ending.
+  Status end_status() const { return cause_.ok() ? Status(FI_ESHUTDOWN) : cause_; }
   // Its link has just been reset, and the next call will show why.
   bool may_have_died() const { return state_ == State::kResuming && detector_.was_just_reset(); }
-  // Null unless connected.
-  Link* link() const { return established_; }
-  // Only while it has a link: which one, and why.
-  std::string explain_link() const;
-  // Of the latest link. Both sides give a link the same number.
-  uint32_t epoch() const { return epoch_; }
-  bool checks_integrity() const { return checks_integrity_; }
   // Numbers the sessions that these two endpoints have had.
   uint16_t generation() const { return generation_; }
-  EventLoop& loop() const { return caller_.loop; }
+  uint32_t reconnects() const { return reconnects_; }
+
+  // Of the latest link. Both sides give a link the same epoch.
+  std::optional<LinkKind> link_kind() const { return link_kind_; }
+  uint32_t epoch() const { return epoch_; }
+  bool checks_integrity() const { return links_.checks_integrity(); }
+  Statistics& statistics() const { return *statistics_; }
+
+  // Null unless connected.
+  Stream* stream() const { return stream_; }
+  Lane* lane() const { return stream_ != nullptr ? stream_->lane() : nullptr; }
+  // These two need a stream. The first counts the frame.
+  Posted send(FrameKind kind, Bytes head, Iov payload = {}, Loan loan = kNoLoan);
+  std::string explain_link() const;
 
   // It dials only if idle. The outcome comes in a later poll.
   void connect();
@@ -72,14 +106,28 @@ class Session : public LinkSink, private ConnectorSink {
   Status accept(ConnectionRequest& call, uint16_t resume_port, const PrivateData& data,
                 ConnectionObserver& observer);
 
+  // From here on the session ends within the failure detector's deadline. `last_frame` is a goodbye, or any
+  // other answer if the peer is to see a death.
+  void begin_closing(const AnswerFrame& last_frame);
+  // Once nothing is unsent: hands the peer all that the link has accepted, and the last frame. If the link
+  // breaks first, the session may resume, and must then be left again.
+  void leave();
   // Ends the session at once: after the peer's goodbye (no `cause`), or for a fault that the caller reports.
   void cut(Status cause = {});
-  // The same for work that a lack of memory has left half done. It warns.
-  void run_out_of_memory();
-  // For an operation that fails since the session is dead. It warns, unless that has been said.
-  void report_loss() const;
   // Ends only the link, as a fault in the network would.
   Status break_link();
+  // For an operation that fails since the session is dead. It warns, unless that has been said.
+  void report_loss() const;
+
+  // Work that has run out of memory is half done, so this session cannot go on. The others can.
+  template <class Work>
+  void contain(Work work) {
+    try {
+      work();
+    } catch (const std::bad_alloc&) {
+      run_out_of_memory();
+    }
+  }
 
   // For an idle session at the address of one that has ended. If its dial finds nobody there, it gives up at
   // once, and its operations fail as that one's did.
@@ -110,42 +158,14 @@ class Session : public LinkSink, private ConnectorSink {
   void follow(const Session& dead) { generation_ = static_cast<uint16_t>(dead.generation_ + 1); }
   void learn_id(EndpointId id);
 
- protected:
-  // Before each frame is handled. Until its first one, a caller may have missed our answer and hung up, so
-  // nothing is entrusted to the link.
-  void note_frame() {
-    if (state_ == State::kAnswered) [[unlikely]]
-      begin_using_link();
-  }
-
-  // From here on the session ends within the failure detector's deadline. `last_frame` is a goodbye, or any
-  // other frame if the peer is to see a death.
-  void begin_closing(Bytes last_frame);
-  // Once nothing is unsent: hands the peer all that the link has accepted, and the last frame. If the link
-  // breaks first, the session may resume, and must then be left again.
-  void leave();
-
-  // The requests and answers that the peer must get, and that no link has accepted yet.
-  virtual size_t unsent() const { return 0; }
-  // Of the bulk that we send, and that we fetch.
-  virtual std::array<Transit, 2> bulk_transits() const { return {}; }
-  // It must send a frame, which the other side may be waiting for.
-  virtual void on_connected(OpeningCredit credit) = 0;
-  // The link is gone, and its tokens are back. on_resumed() or on_ended() follows.
-  virtual void on_interrupted(Status cause) = 0;
-  virtual void on_resumed(size_t replayed_frames) = 0;
-  // The session is idle again, and a later connect() starts afresh.
-  virtual void on_unreachable(Status cause) = 0;
-  // This session had no id, and its peer turns out to be `other`'s. It is never used again.
-  virtual void on_merged(Session& other) = 0;
-  // The last link is gone.
-  virtual void on_ended() = 0;
-
  private:
-  using OpenLink = std::function<Result<std::unique_ptr<Link>>(LinkSink&)>;
-
-  // Why a session has died. Each is a sentence of its warning.
-  enum class Loss { kReported, kDeath, kAbandoned, kOutage };
+  // How far our own closing has come.
+  enum class Closing {
+    kNotBegun,
+    kBegun,
+    kLeaving,      // the link has the last frame
+    kLogDelivered  // a link that we were leaving got all but the last frame to the peer's kernel
+  };
 
   // A goodbye that has come in a call, ahead of what the link may still bring.
   struct Farewell {
@@ -153,90 +173,84 @@ class Session : public LinkSink, private ConnectorSink {
     AnswerFrame frame;
   };
 
-  // In session.cpp: the first link.
-  Terms terms(uint32_t epoch) const;
-  Hello request(Purpose purpose) const;
-  bool has_link() const { return resumable_ != nullptr ? resumable_->has_link() : link_ != nullptr; }
   bool awaits_answer() const { return connector_ && connector_->awaits_answer(); }
   bool is_with_self() const { return observer_ == nullptr && address_.id == caller_.address.id; }
-  Status take_link(LinkKind kind, const Terms& theirs, const OpenLink& open);
-  Status take_link(Carrier& carrier, const Terms& theirs);
-  void begin_using_link();
-  void warn_of_fallback() const;
+  bool is_closing() const { return closing_ != Closing::kNotBegun; }
+  bool says_goodbye() const { return last_frame_.type == FrameType::kGoodbye; }
+  bool calls_to_say_goodbye() const { return says_goodbye() && state_ == State::kResuming && !is_owed(); }
+  bool is_owed() const;
+
+  // Calling.
+  Terms terms(uint32_t epoch) const;
+  Hello request(Purpose purpose) const;
   void dial();
   void connect_to_self();
-  void on_answer(const Hello& answer, Carrier& carrier, Ip ip) final;
+  void on_answer(const Hello& answer, Carrier& carrier, Ip ip) override;
   void take_answer(const Hello& answer, Carrier& carrier, const Ip& ip);
+  void take_connection_answer(const Hello& answer, Carrier& carrier, const Ip& ip);
   void on_turned_down(const Hello& answer);
-  void on_call_failed(const Attempt& attempt) final;
-  void on_hopeless() final;
-  void stop_dialling(Status cause);
-  void on_closed(Status status) final;
+  void on_call_failed(const Attempt& attempt) override;
+  void on_hopeless() override;
+  void stop_dialling(Status cause, const PrivateData& data = {});
+  bool accept_call(const ConnectionRequest& call);
 
-  // In ending.cpp.
+  // Having a link.
+  Status take_link(LinkKind kind, const Terms& theirs, const LinkStack::OpenLink& open);
+  Status take_link(Carrier& carrier, const Terms& theirs);
+  void note_way_back(const WayBack::Sighting& sighting);
+  void begin_using_link();
+  void move_to_better_link();
+  void on_frame(Bytes frame) override;
+  std::byte* place(uint64_t label, size_t length) override { return user_.place(label, length); }
+  void on_placed(uint64_t label, size_t length) override { user_.on_placed(label, length); }
+  void on_writable() override { user_.on_writable(); }
+  bool is_awaited() override { return user_.is_awaited(); }
+
+  // Losing it, and ending.
+  void on_closed(const StreamEnd& stream_end) override;
+  void interrupt(const StreamEnd& stream_end);
   void review_in(Duration pause) { loop().at(now() + pause, review_); }
   void review_soon();
   void review();
   FailureDetector::Situation situation();
-  bool is_owed() const;
-  bool lacks_damaged_frame() const { return state_ == State::kResuming && detector_.lacks_damaged_frame(); }
-  bool says_goodbye() const {
-    return type_of({last_frame_.data(), last_frame_.size()}) == FrameType::kGoodbye;
-  }
-  bool calls_to_say_goodbye() const { return says_goodbye() && state_ == State::kResuming && !is_owed(); }
-  void give_up_dialling();
-  void give_up_closing();
-  void lose(Loss loss);
+  Damage damage() const;
   void take_farewell();
+  void lose(Loss loss);
+  void run_out_of_memory();
   void end(Status cause);
-  [[gnu::format(printf, 2, 3)]] void warn(const char* format, ...) const;
 
-  // In answering.cpp.
-  bool accept_call(const ConnectionRequest& call);
-
-  // In resumption.cpp.
-  void note_way_back(const Address& advertised, const std::optional<Ip>& ip, bool has_answered);
-  void interrupt(Status cause);
-  void look_for_better_link();
-  void move_to_better_link();
-
-  // In connection.cpp.
-  void on_connection_answer(const Hello& answer, Carrier& carrier, const Ip& ip);
-  void fail_to_connect(Status cause, const PrivateData& data);
-
+  SessionUser& user_;
+  State state_ = State::kIdle;
+  Stream* stream_ = nullptr;
+  Statistics* statistics_ = nullptr;
   ConnectionManager& manager_;
   const Caller& caller_;
   Address address_;
-  State state_ = State::kIdle;
-  Link* established_ = nullptr;
-  std::unique_ptr<Link> link_;
-  ResumableLink* resumable_ = nullptr;  // `link_`, unless that is plain shared memory
-  uint32_t epoch_ = 0;
   uint16_t generation_ = 0;
-  bool checks_integrity_ = false;
+
+  LinkStack links_;
+  uint32_t epoch_ = 0;
   Terms their_terms_;
   LinkFailures passed_over_;  // by the call that made the latest link, if it was ours
+  std::optional<LinkKind> link_kind_;
+  PerLinkKind<bool> has_used_;
+  uint32_t reconnects_ = 0;
 
   std::unique_ptr<Connector> connector_;
   std::unique_ptr<ConnectionRequest> next_call_;  // it is answered once the present link has closed
   uint32_t calls_crossed_ = 0;
-  bool wanted_ = false;  // connect() has been called, and no failure has been reported since
+  bool is_wanted_ = false;  // connect() has been called, and no failure has been reported since
   ConnectionObserver* observer_ = nullptr;
   std::optional<Status> absence_;  // what operations fail with if nobody has followed an earlier peer here
   bool may_renew_ = false;
 
-  Address way_back_;  // where to look for the peer after a break, with its home first
+  WayBack way_back_;
   FailureDetector detector_{caller_.params};
-  bool awaits_shared_memory_ = false;  // only a shortage of descriptors kept it from being the link
-  std::optional<uint32_t> first_verbs_rank_;
-  std::unique_ptr<PathProbe> probe_;
-  Duration probe_pause_{};
-  boost::container::static_vector<std::byte, sizeof(AnswerFrame)> last_frame_;  // empty until we close
-  bool is_leaving_ = false;
-  bool log_is_delivered_ =
-      false;  // a link that we were leaving got all but the last frame to the peer's kernel
+  PathProbe probe_{caller_, Callback<>::to<&Session::move_to_better_link>(this)};
+  Closing closing_ = Closing::kNotBegun;
+  AnswerFrame last_frame_{};
   std::optional<Farewell> farewell_;
-  mutable Loss loss_ = Loss::kReported;
+  mutable std::optional<Loss> unreported_loss_;
   std::optional<Status> ending_;  // set once we have cut it
   Status cause_;
   Task connect_to_self_{Callback<>::to<&Session::connect_to_self>(this)};

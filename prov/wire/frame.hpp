@@ -5,38 +5,37 @@
 #include <boost/container/static_vector.hpp>
 
 #include "base/iov.hpp"
-#include "base/pool.hpp"
 
 namespace tether {
 
 enum class FrameType : uint8_t {
   // Requests: they open with a MessageHeader, and are numbered from 1 in the order of sending.
-  kEager = 1,   // the message
-  kStart,       // a start body
-  kWrite,       // remote ranges, and the bytes
-  kWriteStart,  // remote ranges, and a start body
-  kRead,        // remote ranges
-  kAtomic,      // remote ranges, the operands, and the values to compare with
+  kEager = 1,  // the message
+  kRts,        // an RTS body
+  kWrite,      // remote ranges, and the bytes
+  kWriteRts,   // remote ranges, and an RTS body
+  kRead,       // remote ranges
+  kAtomic,     // remote ranges, the operands, and the values to compare with
 
   kFin = 16,
   kWithdrawal,
   kCredit,
   // Answers: an AnswerFrame, which also acknowledges every earlier request.
   kAck,
-  kReply,       // the bytes that were read or fetched, unless the request is refused
-  kReplyStart,  // a start body for them
-  kClosing,     // no later request will be accepted; messages may still follow
-  kGoodbye,     // the last frame of an endpoint that closes
+  kReply,     // the bytes that were read or fetched, unless the request is refused
+  kReplyRts,  // an RTS body for them
+  kClosing,   // no later request will be accepted; messages may still follow
+  kGoodbye,   // the last frame of an endpoint that closes
 
   // These mean something only on the link that carries them, and are never replayed.
-  kPull = 32,
+  kCts = 32,
   kCheck,
   kChecksum
 };
 
 constexpr bool is_request(FrameType type) { return type >= FrameType::kEager && type <= FrameType::kAtomic; }
 
-constexpr bool is_message(FrameType type) { return type == FrameType::kEager || type == FrameType::kStart; }
+constexpr bool is_message(FrameType type) { return type == FrameType::kEager || type == FrameType::kRts; }
 constexpr bool is_replayed(FrameType type) { return type < FrameType::kGoodbye; }
 
 inline FrameType type_of(Bytes frame) {
@@ -73,14 +72,13 @@ struct RemoteRange {
 
 using RemoteRanges = boost::container::static_vector<RemoteRange, kIovLimit>;
 
-// kPull: asks the sender of a rendezvous for a range of its message. It comes in DATA frames, which are a
-// link's bulk frames with `descriptor` as their label.
-// kCheck: asks for the CRC32C of a range, of at most kLargestCheck bytes.
-struct PullFrame {
-  FrameType type = FrameType::kPull;
+// kCts: asks the sender of a rendezvous for a range of its message, which comes in bulk frames with that
+// label. kCheck: asks for the CRC32C of a range, of at most kLargestCheck bytes.
+struct CtsFrame {
+  FrameType type = FrameType::kCts;
   std::array<uint8_t, 7> reserved{};
-  Handle send;
-  Handle descriptor;
+  uint64_t transfer;
+  uint64_t label;
   uint64_t offset;  // in the message
   uint64_t length;
 };
@@ -91,7 +89,7 @@ struct ChecksumFrame {
   FrameType type = FrameType::kChecksum;
   std::array<uint8_t, 3> reserved{};
   uint32_t crc;
-  Handle descriptor;
+  uint64_t label;
 };
 
 // Adds to what its receiver may send.
@@ -110,7 +108,7 @@ struct FinFrame {
   FrameType type = FrameType::kFin;
   Refusal refusal = Refusal::kNone;
   std::array<uint8_t, 6> reserved{};
-  Handle send;
+  uint64_t transfer;
 };
 
 struct AnswerFrame {
@@ -120,7 +118,7 @@ struct AnswerFrame {
   uint64_t accepted;  // requests so far; a reply is to the last of them
 };
 
-static_assert(sizeof(MessageHeader) == 24 && sizeof(RemoteRange) == 24 && sizeof(PullFrame) == 40 &&
+static_assert(sizeof(MessageHeader) == 24 && sizeof(RemoteRange) == 24 && sizeof(CtsFrame) == 40 &&
               sizeof(ChecksumFrame) == 16 && sizeof(CreditFrame) == 24 && sizeof(FinFrame) == 16 &&
               sizeof(AnswerFrame) == 16);
 

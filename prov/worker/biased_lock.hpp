@@ -81,15 +81,9 @@ class BiasedLock {
   // Before its first use, for a lock that is known to change hands all the time.
   void never_bias() { may_bias_ = false; }
 
-  // If this thread has the bias, gives what `body` gives under the lock. Otherwise false.
-  template <class Body>
-  bool if_biased(Body body) noexcept {
-    Slot* const slot = enter();
-    if (slot == nullptr) [[unlikely]]
-      return false;
-    const bool result = body();
-    leave(*slot);
-    return result;
+  // Relaxed: only this thread takes the bias for itself, and another may take it away at any time.
+  bool is_biased_to_this_thread() const {
+    return bias_.load(std::memory_order_relaxed) == slot_of(this_thread());
   }
 
   // For a caller that cannot trust the holder to let go. After true, it calls unlock().

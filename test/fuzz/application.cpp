@@ -1,7 +1,7 @@
 // The application of the engine target: posts what a script says, and holds the engine to its promises.
 #include "test/fuzz/application.hpp"
 
-#include "engine/atomics.hpp"
+#include "proto/atomics.hpp"
 
 namespace tether {
 namespace {
@@ -29,11 +29,10 @@ bool is_forged(Iov iov, size_t length) {
 FuzzApplication::FuzzApplication(Subject& subject) : subject_(subject) {
   for (size_t entry = 0; entry < kEntries; ++entry) subject.table.insert(address_of_entry(entry));
   for (size_t key = 0; key < regions_.size(); ++key) toggle_region(key, {});
-  Resources& resources = subject.engine.resources();
-  resources.completers.send.counter = resources.completers.read.counter = resources.completers.write.counter =
-      &transmits_ended_;
-  resources.events.enable();
-  subject.engine.receive_queue().report_sources_from(subject.table, false);
+  Completers& completers = subject.engine.completers();
+  completers.send.counter = completers.read.counter = completers.write.counter = &transmits_ended_;
+  subject.engine.events().enable();
+  subject.engine.receive_queue().requests().report_sources_from(subject.table, false);
 }
 
 Peer& FuzzApplication::make_connection() {
@@ -60,8 +59,9 @@ void FuzzApplication::receive(FuzzInput& script) {
   const uint8_t options = script.byte();
   const bool is_tagged = has_bit(options, 0);
   const bool is_multi = !is_tagged && has_bit(options, 1);
-  Peer* const source = has_bit(options, 2) ? choose_peer(script) : only_peer_;
-  if (source != nullptr && source != only_peer_) source->connect();
+  Peer* const peer = has_bit(options, 2) ? choose_peer(script) : only_peer_;
+  if (peer != nullptr && peer != only_peer_) peer->session().connect();
+  const Source* const source = peer != nullptr ? &peer->source() : nullptr;
   Operation& operation =
       make_operation(script, is_multi || !has_bit(options, 3) ? 1 : script.below(kIovLimit + 1));
   operation.is_receive = true;
@@ -82,8 +82,9 @@ void FuzzApplication::probe(FuzzInput& script) {
   if (choice >= 3 && claims_.empty()) return;
   Operation& operation = choice < 3 ? make_operation(script, 0) : *claims_.back();
   if (choice == 3) add_entry(operation, script.length());
+  const Source* const source = only_peer_ != nullptr ? &only_peer_->source() : nullptr;
   const ReceiveArguments arguments{
-      true, {{only_peer_, script.below(4)}, 1}, view_of(operation.iov), {&operation, FI_RECV, true}};
+      true, {{source, script.below(4)}, 1}, view_of(operation.iov), {&operation, FI_RECV, true}};
   if (choice >= 3) {
     claims_.pop_back();
     operation.has_ended = false;
@@ -205,7 +206,7 @@ void FuzzApplication::settle() {
     require(operation.has_ended || !operation.is_reported, "every operation completes");
   require(transmits_ended_.total() == transmits_, "every transmit is counted once");
 
-  subject_.engine.resources().completers = {};
+  subject_.engine.completers() = {};
   for (Operation* claim : claims_)
     require(receive_queue.take_claimed({true, {}, {}, {claim, 0, false}}, true).ok(),
             "a claimed message is there");
@@ -213,7 +214,7 @@ void FuzzApplication::settle() {
     for (const bool is_tagged : {false, true})
       receive_queue.peek({is_tagged, {{}, UINT64_MAX}, {}, {}}, ReceiveQueue::AfterPeek::kDiscard);
   }
-  const Amount& held = subject_.engine.resources().budget.held();
+  const Amount& held = subject_.engine.budget().held();
   require(receive_queue.in_use() == 0 && held.messages == 0 && held.bytes == 0, "the inbox is empty");
 }
 

@@ -73,15 +73,16 @@ class EngineRun {
 
   bool is_quiet() {
     if (has_upcalls_) poll();
-    return std::ranges::all_of(subject_.engine.manager().sessions(), [this](const auto& session) {
-      const bool is_in_idle_outage = session->state() == Session::State::kResuming && !session->is_awaited();
+    return std::ranges::all_of(subject_.engine.peers(), [this](Peer& known) {
+      const Session* const session = &known.session();
+      const bool is_in_idle_outage = session->state() == Session::State::kResuming && !known.is_awaited();
       return session->has_ended() || session->state() == Session::State::kIdle ||
              (is_in_idle_outage && !is_closing_);
     });
   }
 
   void become_connection(bool accepts) {
-    Peer& only = application_.make_connection();
+    Session& only = application_.make_connection().session();
     ForgedPeer& other = peer().forged();
     if (!accepts) return only.connect_once(other.address(), {}, application_);
     FakeTransport& transport = subject_.transport(link_kind());
@@ -90,7 +91,7 @@ class EngineRun {
     ConnectionRequest call;
     call.request = other.hello(Verdict::kRequest);
     call.carrier = transport.carrier_for(line);
-    call.key = subject_.engine.resources().params.key;
+    call.key = subject_.engine.params().key;
     std::ignore = only.accept(call, 4001, {}, application_);
   }
 
@@ -167,7 +168,7 @@ class EngineRun {
       case kPeerEager:
         return peer().message(script_, FrameType::kEager);
       case kPeerStart:
-        return peer().message(script_, FrameType::kStart);
+        return peer().message(script_, FrameType::kRts);
       case kPeerAnswer:
         return peer().answer(script_);
       case kPeerCredit:

@@ -5,8 +5,9 @@ namespace tether {
 namespace {
 
 // Small, so that short messages take every path.
-constexpr LinkLimits kFakeShm{LinkKind::kShm, 150, 4096, 64, 8192, true};
-constexpr LinkLimits kFakeTcp{LinkKind::kTcp, 64 << 10, 16 << 10, 0, 0, false};
+constexpr StreamLimits kFakeShm{LinkKind::kShm, 150, 4096, 4096, true};
+constexpr LaneLimits kFakeLane{64, 8192, false};
+constexpr StreamLimits kFakeTcp{LinkKind::kTcp, 64 << 10, 16 << 10, 16 << 10, false};
 
 void touch(Bytes memory) {
   if (memory.empty()) return;
@@ -42,7 +43,7 @@ class FakeCarrier final : public Carrier {
     line_->hellos.push_back(hello);
     return {};
   }
-  Result<std::unique_ptr<Link>> into_link(LinkSink& sink) override {
+  Result<std::unique_ptr<Stream>> into_link(StreamSink& sink) override {
     return {std::make_unique<FakeLink>(loop_, line_, sink)};
   }
 
@@ -66,66 +67,56 @@ void Line::hang_up(Status cause) {
   if (listener != nullptr) std::exchange(listener, nullptr)->on_broken(cause);
 }
 
-FakeLink::FakeLink(EventLoop& loop, std::shared_ptr<Line> line, LinkSink& sink)
-    : Link(line->kind == LinkKind::kShm ? kFakeShm : kFakeTcp),
+FakeLink::FakeLink(EventLoop& loop, std::shared_ptr<Line> line, StreamSink& sink)
+    : Stream(line->kind == LinkKind::kShm ? kFakeShm : kFakeTcp),
+      Lane(kFakeLane),
       loop_(loop),
       line_(std::move(line)),
       sink_(sink) {
   line_->link = this;
+  if (line_->kind == LinkKind::kShm) lane_ = this;
 }
 
-Posted FakeLink::refuse() {
-  if (end_ || is_closing_) return Posted::kDown;
+std::byte* FakeLink::reserve(FrameKind kind, size_t head, size_t payload) {
+  const size_t largest = kind == FrameKind::kBulk   ? sizeof(uint64_t) + limits().largest_bulk
+                         : kind == FrameKind::kLast ? kLargestLastFrame
+                                                    : kLargestFrame;
+  if (head > kLargestHead || head + payload == 0 || head + payload > largest) std::abort();
+  if (end_ || is_closing_) return nullptr;
+  if (room_ > 0 || kind == FrameKind::kLast) return head_.reserve(kind, head);
   owes_writable_ = true;
-  return Posted::kBusy;
+  return nullptr;
 }
 
-Posted FakeLink::send(Bytes header, Iov payload) {
-  const size_t length = header.size() + total_length(payload);
-  if (length == 0 || length > kLargestFrame) std::abort();
-  if (end_ || is_closing_ || room_ == 0) return refuse();
-  --room_;
-  line_->frames.push_back(flatten({header}, payload));
+Posted FakeLink::commit(Iov payload, Loan loan) {
+  is_closing_ = head_.kind() == FrameKind::kLast;
+  if (!is_closing_) --room_;
+  if (head_.kind() == FrameKind::kBulk) return send_bulk(bytes_in(payload.front()), loan);
+  line_->frames.push_back(flatten({head_.bytes()}, payload));
+  if (is_closing_ && limits().commit_is_arrival) end({});
   return Posted::kAccepted;
 }
 
-Posted FakeLink::send_ref(uint64_t /*label*/, Bytes payload, Token token) {
-  if (payload.empty() || payload.size() > limits().largest_bulk) std::abort();
-  if (end_ || is_closing_ || room_ == 0) return refuse();
-  --room_;
+Posted FakeLink::send_bulk(Bytes payload, Loan loan) {
+  if (payload.empty() || loan == kNoLoan) std::abort();
   ++line_->bulk_frames;
   touch(payload);
   if (!borrows_) return Posted::kAccepted;
   fill();
   borrowed_ = payload;
-  token_ = token;
+  loan_ = loan;
   return Posted::kBorrowed;
 }
 
-RemoteKey FakeLink::expose(Bytes memory, MemoryRegion* /*known*/) {
-  if (limits().kind != LinkKind::kShm) return {};
+RemoteKey FakeLink::expose(Bytes memory, MemoryRegion* /*region*/) {
   if (!end_) exposed_[++last_key_] = memory;
   return {{last_key_, 1}};
-}
-
-Posted FakeLink::read(const RemoteRead& read, Token token) {
-  if (end_ || is_closing_) return Posted::kDown;
-  reads_.emplace_back(read.target, token);
-  return Posted::kBorrowed;
-}
-
-void FakeLink::close(Bytes last_frame) {
-  if (last_frame.size() > kLargestLastFrame) std::abort();
-  if (end_ || std::exchange(is_closing_, true)) return;
-  line_->frames.emplace_back(last_frame.begin(), last_frame.end());
-  if (limits().accepted_is_received) end({});
 }
 
 // A copy of just that length, so that a sanitizer sees a read past it, or of it after the upcall.
 void FakeLink::deliver(Bytes frame) {
   if (end_) return;
   const FrameCopy copy(frame.begin(), frame.end());
-  if (limits().kind == LinkKind::kShm && sink_.wants_foresight()) sink_.foresee(std::array{Bytes(copy)});
   sink_.on_frame(copy);
 }
 
@@ -141,27 +132,22 @@ void FakeLink::drain(size_t frames) {
   room_ = frames;
   borrows_ = false;
   const bool is_owed = std::exchange(owes_writable_, false);
-  return_token();
-  if (is_owed && !end_ && !is_closing_) sink_.on_writable();
-}
-
-void FakeLink::return_token() {
   touch(std::exchange(borrowed_, {}));
-  if (const auto token = std::exchange(token_, std::nullopt)) sink_.on_returned(*token);
+  if (is_owed && !is_closing_) sink_.on_writable();
 }
 
 bool FakeLink::finish_read(Status status) {
   if (end_ || reads_.empty()) return false;
-  if (status.error() == EPERM) lose_reads();
+  if (status.error() == EPERM) stop_reading();
   complete_read(status);
   return true;
 }
 
 void FakeLink::complete_read(Status status) {
-  const auto [target, token] = reads_.front();
+  const RemoteRead read = reads_.front();
   reads_.pop_front();
-  status.ok() ? forge(target) : void(target.back() = ~kForgedByte);
-  sink_.on_read(token, status);
+  status.ok() ? forge(read.target) : void(read.target.back() = ~kForgedByte);
+  read.on_done(status);
 }
 
 void FakeLink::end(Status status) {
@@ -172,15 +158,15 @@ void FakeLink::end(Status status) {
 }
 
 void FakeLink::report_end() {
-  return_token();
+  touch(std::exchange(borrowed_, {}));
   while (!reads_.empty()) complete_read(Status(FI_ECONNABORTED));
-  sink_.on_closed(*end_);
+  sink_.on_closed({*end_});
 }
 
 void FakeLink::touch_memory() const {
   touch(borrowed_);
   for (const auto& [key, memory] : exposed_) touch(memory);
-  for (const auto& [target, token] : reads_) touch(target);
+  for (const RemoteRead& read : reads_) touch(read.target);
 }
 
 Result<std::unique_ptr<Carrier>> FakeTransport::dial(const Destination& location) {

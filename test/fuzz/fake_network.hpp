@@ -1,4 +1,4 @@
-// A network with no I/O, whose other end is in a test's hands. Its links keep the contract of link.hpp.
+// A network with no I/O, whose other end is in a test's hands. Its links keep the contracts in prov/link.
 #pragma once
 
 #include <deque>
@@ -38,19 +38,18 @@ struct Line {
 };
 
 // It touches all memory that it may still use whenever it can, so that a sanitizer sees an early release.
-class FakeLink final : public Link {
+class FakeLink final : public Stream, private Lane {
  public:
-  FakeLink(EventLoop& loop, std::shared_ptr<Line> line, LinkSink& sink);
+  FakeLink(EventLoop& loop, std::shared_ptr<Line> line, StreamSink& sink);
   ~FakeLink() override { line_->link = nullptr; }
 
-  Posted send(Bytes header, Iov payload) override;
-  Posted send_ref(uint64_t label, Bytes payload, Token token) override;
-  void recall() override { borrowed_ = {}; }
-  RemoteKey expose(Bytes memory, MemoryRegion* known) override;
-  void revoke(const RemoteKey& key) override { exposed_.erase(key.words[0]); }
-  Posted read(const RemoteRead& read, Token token) override;
-  void close(Bytes last_frame) override;
-  void abort() override { end(Status(FI_ECONNABORTED)); }
+  using Stream::limits;
+  std::byte* reserve(FrameKind kind, size_t head, size_t payload) override;
+  Posted commit(Iov payload, Loan loan) override;
+  void recall(Loan loan) override {
+    if (loan == loan_) borrowed_ = {};
+  }
+  void close(Arrivals /*arrivals*/) override { end(Status(FI_ECONNABORTED)); }
 
   // The other end's doings.
   void deliver(Bytes frame);
@@ -66,24 +65,27 @@ class FakeLink final : public Link {
   void touch_memory() const;
 
  private:
-  Posted refuse();
-  void return_token();
+  RemoteKey expose(Bytes memory, MemoryRegion* region) override;
+  void revoke(const RemoteKey& key) override { exposed_.erase(key.words[0]); }
+  void get(const RemoteRead& read, MemoryRegion* /*region*/) override { reads_.push_back(read); }
+  Posted send_bulk(Bytes payload, Loan loan);
   void complete_read(Status status);
   void report_end();
 
   EventLoop& loop_;
   std::shared_ptr<Line> line_;
-  LinkSink& sink_;
+  StreamSink& sink_;
   size_t room_ = SIZE_MAX;
   bool borrows_ = false;
   bool owes_writable_ = false;
   bool is_closing_ = false;
   std::optional<Status> end_;
   Bytes borrowed_;
-  std::optional<Token> token_;
+  Loan loan_ = kNoLoan;
+  StagedHead head_;
   std::map<uint64_t, Bytes> exposed_;
   uint64_t last_key_ = 0;
-  std::deque<std::pair<MutableBytes, Token>> reads_;
+  std::deque<RemoteRead> reads_;
   Task report_end_{Callback<>::to<&FakeLink::report_end>(this)};
 };
 
@@ -93,7 +95,7 @@ class FakeTransport final : public Transport {
 
   Result<std::unique_ptr<Carrier>> dial(const Destination& location) override;
   Result<std::unique_ptr<Carrier>> adopt(Carrier& call) override;
-  Result<std::unique_ptr<Link>> link_to_self(LinkSink& /*sink*/) override { return Status(FI_ENOSYS); }
+  Result<std::unique_ptr<Stream>> link_to_self(StreamSink& /*sink*/) override { return Status(FI_ENOSYS); }
 
   std::shared_ptr<Line> make_line(const Ip& ip);
   std::unique_ptr<Carrier> carrier_for(std::shared_ptr<Line> line);

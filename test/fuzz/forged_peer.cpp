@@ -20,7 +20,7 @@ Subject::Subject(const Params& params, bool admits_anyone) : engine(loop, params
   engine.use_addresses(table);
   table.add(address_observer);
   const Completer completer{.queue = &completions};
-  engine.resources().completers = {completer, completer, completer, completer, completer, completer};
+  engine.completers() = {completer, completer, completer, completer, completer, completer};
 }
 
 std::vector<std::shared_ptr<Line>> Subject::living_lines() {
@@ -30,8 +30,8 @@ std::vector<std::shared_ptr<Line>> Subject::living_lines() {
 }
 
 bool Subject::holds_nothing() {
-  return pools.sends.in_use() == 0 && pools.offers.in_use() == 0 && pools.accesses.in_use() == 0 &&
-         pools.fetches.in_use() == 0 && pools.descriptors.in_use() == 0 && pools.bounce_buffers.in_use() == 0;
+  return pools.sends.in_use() == 0 && pools.accesses.in_use() == 0 && pools.descriptors.in_use() == 0 &&
+         pools.bounce_buffers.in_use() == 0;
 }
 
 void ForgedPeer::restart() {
@@ -63,7 +63,7 @@ bool ForgedPeer::pick_up(LinkKind kind) {
 
 Hello ForgedPeer::hello(Verdict verdict) const {
   const bool answers = verdict != Verdict::kRequest && heard;
-  const bool has_key = static_cast<bool>(subject_.engine.resources().params.key);
+  const bool has_key = static_cast<bool>(subject_.engine.params().key);
   return {.verdict = verdict,
           .purpose = answers ? heard->purpose : Purpose::kSession,
           .callee = subject_.engine.manager().caller().address.id,
@@ -74,7 +74,7 @@ Hello ForgedPeer::hello(Verdict verdict) const {
 }
 
 WireHello ForgedPeer::encode(const Hello& hello) const {
-  return hello.encode(subject_.engine.resources().params.key, heard ? heard->nonce : Nonce{});
+  return hello.encode(subject_.engine.params().key, heard ? heard->nonce : Nonce{});
 }
 
 void ForgedPeer::say(const WireHello& wire) {

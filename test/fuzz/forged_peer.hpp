@@ -1,7 +1,7 @@
 // A real engine on the fake network, and a peer of it that sends whatever a test says.
 #pragma once
 
-#include "engine/engine.hpp"
+#include "proto/engine.hpp"
 #include "test/fuzz/fake_network.hpp"
 
 namespace tether {

@@ -1,26 +1,26 @@
-// Fuzzes the decoders of frames: the reader of a TCP stream, and start frames with the plans made from them.
+// Fuzzes the decoders of frames: the reader of a TCP stream, and RTS with the plans made from them.
 #include <sys/socket.h>
 
 #include "base/fd.hpp"
 #include "base/params.hpp"
-#include "engine/read_plan.hpp"
+#include "link/tcp/prefix.hpp"
 #include "link/tcp/reader.hpp"
-#include "link/tcp/stream.hpp"
+#include "proto/rendezvous/read_plan.hpp"
 #include "test/fuzz/target.hpp"
 
 namespace tether {
 namespace {
 
-using Stream = std::vector<std::byte>;
+using ByteStream = std::vector<std::byte>;
 
-void append_to(Stream& stream, Bytes bytes) { stream.insert(stream.end(), bytes.begin(), bytes.end()); }
+void append_to(ByteStream& stream, Bytes bytes) { stream.insert(stream.end(), bytes.begin(), bytes.end()); }
 
 // What a stream has delivered, in a form that does not depend on how it was split.
-struct Transcript final : LinkSink {
+struct Transcript final : StreamSink {
   static bool is_wanted(uint64_t label) { return label % 2 == 0; }
 
   void on_frame(Bytes frame) override {
-    frames.emplace_back(Stream(frame.begin(), frame.end()), bulk.size());
+    frames.emplace_back(ByteStream(frame.begin(), frame.end()), bulk.size());
     if (frames.size() == last_frame && reader != nullptr) reader->stop_delivering();
   }
   std::byte* place(uint64_t label, size_t length) override {
@@ -34,23 +34,22 @@ struct Transcript final : LinkSink {
     append_to(bulk, bytes);
     labels += label * bytes.size();
   }
-  void on_returned(Token /*token*/) override {}
-  void on_read(Token /*token*/, Status /*status*/) override {}
   void on_writable() override {}
-  void on_closed(Status /*status*/) override {}
+  bool is_awaited() override { return false; }
+  void on_closed(const StreamEnd& /*end*/) override {}
 
-  std::vector<std::pair<Stream, size_t>> frames;  // each with the bytes of bulk before it
-  Stream bulk;
+  std::vector<std::pair<ByteStream, size_t>> frames;  // each with the bytes of bulk before it
+  ByteStream bulk;
   uint64_t labels = 0;
   size_t last_frame = 0;  // the sink wants nothing after this many; 0 for no limit
-  StreamReader* reader = nullptr;
+  TcpReader* reader = nullptr;
   std::unique_ptr<std::byte[]> landing;
 };
 
 // A second reader, which has the whole stream before it. Gives the error that the stream ends with.
 int read_whole(Bytes stream, Transcript& transcript) {
   while (transcript.last_frame == 0 || transcript.frames.size() < transcript.last_frame) {
-    const auto prefix = take<StreamPrefix>(stream);
+    const auto prefix = take<TcpPrefix>(stream);
     const auto label = prefix && prefix->is_bulk() ? take<uint64_t>(stream) : 0;
     if (!prefix || !label) break;
     if (!prefix->is_intact(*label)) return FI_ECRC;
@@ -65,14 +64,14 @@ int read_whole(Bytes stream, Transcript& transcript) {
 }
 
 // No mutation finds a prefix's check, so most pieces of the stream get theirs here.
-Stream make_stream(FuzzInput& input) {
+ByteStream make_stream(FuzzInput& input) {
   constexpr size_t kLongestStream = 256 << 10;
-  static const Stream filler = [] {
-    Stream bytes(kLongestStream);
+  static const ByteStream filler = [] {
+    ByteStream bytes(kLongestStream);
     for (size_t i = 0; i < bytes.size(); ++i) bytes[i] = static_cast<std::byte>(i % 251);
     return bytes;
   }();
-  Stream stream;
+  ByteStream stream;
   while (!input.empty() && stream.size() < kLongestStream) {
     const uint8_t kind = input.byte();
     if (has_bit(kind, 0)) {
@@ -82,7 +81,7 @@ Stream make_stream(FuzzInput& input) {
     const bool is_bulk = has_bit(kind, 1);
     const auto length = static_cast<uint32_t>(has_bit(kind, 2) ? input.value<uint32_t>() : input.length());
     const uint64_t label = is_bulk ? input.byte() * 0x0101010101010101U : 0;
-    append_to(stream, bytes_of(StreamPrefix::of(length | (is_bulk ? StreamPrefix::kBulk : 0), label)));
+    append_to(stream, bytes_of(TcpPrefix::of(length | (is_bulk ? TcpPrefix::kBulk : 0), label)));
     if (is_bulk) append_to(stream, bytes_of(label));
     append_to(stream, Bytes(filler).first(length < filler.size() ? length : 100));
   }
@@ -98,7 +97,7 @@ int read_in_pieces(Bytes stream, std::span<const size_t> pieces, Transcript& tra
   Fd writer(ends[0]);
   const Fd socket(ends[1]);
   SpareBuffer spare;
-  StreamReader reader(transcript, spare);
+  TcpReader reader(transcript, spare);
   transcript.reader = &reader;
   for (size_t i = 0;; ++i) {
     const size_t piece = std::min(i < kChosenPieces ? pieces[i % pieces.size()] : 100'000, stream.size());
@@ -117,7 +116,7 @@ void fuzz_stream(FuzzInput& input) {
   Transcript found;
   expected.last_frame = found.last_frame = input.byte();
   const std::array pieces{input.length(), input.length(), input.length(), input.length()};
-  const Stream stream = make_stream(input);
+  const ByteStream stream = make_stream(input);
   require(read_in_pieces(stream, pieces, found) == read_whole(stream, expected),
           "a stream ends the same way however it is split");
   const bool same_bulk =
@@ -127,7 +126,7 @@ void fuzz_stream(FuzzInput& input) {
           "a stream delivers the same however it is split");
 }
 
-void check_read(const Read& read, const Start& start, Iov target) {
+void check_read(const Read& read, const Rts& start, Iov target) {
   require(read.segment < start.segments.size(), "a read has a segment");
   const Segment& segment = start.segments[read.segment];
   uint64_t before = 0;
@@ -141,7 +140,7 @@ void check_read(const Read& read, const Start& start, Iov target) {
           "a read fits where it lands");
 }
 
-void check_plan(const Start& start, Iov target) {
+void check_plan(const Rts& start, Iov target) {
   const ReadPlan plan = plan_reads({start.segments.data(), start.segments.size()}, target, start.alignment);
   const uint64_t wanted = std::min<uint64_t>(start.length, total_length(target));
   std::vector<std::pair<uint64_t, uint64_t>> pieces;
@@ -165,10 +164,10 @@ void fuzz_start(FuzzInput& input, bool repairs_edges) {
   IovCopy target(input.below(kIovLimit + 1));
   for (iovec& entry : target) entry = {reinterpret_cast<void*>(4096), input.length() << input.below(40)};
   const Bytes given = input.rest();
-  Stream body(given.begin(), given.end());
+  ByteStream body(given.begin(), given.end());
   if (repairs_edges) {
     FuzzInput fields(given);
-    const auto header = fields.value<StartHeader>();
+    const auto header = fields.value<RtsHeader>();
     size_t length = sizeof header;
     for (size_t i = 0; i < std::min<size_t>(header.segment_count, kIovLimit + 1); ++i) {
       const SegmentParts parts = parts_of(fields.value<Segment>(), std::max<uint16_t>(header.alignment, 1));
@@ -176,13 +175,13 @@ void fuzz_start(FuzzInput& input, bool repairs_edges) {
     }
     body.resize(std::min(length, kLargestFrame));
   }
-  const auto start = Start::decode(body);
+  const auto start = Rts::decode(body);
   if (!start) return;
   require(start->length <= kLargestMessage, "a message has a length that is allowed");
   check_plan(*start, view_of(target));
 }
 
-enum class FramesMode : uint8_t { kStream, kStart, kRepairedStart };
+enum class FramesMode : uint8_t { kStream, kRts, kRepairedStart };
 
 void fuzz_frames(Bytes bytes) {
   FuzzInput input(bytes);
@@ -194,14 +193,14 @@ Seeds frames_seeds() {
   const std::array<std::byte, 200> message{};
   const std::array source{iovec_of(message), iovec_of(Bytes(message).first(70))};
   const Segments segments{{0x1003, 200, {}}, {0x2000, 70, {}}};
-  const StartBody start(1, 64, 1, segments, source);
+  const RtsBody start(1, 64, 1, segments, source);
   const std::array<uint8_t, 5> target{2, 100, 0, 190, 0};
   // Four lengths of pieces, a frame, a bulk frame, and then the bytes of another frame.
   const std::array<uint8_t, 12> stream{0, 3, 9, 40, 210, 0, 24, 2, 220, 4, 1, 24};
-  return {flatten({bytes_of(FramesMode::kStart), bytes_of(target)}, start.iov()),
+  return {flatten({bytes_of(FramesMode::kRts), bytes_of(target)}, start.iov()),
           flatten({bytes_of(FramesMode::kRepairedStart), bytes_of(target)}, start.iov()),
-          flatten({bytes_of(FramesMode::kStream), bytes_of(stream), bytes_of(StreamPrefix::of(16, 0)),
-                   bytes_of(FinFrame{.send = 1})},
+          flatten({bytes_of(FramesMode::kStream), bytes_of(stream), bytes_of(TcpPrefix::of(16, 0)),
+                   bytes_of(FinFrame{.transfer = 1})},
                   {})};
 }
 

@@ -2,7 +2,7 @@
 #include "test/fuzz/scripted_peer.hpp"
 
 #include "base/crc.hpp"
-#include "engine/atomics.hpp"
+#include "proto/atomics.hpp"
 
 namespace tether {
 namespace {
@@ -64,9 +64,9 @@ void ScriptedPeer::listen() {
 void ScriptedPeer::hear(Bytes frame) {
   const FrameType type = type_of(frame);
   if (is_request(type)) return hear_request(frame);
-  if (type == FrameType::kReplyStart && take<AnswerFrame>(frame)) return hear_start(frame);
-  if (type != FrameType::kPull && type != FrameType::kCheck) return;
-  if (const auto pull = take<PullFrame>(frame)) pulls_.push_back(*pull);
+  if (type == FrameType::kReplyRts && take<AnswerFrame>(frame)) return hear_start(frame);
+  if (type != FrameType::kCts && type != FrameType::kCheck) return;
+  if (const auto pull = take<CtsFrame>(frame)) pulls_.push_back(*pull);
 }
 
 void ScriptedPeer::hear_request(Bytes frame) {
@@ -75,13 +75,13 @@ void ScriptedPeer::hear_request(Bytes frame) {
   uint64_t length = 0;
   for (size_t i = 0; i < header.range_count; ++i)
     length += take<RemoteRange>(frame).value_or(RemoteRange{}).length;
-  if (header.type == FrameType::kStart || header.type == FrameType::kWriteStart) return hear_start(frame);
+  if (header.type == FrameType::kRts || header.type == FrameType::kWriteRts) return hear_start(frame);
   const bool wants_data = header.type == FrameType::kRead || header.has(MessageHeader::kFetches);
   if (!is_message(header.type)) asked_.push_back({requests_, wants_data ? length : 0});
 }
 
 void ScriptedPeer::hear_start(Bytes body) {
-  if (const auto start = Start::decode(body)) offered_.push_back({start->send, start->length});
+  if (const auto start = Rts::decode(body)) offered_.push_back({start->transfer, start->length});
 }
 
 FrameCopy ScriptedPeer::make_start(FuzzInput& script, uint64_t length) {
@@ -91,10 +91,10 @@ FrameCopy ScriptedPeer::make_start(FuzzInput& script, uint64_t length) {
   const uint32_t epoch = (peer_.heard ? peer_.heard->terms.epoch : 0) - (has_bit(options, 5) ? 1 : 0);
   // A handle that is in use already is a lie, too.
   if (!has_bit(options, 6)) ++last_send_;
-  const bool is_pushed = has_bit(options, 7);
-  if (is_pushed)
-    pulls_.push_back({.send = last_send_, .descriptor = kPushLabel, .offset = 0, .length = length});
-  FrameCopy body = flatten({bytes_of(StartHeader{last_send_, alignment, count, is_pushed, epoch})}, {});
+  const bool is_streamed = has_bit(options, 7);
+  if (is_streamed)
+    pulls_.push_back({.transfer = last_send_, .label = kStreamedLabel, .offset = 0, .length = length});
+  FrameCopy body = flatten({bytes_of(RtsHeader{last_send_, alignment, count, is_streamed, epoch})}, {});
   uint64_t edge_bytes = 0;
   for (size_t i = 1; i <= count; ++i) {
     const Segment segment{
@@ -134,7 +134,7 @@ void ScriptedPeer::access(FuzzInput& script, FrameType type) {
     length += range.length;
     extend(body, bytes_of(range));
   }
-  if (type == FrameType::kWriteStart) extend(body, make_start(script, length));
+  if (type == FrameType::kWriteRts) extend(body, make_start(script, length));
   if (type == FrameType::kWrite || (type == FrameType::kAtomic && kind.has_operand()))
     extend(body, forged_bytes(length * (kind.compares() ? 2 : 1)));
   send(bytes_of(header), body);
@@ -142,13 +142,13 @@ void ScriptedPeer::access(FuzzInput& script, FrameType type) {
 
 void ScriptedPeer::answer(FuzzInput& script) {
   using enum FrameType;
-  AnswerFrame frame{.type = script.one_of({kAck, kReply, kReplyStart, kReply, kClosing, kGoodbye}),
+  AnswerFrame frame{.type = script.one_of({kAck, kReply, kReplyRts, kReply, kClosing, kGoodbye}),
                     .accepted = asked_.empty() ? requests_ : asked_.front().sequence - 1};
-  if ((frame.type != kReply && frame.type != kReplyStart) || asked_.empty()) return send(bytes_of(frame));
+  if ((frame.type != kReply && frame.type != kReplyRts) || asked_.empty()) return send(bytes_of(frame));
   const Asked asked = asked_.front();
   asked_.pop_front();
   frame.accepted = asked.sequence;
-  if (frame.type == kReplyStart) return send(bytes_of(frame), make_start(script, asked.length));
+  if (frame.type == kReplyRts) return send(bytes_of(frame), make_start(script, asked.length));
   frame.refusal = refusal_from(script);
   send(bytes_of(frame), forged_bytes(frame.refusal == Refusal::kNone ? asked.length : 0));
 }
@@ -161,17 +161,17 @@ void ScriptedPeer::credit(FuzzInput& script) {
 
 void ScriptedPeer::pull(FuzzInput& script) {
   const Offered offer = offered_.empty() ? Offered{} : offered_[script.below(offered_.size())];
-  const FrameType type = script.one_of({FrameType::kPull, FrameType::kCheck});
+  const FrameType type = script.one_of({FrameType::kCts, FrameType::kCheck});
   const uint64_t offset = std::min<uint64_t>(script.length(), offer.length);
   const uint64_t length = offer.length - offset - std::min<uint64_t>(script.length(), offer.length - offset);
   send(bytes_of(
-      PullFrame{.type = type, .send = offer.send, .descriptor = 1, .offset = offset, .length = length}));
+      CtsFrame{.type = type, .transfer = offer.transfer, .label = 1, .offset = offset, .length = length}));
 }
 
 void ScriptedPeer::fin(FuzzInput& script) {
   if (offered_.empty()) return;
   const auto offer = offered_.begin() + static_cast<ptrdiff_t>(script.below(offered_.size()));
-  const FinFrame frame{.refusal = refusal_from(script), .send = offer->send};
+  const FinFrame frame{.refusal = refusal_from(script), .transfer = offer->transfer};
   if (script.below(4) != 3) offered_.erase(offer);
   send(bytes_of(frame));
 }
@@ -179,20 +179,20 @@ void ScriptedPeer::fin(FuzzInput& script) {
 void ScriptedPeer::withdraw(FuzzInput& script) {
   send(bytes_of(FinFrame{.type = FrameType::kWithdrawal,
                          .refusal = refusal_from(script),
-                         .send = last_send_ - script.below(4)}));
+                         .transfer = last_send_ - script.below(4)}));
 }
 
 void ScriptedPeer::serve(FuzzInput& script) {
   if (pulls_.empty() || peer_.link() == nullptr) return;
   const uint8_t options = script.byte();
   const auto pull = pulls_.begin() + static_cast<ptrdiff_t>(options % 4 % pulls_.size());
-  const PullFrame asked = *pull;
+  const CtsFrame asked = *pull;
   const uint64_t length = has_bit(options, 2) ? script.length() : asked.length;
   pull->length -= std::min(length, asked.length);
   if (pull->length == 0 && !has_bit(options, 3)) pulls_.erase(pull);
-  if ((asked.type == FrameType::kPull) != has_bit(options, 4))
-    return peer_.link()->deliver_bulk(asked.descriptor, length);
-  send(bytes_of(ChecksumFrame{.crc = crc32c(forged_bytes(length)), .descriptor = asked.descriptor}));
+  if ((asked.type == FrameType::kCts) != has_bit(options, 4))
+    return peer_.link()->deliver_bulk(asked.label, length);
+  send(bytes_of(ChecksumFrame{.crc = crc32c(forged_bytes(length)), .label = asked.label}));
 }
 
 }  // namespace tether

@@ -37,7 +37,7 @@ class ScriptedPeer {
     uint8_t value;
   };
   struct Offered {
-    Handle send;
+    uint64_t transfer;
     uint64_t length;
   };
   struct Asked {
@@ -56,7 +56,7 @@ class ScriptedPeer {
   uint64_t requests_ = 0;  // that it has heard
   std::deque<Asked> asked_;
   std::vector<Offered> offered_;
-  std::deque<PullFrame> pulls_;
+  std::deque<CtsFrame> pulls_;
   Handle last_send_ = 0;
 };
 

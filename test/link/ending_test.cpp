@@ -1,4 +1,4 @@
-// Guarantees 3, 5 and 6: how links close, fail and give their tokens back.
+// Guarantees 4 and 5 of a stream: how links close and fail.
 #include "test/link/rig.hpp"
 
 namespace tether {
@@ -38,7 +38,7 @@ TEST_ON_EACH_LINK(ending, frames_of_a_peer_that_ends_all_come_before_on_closed) 
     void (*end)(End&);
   } cases[] = {
       {"it closes", [](End& end) { end.close(noise(kLargestLastFrame)); }},
-      {"it aborts", [](End& end) { end.link->abort(); }},
+      {"it aborts", [](End& end) { end.link->close(Arrivals::kDrop); }},
       {"it dies", [](End& end) { end.link.reset(); }},
   };
   for (const auto& test : cases) {
@@ -75,7 +75,7 @@ TEST_ON_EACH_LINK(ending, a_closed_links_frames_outlive_later_traffic_to_others)
 }
 
 TEST_ON_EACH_LINK(ending, an_aborted_links_frames_outlive_later_traffic_to_others) {
-  read_late(kind, [](End& end) { end.link->abort(); });
+  read_late(kind, [](End& end) { end.link->close(Arrivals::kDrop); });
 }
 
 TEST_ON_EACH_LINK(ending, an_ending_link_refuses_and_an_aborted_one_delivers_nothing_more) {
@@ -85,10 +85,10 @@ TEST_ON_EACH_LINK(ending, an_ending_link_refuses_and_an_aborted_one_delivers_not
     send_a_few(rig);
     rig.far_host.stalled = false;
     rig.far.after_frame = [&] {
-      if (rig.far.frames == 1) gently ? rig.far.close(noise(8)) : rig.far.link->abort();
-      cr_assert(rig.far.send(noise(8)) == Posted::kDown);
-      cr_assert(rig.far.send(noise(kLargestFrame)) == Posted::kDown);
-      cr_assert(rig.far.send_bulk(1, noise(8)) == Posted::kDown);
+      if (rig.far.frames == 1) gently ? rig.far.close(noise(8)) : rig.far.link->close(Arrivals::kDrop);
+      cr_assert(rig.far.send(noise(8)) == Posted::kRefused);
+      cr_assert(rig.far.send(noise(kLargestFrame)) == Posted::kRefused);
+      cr_assert(rig.far.send_bulk(1, noise(8)) == Posted::kRefused);
     };
     rig.poll_until([&] { return rig.near.closed && rig.far.closed; });
     cr_expect(gently || rig.far.frames == 1);
@@ -96,15 +96,17 @@ TEST_ON_EACH_LINK(ending, an_ending_link_refuses_and_an_aborted_one_delivers_not
   }
 }
 
-TEST_ON_EACH_LINK(ending, tokens_come_back_once_and_before_on_closed) {
+TEST_ON_EACH_LINK(ending, a_link_that_is_full_of_bulk_ends_on_both_sides) {
   const struct {
     const char* name;
     void (*end)(Rig&);
+    bool ends_well = false;
   } cases[] = {
-      {"we abort", [](Rig& rig) { rig.near.link->abort(); }},
-      {"we abort twice", [](Rig& rig) { rig.near.link->abort(), rig.near.link->abort(); }},
-      {"we close", [](Rig& rig) { rig.near.close(noise(8)); }},
-      {"the peer aborts", [](Rig& rig) { rig.far.link->abort(); }},
+      {"we abort", [](Rig& rig) { rig.near.link->close(Arrivals::kDrop); }},
+      {"we abort twice",
+       [](Rig& rig) { rig.near.link->close(Arrivals::kDrop), rig.near.link->close(Arrivals::kDrop); }},
+      {"we close", [](Rig& rig) { rig.near.close(noise(8)); }, true},
+      {"the peer aborts", [](Rig& rig) { rig.far.link->close(Arrivals::kDrop); }},
       {"the peer dies", [](Rig& rig) { rig.far.link.reset(); }},
   };
   for (const auto& test : cases) {
@@ -112,7 +114,7 @@ TEST_ON_EACH_LINK(ending, tokens_come_back_once_and_before_on_closed) {
     fill_with_bulk(rig.near, noise(rig.near.link->limits().largest_bulk));
     test.end(rig);
     rig.poll_until([&] { return rig.near.closed && rig.far.link == nullptr; });
-    cr_expect(rig.near.tokens_out() == 0, "%s", test.name);
+    cr_expect(rig.near.closed->ok() == test.ends_well, "%s", test.name);
   }
 }
 
@@ -120,19 +122,25 @@ TEST_ON_EACH_LINK(ending, abort_does_not_wait_for_a_stalled_peer) {
   Rig rig(kind);
   rig.far_host.stalled = true;
   rig.near.fill(kLargestFrame);
-  rig.near.link->abort();
+  rig.near.link->close(Arrivals::kDrop);
   rig.poll_until([&] { return rig.near.closed.has_value(); });
   cr_assert(!rig.near.closed->ok());
 }
 
-// The sender breaks the rules of send() and send_ref(), which puts on the wire what no honest link would.
+// The sender breaks the rules of reserve(), which puts on the wire what no honest link would.
 TEST_ON_EACH_LINK(ending, a_malformed_frame_ends_the_link_after_the_good_ones) {
   const struct {
     const char* name;
-    Posted (*post)(Link&);
+    Posted (*post)(Stream&);
   } cases[] = {
-      {"a frame that is too long", [](Link& link) { return link.send(noise(kLargestFrame + 1), {}); }},
-      {"an empty bulk frame", [](Link& link) { return link.send_ref(1, {}, 1); }},
+      {"a frame that is too long",
+       [](Stream& link) {
+         return link.send(FrameKind::kLasting, {}, std::array{iovec_of(noise(kLargestFrame + 1))});
+       }},
+      {"an empty bulk frame",
+       [](Stream& link) {
+         return link.send(FrameKind::kBulk, bytes_of(uint64_t{1}), std::array{iovec{}}, 1);
+       }},
   };
   for (const auto& test : cases) {
     Rig rig(kind);

@@ -50,7 +50,7 @@ TEST_ON_EACH_LINK(frames, a_busy_link_takes_nothing_and_says_when_it_has_room) {
   for (const size_t length : {size_t{200}, size_t{1000}, size_t{8192}, kLargestFrame}) {
     Rig rig(kind);
     const size_t accepted = rig.near.fill(length);
-    for (size_t i = 0; i < 10; ++i) cr_assert(rig.near.send(noise(length, i)) == Posted::kBusy);
+    for (size_t i = 0; i < 10; ++i) cr_assert(rig.near.send(noise(length, i)) == Posted::kRefused);
     rig.poll_until([&] { return rig.near.writables > 0 && rig.far.has_everything(); });
     cr_assert(rig.near.send(noise(length)) == Posted::kAccepted, "frames of %zu bytes", length);
     rig.poll_until([&] { return rig.far.has_everything(); });
@@ -89,19 +89,31 @@ TEST_ON_EACH_LINK(frames, bulk_keeps_its_place_and_lands_where_the_sink_says) {
       if (label % 3 != 0) rig.send(rig.near, noise(label * 13, label));
     }
   }
-  rig.poll_until([&] { return rig.far.has_everything() && rig.near.tokens_out() == 0; });
+  rig.poll_until([&] { return rig.far.has_everything(); });
 }
 
 TEST_ON_EACH_LINK(frames, a_frame_that_waits_for_its_bulk_keeps_its_place_on_a_link_that_fills_up) {
   Rig rig(kind);
   const size_t length = std::min<size_t>(rig.near.link->limits().largest_bulk, 20'000);
   for (uint64_t label = 1; label <= unless_emulated<uint64_t>(1000, 50); ++label) {
-    rig.near.link->expect_bulk(true);
-    rig.send(rig.near, noise(60'000 + label, label));
-    rig.near.link->expect_bulk(false);
+    rig.send(rig.near, noise(60'000 + label, label), FrameKind::kLeading);
     rig.send_bulk(rig.near, label, noise(length, label));
   }
-  rig.poll_until([&] { return rig.far.has_everything() && rig.near.tokens_out() == 0; });
+  rig.poll_until([&] { return rig.far.has_everything(); });
+}
+
+TEST_ON_EACH_LINK(frames, a_recalled_payload_may_change_and_still_arrives_as_it_was) {
+  Rig rig(kind);
+  const Bytes original = noise(rig.near.link->limits().largest_bulk);
+  Buffer lent(original.begin(), original.end());
+  Posted posted = Posted::kAccepted;
+  for (uint64_t label = 0; posted == Posted::kAccepted; ++label) {
+    posted = rig.near.link->send(FrameKind::kBulk, bytes_of(label), std::array{iovec_of(lent)}, End::kLoan);
+    if (is_taken(posted)) rig.far.expect(original, label);
+  }
+  rig.near.link->recall(End::kLoan);
+  std::ranges::fill(lent, std::byte{});
+  rig.poll_until([&] { return rig.far.has_everything(); });
 }
 
 TEST_ON_EACH_LINK(frames, unwanted_bulk_is_dropped_and_its_neighbours_arrive) {
@@ -113,7 +125,7 @@ TEST_ON_EACH_LINK(frames, unwanted_bulk_is_dropped_and_its_neighbours_arrive) {
     rig.send_bulk(rig.near, End::kUnwanted, noise(length));
     rig.send_bulk(rig.near, 7, noise(length, 7));
   }
-  rig.poll_until([&] { return rig.far.has_everything() && rig.near.tokens_out() == 0; });
+  rig.poll_until([&] { return rig.far.has_everything(); });
 }
 
 TEST_ON_EACH_LINK(frames, a_loop_link_delivers_to_its_own_sink) {

@@ -1,4 +1,4 @@
-// One-sided reads, on the links whose limits say that they can.
+// One-sided reads, on the links that have a lane.
 #include <seccomp.h>
 
 #include "test/link/rig.hpp"
@@ -14,7 +14,7 @@ Status read_and_wait(Rig& rig, const RemoteRead& read) {
 
 // The peer learns of a key from a frame, and a link may wait for that frame to open the memory.
 RemoteKey offer(Rig& rig, Bytes memory) {
-  const RemoteKey key = rig.far.link->expose(memory, nullptr);
+  const RemoteKey key = rig.far.lane().expose(memory, nullptr);
   const bool was_stalled = std::exchange(rig.far_host.stalled, false);
   rig.send(rig.far, noise(sizeof key));
   rig.poll_until([&] { return rig.near.has_everything(); });
@@ -32,25 +32,21 @@ void deny_cross_memory_reads() {
 
 }  // namespace
 
-TIMED_TEST(reads_tcp, a_link_that_cannot_read_takes_no_read) {
-  Rig rig(LinkKind::kTcp);
-  Buffer target(4096);
-  cr_assert(rig.near.link->limits().read_align == 0);
-  cr_assert(rig.near.link->read(read_of({}, {}, target), 1) == Posted::kBusy);
-  rig.settle();
+TIMED_TEST(reads_tcp, a_link_that_cannot_read_has_no_lane) {
+  cr_assert(Rig(LinkKind::kTcp).near.link->lane() == nullptr);
 }
 
 TEST_ON_EACH_READING_LINK(reads, a_read_fills_its_range_and_no_more_while_the_owner_is_stalled) {
   Rig rig(kind);
   rig.far_host.stalled = true;
-  const LinkLimits limits = rig.near.link->limits();
-  const size_t longest = std::min(limits.largest_read, kLongestNoise - limits.read_align);
-  const Bytes source = noise(longest + limits.read_align);
+  const LaneLimits limits = rig.near.lane().limits();
+  const size_t longest = std::min(limits.largest_read, kLongestNoise - limits.alignment);
+  const Bytes source = noise(longest + limits.alignment);
   const RemoteKey key = offer(rig, source);
-  for (const size_t length : {limits.read_align, 1000 * limits.read_align, longest}) {
+  for (const size_t length : {limits.alignment, 1000 * limits.alignment, longest}) {
     Buffer target(length + 2);
     const MutableBytes inside = MutableBytes(target).subspan(1, length);
-    const Bytes wanted = source.subspan(limits.read_align, length);
+    const Bytes wanted = source.subspan(limits.alignment, length);
     must(read_and_wait(rig, read_of(wanted, key, inside)));
     cr_expect(same_bytes(inside, wanted), "%zu bytes", length);
     cr_expect(target.front() == std::byte{} && target.back() == std::byte{}, "%zu bytes", length);
@@ -59,10 +55,10 @@ TEST_ON_EACH_READING_LINK(reads, a_read_fills_its_range_and_no_more_while_the_ow
 
 TEST_ON_EACH_READING_LINK(reads, a_link_that_stops_reading_returns_its_short_reads_unfilled) {
   Rig rig(kind);
-  Buffer target(rig.near.link->limits().read_align);
+  Buffer target(rig.near.lane().limits().alignment);
   const Bytes source = noise(target.size());
   const Token token = rig.near.read(read_of(source, offer(rig, source), target));
-  rig.near.link->stop_reading();
+  rig.near.lane().stop_reading();
   rig.poll_until([&] { return rig.near.reads.contains(token); });
   cr_expect(!rig.near.reads[token].ok());
   cr_expect(same_bytes(target, Buffer(target.size())));
@@ -71,16 +67,21 @@ TEST_ON_EACH_READING_LINK(reads, a_link_that_stops_reading_returns_its_short_rea
 TEST_ON_EACH_READING_LINK(reads, a_read_of_memory_that_is_not_exposed_fails) {
   const struct {
     const char* name;
-    void (*withdraw)(Link&, RemoteKey&);
+    void (*withdraw)(Stream&, RemoteKey&);
     bool is_gradual = false;  // a queue pair serves reads until it has closed
   } cases[] = {
-      {"revoked", [](Link& owner, RemoteKey& key) { owner.revoke(key); }},
+      {"revoked", [](Stream& owner, RemoteKey& key) { owner.lane()->revoke(key); }},
       {"revoked and exposed anew",
-       [](Link& owner, RemoteKey& key) { owner.revoke(key), owner.expose(noise(64 << 10), nullptr); }},
-      {"the owner closed", [](Link& owner, RemoteKey&) { owner.close(noise(8)); }, true},
-      {"the owner aborted", [](Link& owner, RemoteKey&) { owner.abort(); }},
+       [](Stream& owner, RemoteKey& key) {
+         owner.lane()->revoke(key), owner.lane()->expose(noise(64 << 10), nullptr);
+       }},
+      {"the owner closed",
+       [](Stream& owner, RemoteKey&) { std::ignore = owner.send(FrameKind::kLast, noise(8)); }, true},
+      {"the owner aborted", [](Stream& owner, RemoteKey&) { owner.close(Arrivals::kDrop); }},
       {"a wrong key",
-       [](Link& owner, RemoteKey& key) { key.words[owner.limits().kind == LinkKind::kVerbs ? 0 : 1] ^= 1; }},
+       [](Stream& owner, RemoteKey& key) {
+         key.words[owner.limits().kind == LinkKind::kVerbs ? 0 : 1] ^= 1;
+       }},
   };
   for (const auto& test : cases) {
     Rig rig(kind);
@@ -94,7 +95,7 @@ TEST_ON_EACH_READING_LINK(reads, a_read_of_memory_that_is_not_exposed_fails) {
       repeat_until([&] { rig.far_host.poll(); }, [&] { return rig.far.closed.has_value(); });
     const Status status = read_and_wait(rig, read_of(source, key, target));
     cr_expect(kind == LinkKind::kShm ? status.error() == FI_EOPNOTSUPP : !status.ok(), "%s", test.name);
-    cr_expect(rig.near.closed ? kind == LinkKind::kVerbs : rig.near.link->limits().read_align != 0, "%s",
+    cr_expect(rig.near.closed ? kind == LinkKind::kVerbs : rig.near.lane().limits().alignment != 0, "%s",
               test.name);
   }
 }
@@ -107,10 +108,10 @@ TEST_ON_EACH_READING_LINK(reads, abort_gives_every_queued_read_back_as_failed) {
   // What fits in a send queue is with the device at once, and may succeed.
   const size_t started = kind == LinkKind::kVerbs ? kUsualVerbsDepth : 0;
   for (size_t i = 0; i < started + 5; ++i) rig.near.read(read);
-  rig.near.link->abort();
-  cr_assert(rig.near.link->read(read, 0) == Posted::kDown);
+  rig.near.link->close(Arrivals::kDrop);
+  rig.near.read(read);
   rig.poll_until([&] { return rig.near.closed.has_value(); });
-  cr_assert(rig.near.reads.size() == started + 5);
+  cr_assert(rig.near.reads.size() == started + 6);
   for (const auto& [token, status] : rig.near.reads) cr_expect(token <= started || !status.ok());
 }
 
@@ -123,7 +124,7 @@ TIMED_TEST(reads_shm, a_denied_read_costs_the_link_its_reads_and_nothing_else) {
   deny_cross_memory_reads();
   const Token first = rig.near.read(read);
   cr_assert(!read_and_wait(rig, read).ok() && !rig.near.reads.at(first).ok());
-  cr_assert(rig.near.link->limits().read_align == 0);
+  cr_assert(rig.near.lane().limits().alignment == 0);
   rig.send_bulk(rig.far, 1, noise(4096));
   rig.poll_until([&] { return rig.near.has_everything(); });
 }

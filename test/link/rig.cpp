@@ -1,4 +1,4 @@
-// Links on loopback, whose sinks hold every upcall to the contract in link/link.hpp.
+// Links on loopback, whose sinks hold every upcall to the contracts in link/stream.hpp and link/lane.hpp.
 #include "test/link/rig.hpp"
 
 namespace tether {
@@ -27,23 +27,21 @@ void End::on_hello(const WireHello& hello) {
   link = must(std::exchange(carrier_, nullptr)->into_link(*this));
 }
 
-Posted End::send(Bytes frame) {
+Posted End::send(Bytes frame, FrameKind kind) {
   // A header and two entries, of which short frames leave some empty.
   const Bytes header = frame.first(std::min(frame.size(), 1 + frame.size() % 40));
   const Bytes rest = frame.subspan(header.size());
   const size_t cut = rest.size() / 3;
   const Posted posted =
-      link->send(header, std::array{iovec_of(rest.first(cut)), iovec_of(rest.subspan(cut))});
+      link->send(kind, header, std::array{iovec_of(rest.first(cut)), iovec_of(rest.subspan(cut))});
   cr_assert(posted != Posted::kBorrowed);
   if (posted == Posted::kAccepted) peer->expect(frame);
   return posted;
 }
 
 Posted End::send_bulk(uint64_t label, Bytes payload) {
-  const Posted posted = link->send_ref(label, payload, ++last_token_);
-  if (posted == Posted::kBorrowed) tokens_.insert(last_token_);
-  const bool taken = posted == Posted::kAccepted || posted == Posted::kBorrowed;
-  if (taken && label != kUnwanted) peer->expected_.push_back({label, payload});
+  const Posted posted = link->send(FrameKind::kBulk, bytes_of(label), std::array{iovec_of(payload)}, kLoan);
+  if (is_taken(posted) && label != kUnwanted) peer->expected_.push_back({label, payload});
   return posted;
 }
 
@@ -51,21 +49,22 @@ size_t End::fill(size_t length) {
   constexpr size_t kMoreThanAnyLinkHolds = 256 << 20;
   for (size_t count = 0;; ++count) {
     const Posted posted = send(noise(length, count));
-    if (posted == Posted::kBusy) return count;
+    if (posted == Posted::kRefused) return count;
     cr_assert(posted == Posted::kAccepted);
     cr_assert(count * length < kMoreThanAnyLinkHolds, "the link never fills");
   }
 }
 
-Token End::read(const RemoteRead& read) {
-  cr_assert(link->read(read, ++last_token_) == Posted::kBorrowed);
-  tokens_.insert(last_token_);
-  return last_token_;
+Token End::read(RemoteRead read) {
+  PostedRead& posted = posted_reads_.emplace_back(PostedRead{*this, posted_reads_.size() + 1});
+  read.on_done = Callback<Status>::to<&PostedRead::on_done>(&posted);
+  lane().get(read, nullptr);
+  return posted.token;
 }
 
 void End::close(Bytes last_frame) {
   peer->expect(last_frame);
-  link->close(last_frame);
+  cr_assert(link->send(FrameKind::kLast, last_frame) == Posted::kAccepted);
 }
 
 void End::check_upcall() const {
@@ -104,14 +103,9 @@ void End::on_placed(uint64_t label, size_t length) {
   if (rest.empty()) expected_.pop_front();
 }
 
-void End::on_returned(Token token) {
-  check_upcall();
-  cr_assert(tokens_.erase(token) == 1, "a token came back that was not out");
-}
-
-void End::on_read(Token token, Status status) {
-  on_returned(token);
-  reads[token] = status;
+void End::PostedRead::on_done(Status status) {
+  end.check_upcall();
+  cr_assert(end.reads.emplace(token, status).second, "a read came back twice");
 }
 
 void End::on_writable() {
@@ -119,15 +113,16 @@ void End::on_writable() {
   ++writables;
 }
 
-void End::on_closed(Status status) {
+void End::on_closed(const StreamEnd& end) {
   check_upcall();
-  cr_assert(tokens_.empty(), "on_closed() came before %zu tokens", tokens_.size());
-  closed = status;
+  cr_assert(reads.size() == posted_reads_.size(), "on_closed() came before every read was back");
+  closed = end.status;
   link.reset();
 }
 
 Host::Host(LinkKind kind) : kind_(kind), loop_(must(EventLoop::open())) {
-  network_ = must(Network::open(only_on(kind), Address::at({loopback(), 0}), Network::Role::kListens));
+  network_ =
+      must(Network::open(only_on(kind), devices_, Address::at({loopback(), 0}), Network::Role::kListens));
   must(network_->start(links_, *this));
 }
 
@@ -177,14 +172,14 @@ void Rig::settle() {
 
 void Rig::insist(End& from, const std::function<Posted()>& post) {
   for (Posted posted = post(); posted != Posted::kAccepted && posted != Posted::kBorrowed; posted = post()) {
-    cr_assert(posted == Posted::kBusy);
+    cr_assert(posted == Posted::kRefused);
     const size_t before = from.writables;
     poll_until([&] { return from.writables > before; });
   }
 }
 
-void Rig::send(End& from, Bytes frame) {
-  insist(from, [&] { return from.send(frame); });
+void Rig::send(End& from, Bytes frame, FrameKind kind) {
+  insist(from, [&] { return from.send(frame, kind); });
 }
 
 void Rig::send_bulk(End& from, uint64_t label, Bytes payload) {

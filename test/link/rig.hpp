@@ -1,10 +1,9 @@
-// Links on loopback, whose sinks hold every upcall to the contract in link/link.hpp.
+// Links on loopback, whose sinks hold every upcall to the contracts in link/stream.hpp and link/lane.hpp.
 #pragma once
 
 #include <deque>
 #include <list>
 #include <map>
-#include <set>
 
 #include "session/network.hpp"
 #include "test/environment.hpp"
@@ -13,6 +12,9 @@
 namespace tether {
 
 using test::unless_emulated;
+
+// Names one of an End's reads.
+using Token = uint64_t;
 
 inline RemoteRead read_of(Bytes source, const RemoteKey& key, MutableBytes target) {
   RemoteRead read{};
@@ -26,7 +28,7 @@ class Host;  // NOLINT(cppcoreguidelines-virtual-class-destructor): it is final
 
 // One end of a link. What it sends, its peer expects: any other arrival fails the test.
 // Sent bytes must stay in place until they have arrived.
-class End final : public LinkSink, public CarrierSink {
+class End final : public StreamSink, public CarrierSink {
  public:
   // A bulk frame with this label is dropped by its receiver.
   static constexpr uint64_t kUnwanted = UINT64_MAX;
@@ -35,20 +37,22 @@ class End final : public LinkSink, public CarrierSink {
 
   void shake_hands(std::unique_ptr<Carrier> carrier);
 
-  Posted send(Bytes frame);
+  Posted send(Bytes frame, FrameKind kind = FrameKind::kLasting);
+  // It lends the payload as kLoan.
+  static constexpr Loan kLoan = 7;
   Posted send_bulk(uint64_t label, Bytes payload);
   // Sends frames of `length` until one is refused, and gives how many were not.
   size_t fill(size_t length);
   // Gives the token under which the outcome appears in `reads`.
-  Token read(const RemoteRead& read);
+  Token read(RemoteRead read);
   void close(Bytes last_frame);
 
   // For a frame that is sent behind the peer's back.
-  void expect(Bytes frame) { expected_.push_back({std::nullopt, frame}); }
+  void expect(Bytes frame, std::optional<uint64_t> label = {}) { expected_.push_back({label, frame}); }
   bool has_everything() const { return expected_.empty(); }
-  size_t tokens_out() const { return tokens_.size(); }
+  Lane& lane() const { return *link->lane(); }
 
-  std::unique_ptr<Link> link;  // destroyed in on_closed()
+  std::unique_ptr<Stream> link;  // destroyed in on_closed()
   End* peer = this;
   std::function<void()> after_frame;
   size_t frames = 0;
@@ -62,6 +66,13 @@ class End final : public LinkSink, public CarrierSink {
     Bytes bytes;
   };
 
+  struct PostedRead {
+    void on_done(Status status);
+
+    End& end;
+    Token token;
+  };
+
   void on_open() override;
   void on_hello(const WireHello& hello) override;
   void on_broken(Status status) override { must(status); }
@@ -69,11 +80,9 @@ class End final : public LinkSink, public CarrierSink {
   void on_frame(Bytes frame) override;
   std::byte* place(uint64_t label, size_t length) override;
   void on_placed(uint64_t label, size_t length) override;
-  void on_returned(Token token) override;
-  void on_read(Token token, Status status) override;
   void on_writable() override;
   bool is_awaited() override { return true; }
-  void on_closed(Status status) override;
+  void on_closed(const StreamEnd& end) override;
   void check_upcall() const;
   void take_invitation(const Hello& hello);
 
@@ -83,8 +92,7 @@ class End final : public LinkSink, public CarrierSink {
   std::deque<Expected> expected_;
   Buffer landing_;
   size_t offered_ = 0;  // by the last place(), at the end of `landing_`
-  std::set<Token> tokens_;
-  Token last_token_ = 0;
+  std::deque<PostedRead> posted_reads_;
 };
 
 // What an endpoint has below its sessions.
@@ -107,6 +115,7 @@ class Host final : public ListenerSink {
 
   LinkKind kind_;
   bool polling_ = false;
+  DeviceTable devices_;
   std::unique_ptr<EventLoop> loop_;
   SharedLinks links_{*loop_};
   std::unique_ptr<Network> network_;
@@ -128,7 +137,7 @@ class Rig {
   void settle();
 
   // These wait for on_writable() after each refusal.
-  void send(End& from, Bytes frame);
+  void send(End& from, Bytes frame, FrameKind kind = FrameKind::kLasting);
   void send_bulk(End& from, uint64_t label, Bytes payload);
 
  private:

@@ -30,7 +30,7 @@ namespace tether {
 namespace {
 
 struct GuardedReads {
-  RemoteKey expose() { return rig.far.link->expose(source, nullptr); }
+  RemoteKey expose() { return rig.far.lane().expose(source, nullptr); }
   Status read(const RemoteKey& key) {
     const Token token = rig.near.read(read_of(source, key, target));
     rig.poll_until([&] { return rig.near.reads.contains(token); });
@@ -54,11 +54,11 @@ TIMED_TEST(guard_shm, every_read_takes_its_guard_in_the_same_system_call) {
 TIMED_TEST(guard_shm, memory_that_is_taken_back_as_a_read_begins_cannot_be_read) {
   for (const bool aborts : {false, true}) {
     GuardedReads reads;
-    Link& owner = *reads.rig.far.link;
+    Stream& owner = *reads.rig.far.link;
     reads.rig.far_host.stalled = true;
     const RemoteKey key = reads.expose();
     must(reads.read(key));
-    before_next_read = [&] { aborts ? owner.abort() : owner.revoke(key); };
+    before_next_read = [&] { aborts ? owner.close(Arrivals::kDrop) : owner.lane()->revoke(key); };
     cr_expect(reads.read(key).error() == FI_EOPNOTSUPP);
   }
 }

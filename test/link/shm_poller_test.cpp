@@ -7,7 +7,8 @@ namespace {
 
 struct PolledRing {
   void ring_once() {
-    cr_assert(writer.write_eager(0, 0, 0, {}));
+    cr_assert(writer.has_room(1));
+    writer.publish(RecordKind::kFrame, 1);
     poller.poll();
     cr_assert(!reader.ready());
   }

@@ -23,20 +23,19 @@ struct StreamEnds {
   Fd far;
 };
 
-struct Tap final : LinkSink {
+struct Tap final : StreamSink {
   void on_frame(Bytes frame) override { frames.emplace_back(frame.begin(), frame.end()); }
   std::byte* place(uint64_t label, size_t /*length*/) override { return labels.push_back(label), nullptr; }
   void on_placed(uint64_t /*label*/, size_t /*length*/) override {}
-  void on_returned(Token /*token*/) override {}
-  void on_read(Token /*token*/, Status /*status*/) override {}
   void on_writable() override {}
-  void on_closed(Status /*status*/) override {}
+  bool is_awaited() override { return false; }
+  void on_closed(const StreamEnd& /*end*/) override {}
 
   Status take_in(Bytes stream) {
     const StreamEnds ends;
     cr_assert(send(ends.near.get(), stream.data(), stream.size(), 0) == std::ssize(stream));
     SpareBuffer spare;
-    return StreamReader(*this, spare).read(ends.far.get());
+    return TcpReader(*this, spare).read(ends.far.get());
   }
 
   std::vector<Buffer> frames;
@@ -47,10 +46,10 @@ struct Tap final : LinkSink {
 
 TIMED_TEST(stream_tcp, the_golden_bytes_are_written_and_read) {
   const StreamEnds ends;
-  StreamWriter writer(ends.near.get());
-  must(writer.write(from_hex("aabbcc"), {}, false));
+  TcpWriter writer(ends.near.get());
+  must(writer.write(from_hex("aabbcc"), {}, TcpWriter::Pace::kAlone));
   must(writer.write_bulk(0x0807060504030201, from_hex("ddee")));
-  must(writer.write(from_hex("ff"), {}, true));
+  must(writer.write(from_hex("ff"), {}, TcpWriter::Pace::kInBurst));
   Buffer stream(100);
   stream.resize(static_cast<size_t>(recv(ends.far.get(), stream.data(), stream.size(), 0)));
   cr_expect(same_bytes(stream, from_hex(kGoldenStream)));
@@ -63,11 +62,11 @@ TIMED_TEST(stream_tcp, the_golden_bytes_are_written_and_read) {
 
 TIMED_TEST(stream_tcp, a_frame_that_finds_no_memory_leaves_no_part_in_the_stream) {
   const StreamEnds ends;
-  StreamWriter writer(ends.near.get());
+  TcpWriter writer(ends.near.get());
   const Bytes header = noise(32);
   const std::array payload{iovec_of(noise(60'000))};
   cr_assert(runs_out_of_memory(10'000, [&] {
-    for (;;) must(writer.write(header, payload, false));
+    for (;;) must(writer.write(header, payload, TcpWriter::Pace::kAlone));
   }));
   size_t written = writer.backlog();
   Buffer room(1 << 20);
@@ -88,9 +87,9 @@ TIMED_TEST(stream_tcp, any_flipped_bit_of_a_prefix_or_label_breaks_the_link) {
 }
 
 TIMED_TEST(stream_tcp, a_length_is_from_1_to_its_limit) {
-  for (const auto& [bulk, limit] : {std::pair{0U, 66560U}, {StreamPrefix::kBulk, 1U << 20}}) {
-    for (const uint32_t length : {0U, 1U, limit, limit + 1, StreamPrefix::kInBurst - 1}) {
-      const StreamPrefix prefix = StreamPrefix::of(bulk | length, 0);
+  for (const auto& [bulk, limit] : {std::pair{0U, 66560U}, {TcpPrefix::kBulk, 1U << 20}}) {
+    for (const uint32_t length : {0U, 1U, limit, limit + 1, TcpPrefix::kInBurst - 1}) {
+      const TcpPrefix prefix = TcpPrefix::of(bulk | length, 0);
       const Status status = Tap().take_in(flatten({bytes_of(prefix), Buffer(bulk != 0 ? 8 : 0)}, {}));
       cr_expect(status.error() == (length >= 1 && length <= limit ? 0 : EPROTO), "shape %#x", prefix.shape);
     }

@@ -43,8 +43,8 @@ void Application::close(bool says_goodbye) {
 bool Application::wind_down() {
   Engine& engine = node_.engine();
   bool is_done = false;
-  const Status status =
-      node_.guarded([&] { is_done = says_goodbye_ ? engine.wind_down() : engine.wind_down_for_exit(); });
+  const Status status = node_.guarded(
+      [&] { is_done = says_goodbye_ ? engine.wind_down() : engine.wind_down(Peer::Parting::kAsIfDead); });
   REQUIRE(status.ok(), "a lack of memory ends the closing of node %zu", node_.index());
   return is_done;
 }
@@ -55,9 +55,9 @@ bool Application::may_begin(const Operation& operation, size_t other) {
   if (!is_in_sequel_) return false;
   const Plan& plan = node_.host().net().plan();
   if (plan.sequel == Sequel::kRestart && other == plan.sites && plan.has_bare_addresses) {
-    Peer* const old = node_.session_with(plan.victim);
+    Session* const old = node_.session_with(plan.victim);
     if (old == nullptr || old->address().id == kUnknownId || old->has_ended()) return true;
-    if (node_.engine().peer_at(plan.victim) != old) return true;
+    if (&node_.engine().peer_at(plan.victim)->session() != old) return true;
     old->want_link();
     return false;
   }
@@ -179,8 +179,13 @@ void Application::close_a_region() {
 }
 
 void Application::cut_a_link() {
-  const auto& sessions = node_.engine().manager().sessions();
-  if (sessions.empty() || !sessions[dice.below(sessions.size())]->break_link().ok()) return;
+  std::list<Peer>& peers = node_.engine().peers();
+  if (peers.empty()) return;
+  if (!std::next(peers.begin(), static_cast<ptrdiff_t>(dice.below(peers.size())))
+           ->session()
+           .break_link()
+           .ok())
+    return;
   count(Total::kCuts);
   for (End* end : node_.host().ends())
     end->was_spoilt = end->was_spoilt || (end->is_closed && end->user != nullptr);
@@ -196,14 +201,14 @@ void Application::cancel(Receive& receive) {
 bool Application::take_leftovers() {
   bool has_taken_any = false;
   for (const bool is_tagged : {false, true}) {
-    while (node_.engine().resources().budget.held().messages > 0) {
+    while (node_.engine().budget().held().messages > 0) {
       Receive& receive = load_.receives.emplace_back(
           Receive{node_.index(), {}, is_tagged, {}, nullptr, Buffer(kMostEager, 1)});
-      const int64_t held = node_.engine().resources().budget.held().messages;
+      const int64_t held = node_.engine().budget().held().messages;
       REQUIRE(node_.post(receive).ok(), "a receive of node %zu is refused", node_.index());
       judge_.on_posted(receive);
       judge_.watch(node_);
-      if (node_.engine().resources().budget.held().messages == held) {
+      if (node_.engine().budget().held().messages == held) {
         cancel(receive);
         break;
       }

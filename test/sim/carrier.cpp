@@ -57,7 +57,7 @@ Status FakeCarrier::send(const WireHello& hello) {
   return {};
 }
 
-Result<std::unique_ptr<Link>> FakeCarrier::into_link(LinkSink& sink) {
+Result<std::unique_ptr<Stream>> FakeCarrier::into_link(StreamSink& sink) {
   pretend_to_allocate();
   const Running running(Running::kSimulator);
   return {std::make_unique<FakeLink>(release(), sink)};

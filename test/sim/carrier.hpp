@@ -17,7 +17,7 @@ class FakeCarrier final : public Carrier, private EndUser {
   std::optional<Ip> remote_ip() const override;
   Status attach(CarrierSink& sink) override;
   Status send(const WireHello& hello) override;
-  Result<std::unique_ptr<Link>> into_link(LinkSink& sink) override;
+  Result<std::unique_ptr<Stream>> into_link(StreamSink& sink) override;
 
  private:
   void serve() override;

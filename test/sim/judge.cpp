@@ -17,11 +17,11 @@ bool Judge::can_dial_home_of(size_t node) const {
 void Judge::on_fate(std::span<const std::unique_ptr<Node>> nodes) {
   fate_time_ = latest_event_ = now();
   if (!plan_.ends_victim()) return;
-  const auto is_connected = [](const Peer* peer) { return peer != nullptr && peer->link() != nullptr; };
+  const auto is_connected = [](const Session* peer) { return peer != nullptr && peer->stream() != nullptr; };
   // A link that one side has given up on, or a dial that is still out, may yet take the place of this one.
   for (size_t node = 0; node < plan_.sites && net_.weather().is_calm(); ++node) {
-    const Peer* const there = nodes[node]->session_with(plan_.victim);
-    const Peer* const back = nodes[plan_.victim]->session_with(node);
+    const Session* const there = nodes[node]->session_with(plan_.victim);
+    const Session* const back = nodes[plan_.victim]->session_with(node);
     saw_fate_clearly_[node] =
         node != plan_.victim && is_connected(there) && is_connected(back) && there->epoch() == back->epoch();
   }
@@ -31,13 +31,13 @@ void Judge::on_close(Node& node) {
   latest_event_ = now();
   closes_since_[node.index()] = node.host().running_time();
   saw_fate_clearly_[node.index()] = false;
-  const auto is_sound = [](const auto& session) {
-    return session->link() != nullptr || session->has_ended();
+  const auto is_sound = [](const Peer& known) {
+    return known.session().stream() != nullptr || known.session().has_ended();
   };
   closes_in_calm_[node.index()] = plan_.ends_victim() && plan_.fate != Fate::kDeath &&
                                   net_.weather().is_calm() && can_dial_home_of(plan_.victim) &&
                                   can_dial_home_of(plan_.follower()) &&
-                                  std::ranges::all_of(node.engine().manager().sessions(), is_sound);
+                                  std::ranges::all_of(node.engine().peers(), is_sound);
 }
 
 void Judge::on_sequel() {
@@ -100,8 +100,8 @@ void Judge::watch(Node& node) {
     }
   }
   check_budget(node);
-  node.engine().resources().pools.sends.for_each([](const Send& send) {
-    if (send.stage == Send::kParked &&
+  node.pools().sends.for_each([](const SendRequest& send) {
+    if (send.stage == SendRequest::kParked &&
         !std::exchange(static_cast<Operation*>(send.report.context)->went_as_header, true))
       count(Total::kHeadersOnly);
   });
@@ -114,7 +114,7 @@ void Judge::check_error(Node& node, size_t other, int error) {
   if (error == FI_EIO && (plan_.may_run_out_of_retransmits || is_closed(other))) return;
   REQUIRE(is_severed(node.index(), other), "an operation of node %zu fails, though its faults healed: %s",
           node.index(), fi_strerror(error));
-  const Peer* const peer = node.session_with(other);
+  const Session* const peer = node.session_with(other);
   // The receive of a rendezvous whose sender has gone fails either way, and a shortage may come first.
   if (error == FI_ENOMEM && node.host().failed_allocations > 0 &&
       (is_closed(other) || (peer != nullptr && peer->has_ended())))
@@ -205,8 +205,8 @@ void Judge::on_arrival(const Node& node, Operation& operation, int error) {
 
 // Each peer has its reserve and its credit, which one message may overdraw. Short messages need no bytes.
 void Judge::check_budget(Node& node) {
-  const Params& params = node.engine().resources().params;
-  const Budget& budget = node.engine().resources().budget;
+  const Params& params = node.engine().params();
+  const Budget& budget = node.engine().budget();
   Amount& largest = largest_budgets_[node.index()];
   const Amount& total = budget.total();
   if (largest.messages > 0 && (total.messages > largest.messages || total.bytes > largest.bytes))
@@ -215,7 +215,7 @@ void Judge::check_budget(Node& node) {
   REQUIRE(std::cmp_less_equal(total.messages, params.most_unexpected_messages) &&
               std::cmp_less_equal(total.bytes, params.most_unexpected_bytes),
           "a budget of node %zu grows past its limit", node.index());
-  const size_t peers = node.engine().manager().sessions().size();
+  const size_t peers = node.engine().peers().size();
   const auto bound = [&](int64_t amount, size_t reserve) {
     const auto most = static_cast<size_t>(amount);
     return most + most / 4 + peers * std::min(most, reserve);
@@ -230,11 +230,11 @@ void Judge::check_budget(Node& node) {
 }
 
 void Judge::check_victim_is_missed(Node& node) {
-  const Peer& peer = *node.session_with(plan_.victim);
+  const Session& peer = *node.session_with(plan_.victim);
   // The first is a successor.
-  if (peer.state() < Session::State::kConnected || peer.is_winding_down())
+  if (peer.state() < Session::State::kConnected || node.peer_of(peer).is_winding_down())
     saw_fate_clearly_[node.index()] = false;
-  if (!peer.has_ended() || peer.is_winding_down()) return;
+  if (!peer.has_ended() || node.peer_of(peer).is_winding_down()) return;
   saw_fate_clearly_[node.index()] = false;
   if (plan_.fate == Fate::kClose) {
     REQUIRE(peer.cause().ok() || node.host().has_overslept, "node %zu takes a close for a death: %s",

@@ -9,15 +9,14 @@
 namespace tether::sim {
 namespace {
 
-LinkLimits draw_limits(LinkKind kind, bool pushes) {
-  const bool reads = kind != LinkKind::kTcp;
+StreamLimits draw_limits(LinkKind kind, bool pushes) {
+  const auto bulk = dice.pick<size_t>({200, 4096});
   return {.kind = kind,
           .eager_max = kind == LinkKind::kTcp ? 2 * kLeastEager : kLeastEager,
-          .largest_bulk = dice.pick<size_t>({200, 4096}),
-          .read_align = reads ? dice.pick<size_t>({4, 64}) : 0,
-          .largest_read = reads ? dice.pick<size_t>({256, 4096}) : 0,
-          .accepted_is_received = kind == LinkKind::kShm,
-          .largest_push = !reads && pushes ? size_t{64 << 10} : 0};
+          .shortest_bulk = bulk,
+          .largest_bulk = bulk,
+          .commit_is_arrival = kind == LinkKind::kShm,
+          .largest_streamed = kind == LinkKind::kTcp && pushes ? size_t{64 << 10} : 0};
 }
 
 void scribble_on(MutableBytes target) {
@@ -34,11 +33,13 @@ std::string opening_of(Bytes frame) {
 
 }  // namespace
 
-FakeLink::FakeLink(End& end, LinkSink& sink)
-    : Link(draw_limits(end.kind, end.host.net().plan().pushes)),
+FakeLink::FakeLink(End& end, StreamSink& sink)
+    : Stream(draw_limits(end.kind, end.host.net().plan().pushes)),
+      Lane({dice.pick<size_t>({4, 64}), dice.pick<size_t>({256, 4096}), end.kind == LinkKind::kVerbs}),
       end_(end),
       sink_(sink),
       most_waiting_(dice.pick<size_t>({1, 2, 16})) {
+  if (end.kind != LinkKind::kTcp) lane_ = this;
   end_.user = this;
   end_.wake_for_input();
 }
@@ -58,21 +59,31 @@ bool FakeLink::is_down() {
   return is_down_ || is_closing_ || ending_;
 }
 
-Posted FakeLink::admit() {
-  if (is_down()) return Posted::kDown;
+bool FakeLink::admits_frame() {
   const bool is_full = is_shared_memory() ? !end_.has_room() : waiting_.size() >= most_waiting_;
-  if (!is_full && !is_awkward(12)) return Posted::kAccepted;
+  if (!is_full && !is_awkward(12)) return true;
   count(Total::kRefusedPosts);
   owes_writable_ = true;
   if (!is_full) end_.wake(now() + dice.up_to(20us));
-  return Posted::kBusy;
+  return false;
 }
 
-Posted FakeLink::send(Bytes header, Iov payload) {
-  if (const Posted posted = admit(); posted != Posted::kAccepted) return posted;
+std::byte* FakeLink::reserve(FrameKind kind, size_t head, size_t /*payload*/) {
+  const Running running(Running::kSimulator);
+  REQUIRE(head <= (kind == FrameKind::kLast ? kLargestLastFrame : kLargestHead), "a head has %zu bytes",
+          head);
+  return !is_down() && (kind == FrameKind::kLast || admits_frame()) ? head_.reserve(kind, head) : nullptr;
+}
+
+Posted FakeLink::commit(Iov payload, Loan loan) {
+  if (head_.kind() == FrameKind::kBulk) return send_bulk(bytes_in(payload.front()), loan);
+  return head_.kind() == FrameKind::kLast ? send_last_frame() : send_frame(payload);
+}
+
+Posted FakeLink::send_frame(Iov payload) {
   if (!is_shared_memory()) pretend_to_allocate();
   const Running running(Running::kSimulator);
-  Packet packet{Packet::kFrame, flatten({header}, payload)};
+  Packet packet{Packet::kFrame, flatten({head_.bytes()}, payload)};
   REQUIRE(!packet.bytes.empty() && packet.bytes.size() <= kLargestFrame, "a frame has %zu bytes",
           packet.bytes.size());
   if (waiting_.empty() && end_.has_room()) {
@@ -83,35 +94,38 @@ Posted FakeLink::send(Bytes header, Iov payload) {
   return Posted::kAccepted;
 }
 
-Posted FakeLink::send_ref(uint64_t label, Bytes payload, Token token) {
+Posted FakeLink::send_bulk(Bytes payload, Loan loan) {
   const Running running(Running::kSimulator);
+  Bytes head = head_.bytes();
+  const uint64_t label = take<uint64_t>(head).value();
   REQUIRE(!payload.empty() && payload.size() <= limits().largest_bulk, "a bulk frame has %zu bytes",
           payload.size());
-  if (const Posted posted = admit(); posted != Posted::kAccepted) return posted;
   if (is_shared_memory() || (waiting_.empty() && end_.has_room() && dice.one_in(3))) {
     end_.send({Packet::kBulk, flatten({payload}, {}), label, payload.size()});
     return Posted::kAccepted;
   }
-  waiting_.push_back({{.kind = Packet::kBulk, .label = label}, payload, token});
+  waiting_.push_back({{.kind = Packet::kBulk, .label = label}, payload, loan});
   ++end_.tokens;
   count(Total::kBorrowed);
   end_.wake(now());
   return Posted::kBorrowed;
 }
 
-void FakeLink::recall() {
+void FakeLink::recall(Loan loan) {
   const Running running(Running::kSimulator);
   for (Waiting& waiting : waiting_) {
-    if (!waiting.token) continue;
+    if (waiting.loan != loan) continue;
     waiting.rest = waiting.packet.bytes = flatten({waiting.rest}, {});
-    returned_.push_back(*std::exchange(waiting.token, std::nullopt));
-    end_.wake(now());
+    end_loan(waiting);
   }
 }
 
-RemoteKey FakeLink::expose(Bytes memory, MemoryRegion* /*known*/) {
+void FakeLink::end_loan(Waiting& waiting) {
+  if (std::exchange(waiting.loan, kNoLoan) != kNoLoan) --end_.tokens;
+}
+
+RemoteKey FakeLink::expose(Bytes memory, MemoryRegion* /*region*/) {
   const Running running(Running::kSimulator);
-  if (end_.kind == LinkKind::kTcp) return {};
   const RemoteKey key{{end_.wire, ++keys_}};
   if (!ending_) end_.exposures.push_back({key, memory});
   return key;
@@ -125,36 +139,34 @@ void FakeLink::revoke(const RemoteKey& key) {
   REQUIRE(revoked == 1 || ending_, "wire %zu is to revoke a key twice", end_.wire);
 }
 
-Posted FakeLink::read(const RemoteRead& read, Token token) {
+void FakeLink::get(const RemoteRead& read, MemoryRegion* /*region*/) {
   const Running running(Running::kSimulator);
   REQUIRE(read.key.words[0] == end_.wire, "wire %zu is to read with the key of another", end_.wire);
-  REQUIRE(!read.target.empty() && read.target.size() <= limits().largest_read, "a read has %zu bytes",
+  REQUIRE(!read.target.empty() && read.target.size() <= Lane::limits().largest_read, "a read has %zu bytes",
           read.target.size());
-  if (is_down()) return Posted::kDown;
-  if (is_awkward(12)) return Posted::kBusy;
-  reads_.push_back({read, token, now() + dice.up_to(dice.pick<Duration>({5us, 40us, 400us}))});
+  reads_.push_back({read, now() + dice.up_to(dice.pick<Duration>({5us, 40us, 400us}))});
   ++end_.tokens;
   end_.wake(reads_.back().due);
-  return Posted::kBorrowed;
 }
 
-void FakeLink::close(Bytes last_frame) {
+Posted FakeLink::send_last_frame() {
   const Running running(Running::kSimulator);
-  REQUIRE(last_frame.size() <= kLargestLastFrame, "the last frame has %zu bytes", last_frame.size());
-  if (is_down()) return;
   TRACE("node %zu closes wire %zu", end_.host.node(), end_.wire);
   is_closing_ = true;
-  Packet packet{Packet::kFrame, flatten({last_frame}, {})};
+  Packet packet{Packet::kFrame, flatten({head_.bytes()}, {})};
   if (is_shared_memory()) {
     end_.send(std::move(packet));
-    return end({});
+    end({});
+  } else {
+    waiting_.push_back({std::move(packet)});
+    end_.wake(now());
   }
-  waiting_.push_back({std::move(packet)});
-  end_.wake(now());
+  return Posted::kAccepted;
 }
 
-// It sends no more, and ends once it has delivered what has arrived.
-void FakeLink::sever() {
+void FakeLink::close(Arrivals arrivals) {
+  if (arrivals == Arrivals::kDrop) return end(Status(FI_ECONNABORTED));
+  // It sends no more, and ends once it has delivered what has arrived.
   if (is_closing_ || ending_) return;
   is_down_ = true;
   end_.deafen();
@@ -164,10 +176,6 @@ void FakeLink::sever() {
 void FakeLink::serve() {
   if (ending_) return report_end();
   flush();
-  for (const Token token : std::exchange(returned_, {})) {
-    --end_.tokens;
-    sink_.on_returned(token);
-  }
   serve_reads();
   while (!ending_ && end_.has_arrival()) {
     deliver(end_.take());
@@ -192,7 +200,7 @@ void FakeLink::flush() {
       end_.send({Packet::kBulk, flatten({waiting.rest.first(length)}, {}), waiting.packet.label, left});
       waiting.rest = waiting.rest.subspan(length);
       if (length < left) return end_.wake(now() + dice.up_to(30us));
-      if (waiting.token) returned_.push_back(*waiting.token);
+      end_loan(waiting);
     }
     waiting_.pop_front();
   }
@@ -232,13 +240,13 @@ void FakeLink::serve_reads() {
       scribble_on(pending.read.target);
     }
     --end_.tokens;
-    in_provider([&] { sink_.on_read(pending.token, status); });
+    in_provider([&] { pending.read.on_done(status); });
   }
 }
 
 Status FakeLink::copy(const RemoteRead& read) {
-  if (is_awkward(60)) lose_reads();
-  if (limits().read_align == 0) return Status(FI_EPERM);
+  if (is_awkward(60)) stop_reading();
+  if (!can_read()) return Status(FI_EPERM);
   const std::vector<Exposure>& exposures = end_.other->exposures;
   const auto exposure = std::ranges::find(exposures, read.key, &Exposure::key);
   if (exposure == exposures.end()) return Status(FI_EKEYREJECTED);
@@ -274,16 +282,18 @@ void FakeLink::end(Status status) {
 }
 
 void FakeLink::report_end() {
-  recall();
+  // What it has borrowed must still be there.
+  for (const Waiting& waiting : waiting_) {
+    if (waiting.loan != kNoLoan) recall(waiting.loan);
+  }
   const Running running(Running::kProvider);
-  for (const Token token : std::exchange(returned_, {})) sink_.on_returned(token);
   for (const PendingRead& pending : std::exchange(reads_, {})) {
     scribble_on(pending.read.target);
-    sink_.on_read(pending.token, Status(FI_ECONNABORTED));
+    pending.read.on_done(Status(FI_ECONNABORTED));
   }
   end_.tokens = 0;
   end_.user = nullptr;
-  sink_.on_closed(*ending_);
+  sink_.on_closed({*ending_});
 }
 
 }  // namespace tether::sim

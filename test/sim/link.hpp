@@ -8,39 +8,41 @@
 
 namespace tether::sim {
 
-class FakeLink final : public Link, private EndUser {
+class FakeLink final : public Stream, private Lane, private EndUser {
  public:
-  FakeLink(End& end, LinkSink& sink);
+  FakeLink(End& end, StreamSink& sink);
   ~FakeLink() override;
 
-  Posted send(Bytes header, Iov payload) override;
-  Posted send_ref(uint64_t label, Bytes payload, Token token) override;
-  void recall() override;
-  void sever() override;
-  RemoteKey expose(Bytes memory, MemoryRegion* known) override;
-  void revoke(const RemoteKey& key) override;
-  Posted read(const RemoteRead& read, Token token) override;
-  void close(Bytes last_frame) override;
-  void abort() override { end(Status(FI_ECONNABORTED)); }
+  using Stream::limits;
+  std::byte* reserve(FrameKind kind, size_t head, size_t payload) override;
+  Posted commit(Iov payload, Loan loan) override;
+  void recall(Loan loan) override;
+  void close(Arrivals arrivals) override;
 
  private:
   // A frame that is accepted, and is not yet on the wire.
   struct Waiting {
     Packet packet;
     Bytes rest = {};  // of a bulk frame
-    std::optional<Token> token = {};
+    Loan loan = kNoLoan;
   };
 
   struct PendingRead {
     RemoteRead read;
-    Token token;
     Time due;
   };
 
   bool is_shared_memory() const { return end_.kind == LinkKind::kShm; }
   bool is_awkward(size_t one_in) const;
   bool is_down();
-  Posted admit();
+  bool admits_frame();
+  Posted send_frame(Iov payload);
+  Posted send_bulk(Bytes payload, Loan loan);
+  Posted send_last_frame();
+  void end_loan(Waiting& waiting);
+  RemoteKey expose(Bytes memory, MemoryRegion* region) override;
+  void revoke(const RemoteKey& key) override;
+  void get(const RemoteRead& read, MemoryRegion* region) override;
   void serve() override;
   void flush();
   void deliver(const Packet& packet);
@@ -51,10 +53,10 @@ class FakeLink final : public Link, private EndUser {
   void report_end();
 
   End& end_;
-  LinkSink& sink_;
+  StreamSink& sink_;
   size_t most_waiting_;
   std::list<Waiting> waiting_;
-  std::vector<Token> returned_;
+  StagedHead head_;
   std::list<PendingRead> reads_;
   uint64_t keys_ = 0;
   bool owes_writable_ = false;

@@ -3,7 +3,7 @@
 
 #include <deque>
 
-#include "engine/request.hpp"
+#include "proto/send_request.hpp"
 #include "test/sim/buffer.hpp"
 #include "test/sim/plan.hpp"
 

@@ -93,7 +93,7 @@ Result<std::unique_ptr<Carrier>> Host::Port::adopt(Carrier& call) {
   return {std::make_unique<FakeCarrier>(static_cast<FakeCarrier&>(call).release())};
 }
 
-Result<std::unique_ptr<Link>> Host::Port::link_to_self(LinkSink& sink) {
+Result<std::unique_ptr<Stream>> Host::Port::link_to_self(StreamSink& sink) {
   pretend_to_allocate();
   const Running running(Running::kSimulator);
   End& end = host_.net().open_end(host_, kind_);

@@ -55,7 +55,7 @@ class Host final : public Polled {
 
     Result<std::unique_ptr<Carrier>> dial(const Destination& location) override;
     Result<std::unique_ptr<Carrier>> adopt(Carrier& call) override;
-    Result<std::unique_ptr<Link>> link_to_self(LinkSink& sink) override;
+    Result<std::unique_ptr<Stream>> link_to_self(StreamSink& sink) override;
 
    private:
     Host& host_;

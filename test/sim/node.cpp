@@ -1,4 +1,4 @@
-// One endpoint, without its libfabric objects, on a simulated host.
+// One endpoint and its worker, without their libfabric objects, on a simulated host.
 #include "test/sim/node.hpp"
 
 #include <rdma/fi_domain.h>
@@ -37,7 +37,7 @@ Node::Node(Host& host, Load& load) : host_(host), engine_(loop_, host.plan().par
   engine_.manager().go_live(host.net().address_of(index()), host.transports(), plan.has_bare_addresses);
   const Completer own{&completions_, &counter_};
   const Completer other{&completions_};
-  engine_.resources().completers = {own, other, own, own, other, other};
+  engine_.completers() = {own, other, own, own, other, other};
   register_memory(load);
   if (plan.is_connection) {
     start_connection();
@@ -49,7 +49,7 @@ Node::Node(Host& host, Load& load) : host_(host), engine_(loop_, host.plan().par
 }
 
 Node::~Node() {
-  for (const Statistics& statistics : engine_.resources().statistics.values) {
+  for (const Statistics& statistics : engine_.manager().statistics().values) {
     count(Total::kReconnects, statistics.reconnects);
     count(Total::kReplayed, statistics.replayed);
     count(Total::kMismatches, statistics.mismatches);
@@ -90,24 +90,24 @@ void Node::meet_again(size_t node) {
   REQUIRE(table_.remove(node) && table_.insert(address) == node, "an address does not get its place again");
 }
 
-Peer* Node::session_with(size_t node) {
+Session* Node::session_with(size_t node) {
   const Plan& plan = host_.net().plan();
   const bool is_entry_shared = plan.sequel == Sequel::kRestart && plan.share_entry(plan.victim, plan.sites) &&
                                plan.site_of(node) == plan.victim;
   Peer* const known = is_entry_shared ? nullptr : engine_.known_peer_at(node);
   // A bare address does not name a session that has ended.
-  return known != nullptr ? known : static_cast<Peer*>(engine_.manager().find(host_.net().address_of(node)));
+  return known != nullptr ? &known->session() : engine_.manager().find(host_.net().address_of(node));
 }
 
 // The listener has an id of its own. It starts first, since a connection is dialled only once.
 void Node::start_connection() {
   is_ready_ = false;
-  Peer& peer = engine_.make_only_peer();
+  Session& session = engine_.make_only_peer().session();
   Address listener = host_.net().address_of(1);
   listener.id ^= 2;
   if (index() == 0) {
     listener.ips = {host_.net().way_to(1)->ip};
-    return peer.connect_once(listener, {}, *this);
+    return session.connect_once(listener, {}, *this);
   }
   passive_.emplace(loop_, host_.plan().params, Purpose::kConnection,
                    Callback<ConnectionRequest&>::to<&Node::accept>(this));
@@ -118,7 +118,7 @@ void Node::start_connection() {
 void Node::accept(ConnectionRequest& call) {
   count(Total::kConnections);
   host_.listen(kResumePort, engine_.manager().acceptor());
-  const Status status = engine_.peer_at(0)->accept(call, kResumePort, {}, *this);
+  const Status status = engine_.peer_at(0)->session().accept(call, kResumePort, {}, *this);
   REQUIRE(status.ok(), "the connection is not accepted: %s", status.text());
 }
 
@@ -163,8 +163,9 @@ Status Node::send(Operation& operation) {
 
 ReceiveArguments Node::describe(Receive& receive, uint64_t flags) {
   const bool is_directed = receive.source && (flags & FI_CLAIM) == 0;
-  Peer* const source = is_directed ? engine_.peer_at(entry_of(*receive.source)) : nullptr;
-  if (source != nullptr && flags == 0) source->want_link();
+  Peer* const peer = is_directed ? engine_.peer_at(entry_of(*receive.source)) : nullptr;
+  if (peer != nullptr && flags == 0) peer->session().want_link();
+  const Source* const source = peer != nullptr ? &peer->source() : nullptr;
   return {.tagged = receive.is_tagged,
           .pattern = {{source, receive.tag.value_or(0)}, receive.tag ? 0 : ~uint64_t{0}},
           .iov = (flags & FI_PEEK) == 0 ? receive.buffer.iov() : Iov(),

@@ -1,11 +1,12 @@
-// One endpoint, without its libfabric objects, on a simulated host.
+// One endpoint and its worker, without their libfabric objects, on a simulated host.
 #pragma once
 
-#include "engine/engine.hpp"
+#include "proto/engine.hpp"
 #include "test/sim/load.hpp"
 #include "test/sim/memory.hpp"
 #include "test/sim/net.hpp"
 #include "test/sim/report.hpp"
+#include "worker/worker.hpp"
 
 namespace tether::sim {
 
@@ -19,6 +20,7 @@ class Node final : private ConnectionObserver {
   size_t index() const { return host_.node(); }
   Host& host() const { return host_; }
   Engine& engine() { return engine_; }
+  RequestPools& pools() { return pools_; }
   RegionTable& regions() { return regions_; }
   CompletionQueue& completions() { return completions_; }
   // Of the operations that it has posted, the silent ones too.
@@ -32,15 +34,18 @@ class Node final : private ConnectionObserver {
   void meet_again(size_t node);
   bool knows(size_t node) const { return node < known_; }
   // Null if there is none yet. It dials nobody.
-  Peer* session_with(size_t node);
+  Session* session_with(size_t node);
+  Peer& peer_of(const Session& session) const { return engine_.peer_of(session); }
 
   Time next_due() { return std::min(loop_.next_due(), host_.prepare_to_sleep()); }
-  // As libfabric's entry points do, it turns what escapes from the provider into FI_ENOMEM.
+  // As libfabric's entry points do, it takes the worker's lock, and turns what escapes from the provider into
+  // FI_ENOMEM.
   template <class Body>
   Status guarded(Body body) {
     host_.net().weather().on_call_by(host_);
     was_refused_for_memory_ = false;
     try {
+      const Worker::Lock lock = worker_.lock();
       in_provider(body);
       return {};
     } catch (const std::bad_alloc&) {
@@ -53,7 +58,10 @@ class Node final : private ConnectionObserver {
   // Of the latest call. An inject to a peer that was cut off gives FI_ENOMEM too.
   bool was_refused_for_memory() const { return was_refused_for_memory_; }
   void poll() {
-    std::ignore = guarded([this] { loop_.poll_everything(); });
+    std::ignore = guarded([this] {
+      loop_.look_at_every_socket();
+      worker_.poll();
+    });
   }
   Status post(Operation& operation);
   Status post(Receive& receive);
@@ -73,7 +81,8 @@ class Node final : private ConnectionObserver {
   void on_shut_down() override;
 
   Host& host_;
-  EventLoop loop_{Fd()};
+  Worker worker_{Fd()};
+  EventLoop& loop_ = worker_.loop();
   AddressTable table_;
   RegionTable regions_{{}};
   CompletionQueue completions_;

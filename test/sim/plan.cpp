@@ -45,8 +45,8 @@ void tighten_limits(Plan& plan) {
   uint32_t descriptors = 0;
   for (const NodePlan& node : plan.nodes) descriptors = std::max(descriptors, node.params.descriptors);
   for (NodePlan& node : plan.nodes) {
-    node.params.most_pulls = 0;
-    node.params.most_pulls_of_an_offer = descriptors;
+    node.params.most_cts = 0;
+    node.params.most_cts_of_a_transfer = descriptors;
     node.params.largest_cost_of_answers =
         plan.most_pending * (kCostOfShortAnswer + kMostEager) + descriptors * kCostOfShortAnswer;
   }

@@ -21,7 +21,7 @@ void Judge::check_finished(Node& node) const {
       continue;
     REQUIRE(receive.is_posted, "node %zu waits for ever for a message of node %zu", index, receive.own->from);
     if (!receive.source) continue;
-    const Peer* const peer = node.session_with(*receive.source);
+    const Session* const peer = node.session_with(*receive.source);
     // A multi-receive buffer may have taken its message, and a host and port passes to whoever is there now.
     const bool has_had_message =
         plan_.nodes[index].packs_untagged && !receive.is_tagged && receive.own->arrival;
@@ -51,7 +51,8 @@ void Judge::check_end_of(Node& node, size_t other) const {
   Session* const peer = node.session_with(other);
   if (peer == nullptr || peer->state() == Session::State::kIdle) return;
   // No deadline runs while nothing waits for the peer.
-  if (is_severed(node.index(), other) && peer->state() == Session::State::kResuming && !peer->is_awaited())
+  if (is_severed(node.index(), other) && peer->state() == Session::State::kResuming &&
+      !node.peer_of(*peer).is_awaited())
     return;
   const int cause = peer->cause().error();
   bool is_right = peer->state() == Session::State::kConnected;
@@ -72,16 +73,16 @@ void Judge::check_end_of(Node& node, size_t other) const {
 }
 
 void Judge::check_holds_nothing(Node& node) const {
-  const Resources& resources = node.engine().resources();
+  const RequestPools& pools = node.pools();
   const auto check = [&](const char* what, size_t held) {
     REQUIRE(held == 0, "node %zu leaks %zu of: %s", node.index(), held, what);
   };
-  check("sends", resources.pools.sends.in_use());
-  check("offers", resources.pools.offers.in_use());
-  check("accesses", resources.pools.accesses.in_use());
-  check("fetches", resources.pools.fetches.in_use());
-  check("descriptors", resources.pools.descriptors.in_use());
-  check("bounce buffers", resources.pools.bounce_buffers.in_use());
+  check("sends", pools.sends.in_use());
+  check("accesses", pools.accesses.in_use());
+  node.engine().receive_queue().requests().pool().for_each(
+      [&](const ReceiveRequest& request) { check("receives in a rendezvous", request.rendezvous ? 1 : 0); });
+  check("descriptors", pools.descriptors.in_use());
+  check("bounce buffers", pools.bounce_buffers.in_use());
   for (const End* end : node.host().ends()) {
     check("tokens", end->tokens);
     check("exposures", end->exposures.size());
@@ -89,8 +90,8 @@ void Judge::check_holds_nothing(Node& node) const {
   // It closes with receives posted, and with messages that it never took.
   if (is_closed(node.index())) return;
   check("receives and unexpected messages", node.engine().receive_queue().in_use());
-  check("messages of the budget", static_cast<size_t>(resources.budget.held().messages));
-  check("bytes of the budget", static_cast<size_t>(resources.budget.held().bytes));
+  check("messages of the budget", static_cast<size_t>(node.engine().budget().held().messages));
+  check("bytes of the budget", static_cast<size_t>(node.engine().budget().held().bytes));
 }
 
 bool Judge::is_taken_for_sent(const Operation& operation) const {

@@ -12,19 +12,20 @@ std::optional<size_t> site_named_in(std::string_view text) {
                                       : std::nullopt;
 }
 
-bool has_nothing_under_way(Session& session) {
-  const auto* const log = dynamic_cast<const ResumableLink*>(session.link());
-  return log != nullptr && log->unacknowledged() == 0 && !session.is_awaited();
+bool has_nothing_under_way(Peer& peer) {
+  const auto* const log = dynamic_cast<const ReplayLog*>(peer.session().stream());
+  return log != nullptr && log->unacknowledged() == 0 && !peer.is_awaited();
 }
 
 }  // namespace
 
 void Witness::watch(Node& node) {
   for (const std::string& warning : take_warnings()) hear(node.host(), warning);
-  for (const auto& session : node.engine().manager().sessions()) {
-    auto& peer = static_cast<Peer&>(*session);
-    if (peer.epoch() == 0 || (peer.state() == Session::State::kConnected && peer.reconnects() == 0)) continue;
-    look_at(node.host(), peer, records_[{node.index(), peer.address().id, peer.generation()}]);
+  for (Peer& peer : node.engine().peers()) {
+    const Session& session = peer.session();
+    if (session.epoch() == 0 || (session.state() == Session::State::kConnected && session.reconnects() == 0))
+      continue;
+    look_at(node.host(), peer, records_[{node.index(), session.address().id, session.generation()}]);
   }
 }
 
@@ -46,20 +47,22 @@ void Witness::hear(const Host& host, std::string_view warning) {
 }
 
 void Witness::look_at(const Host& host, Peer& peer, Record& record) {
-  const bool has_resumed = std::exchange(record.reconnects, peer.reconnects()) != peer.reconnects();
-  if (!record.troubled_since && (has_resumed || peer.state() == Session::State::kResuming))
+  const bool has_resumed =
+      std::exchange(record.reconnects, peer.session().reconnects()) != peer.session().reconnects();
+  if (!record.troubled_since && (has_resumed || peer.session().state() == Session::State::kResuming))
     record.troubled_since = now() < host.paused_until() ? 0s : host.running_time();
   if (record.troubled_since && has_nothing_under_way(peer)) record.troubled_since.reset();
-  if (peer.state() == Session::State::kDead && !std::exchange(record.has_ended, true))
+  if (peer.session().state() == Session::State::kDead && !std::exchange(record.has_ended, true))
     check_death(host, peer, record);
 }
 
 void Witness::check_death(const Host& host, const Peer& peer, const Record& record) const {
   const size_t node = host.node();
-  const size_t site = *site_named_in(peer.address().where());
-  REQUIRE(peer.cause().error() == FI_ECONNRESET || peer.is_winding_down() || has_said_loss_[node][site],
-          "node %zu gives up on site %zu in silence: %s", node, site, peer.cause().text());
-  if (peer.cause().error() != FI_ETIMEDOUT) return;
+  const size_t site = *site_named_in(peer.session().address().where());
+  REQUIRE(
+      peer.session().cause().error() == FI_ECONNRESET || peer.is_winding_down() || has_said_loss_[node][site],
+      "node %zu gives up on site %zu in silence: %s", node, site, peer.session().cause().text());
+  if (peer.session().cause().error() != FI_ETIMEDOUT) return;
   count(Total::kGiveUps);
   // After a reset, a peer that cannot be called gets only the short timeout.
   const bool cannot_call = plan_.is_client(site) || plan_.nodes[site].is_behind_nat;

@@ -208,8 +208,8 @@ Duration World::longest_harmless_outage() {
   for (size_t node = 0; node < plan_.sites; ++node) {
     is_any_impatient = is_any_impatient || plan_.nodes[node].is_behind_nat;
     for (size_t other = 0; other < plan_.sites; ++other) {
-      const Peer* const peer = nodes_[node]->session_with(other);
-      if (other != node && (peer == nullptr || peer->link() == nullptr)) is_any_impatient = true;
+      const Session* const peer = nodes_[node]->session_with(other);
+      if (other != node && (peer == nullptr || peer->stream() == nullptr)) is_any_impatient = true;
     }
   }
   Duration least = plan_.longest_timeout;
@@ -277,8 +277,8 @@ void World::sit_out_outage() {
 // if all the others have had the old one on a link, and they then post no more for that.
 void World::restart() {
   const bool were_all_linked = std::ranges::all_of(nodes_, [&](const auto& node) {
-    const Peer* const peer = node ? node->session_with(plan_.victim) : nullptr;
-    return !node || (peer != nullptr && peer->link() != nullptr);
+    const Session* const peer = node ? node->session_with(plan_.victim) : nullptr;
+    return !node || (peer != nullptr && peer->stream() != nullptr);
   });
   if (plan_.has_bare_addresses && (plan_.fate != Fate::kDeath || !were_all_linked)) run_until_quiet();
   while (nodes_[plan_.victim]) REQUIRE(step(), "node %zu never exits", plan_.victim);

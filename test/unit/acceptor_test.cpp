@@ -50,7 +50,7 @@ TIMED_TEST(acceptor, a_proof_for_another_callers_challenge_is_a_wrong_key) {
   Subject subject(keyed_params());
   auto crowd = crowd_at(subject, 2, true);
   crowd[1].say(crowd[0].encode(crowd[0].hello(Verdict::kRequest)));
-  cr_expect(last_verdict(crowd[1]) == Verdict::kWrongKey && subject.engine.manager().sessions().empty());
+  cr_expect(last_verdict(crowd[1]) == Verdict::kWrongKey && subject.engine.peers().empty());
 }
 
 // The fake transport takes no invitation, so kLinkDown shows that one has reached it.

@@ -1,5 +1,5 @@
 // A rendezvous that cannot succeed ends in errors, and gives back all that it took.
-#include "engine/engine.hpp"
+#include "proto/engine.hpp"
 
 #include "session/network.hpp"
 #include "test/unit/support.hpp"
@@ -12,11 +12,11 @@ constexpr std::array kBulkModes{BulkMode::kGet, BulkMode::kPipeline, BulkMode::k
 // An endpoint without its libfabric objects. Its one peer is at index 0.
 struct EngineNode {
   explicit EngineNode(const Params& params) : engine(*loop, params, regions, request_pools) {
-    network = must(Network::open(params, Address::at({loopback(), 0}), Network::Role::kListens));
+    network = must(Network::open(params, devices, Address::at({loopback(), 0}), Network::Role::kListens));
     must(network->start(links, engine.manager().acceptor()));
     engine.manager().go_live(network->address(), network->transports(), false);
     engine.use_addresses(table);
-    engine.resources().completers.send.queue = engine.resources().completers.receive.queue = &completions;
+    engine.completers().send.queue = engine.completers().receive.queue = &completions;
   }
 
   void send(Iov iov) {
@@ -49,10 +49,11 @@ struct EngineNode {
 
   bool holds_nothing() {
     const RequestPools& pools = request_pools;
-    return pools.sends.in_use() == 0 && pools.offers.in_use() == 0 && pools.fetches.in_use() == 0 &&
-           pools.descriptors.in_use() == 0 && pools.bounce_buffers.in_use() == 0;
+    return pools.sends.in_use() == 0 && pools.descriptors.in_use() == 0 &&
+           pools.bounce_buffers.in_use() == 0 && engine.receive_queue().in_use() == 0;
   }
 
+  DeviceTable devices;
   std::unique_ptr<EventLoop> loop = must(EventLoop::open());
   SharedLinks links{*loop};
   std::unique_ptr<Network> network;
@@ -131,7 +132,7 @@ TEST_ON_EACH_LINK(engine, callers_wait_while_peers_that_have_gone_have_left_too_
     repeat_until(poll, [&] { return !client->completions.empty(); });
     repeat_until(poll, [&] { return client->engine.wind_down(); });
   }
-  repeat_until(poll, [&] { return !hub.engine.resources().budget.has_room_for_a_peer(); });
+  repeat_until(poll, [&] { return !hub.engine.budget().has_room_for_a_peer(); });
 
   call();
   const Time end = now() + std::chrono::milliseconds(50);
@@ -159,8 +160,9 @@ TEST_ON_EACH_LINK(engine, a_certain_fault_fails_both_sides_and_leaks_nothing) {
         cr_expect(node->take_outcome() == FI_EIO, "%s, mode %d", test.name, static_cast<int>(mode));
         cr_expect(node->holds_nothing(), "%s, mode %d", test.name, static_cast<int>(mode));
       }
-      const Resources& resources = pair.receiver->engine.resources();
-      cr_expect(resources.statistics[kind].retransmits >= resources.params.max_retransmits, "%s", test.name);
+      Engine& engine = pair.receiver->engine;
+      cr_expect(engine.manager().statistics()[kind].retransmits >= engine.params().max_retransmits, "%s",
+                test.name);
       pair.pass_a_short_message();
     }
   }
@@ -179,7 +181,7 @@ TEST_ON_EACH_LINK(engine, occasional_faults_cost_only_retransmits) {
       cr_assert(same_bytes(target, message) && pair.sender->holds_nothing() &&
                 pair.receiver->holds_nothing());
     }
-    const Statistics& statistics = pair.receiver->engine.resources().statistics[kind];
+    const Statistics& statistics = pair.receiver->engine.manager().statistics()[kind];
     cr_expect(statistics.retransmits > 0 && statistics.bounce_reads > 0);
   }
 }
@@ -204,8 +206,7 @@ TEST_ON_EACH_LINK(engine, a_peers_end_in_mid_transfer_fails_the_other_side_and_l
       Pair pair(kind, mode, {});
       pair.start(view_of(source), {target.get(), length});
       pair.poll_until([&] { return early == part[5000]; });
-      cr_assert(pair.receiver->engine.resources().pools.descriptors.in_use() > 0,
-                "the transfer is over too soon");
+      cr_assert(pair.receiver->request_pools.descriptors.in_use() > 0, "the transfer is over too soon");
 
       std::unique_ptr<EngineNode>& leaver = test.is_sender ? pair.sender : pair.receiver;
       EngineNode& survivor = test.is_sender ? *pair.receiver : *pair.sender;

@@ -7,12 +7,12 @@ TIMED_TEST(fairness, a_link_that_stays_full_carries_some_of_everything) {
   constexpr size_t kWaiting = 40;  // of each kind
   constexpr size_t kLength = kWaiting * (16 << 10);
   Forgery forgery;
-  const PullFrame pull{.send = offer_of(forgery, kLength), .descriptor = 1, .offset = 0, .length = kLength};
+  const CtsFrame pull{.transfer = offer_of(forgery, kLength), .label = 1, .offset = 0, .length = kLength};
   forgery.peer.link()->fill();
   forgery.peer.send(bytes_of(pull));
   for (size_t i = 0; i < kWaiting; ++i) {
     forgery.peer.send(access_of({FrameType::kRead}, 1, 8));
-    must(forgery.session().send_queue().enqueue(
+    must(forgery.known().send_queue().enqueue(
         {.header = {FrameType::kEager}, .iov = {}, .length = 0, .report = {&forgery, FI_SEND, false}}));
   }
   forgery.hear();
@@ -28,7 +28,7 @@ TIMED_TEST(fairness, only_64_busy_peers_are_called_at_a_second_address) {
   Subject subject({});
   for (uint8_t host = 1; host <= kPeers; ++host) {
     subject.table.insert(forged_address(host));
-    subject.engine.peer_at(host - 1U)->connect();
+    subject.engine.peer_at(host - 1U)->session().connect();
   }
   // Each listener takes the hello, and says nothing. The second calls are due after 2 s.
   std::optional<Time> end;

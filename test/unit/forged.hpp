@@ -16,7 +16,8 @@ struct Forgery {
     peer.send(bytes_of(AnswerFrame{.type = FrameType::kAck, .accepted = 0}));
   }
 
-  Peer& session() { return *subject.engine.peer_at(0); }
+  Peer& known() { return *subject.engine.peer_at(0); }
+  Session& session() { return known().session(); }
   std::vector<Buffer> hear() {
     subject.loop.poll();
     return peer.listen();
@@ -35,11 +36,11 @@ struct Forgery {
   Buffer post(const MessageHeader& header, Bytes payload, std::span<const RemoteRange> ranges = {}) {
     hear();
     const iovec iov = iovec_of(payload);
-    must(session().send_queue().enqueue({.header = header,
-                                         .iov = {&iov, payload.empty() ? 0U : 1U},
-                                         .length = payload.size(),
-                                         .report = {this, FI_SEND, true},
-                                         .ranges = ranges}));
+    must(known().send_queue().enqueue({.header = header,
+                                       .iov = {&iov, payload.empty() ? 0U : 1U},
+                                       .length = payload.size(),
+                                       .report = {this, FI_SEND, true},
+                                       .ranges = ranges}));
     return hear().at(0);
   }
 
@@ -58,7 +59,7 @@ inline Buffer access_of(MessageHeader header, uint8_t ranges, uint64_t length, B
 // Gives the name of the engine's rendezvous.
 inline Handle offer_of(Forgery& forgery, size_t length) {
   const Buffer frame = forgery.post({.type = FrameType::kEager}, noise(length));
-  return Start::decode(Bytes(frame).subspan(sizeof(MessageHeader))).value().send;
+  return Rts::decode(Bytes(frame).subspan(sizeof(MessageHeader))).value().transfer;
 }
 
 }  // namespace tether

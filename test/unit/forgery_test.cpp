@@ -14,7 +14,7 @@ Buffer eager_of(size_t length) {
 }
 
 Buffer start_body_of(Handle send, uint64_t length) {
-  return frame_of(StartHeader{send, 1, 1, 0, 1}, Segment{0, length, {}});
+  return frame_of(RtsHeader{send, 1, 1, 0, 1}, Segment{0, length, {}});
 }
 
 // Sends `frame` for as long as credit of that kind is left, and receives nothing. Gives how often.
@@ -44,7 +44,7 @@ TIMED_TEST(forgery, a_message_beyond_the_credit_for_messages) {
   Params params;
   params.unexpected_messages = 2000;
   for (const Buffer& frame :
-       {eager_of(0), flatten({frame_of(MessageHeader{FrameType::kStart}), start_body_of(1, 99)}, {})}) {
+       {eager_of(0), flatten({frame_of(MessageHeader{FrameType::kRts}), start_body_of(1, 99)}, {})}) {
     Forgery forgery(params);
     const int64_t sent = spend(forgery, &Amount::messages, frame, 1);
     cr_expect(sent >= 2000 && sent <= 2000 + 256 + 2000 / 4, "%ld were taken", sent);
@@ -65,12 +65,12 @@ TIMED_TEST(forgery, a_message_of_more_than_64_bytes_beyond_the_credit_for_bytes)
 TIMED_TEST(forgery, more_than_1024_open_bulk_accesses) {
   for (const bool writes : {false, true}) {
     const auto access = [&](Handle send) {
-      return writes ? access_of({FrameType::kWriteStart}, 1, 100'000, start_body_of(send, 100'000))
+      return writes ? access_of({FrameType::kWriteRts}, 1, 100'000, start_body_of(send, 100'000))
                     : access_of({FrameType::kRead}, 1, 100'000);
     };
     Forgery forgery;
     for (Handle send = 1; send <= 1024; ++send) forgery.peer.send(access(send));
-    cr_expect(forgery.subject.engine.resources().pools.accesses.in_use() == 1024);
+    cr_expect(forgery.subject.pools.accesses.in_use() == 1024);
     expect_last_straw(forgery, access(1025));
   }
 }
@@ -86,7 +86,7 @@ TIMED_TEST(forgery, more_than_64_mib_of_unread_answers) {
 
 TIMED_TEST(forgery, more_than_4096_pulls) {
   Forgery forgery;
-  const PullFrame pull{.send = offer_of(forgery, 100'000), .descriptor = 1, .offset = 0, .length = 1};
+  const CtsFrame pull{.transfer = offer_of(forgery, 100'000), .label = 1, .offset = 0, .length = 1};
   forgery.peer.link()->fill();
   for (int i = 0; i < 4096; ++i) forgery.peer.send(bytes_of(pull));
   expect_last_straw(forgery, bytes_of(pull));
@@ -97,11 +97,11 @@ TIMED_TEST(forgery, a_check_of_more_than_64_kib) {
   Params params;
   params.integrity = true;
   Forgery forgery(params);
-  PullFrame check{.type = FrameType::kCheck,
-                  .send = offer_of(forgery, 100'000),
-                  .descriptor = 1,
-                  .offset = 1,
-                  .length = 64 << 10};
+  CtsFrame check{.type = FrameType::kCheck,
+                 .transfer = offer_of(forgery, 100'000),
+                 .label = 1,
+                 .offset = 1,
+                 .length = 64 << 10};
   forgery.peer.send(bytes_of(check));
   cr_expect(type_of(forgery.hear().at(0)) == FrameType::kChecksum);
   ++check.length;
@@ -111,15 +111,15 @@ TIMED_TEST(forgery, a_check_of_more_than_64_kib) {
 TIMED_TEST(forgery, a_pull_of_what_is_not_offered) {
   const struct {
     const char* name;
-    void (*spoil)(PullFrame&);
-  } cases[] = {{"a byte past the end", [](PullFrame& pull) { ++pull.length; }},
-               {"an offset that wraps", [](PullFrame& pull) { pull.offset = UINT64_MAX; }},
-               {"no byte", [](PullFrame& pull) { pull.length = 0; }},
-               {"another rendezvous", [](PullFrame& pull) { ++pull.send; }},
-               {"a check without integrity", [](PullFrame& pull) { pull.type = FrameType::kCheck; }}};
+    void (*spoil)(CtsFrame&);
+  } cases[] = {{"a byte past the end", [](CtsFrame& pull) { ++pull.length; }},
+               {"an offset that wraps", [](CtsFrame& pull) { pull.offset = UINT64_MAX; }},
+               {"no byte", [](CtsFrame& pull) { pull.length = 0; }},
+               {"another rendezvous", [](CtsFrame& pull) { ++pull.transfer; }},
+               {"a check without integrity", [](CtsFrame& pull) { pull.type = FrameType::kCheck; }}};
   for (const auto& test : cases) {
     Forgery forgery;
-    PullFrame pull{.send = offer_of(forgery, 100'000), .descriptor = 1, .offset = 99'990, .length = 10};
+    CtsFrame pull{.transfer = offer_of(forgery, 100'000), .label = 1, .offset = 99'990, .length = 10};
     forgery.peer.send(bytes_of(pull));
     test.spoil(pull);
     expect_last_straw(forgery, bytes_of(pull), test.name);
@@ -129,12 +129,12 @@ TIMED_TEST(forgery, a_pull_of_what_is_not_offered) {
 TIMED_TEST(forgery, a_frame_that_is_a_byte_short) {
   using enum FrameType;
   for (const Buffer& frame :
-       {eager_of(0), flatten({frame_of(MessageHeader{kStart}), start_body_of(1, 9)}, {}),
-        access_of({kWrite}, 1, 9, noise(9)), access_of({kWriteStart}, 1, 9, start_body_of(2, 9)),
-        access_of({kRead}, 1, 9), access_of({kAtomic}, 1, 9, noise(9)), frame_of(FinFrame{.send = 1}),
-        frame_of(FinFrame{.type = kWithdrawal, .refusal = Refusal::kClosing, .send = 1}),
+       {eager_of(0), flatten({frame_of(MessageHeader{kRts}), start_body_of(1, 9)}, {}),
+        access_of({kWrite}, 1, 9, noise(9)), access_of({kWriteRts}, 1, 9, start_body_of(2, 9)),
+        access_of({kRead}, 1, 9), access_of({kAtomic}, 1, 9, noise(9)), frame_of(FinFrame{.transfer = 1}),
+        frame_of(FinFrame{.type = kWithdrawal, .refusal = Refusal::kClosing, .transfer = 1}),
         frame_of(CreditFrame{.messages = 1, .bytes = 1}), frame_of(AnswerFrame{.type = kAck, .accepted = 0}),
-        frame_of(ChecksumFrame{.crc = 0, .descriptor = 1})}) {
+        frame_of(ChecksumFrame{.crc = 0, .label = 1})}) {
     Forgery forgery;
     forgery.peer.send(frame);
     expect_last_straw(forgery, Bytes(frame).first(frame.size() - 1),
@@ -155,13 +155,13 @@ TIMED_TEST(forgery, a_frame_past_a_limit_on_size) {
        access_of({kRead}, 2, kLargestMessage / 2 + 1)},
       {"an atomic", access_of({kAtomic}, 1, 4096, noise(4096)), access_of({kAtomic}, 1, 4097, noise(4097))},
       {"a write", access_of({kWrite}, 1, 9, noise(9)), access_of({kWrite}, 1, 9, noise(10))},
-      {"a write start", access_of({kWriteStart}, 1, 9, start_body_of(1, 9)),
-       access_of({kWriteStart}, 1, 9, start_body_of(2, 10))},
+      {"a write start", access_of({kWriteRts}, 1, 9, start_body_of(1, 9)),
+       access_of({kWriteRts}, 1, 9, start_body_of(2, 10))},
       {"credit", frame_of(CreditFrame{.messages = 1, .bytes = 1}),
        frame_of(CreditFrame{.messages = 1, .bytes = kMostCredit + 1})},
       {"a balance", frame_of(CreditFrame{.messages = kMostCredit, .bytes = 0}),
        frame_of(CreditFrame{.messages = 1, .bytes = 0})},
-      {"the type", frame_of(ChecksumFrame{.crc = 0, .descriptor = 1}), from_hex("23", 40)}};
+      {"the type", frame_of(ChecksumFrame{.crc = 0, .label = 1}), from_hex("23", 40)}};
   for (const auto& test : cases) {
     Forgery forgery;
     forgery.peer.send(test.allowed);
@@ -172,10 +172,10 @@ TIMED_TEST(forgery, a_frame_past_a_limit_on_size) {
 TIMED_TEST(forgery, more_bulk_than_was_pulled) {
   Forgery forgery;
   forgery.hear();
-  forgery.peer.send(access_of({FrameType::kWriteStart}, 1, 100, start_body_of(1, 100)));
+  forgery.peer.send(access_of({FrameType::kWriteRts}, 1, 100, start_body_of(1, 100)));
   const Buffer frame = forgery.hear().at(0);
   Bytes bytes = frame;
-  const Handle label = take<PullFrame>(bytes).value().descriptor;
+  const Handle label = take<CtsFrame>(bytes).value().label;
   forgery.peer.link()->deliver_bulk(label, 99);
   cr_assert(forgery.is_connected());
   forgery.peer.link()->deliver_bulk(label, 2);
@@ -187,8 +187,8 @@ TIMED_TEST(forgery, two_rendezvous_of_one_name_cannot_keep_a_region_from_closing
   Buffer target(100);
   forgery.subject.engine.receive_queue().post(
       {.tagged = false, .pattern = {}, .iov = std::array{iovec_of(target)}, .report = {}});
-  forgery.peer.send(flatten({frame_of(MessageHeader{FrameType::kStart}), start_body_of(1, 100)}, {}));
-  forgery.peer.send(access_of({FrameType::kWriteStart}, 1, 100, start_body_of(1, 100)));
+  forgery.peer.send(flatten({frame_of(MessageHeader{FrameType::kRts}), start_body_of(1, 100)}, {}));
+  forgery.peer.send(access_of({FrameType::kWriteRts}, 1, 100, start_body_of(1, 100)));
   forgery.subject.regions.remove(0);
   forgery.hear();
   cr_expect(!forgery.subject.regions.is_evicting());

@@ -130,7 +130,7 @@ TIMED_TEST(golden, a_start_that_is_pushed) {
   const Buffer data = from_hex("a1a2a3");
   const Segments segments{{0, 3, {}}};
   expect_bytes(
-      flatten({}, StartBody(kGoldenOne, 1, 2, segments, std::array{iovec_of(Bytes(data))}, true).iov()),
+      flatten({}, RtsBody(kGoldenOne, 1, 2, segments, std::array{iovec_of(Bytes(data))}, true).iov()),
       "1112131415161718 0100 01 01 02000000 "
       "0000000000000000 0300000000000000 00000000000000000000000000000000");
 }
@@ -154,7 +154,7 @@ TIMED_TEST(golden, the_requests_that_an_engine_sends) {
                "01 07 00 00 00 000000 1112131415161718 2122232425262728  a1a2");
   expect_bytes(forgery.post(tagged, data),
                "02 03 00 00 00 000000 1112131415161718 2122232425262728 "
-               "0000000001000000 0400 0100 01000000 "
+               "0100000000000000 0400 0100 01000000 "
                "0100000000000000 0900000000000000 00000000000000000000000000000000  a1a2a3 a8a9");
   expect_bytes(forgery.post({.type = FrameType::kWrite}, data.first(2), ranges(2)),
                "03 04 01 00 00 000000 0000000000000000 0000000000000000 "
@@ -193,7 +193,7 @@ TIMED_TEST(golden, the_replies_that_an_engine_sends) {
   expect_bytes(reply_to("05 00 01", "0100000000000000 0200000000000000 0700000000000000"),
                "14 02 000000000000 0200000000000000");
   expect_bytes(reply_to("05 00 01", "0000000000000000 0900000000000000 0000000000000000"),
-               "15 00 000000000000 0300000000000000  0000000001000000 0100 0100 01000000 "
+               "15 00 000000000000 0300000000000000  0100000000000000 0100 0100 01000000 "
                "0000000000000000 0900000000000000 00000000000000000000000000000000");
   // A compare and swap of one 16-bit word.
   expect_bytes(reply_to("06 08 01 0c 03", "0200000000000000 0200000000000000 0000000000000000  c2c3 b2b3"),
@@ -203,9 +203,9 @@ TIMED_TEST(golden, the_replies_that_an_engine_sends) {
 
 TIMED_TEST(golden, the_other_frames) {
   using enum FrameType;
-  expect_bytes(bytes_of(FinFrame{.refusal = Refusal::kReadsFailed, .send = kGoldenOne}),
+  expect_bytes(bytes_of(FinFrame{.refusal = Refusal::kReadsFailed, .transfer = kGoldenOne}),
                "10 01 000000000000 1112131415161718");
-  expect_bytes(bytes_of(FinFrame{.type = kWithdrawal, .refusal = Refusal::kClosing, .send = kGoldenOne}),
+  expect_bytes(bytes_of(FinFrame{.type = kWithdrawal, .refusal = Refusal::kClosing, .transfer = kGoldenOne}),
                "11 04 000000000000 1112131415161718");
   expect_bytes(bytes_of(CreditFrame{.headers_only = 1, .messages = kGoldenOne, .bytes = kGoldenTwo}),
                "12 01 000000000000 1112131415161718 2122232425262728");
@@ -215,12 +215,12 @@ TIMED_TEST(golden, the_other_frames) {
                "16 00 000000000000 1112131415161718");
   expect_bytes(bytes_of(AnswerFrame{.type = kGoodbye, .accepted = kGoldenOne}),
                "17 00 000000000000 1112131415161718");
-  expect_bytes(bytes_of(PullFrame{.send = kGoldenOne, .descriptor = kGoldenTwo, .offset = 3, .length = 4}),
+  expect_bytes(bytes_of(CtsFrame{.transfer = kGoldenOne, .label = kGoldenTwo, .offset = 3, .length = 4}),
                "20 00000000000000 1112131415161718 2122232425262728 0300000000000000 0400000000000000");
-  expect_bytes(bytes_of(PullFrame{
-                   .type = kCheck, .send = kGoldenOne, .descriptor = kGoldenTwo, .offset = 3, .length = 4}),
+  expect_bytes(bytes_of(CtsFrame{
+                   .type = kCheck, .transfer = kGoldenOne, .label = kGoldenTwo, .offset = 3, .length = 4}),
                "21 00000000000000 1112131415161718 2122232425262728 0300000000000000 0400000000000000");
-  expect_bytes(bytes_of(ChecksumFrame{.crc = 0x04030201, .descriptor = kGoldenOne}),
+  expect_bytes(bytes_of(ChecksumFrame{.crc = 0x04030201, .label = kGoldenOne}),
                "22 000000 01020304 1112131415161718");
   for (unsigned type = 1; type <= 34; ++type)
     cr_expect(is_replayed(static_cast<FrameType>(type)) == (type <= 22));

@@ -37,7 +37,7 @@ void contend(BiasedLock& lock) {
 
 bool earns_bias(BiasedLock& lock) {
   for (int i = 0; i < 1000; ++i) const BiasedLock::Guard guard(lock);
-  return lock.if_biased([] { return true; });
+  return lock.is_biased_to_this_thread();
 }
 
 void deny_membarrier() {

@@ -1,5 +1,5 @@
 // Both matching queues against a plain list, under seeded random operations.
-#include "engine/matcher.hpp"
+#include "proto/matcher.hpp"
 
 #include <list>
 #include <random>
@@ -43,7 +43,7 @@ class Dice {
 
   Envelope envelope() {
     const uint64_t number = below(workload_.tags);
-    return {reinterpret_cast<const Peer*>(&peers_[below(peers_.size())]), spread(number)};
+    return {reinterpret_cast<const Source*>(&peers_[below(peers_.size())]), spread(number)};
   }
 
   Pattern pattern() {

@@ -46,7 +46,7 @@ struct Dialling {
     poll_until([&] { return peer.pick_up(kind); });
     peer.say(peer.encode(peer.hello(verdict)));
   }
-  LinkKind link() { return subject.engine.peer_at(0)->link()->limits().kind; }
+  LinkKind link() { return subject.engine.peer_at(0)->session().stream()->limits().kind; }
 
   Subject subject;
   ForgedPeer peer{subject, 1};
@@ -56,16 +56,16 @@ struct Dialling {
 
 TIMED_TEST(mishap, a_push_that_is_withdrawn_before_its_match_fails_the_receive) {
   Forgery forgery;
-  const FinFrame withdrawal{.type = FrameType::kWithdrawal, .refusal = Refusal::kClosing, .send = 7};
-  const StartHeader start{.send = 7, .alignment = 1, .segment_count = 1, .is_pushed = 1, .epoch = 1};
+  const FinFrame withdrawal{.type = FrameType::kWithdrawal, .refusal = Refusal::kClosing, .transfer = 7};
+  const RtsHeader start{.transfer = 7, .alignment = 1, .segment_count = 1, .is_streamed = 1, .epoch = 1};
   forgery.peer.send(flatten(
-      {bytes_of(MessageHeader{FrameType::kStart}), bytes_of(start), bytes_of(Segment{0, 100, {}})}, {}));
+      {bytes_of(MessageHeader{FrameType::kRts}), bytes_of(start), bytes_of(Segment{0, 100, {}})}, {}));
   forgery.peer.send(bytes_of(withdrawal));
   forgery.hear();
 
   Buffer target(100);
   post_receive(forgery.subject, target);
-  cr_expect(await_frame<PullFrame>(forgery, FrameType::kPull).send == 7);
+  cr_expect(await_frame<CtsFrame>(forgery, FrameType::kCts).transfer == 7);
   forgery.peer.send(bytes_of(withdrawal));
   forgery.hear();
   const CompletionQueue& completions = forgery.subject.completions;

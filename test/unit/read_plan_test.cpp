@@ -1,5 +1,5 @@
-// The read planner's properties, on seeded random messages that go through a real start frame.
-#include "engine/read_plan.hpp"
+// The read planner's properties, on seeded random messages that go through a real RTS.
+#include "proto/rendezvous/read_plan.hpp"
 
 #include <random>
 
@@ -30,11 +30,11 @@ class Transfer {
   }
 
   const char* run() {
-    const StartBody body(1, alignment_, 1, segments_, view_of(source_));
+    const RtsBody body(1, alignment_, 1, segments_, view_of(source_));
     Buffer frame(total_length(body.iov()));
     gather(frame.data(), body.iov());
-    const auto start = Start::decode(frame);
-    if (!start || start->length != message_.size()) return "the start frame decodes";
+    const auto start = Rts::decode(frame);
+    if (!start || start->length != message_.size()) return "the RTS decodes";
 
     plan = plan_reads({start->segments.data(), start->segments.size()}, view_of(target_), start->alignment);
     for (const Patch& patch : plan.patches) {

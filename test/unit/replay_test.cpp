@@ -1,34 +1,35 @@
 // What the log sends again on a new link.
-#include "session/resumable_link.hpp"
+#include "session/replay_log.hpp"
 #include "test/unit/support.hpp"
 
 namespace tether {
 namespace {
 
-class RecordingLink final : public Link {
+class RecordingLink final : public Stream {
  public:
-  explicit RecordingLink(std::vector<Buffer>& frames) : Link({}), frames_(frames) {}
+  explicit RecordingLink(std::vector<Buffer>& frames) : Stream({}), frames_(frames) {}
 
-  Posted send(Bytes header, Iov payload) override {
-    frames_.push_back(flatten({header}, payload));
+  std::byte* reserve(FrameKind kind, size_t head, size_t /*payload*/) override {
+    return head_.reserve(kind, head);
+  }
+  Posted commit(Iov payload, Loan /*loan*/) override {
+    frames_.push_back(flatten({head_.bytes()}, payload));
     return Posted::kAccepted;
   }
-  Posted send_ref(uint64_t /*label*/, Bytes /*payload*/, Token /*token*/) override { return Posted::kDown; }
-  void close(Bytes /*last_frame*/) override {}
-  void abort() override {}
+  void close(Arrivals /*arrivals*/) override {}
 
  private:
+  StagedHead head_;
   std::vector<Buffer>& frames_;
 };
 
-class DeafSink final : public LinkSink {  // NOLINT(cppcoreguidelines-virtual-class-destructor): it is final
+class DeafSink final : public StreamSink {  // NOLINT(cppcoreguidelines-virtual-class-destructor): it is final
   void on_frame(Bytes /*frame*/) override {}
   std::byte* place(uint64_t /*label*/, size_t /*length*/) override { return nullptr; }
   void on_placed(uint64_t /*label*/, size_t /*length*/) override {}
-  void on_returned(Token /*token*/) override {}
-  void on_read(Token /*token*/, Status /*status*/) override {}
   void on_writable() override {}
-  void on_closed(Status /*status*/) override {}
+  bool is_awaited() override { return false; }
+  void on_closed(const StreamEnd& /*end*/) override {}
 };
 
 }  // namespace
@@ -36,8 +37,8 @@ class DeafSink final : public LinkSink {  // NOLINT(cppcoreguidelines-virtual-cl
 TIMED_TEST(replay, a_lent_frame_is_copied_when_its_link_ends_unless_it_was_acknowledged) {
   const std::unique_ptr<EventLoop> loop = must(EventLoop::open());
   DeafSink sink;
-  ResumableLink log(*loop, sink, 1 << 20, false);
-  LinkSink& from_below = log;
+  ReplayLog log(*loop, sink, 1 << 20, false);
+  StreamSink& from_below = log;
   std::vector<Buffer> sent;
   log.resume(std::make_unique<RecordingLink>(sent), 0);
 
@@ -45,11 +46,12 @@ TIMED_TEST(replay, a_lent_frame_is_copied_when_its_link_ends_unless_it_was_ackno
   for (size_t i = 0; i < 3; ++i) {
     const Bytes bytes = noise(10'000, i);
     const Buffer& payload = payloads.emplace_back(bytes.begin(), bytes.end());
-    cr_assert(log.lend(bytes_of(MessageHeader{.type = FrameType::kEager}), payload) == Posted::kBorrowed);
+    cr_assert(log.send(FrameKind::kLasting, bytes_of(MessageHeader{.type = FrameType::kEager}),
+                       std::array{iovec_of(payload)}, 1) == Posted::kBorrowed);
   }
   from_below.on_frame(bytes_of(SessionHeader{.accepted = 1}));
   payloads[0] = Buffer();  // a sanitizer would see a copy of it
-  from_below.on_closed(Status(FI_ECONNRESET));
+  from_below.on_closed({Status(FI_ECONNRESET)});
   for (Buffer& payload : payloads) std::ranges::fill(payload, std::byte{});
 
   std::vector<Buffer> replayed;

@@ -16,35 +16,39 @@ constexpr Duration kLongTimeout = 1h;
 // The length of the frame that confirms a link.
 constexpr size_t kGreeting = 3;
 
-class Probe final : public Session {
+class Probe final : public SessionUser {
  public:
-  using Session::Session;
+  Probe(ConnectionManager& manager, const Address& address) : session(manager, address, *this) {}
 
-  bool connected() const { return state() == State::kConnected; }
+  bool connected() const { return session.state() == Session::State::kConnected; }
+  void send(size_t length) {
+    cr_assert(session.send(FrameKind::kLasting, noise(length)) == Posted::kAccepted);
+  }
 
+  Session session;
   int connections = 0;
   int frames = 0;
   std::optional<Status> unreachable;
 
  private:
+  size_t unsent() const override { return 0; }
+  std::array<Transit, 2> bulk_transits() const override { return {}; }
   void on_connected(OpeningCredit /*credit*/) override {
     ++connections;
-    cr_assert(link()->send(noise(kGreeting), {}) == Posted::kAccepted);
+    send(kGreeting);
   }
-  void on_interrupted(Status /*cause*/) override {}
-  void on_resumed(size_t /*replayed_frames*/) override {}
+  void on_interrupted(const StreamEnd& /*end*/) override {}
+  void on_resumed() override {}
   void on_unreachable(Status why) override { unreachable = why; }
   void on_merged(Session& /*other*/) override {}
   void on_ended() override {}
   void on_frame(Bytes frame) override {
-    note_frame();
     if (frame.size() != kGreeting) ++frames;
   }
   std::byte* place(uint64_t /*label*/, size_t /*length*/) override { return nullptr; }
   void on_placed(uint64_t /*label*/, size_t /*length*/) override {}
-  void on_returned(Token /*token*/) override {}
-  void on_read(Token /*token*/, Status /*status*/) override {}
   void on_writable() override {}
+  bool is_awaited() override { return false; }
 };
 
 struct Settings {
@@ -61,27 +65,32 @@ Params with_timeout(Params params, Duration timeout) {
 struct Node {
   explicit Node(Params its_params, const Settings& settings = {})
       : params(with_timeout(std::move(its_params), settings.timeout)),
-        manager(*loop, params, {}, [](ConnectionManager& owner, const Address& peer) {
-          return std::make_unique<Probe>(owner, peer);
+        manager(*loop, params, {}, [this](const Address& peer) -> Session& {
+          return probes.emplace_back(manager, peer).session;
         }) {
-    network = must(Network::open(params, Address::at(settings.location), Network::Role::kListens));
+    network = must(Network::open(params, devices, Address::at(settings.location), Network::Role::kListens));
     must(network->start(links, manager.acceptor()));
     manager.go_live(address(), network->transports(), settings.admits_anyone);
   }
 
   const Address& address() const { return network->address(); }
-  Probe& session_for(const Address& peer) { return static_cast<Probe&>(manager.session_for(peer)); }
+  Probe& session_for(const Address& peer) {
+    const Session* const session = &manager.session_for(peer);
+    return *std::ranges::find(probes, session, [](const Probe& probe) { return &probe.session; });
+  }
   Probe& dial(const Address& peer) {
     Probe& probe = session_for(peer);
-    probe.connect();
+    probe.session.connect();
     return probe;
   }
 
   Params params;
+  DeviceTable devices;
   std::unique_ptr<EventLoop> loop = must(EventLoop::open());
   SharedLinks links{*loop};
   std::unique_ptr<Network> network;
   ConnectionManager manager;
+  std::list<Probe> probes;
 };
 
 void poll_until(std::initializer_list<Node*> nodes, const std::function<bool()>& done,
@@ -96,8 +105,7 @@ void poll_until(std::initializer_list<Node*> nodes, const std::function<bool()>&
 // Both sessions must be the two ends of one link.
 void exchange_frames(Node& one, Probe& from_one, Node& other, Probe& from_other) {
   poll_until({&one, &other}, [&] { return from_one.connected() && from_other.connected(); });
-  for (Probe* probe : {&from_one, &from_other})
-    cr_assert(probe->link()->send(noise(8), {}) == Posted::kAccepted);
+  for (Probe* probe : {&from_one, &from_other}) probe->send(8);
   poll_until({&one, &other}, [&] { return from_one.frames == 1 && from_other.frames == 1; });
   cr_assert(from_one.connections == 1 && from_other.connections == 1);
 }
@@ -117,7 +125,7 @@ TEST_ON_EACH_LINK(session, a_first_candidate_that_leads_nowhere_costs_no_hang) {
     poll_until({&caller, &callee, first == First::kIsSilent ? &callee : &decoy},
                [&] { return probe.connected(); });
     exchange_frames(caller, probe, callee, callee.session_for(caller.address()));
-    cr_expect(decoy.manager.sessions().empty());
+    cr_expect(decoy.probes.empty());
   }
 }
 
@@ -142,8 +150,8 @@ TEST_ON_EACH_LINK(session, a_caller_gets_in_only_with_the_right_id_or_at_a_named
     Probe& probe = caller.dial(address);
     poll_until({&caller, &callee}, [&] { return probe.connected() || probe.unreachable; });
     cr_expect(probe.connected() == test.admitted, "%s", test.name);
-    cr_expect(callee.manager.sessions().empty() != test.admitted, "%s", test.name);
-    cr_expect((probe.address().id == callee.address().id) == test.admitted, "%s", test.name);
+    cr_expect(callee.probes.empty() != test.admitted, "%s", test.name);
+    cr_expect((probe.session.address().id == callee.address().id) == test.admitted, "%s", test.name);
   }
 }
 
@@ -153,7 +161,7 @@ TEST_ON_EACH_LINK(session, the_one_link_that_either_side_allows_is_chosen) {
     Node callee(caller_is_strict ? Params() : only_on(kind));
     Probe& probe = caller.dial(callee.address());
     exchange_frames(caller, probe, callee, callee.session_for(caller.address()));
-    cr_expect(probe.link()->limits().kind == kind);
+    cr_expect(probe.session.stream()->limits().kind == kind);
   }
 }
 
@@ -162,7 +170,7 @@ TIMED_TEST(session, shared_memory_is_chosen_with_no_settings) {
   Node callee{Params()};
   Probe& probe = caller.dial(callee.address());
   poll_until({&caller, &callee}, [&] { return probe.connected(); });
-  cr_expect(probe.link()->limits().kind == LinkKind::kShm);
+  cr_expect(probe.session.stream()->limits().kind == LinkKind::kShm);
 }
 
 TIMED_TEST(session, a_barred_link_ends_the_dial_without_waiting_for_the_timeout) {
@@ -170,7 +178,7 @@ TIMED_TEST(session, a_barred_link_ends_the_dial_without_waiting_for_the_timeout)
   Node callee(only_on(LinkKind::kShm));
   Probe& probe = caller.dial(callee.address());
   poll_until({&caller, &callee}, [&] { return probe.unreachable.has_value(); });
-  cr_expect(!probe.unreachable->ok() && callee.manager.sessions().empty());
+  cr_expect(!probe.unreachable->ok() && callee.probes.empty());
 }
 
 TIMED_TEST(session, a_hello_of_version_1_is_answered_as_incompatible_whatever_its_length) {
@@ -185,7 +193,7 @@ TIMED_TEST(session, a_hello_of_version_1_is_answered_as_incompatible_whatever_it
     poll_until({&callee}, [&] { return recv(caller.get(), answer.data(), answer.size(), MSG_DONTWAIT) > 0; });
     Buffer expected = from_hex("54455448 0300 07", answer.size());
     copy_bytes(&expected[108], from_hex("26175184"));
-    cr_expect(same_bytes(answer, expected) && callee.manager.sessions().empty(), "%zu bytes", length);
+    cr_expect(same_bytes(answer, expected) && callee.probes.empty(), "%zu bytes", length);
   }
 }
 
@@ -213,7 +221,7 @@ TEST_ON_EACH_LINK(session, crossed_dials_end_in_one_link) {
       for (unsigned step = 0; step < 6; ++step)
         ((order >> step & 1) != 0 ? one : other).loop->poll_everything();
       exchange_frames(one, from_one, other, from_other);
-      cr_assert(one.manager.sessions().size() == 1 && other.manager.sessions().size() == 1);
+      cr_assert(one.probes.size() == 1 && other.probes.size() == 1);
     }
   }
 }
@@ -222,7 +230,7 @@ TEST_ON_EACH_LINK(session, an_endpoint_reaches_itself) {
   Node node(only_on(kind));
   Probe& probe = node.dial(node.address());
   poll_until({&node}, [&] { return probe.connected(); });
-  cr_assert(probe.link()->send(noise(8), {}) == Posted::kAccepted);
+  cr_assert(probe.session.stream()->send(FrameKind::kLasting, noise(8), {}) == Posted::kAccepted);
   poll_until({&node}, [&] { return probe.frames == 1; });
 }
 

@@ -1,7 +1,7 @@
 // The engine's small pieces of bookkeeping: pools, the address table, and the choice of a way for bulk.
 #include "base/pool.hpp"
-#include "engine/address_table.hpp"
-#include "engine/bulk_choice.hpp"
+#include "proto/address_table.hpp"
+#include "proto/rendezvous/bulk_choice.hpp"
 #include "test/unit/support.hpp"
 
 namespace tether {
@@ -100,53 +100,53 @@ TIMED_TEST(bulk_choice, each_size_settles_on_its_own_faster_way) {
   int pulls = 0;
   int reads = 0;
   for (int i = 0; i < 2000; ++i) {
-    pulls += run_transfers(choice, 64 << 10, BulkWay::kPull, 1);
-    reads += run_transfers(choice, uint64_t{5} << 30, BulkWay::kRead, 1);
+    pulls += run_transfers(choice, 64 << 10, BulkWay::kCopy, 1);
+    reads += run_transfers(choice, uint64_t{5} << 30, BulkWay::kGet, 1);
   }
   cr_expect(pulls > 1960 && reads > 1960, "%d and %d of 2000", pulls, reads);
 }
 
 TIMED_TEST(bulk_choice, a_change_of_winner_is_noticed_however_late) {
   BulkChoice choice;
-  run_transfers(choice, 1 << 20, BulkWay::kRead, 100'000);
-  run_transfers(choice, 1 << 20, BulkWay::kPull, 10'000);
-  cr_expect(run_transfers(choice, 1 << 20, BulkWay::kPull, 1000) > 980);
+  run_transfers(choice, 1 << 20, BulkWay::kGet, 100'000);
+  run_transfers(choice, 1 << 20, BulkWay::kCopy, 10'000);
+  cr_expect(run_transfers(choice, 1 << 20, BulkWay::kCopy, 1000) > 980);
 }
 
 TIMED_TEST(bulk_choice, a_sender_that_stays_away_is_seldom_asked_and_a_hiccup_costs_two_reads) {
   BulkChoice choice;
   int pulls = 0;
   for (int i = 0; i < 1000; ++i) {
-    if (choice.pick(1 << 20, false).way == BulkWay::kRead) continue;
+    if (choice.pick(1 << 20, false).way == BulkWay::kGet) continue;
     ++pulls;
-    choice.record_late_pull(BulkChoice::kPatience);
+    choice.record_late_cts(BulkChoice::kPatience);
   }
   cr_expect(pulls <= 4, "%d pulls", pulls);
 
   for (int served = 0; served < 20;) {
-    if (choice.pick(1 << 20, false).way == BulkWay::kRead) continue;
+    if (choice.pick(1 << 20, false).way == BulkWay::kGet) continue;
     ++served;
-    choice.record_served_pull();
+    choice.record_served_cts();
   }
-  choice.record_late_pull(BulkChoice::kPatience);
-  for (const BulkWay way : {BulkWay::kRead, BulkWay::kRead, BulkWay::kPull})
+  choice.record_late_cts(BulkChoice::kPatience);
+  for (const BulkWay way : {BulkWay::kGet, BulkWay::kGet, BulkWay::kCopy})
     cr_expect(choice.pick(1 << 20, false).way == way);
 }
 
 TIMED_TEST(bulk_choice, a_wait_that_the_receiver_spent_away_ends_pulling_for_long) {
   BulkChoice choice;
-  choice.record_late_pull(1ms);
-  for (int i = 0; i < 100; ++i) cr_assert(choice.pick(1 << 20, true).way == BulkWay::kRead);
+  choice.record_late_cts(1ms);
+  for (int i = 0; i < 100; ++i) cr_assert(choice.pick(1 << 20, true).way == BulkWay::kGet);
 }
 
 TIMED_TEST(bulk_choice, one_disturbed_trial_does_not_decide) {
   BulkChoice choice;
   int pulls = 0;
   for (auto pick = choice.pick(1 << 20, true); pick.is_trial; pick = choice.pick(1 << 20, true)) {
-    const Duration taken = pick.way == BulkWay::kRead ? 200us : ++pulls == 2 ? 100us : 50ms;
+    const Duration taken = pick.way == BulkWay::kGet ? 200us : ++pulls == 2 ? 100us : 50ms;
     choice.record_trial(1 << 20, pick.way, taken);
   }
-  cr_expect(choice.pick(1 << 20, true).way == BulkWay::kPull);
+  cr_expect(choice.pick(1 << 20, true).way == BulkWay::kCopy);
 }
 
 TIMED_TEST(bulk_choice, a_transfer_that_shares_the_link_is_no_trial) {

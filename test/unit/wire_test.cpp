@@ -1,7 +1,7 @@
 // The fixed layouts: what they look like, that they come back as they went, and what is refused.
 #include "test/unit/support.hpp"
 #include "wire/hello.hpp"
-#include "wire/start.hpp"
+#include "wire/rts.hpp"
 
 namespace tether {
 namespace {
@@ -21,9 +21,9 @@ WireHello encoded_hello(Verdict verdict) {
   return Hello{.verdict = verdict, .callee = 42, .sender = sample_address(), .terms = {.epoch = 1}}.encode();
 }
 
-// A start frame's body before it is flattened: 3 bytes of head, two words, and 5 bytes of tail.
+// An RTS's body before it is flattened: 3 bytes of head, two words, and 5 bytes of tail.
 struct StartParts {
-  StartHeader header{.send = 7, .alignment = 64, .segment_count = 1, .is_pushed = 0, .epoch = 1};
+  RtsHeader header{.transfer = 7, .alignment = 64, .segment_count = 1, .is_streamed = 0, .epoch = 1};
   std::vector<Segment> segments{Segment{0x1000 - 3, 3 + 128 + 5, {{1, 2}}}};
   size_t edge_bytes = 8;
 
@@ -135,11 +135,11 @@ TIMED_TEST(hello, a_malformed_one_is_refused) {
 
 TIMED_TEST(start, a_whole_frame_decodes_and_no_prefix_of_it_does) {
   const Buffer body = StartParts().flatten();
-  const auto start = Start::decode(body);
-  cr_assert(start && start->send == 7 && start->alignment == 64 && start->length == 136);
+  const auto start = Rts::decode(body);
+  cr_assert(start && start->transfer == 7 && start->alignment == 64 && start->length == 136);
   cr_expect(start->segments.at(0).key.words[1] == 2 && same_bytes(start->edges, noise(8)));
   for (size_t length = 0; length < body.size(); ++length) {
-    cr_expect(!Start::decode(Bytes(body).first(length)), "%zu bytes", length);
+    cr_expect(!Rts::decode(Bytes(body).first(length)), "%zu bytes", length);
   }
 }
 
@@ -160,7 +160,7 @@ TIMED_TEST(start, a_malformed_one_is_refused) {
   for (const auto& test : cases) {
     StartParts parts;
     test.spoil(parts);
-    cr_expect(!Start::decode(parts.flatten()), "%s", test.name);
+    cr_expect(!Rts::decode(parts.flatten()), "%s", test.name);
   }
 }
 

@@ -110,7 +110,7 @@ Status ShmCarrier::map_received(std::span<const Fd> files) try {
   return Status(FI_ENOMEM);
 }
 
-Result<std::unique_ptr<Link>> ShmCarrier::into_link(LinkSink& sink) {
+Result<std::unique_ptr<Stream>> ShmCarrier::into_link(StreamSink& sink) {
   if (!peer_.home || !peer_.pair) return Status(EPROTO);
   peer_.socket = release_socket();
   return ShmLink::open(home_, std::move(peer_), sink);

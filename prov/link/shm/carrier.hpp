@@ -16,7 +16,7 @@ class ShmCarrier final : public SocketCarrier {
 
   LinkKind kind() const override { return LinkKind::kShm; }
   Status send(const WireHello& hello) override;
-  Result<std::unique_ptr<Link>> into_link(LinkSink& sink) override;
+  Result<std::unique_ptr<Stream>> into_link(StreamSink& sink) override;
 
  private:
   ssize_t receive(MutableBytes room) override;

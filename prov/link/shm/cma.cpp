@@ -1,11 +1,17 @@
-// One-sided reads between processes, by cross-memory attach.
+// The lane between two processes on one host: one-sided reads by cross-memory attach.
 #include "link/shm/cma.hpp"
 
 #include <sys/mman.h>
 #include <sys/uio.h>
 
+#include "base/log.hpp"
+
 namespace tether {
 namespace {
+
+constexpr LaneLimits kCmaLimits{.alignment = 64,
+                                .largest_read = 2 << 20,  // a few hundred microseconds without polling
+                                .is_offloaded = false};
 
 iovec remote(uint64_t address, size_t length) { return {reinterpret_cast<void*>(address), length}; }
 
@@ -35,7 +41,12 @@ void GuardPool::release(Guard& guard) {
   free_.push_back(&guard);
 }
 
-RemoteKey Exposures::expose() {
+CmaLane::CmaLane(EventLoop& loop, GuardPool& guards, pid_t peer, uint64_t salt)
+    : Lane(kCmaLimits), loop_(loop), guards_(guards), peer_(peer), salt_(salt) {
+  if (peer == 0) stop_reading();
+}
+
+RemoteKey CmaLane::expose(Bytes /*memory*/, MemoryRegion* /*region*/) {
   Exposure& exposure = exposures_.acquire();
   exposure.guard = guards_.acquire();
   if (exposure.guard == nullptr) {
@@ -47,17 +58,46 @@ RemoteKey Exposures::expose() {
   return {{address_of(exposure.guard), secret}};
 }
 
-void Exposures::revoke(const RemoteKey& key) {
+void CmaLane::revoke(const RemoteKey& key) {
   if (Exposure* exposure = exposures_.find(key.words[1] ^ salt_)) release(*exposure);
 }
 
-void Exposures::revoke_all() {
+void CmaLane::release(Exposure& exposure) {
+  if (exposure.guard != nullptr) guards_.release(*exposure.guard);
+  exposures_.release(exposure);
+}
+
+void CmaLane::get(const RemoteRead& read, MemoryRegion* /*region*/) {
+  reads_.push_back(read);
+  loop_.soon(run_reads_);
+}
+
+void CmaLane::run_reads() {
+  for (size_t copied = 0; !is_halted_ && !reads_.empty() && copied < kCmaLimits.largest_read;) {
+    copied += reads_.front().target.size();
+    const Status status = can_read() ? read_guarded(peer_, reads_.front()) : Status(FI_EPERM);
+    if (can_read() && status.error() == FI_EPERM) {
+      log_info("process %d cannot be read; its long messages take two copies", peer_);
+      stop_reading();
+    }
+    complete_read(status);
+  }
+  if (!is_halted_ && !reads_.empty()) loop_.soon(run_reads_);
+}
+
+void CmaLane::complete_read(Status status) {
+  const Callback<Status> on_done = reads_.front().on_done;
+  reads_.pop_front();
+  on_done(status);
+}
+
+void CmaLane::halt() {
+  is_halted_ = true;
   exposures_.for_each([this](Exposure& exposure) { release(exposure); });
 }
 
-void Exposures::release(Exposure& exposure) {
-  if (exposure.guard != nullptr) guards_.release(*exposure.guard);
-  exposures_.release(exposure);
+void CmaLane::give_back_reads() {
+  while (!reads_.empty()) complete_read(Status(FI_ECONNABORTED));
 }
 
 Status read_guarded(pid_t owner, const RemoteRead& read) {

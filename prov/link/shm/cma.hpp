@@ -1,4 +1,4 @@
-// One-sided reads between processes, by cross-memory attach.
+// The lane between two processes on one host: one-sided reads by cross-memory attach.
 //
 // A copy in progress cannot be stopped, and a process id may come to name another address space at any time.
 // So each exposure has a guard word in its owner's memory, which a read takes last in the same system call.
@@ -9,10 +9,12 @@
 #include <sys/types.h>
 
 #include <atomic>
+#include <boost/container/deque.hpp>
 
 #include "base/pool.hpp"
-#include "link/link.hpp"
+#include "link/lane.hpp"
 #include "link/shm/mapping.hpp"
+#include "worker/event_loop.hpp"
 
 namespace tether {
 
@@ -32,18 +34,21 @@ class GuardPool {
   std::vector<Guard*> free_;  // it has the capacity for all of them
 };
 
-// The memory that one peer may read.
-class Exposures {
+class CmaLane final : public Lane {
  public:
-  Exposures(GuardPool& guards, uint64_t salt) : guards_(guards), salt_(salt) {}
-  Exposures(const Exposures&) = delete;
-  Exposures& operator=(const Exposures&) = delete;
-  ~Exposures() { revoke_all(); }
+  // `peer` is 0 if it lies outside our PID namespace.
+  CmaLane(EventLoop& loop, GuardPool& guards, pid_t peer, uint64_t salt);
+  CmaLane(const CmaLane&) = delete;
+  CmaLane& operator=(const CmaLane&) = delete;
+  ~CmaLane() { halt(); }
 
-  // Empty if no guard can be had.
-  RemoteKey expose();
-  void revoke(const RemoteKey& key);
-  void revoke_all();
+  RemoteKey expose(Bytes memory, MemoryRegion* region) override;
+  void revoke(const RemoteKey& key) override;
+  void get(const RemoteRead& read, MemoryRegion* region) override;
+
+  // For a link that ends. From here on neither side reads, and give_back_reads() must follow in a poll.
+  void halt();
+  void give_back_reads();
 
  private:
   struct Exposure {
@@ -51,10 +56,17 @@ class Exposures {
   };
 
   void release(Exposure& exposure);
+  void run_reads();
+  void complete_read(Status status);
 
+  EventLoop& loop_;
   GuardPool& guards_;
-  Pool<Exposure> exposures_;
+  pid_t peer_;
   uint64_t salt_;
+  bool is_halted_ = false;
+  Pool<Exposure> exposures_;
+  boost::container::deque<RemoteRead> reads_;
+  Task run_reads_{Callback<>::to<&CmaLane::run_reads>(this)};
 };
 
 // FI_EPERM: nothing of `owner` can be read, since the kernel forbids it or the process is gone.

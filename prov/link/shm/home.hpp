@@ -27,7 +27,7 @@ struct ShmHome {
   std::shared_ptr<HomeMemory> memory;
   ChunkPool pool;
   GuardPool guards;
-  const Link* latest_in_pool = nullptr;  // only to compare with
+  const Stream* latest_in_pool = nullptr;  // only to compare with
   RingPoller poller{loop, memory->doorbell};
 
  private:

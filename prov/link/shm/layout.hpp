@@ -4,7 +4,7 @@
 #include <array>
 #include <atomic>
 
-#include "link/link.hpp"
+#include "link/stream.hpp"
 
 namespace tether {
 

@@ -4,19 +4,17 @@
 #include <sys/socket.h>
 
 #include "base/cancellation.hpp"
-#include "base/log.hpp"
 #include "base/random.hpp"
 #include "link/socket.hpp"
 
 namespace tether {
 namespace {
 
-constexpr LinkLimits kShmLimits{.kind = LinkKind::kShm,
-                                .eager_max = 8 << 10,
-                                .largest_bulk = 64 << 10,
-                                .read_align = kLine,
-                                .largest_read = 2 << 20,  // a few hundred microseconds without polling
-                                .accepted_is_received = true};
+constexpr StreamLimits kShmLimits{.kind = LinkKind::kShm,
+                                  .eager_max = 8 << 10,
+                                  .shortest_bulk = 16 << 10,
+                                  .largest_bulk = 64 << 10,
+                                  .commit_is_arrival = true};
 static_assert(slots_for(kLargestLastFrame) == 1);
 
 // Of a pooled frame, so that its header and the start of its payload miss together.
@@ -32,7 +30,7 @@ MutableBytes pooled_from(uint32_t offset, HomeMemory& home, PairMemory& pair, si
 
 }  // namespace
 
-Result<std::unique_ptr<Link>> ShmLink::open(ShmHome& home, ShmPeer peer, LinkSink& sink) {
+Result<std::unique_ptr<Stream>> ShmLink::open(ShmHome& home, ShmPeer peer, StreamSink& sink) {
   auto salt = random_value<uint64_t>();
   if (!salt.ok()) return salt.status();
   home.free_chunks_of_former_readers();
@@ -43,8 +41,8 @@ Result<std::unique_ptr<Link>> ShmLink::open(ShmHome& home, ShmPeer peer, LinkSin
   return {std::move(link)};
 }
 
-ShmLink::ShmLink(ShmHome& home, ShmPeer peer, uint64_t salt, LinkSink& sink)
-    : Link(kShmLimits),
+ShmLink::ShmLink(ShmHome& home, ShmPeer peer, uint64_t salt, StreamSink& sink)
+    : Stream(kShmLimits, &cma_),
       home_(home),
       sink_(sink),
       peer_(std::move(peer)),
@@ -54,49 +52,64 @@ ShmLink::ShmLink(ShmHome& home, ShmPeer peer, uint64_t salt, LinkSink& sink)
       member_(home.poller, reader_, writer_, Callback<>::to<&ShmLink::drain>(this),
               Callback<>::to<&ShmLink::on_room>(this)),
       chunks_(home.pool, writer_),
-      exposures_(home.guards, salt),
-      watch_(home.loop, std::move(peer_.socket), Callback<uint32_t>::to<&ShmLink::on_socket>(this)) {
-  if (peer_.pid == 0) lose_reads();
+      cma_(home.loop, home.guards, peer_.pid, salt),
+      watch_(home.loop, std::move(peer_.socket), Callback<uint32_t>::to<&ShmLink::on_socket>(this)) {}
+
+std::byte* ShmLink::reserve(FrameKind kind, size_t head, size_t payload) {
+  reserved_.record = RecordKind::kFrame;
+  reserved_.head = head;
+  reserved_.length = head + payload;
+  if (kind >= FrameKind::kBulk || reserved_.length > kLongestRecord) [[unlikely]]
+    return reserve_unusual(kind);
+  return writer_.has_room(reserved_.length) ? writer_.next_record() : refuse();
 }
 
-Posted ShmLink::send(Bytes header, Iov payload) {
-  const size_t length = header.size() + total_length(payload);
-  if (length > kLongestRecord) return send_long(RecordKind::kPooledFrame, header, payload, length);
-  if (!writer_.has_room(length)) [[unlikely]]
-    return refuse();
-  write_inline(RecordKind::kFrame, header, payload, length);
+[[gnu::noinline]] std::byte* ShmLink::reserve_unusual(FrameKind kind) {
+  if (kind == FrameKind::kLast) {
+    reserved_.is_last = open_;
+    return open_ ? writer_.next_record() : nullptr;
+  }
+  if (!writer_.has_room(sizeof(PoolReference))) return refuse();
+  // The payload starts on a line, which makes both of its copies faster.
+  const size_t padding = align_up(reserved_.head, kLine) - reserved_.head;
+  const auto offset = chunks_.allocate(align_up(padding + reserved_.length, kLine));
+  if (!offset) return refuse();
+  reserved_.record = kind == FrameKind::kBulk ? RecordKind::kPooledBulk : RecordKind::kPooledFrame;
+  reserved_.offset = static_cast<uint32_t>(*offset + padding);
+  return pooled_frame();
+}
+
+std::byte* ShmLink::pooled_frame() const {
+  return pooled_from(reserved_.offset, *home_.memory, *peer_.pair, peer_.ring_out).data();
+}
+
+Posted ShmLink::commit(Iov payload, Loan /*loan*/) {
+  if (!payload.empty() || reserved_.record != RecordKind::kFrame || reserved_.is_last) [[unlikely]]
+    return commit_unusual(payload);
+  writer_.publish(RecordKind::kFrame, reserved_.length);
   return Posted::kAccepted;
 }
 
-Posted ShmLink::send_ref(uint64_t label, Bytes payload, Token /*token*/) {
-  return send_long(RecordKind::kPooledBulk, bytes_of(label), std::array{iovec_of(payload)},
-                   sizeof label + payload.size());
+[[gnu::noinline]] Posted ShmLink::commit_unusual(Iov payload) {
+  if (reserved_.record != RecordKind::kFrame) return commit_pooled(payload);
+  // The last frame publishes this, so a peer that ends on that frame gets its chunks back.
+  if (reserved_.is_last) peer_.pair->rings[peer_.ring_in].reader_gone.store(1, std::memory_order_relaxed);
+  gather(writer_.next_record() + reserved_.head, payload);
+  writer_.publish(RecordKind::kFrame, reserved_.length);
+  if (reserved_.is_last) end({});
+  return Posted::kAccepted;
 }
 
-inline void ShmLink::write_inline(RecordKind kind, Bytes header, Iov payload, size_t length) {
-  std::byte* const record = writer_.next_record();
-  copy_bytes(record, header);
-  gather(record + header.size(), payload);
-  writer_.publish(kind, length);
-}
-
-Posted ShmLink::send_long(RecordKind kind, Bytes header, Iov payload, size_t length) {
-  if (!writer_.has_room(sizeof(PoolReference))) return refuse();
-  // The payload starts on a line, which makes both of its copies faster.
-  const size_t padding = align_up(header.size(), kLine) - header.size();
-  const size_t span = align_up(padding + length, kLine);
-  const auto offset = chunks_.allocate(span);
-  if (!offset) return refuse();
-  const PoolReference reference{static_cast<uint32_t>(*offset + padding), static_cast<uint32_t>(length)};
-  std::byte* const frame = pooled_from(reference.offset, *home_.memory, *peer_.pair, peer_.ring_out).data();
-  copy_bytes(frame, header);
-  copier_.copy(frame + header.size(), payload, length - header.size());
-  write_inline(kind, bytes_of(reference), {}, sizeof reference);
-  const bool pause_is_likely = note_pooled_frame();
-  if (pause_is_likely && kind == RecordKind::kPooledFrame && *offset < kPoolBytes) {
+Posted ShmLink::commit_pooled(Iov payload) {
+  const auto [record, is_last, head, length, offset] = reserved_;
+  copier_.copy(pooled_frame() + head, payload, length - head);
+  copy_bytes(writer_.next_record(), bytes_of(PoolReference{offset, static_cast<uint32_t>(length)}));
+  writer_.publish(record, sizeof(PoolReference));
+  if (note_pooled_frame() && record == RecordKind::kPooledFrame && offset < kPoolBytes) {
     // The next frame tends to be as long.
-    const size_t likely = std::min(span, home_.pool.left_in_chunk());
-    copier_.claim(std::span(home_.memory->pool).subspan(*offset + span, likely));
+    const size_t next = align_up(offset + length, kLine);
+    const size_t likely = std::min(next - align_down(offset, kLine), home_.pool.left_in_chunk());
+    copier_.claim(std::span(home_.memory->pool).subspan(next, likely));
   }
   return Posted::kAccepted;
 }
@@ -109,10 +122,9 @@ bool ShmLink::note_pooled_frame() {
   return std::exchange(home_.latest_in_pool, this) == this && is_answer;
 }
 
-Posted ShmLink::refuse() {
-  if (!open_) return Posted::kDown;
-  member_.await_room();
-  return Posted::kBusy;
+[[gnu::noinline]] std::byte* ShmLink::refuse() {
+  if (open_) member_.await_room();
+  return nullptr;
 }
 
 void ShmLink::on_room() {
@@ -127,7 +139,6 @@ void ShmLink::wake_peer() {
 
 void ShmLink::drain() {
   for (uint32_t i = 0; i < kRecordsPerPoll && open_ && reader_.ready(); ++i) {
-    if (i % kMostForeseen == 1 && sink_.wants_foresight()) look_ahead();  // never for a lone frame
     const auto record = reader_.front();
     if (record && record->kind == RecordKind::kFrame) [[likely]] {
       sink_.on_frame(record->bytes);
@@ -138,17 +149,6 @@ void ShmLink::drain() {
     reader_.pop(*record);
     reader_.publish();  // the writer may be waiting for the chunk
   }
-}
-
-void ShmLink::look_ahead() {
-  boost::container::static_vector<Bytes, kMostForeseen> frames;
-  for (RingReader ahead = reader_; frames.size() < kMostForeseen && ahead.ready();) {
-    const auto record = ahead.front();
-    if (!record || record->kind != RecordKind::kFrame) break;
-    frames.push_back(record->bytes);
-    ahead.skip(*record);
-  }
-  sink_.foresee({frames.data(), frames.size()});
 }
 
 bool ShmLink::deliver(RecordKind kind, Bytes bytes) {
@@ -171,34 +171,6 @@ bool ShmLink::deliver_bulk(Bytes bytes) {
   return true;
 }
 
-Posted ShmLink::read(const RemoteRead& read, Token token) {
-  if (!open_) return Posted::kDown;
-  reads_.push_back({read, token});
-  home_.loop.soon(run_reads_);
-  return Posted::kBorrowed;
-}
-
-void ShmLink::run_reads() {
-  for (size_t copied = 0; open_ && !reads_.empty() && copied < kShmLimits.largest_read;) {
-    const RemoteRead& read = reads_.front().read;
-    copied += read.target.size();
-    const bool could_read = limits().read_align != 0;
-    const Status status = could_read ? read_guarded(peer_.pid, read) : Status(FI_EPERM);
-    if (could_read && status.error() == FI_EPERM) {
-      log_info("process %d cannot be read; its long messages take two copies", peer_.pid);
-      lose_reads();
-    }
-    complete_read(status);
-  }
-  if (open_ && !reads_.empty()) home_.loop.soon(run_reads_);
-}
-
-void ShmLink::complete_read(Status status) {
-  const Token token = reads_.front().token;
-  reads_.pop_front();
-  sink_.on_read(token, status);
-}
-
 void ShmLink::on_socket(uint32_t events) {
   std::array<std::byte, 64> wake_ups;
   if (events == EPOLLIN && recv(watch_.fd(), wake_ups.data(), wake_ups.size(), 0) != 0) return;
@@ -207,20 +179,11 @@ void ShmLink::on_socket(uint32_t events) {
   end(Status(FI_ECONNRESET));
 }
 
-void ShmLink::close(Bytes last_frame) {
-  // The last frame publishes it, so a peer that ends on that frame gets its chunks back.
-  peer_.pair->rings[peer_.ring_in].reader_gone.store(1, std::memory_order_relaxed);
-  if (open_) write_inline(RecordKind::kFrame, last_frame, {}, last_frame.size());
-  end({});
-}
-
-void ShmLink::abort() { end(Status(FI_ECONNABORTED)); }
-
 void ShmLink::end(Status status) {
   if (!std::exchange(open_, false)) return;
   end_status_ = status;
   writer_.close();
-  exposures_.revoke_all();
+  cma_.halt();
   // Release: it pairs with the peer's look for a reader that has gone.
   peer_.pair->rings[peer_.ring_in].reader_gone.store(1, std::memory_order_release);
   if (has_hung_up(watch_.fd())) {
@@ -234,8 +197,8 @@ void ShmLink::end(Status status) {
 
 void ShmLink::report_end() {
   watch_.release();
-  while (!reads_.empty()) complete_read(Status(FI_ECONNABORTED));
-  sink_.on_closed(end_status_);
+  cma_.give_back_reads();
+  sink_.on_closed({end_status_});
 }
 
 }  // namespace tether

@@ -41,19 +41,6 @@ class RingWriter {
   // From here on it has no room.
   void close() { capacity_ = 0; }
 
-  // False, with nothing written, unless the frame is short and fits. A header that came whole would be put
-  // together on the stack, and reading it back would wait for the previous record to reach the cache.
-  [[gnu::always_inline]] bool write_eager(uint8_t flags, uint64_t tag, uint64_t data, Bytes payload) {
-    const size_t length = sizeof(MessageHeader) + payload.size();
-    if (length > kLongestRecord || !has_room(length)) [[unlikely]]
-      return false;
-    std::byte* const record = next_record();
-    new (record) MessageHeader{.type = FrameType::kEager, .flags = flags, .tag = tag, .data = data};
-    copy_few_bytes(record + sizeof(MessageHeader), payload);
-    publish(RecordKind::kFrame, length);
-    return true;
-  }
-
   std::byte* next_record() { return record_at(slot_at(position_)); }
 
   [[gnu::always_inline]] void publish(RecordKind kind, size_t length) {
@@ -115,11 +102,8 @@ class RingReader {
     return Record{static_cast<RecordKind>(shape >> 24), {record_at(slot()), length}};
   }
 
-  // For a copy that looks ahead: the writer is not told.
-  void skip(const Record& record) { position_ += slots_for(record.bytes.size()); }
-
   void pop(const Record& record) {
-    skip(record);
+    position_ += slots_for(record.bytes.size());
     if (position_ - published_ >= kBatch) publish();
   }
 

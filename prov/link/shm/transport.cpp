@@ -107,7 +107,7 @@ Result<std::unique_ptr<Carrier>> ShmTransport::adopt(Carrier& call) {
   return {std::make_unique<ShmCarrier>(**own, static_cast<ShmCarrier&>(call))};
 }
 
-Result<std::unique_ptr<Link>> ShmTransport::link_to_self(LinkSink& sink) {
+Result<std::unique_ptr<Stream>> ShmTransport::link_to_self(StreamSink& sink) {
   auto own = home();
   if (!own.ok()) return own.status();
   auto file = create_shared_memory("tether-pair", sizeof(PairMemory));

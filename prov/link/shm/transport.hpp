@@ -18,7 +18,7 @@ class ShmTransport final : public Transport {
 
   Result<std::unique_ptr<Carrier>> dial(const Destination& location) override;
   Result<std::unique_ptr<Carrier>> adopt(Carrier& call) override;
-  Result<std::unique_ptr<Link>> link_to_self(LinkSink& sink) override;
+  Result<std::unique_ptr<Stream>> link_to_self(StreamSink& sink) override;
 
  private:
   Result<ShmHome*> home();

@@ -8,13 +8,12 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr LinkLimits kTcpLimits{.kind = LinkKind::kTcp,
-                                .eager_max = 64 << 10,
-                                .largest_bulk = kLargestTcpBulk,
-                                .read_align = 0,
-                                .largest_read = 0,
-                                .accepted_is_received = false,
-                                .largest_push = 512 << 10};
+constexpr StreamLimits kTcpLimits{.kind = LinkKind::kTcp,
+                                  .eager_max = 64 << 10,
+                                  .shortest_bulk = kLargestTcpBulk,
+                                  .largest_bulk = kLargestTcpBulk,
+                                  .commit_is_arrival = false,
+                                  .largest_streamed = 512 << 10};
 
 // The kernel's buffer is the real one; this only saves calls while that is full.
 constexpr size_t kLargestBacklog = 64 << 10;
@@ -23,16 +22,16 @@ constexpr Duration kLastFrameGrace = 1s;
 
 }  // namespace
 
-Result<std::unique_ptr<Link>> TcpLink::open(EventLoop& loop, SpareBuffer& spare, Fd socket,
-                                            const Watchdog& watchdog, LinkSink& sink) {
+Result<std::unique_ptr<Stream>> TcpLink::open(EventLoop& loop, SpareBuffer& spare, Fd socket,
+                                              const Watchdog& watchdog, StreamSink& sink) {
   if (const Status status = Watchdog::guard_link(socket.get()); !status.ok()) return status;
   auto link = std::make_unique<TcpLink>(loop, spare, std::move(socket), watchdog, sink);
   if (const Status status = link->watch_.want(EPOLLIN); !status.ok()) return status;
   return {std::move(link)};
 }
 
-TcpLink::TcpLink(EventLoop& loop, SpareBuffer& spare, Fd socket, const Watchdog& watchdog, LinkSink& sink)
-    : Link(kTcpLimits),
+TcpLink::TcpLink(EventLoop& loop, SpareBuffer& spare, Fd socket, const Watchdog& watchdog, StreamSink& sink)
+    : Stream(kTcpLimits),
       loop_(loop),
       sink_(sink),
       watch_(loop, std::move(socket), Callback<uint32_t>::to<&TcpLink::on_ready>(this)),
@@ -43,37 +42,56 @@ TcpLink::TcpLink(EventLoop& loop, SpareBuffer& spare, Fd socket, const Watchdog&
   burst_.release();
 }
 
-Posted TcpLink::send(Bytes header, Iov payload) {
-  // Once anything is refused, so is everything, or small frames could keep a bulk frame out for ever.
-  if (state_ != State::kOpen || owes_writable_ || writer_.backlog() >= kLargestBacklog) return refuse();
-  const bool in_burst = !writer_.expects_bulk() && burst_.takes_frame(header.size() + total_length(payload));
-  if (in_burst && is_reading_) {
-    writer_.defer(header, payload);
-  } else if (const Status status = writer_.write(header, payload, in_burst); !after_write(status)) {
-    return status.error() == EFAULT ? Posted::kFault : Posted::kDown;
-  }
+// Once anything is refused, so is everything, or small frames could keep a bulk frame out for ever.
+std::byte* TcpLink::reserve(FrameKind kind, size_t head, size_t /*payload*/) {
+  if (state_ != State::kOpen) return nullptr;
+  const bool has_room =
+      kind == FrameKind::kBulk ? writer_.idle() : !owes_writable_ && writer_.backlog() < kLargestBacklog;
+  if (has_room || kind == FrameKind::kLast) return head_.reserve(kind, head);
+  owes_writable_ = true;
+  return nullptr;
+}
+
+Posted TcpLink::commit(Iov payload, Loan loan) {
+  if (head_.kind() == FrameKind::kBulk) return send_bulk(bytes_in(payload.front()), loan);
+  return head_.kind() == FrameKind::kLast ? send_last_frame() : send_frame(payload);
+}
+
+Posted TcpLink::send_frame(Iov payload) {
+  using enum TcpWriter::Pace;
+  const bool leads = head_.kind() == FrameKind::kLeading;
+  const bool in_burst = !leads && burst_.takes_frame(head_.bytes().size() + total_length(payload));
+  const TcpWriter::Pace pace = leads ? kWithBulk : !in_burst ? kAlone : is_reading_ ? kDeferred : kInBurst;
+  const Status status = writer_.write(head_.bytes(), payload, pace);
+  if (pace != kDeferred && !after_write(status))
+    return status.error() == EFAULT ? Posted::kFault : Posted::kRefused;
   if (in_burst) burst_.hold();
   return Posted::kAccepted;
 }
 
-Posted TcpLink::send_ref(uint64_t label, Bytes payload, Token token) {
-  if (state_ != State::kOpen || !writer_.idle()) return refuse();
+Posted TcpLink::send_bulk(Bytes payload, Loan loan) {
+  Bytes head = head_.bytes();
   burst_.release();
-  if (!after_write(writer_.write_bulk(label, payload)) && !is_borrowed_unreadable_) return Posted::kDown;
-  if (!writer_.borrowing()) return Posted::kAccepted;
-  borrowed_ = token;
-  return Posted::kBorrowed;
+  loan_ = loan;
+  if (!after_write(writer_.write_bulk(*take<uint64_t>(head), payload))) return Posted::kRefused;
+  return writer_.borrowing() ? Posted::kBorrowed : Posted::kAccepted;
+}
+
+// Input is still read: the peer's own last frame may be in it, and closing a socket with unread bytes drops
+// what is not yet sent.
+Posted TcpLink::send_last_frame() {
+  state_ = State::kClosing;
+  must_arrive_ = writer_.end_of_last_frame();
+  burst_.release();
+  after_write(writer_.write(head_.bytes(), {}, TcpWriter::Pace::kAlone));
+  loop_.soon(linger_);
+  return Posted::kAccepted;
 }
 
 // A link that has stopped writing needs no copy, and may have stopped because none can be made.
-void TcpLink::recall() {
-  if (state_ == State::kOpen || state_ == State::kClosing) writer_.recall();
-}
-
-Posted TcpLink::refuse() {
-  if (state_ != State::kOpen) return Posted::kDown;
-  owes_writable_ = true;
-  return Posted::kBusy;
+void TcpLink::recall(Loan loan) {
+  if (loan == loan_ && writer_.borrowing() && (state_ == State::kOpen || state_ == State::kClosing))
+    writer_.recall();
 }
 
 bool TcpLink::after_write(Status status) {
@@ -81,7 +99,7 @@ bool TcpLink::after_write(Status status) {
   if (!watch_peer_.pending()) loop_.at(now() + watchdog_.period(), watch_peer_);
   if (status.ok()) status = watch_.want(writer_.idle() ? EPOLLIN : EPOLLIN | EPOLLOUT);
   if (status.ok()) return true;
-  is_borrowed_unreadable_ = status.error() == EFAULT && writer_.borrowing();
+  if (status.error() == EFAULT && writer_.borrowing()) end_.unreadable = loan_;
   stop_writing();
   return false;
 }
@@ -111,32 +129,15 @@ void TcpLink::on_ready(uint32_t events) {
 }
 
 void TcpLink::on_room() {
-  if (!after_write(writer_.flush())) return;
-  // Both are settled before either upcall, since the sink may send from them.
-  const bool writable = writer_.idle() && std::exchange(owes_writable_, false);
-  if (!writer_.borrowing()) return_token();
-  if (writable && state_ == State::kOpen) sink_.on_writable();
-}
-
-void TcpLink::return_token() {
-  if (const auto token = std::exchange(borrowed_, std::nullopt)) sink_.on_returned(*token);
+  if (after_write(writer_.flush()) && writer_.idle() && std::exchange(owes_writable_, false) &&
+      state_ == State::kOpen)
+    sink_.on_writable();
 }
 
 void TcpLink::watch_peer() {
   if (state_ == State::kEnded) return;
   if (watchdog_.has_gone_silent(watch_.fd())) return end(Status(FI_ETIMEDOUT));
   if (writer_.acknowledged() != writer_.end()) loop_.at(now() + watchdog_.period(), watch_peer_);
-}
-
-// Input is still read: the peer's own last frame may be in it, and closing a socket with unread bytes drops
-// what is not yet sent.
-void TcpLink::close(Bytes last_frame) {
-  if (state_ != State::kOpen) return;  // it is ending already
-  state_ = State::kClosing;
-  must_arrive_ = writer_.end_of_last_frame();
-  burst_.release();
-  after_write(writer_.write(last_frame, {}, false));
-  loop_.soon(linger_);
 }
 
 void TcpLink::linger() {
@@ -148,18 +149,17 @@ void TcpLink::linger() {
   loop_.at(now() + 100us, linger_);
 }
 
-void TcpLink::abort() { end(Status(FI_ECONNABORTED)); }
-
-void TcpLink::sever() {
+void TcpLink::close(Arrivals arrivals) {
+  if (arrivals == Arrivals::kDrop) return end(Status(FI_ECONNABORTED));
   if (state_ != State::kOpen) return;
-  end_status_ = Status(FI_ECONNABORTED);
+  end_.status = Status(FI_ECONNABORTED);
   loop_.warm_up();
   stop_writing();
 }
 
 void TcpLink::end(Status status) {
   if (std::exchange(state_, State::kEnded) == State::kEnded) return;
-  if (end_status_.ok() || status.error() == FI_ECRC) end_status_ = status;
+  if (end_.status.ok() || status.error() == FI_ECRC) end_.status = status;
   burst_.stop();
   reader_.stop_delivering();
   watch_.stop();
@@ -168,10 +168,7 @@ void TcpLink::end(Status status) {
 
 void TcpLink::report_end() {
   watch_.release();
-  if (is_borrowed_unreadable_ && borrowed_) sink_.on_unreadable(*borrowed_);
-  if (const auto label = reader_.unwritable()) sink_.on_unwritable(*label);
-  return_token();
-  sink_.on_closed(end_status_);
+  sink_.on_closed({end_.status, end_.unreadable, reader_.unwritable()});
 }
 
 }  // namespace tether

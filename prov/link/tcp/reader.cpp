@@ -3,7 +3,7 @@
 
 #include <sys/socket.h>
 
-#include "link/tcp/stream.hpp"
+#include "link/tcp/prefix.hpp"
 
 namespace tether {
 namespace {
@@ -11,12 +11,12 @@ namespace {
 // Hundreds of small frames in one call, and little to copy when a bulk frame starts among them.
 constexpr size_t kReadAhead = 16 << 10;
 // Pages that no large frame has needed are never touched.
-constexpr size_t kBufferBytes = sizeof(StreamPrefix) + kLargestFrame + kReadAhead;
+constexpr size_t kBufferBytes = sizeof(TcpPrefix) + kLargestFrame + kReadAhead;
 constexpr int kReadsPerPoll = 8;
 
 }  // namespace
 
-Status StreamReader::read(int socket) {
+Status TcpReader::read(int socket) {
   if (!buffer_) buffer_ = std::move(spare_);
   // Without memory the input stays in the socket, and the next poll tries again.
   if (!buffer_) buffer_.reset(new (std::nothrow) std::byte[kBufferBytes]);
@@ -26,7 +26,7 @@ Status StreamReader::read(int socket) {
   return status;
 }
 
-Status StreamReader::read_into_buffer(int socket) {
+Status TcpReader::read_into_buffer(int socket) {
   bool drained = false;
   for (int i = 0; i < kReadsPerPoll && !drained; ++i) {
     Status status = receive(socket, drained);
@@ -37,15 +37,15 @@ Status StreamReader::read_into_buffer(int socket) {
   return {};
 }
 
-size_t StreamReader::read_ahead() const {
+size_t TcpReader::read_ahead() const {
   Bytes partial(buffer_.get(), buffered_);
-  const auto prefix = take<StreamPrefix>(partial);
+  const auto prefix = take<TcpPrefix>(partial);
   const bool in_frame = prefix && !prefix->is_bulk() && prefix->length() > partial.size();
   const size_t expected = in_frame ? prefix->length() - partial.size() : latest_length_;
   return std::min(kReadAhead + expected, kBufferBytes - buffered_);
 }
 
-Status StreamReader::receive(int socket, bool& drained) {
+Status TcpReader::receive(int socket, bool& drained) {
   std::byte* const target =
       bulk_left_ > 0 && sink_ != nullptr ? sink_->place(bulk_label_, bulk_left_) : nullptr;
   // After bulk comes more bulk, as a rule, so only its prefix is read ahead.
@@ -69,7 +69,7 @@ Status StreamReader::receive(int socket, bool& drained) {
   return {};
 }
 
-Status StreamReader::parse() {
+Status TcpReader::parse() {
   Bytes input(buffer_.get(), buffered_);
   while (sink_ != nullptr && !input.empty()) {
     if (bulk_left_ > 0) {
@@ -80,7 +80,7 @@ Status StreamReader::parse() {
       continue;
     }
     Bytes rest = input;
-    const auto prefix = take<StreamPrefix>(rest);
+    const auto prefix = take<TcpPrefix>(rest);
     if (!prefix) break;
     const bool bulk = prefix->is_bulk();
     const size_t length = prefix->length();

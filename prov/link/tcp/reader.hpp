@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "link/link.hpp"
+#include "link/stream.hpp"
 
 namespace tether {
 
@@ -11,9 +11,9 @@ namespace tether {
 // frame.
 using SpareBuffer = std::unique_ptr<std::byte[]>;
 
-class StreamReader {
+class TcpReader {
  public:
-  StreamReader(LinkSink& sink, SpareBuffer& spare) : sink_(&sink), spare_(spare) {}
+  TcpReader(StreamSink& sink, SpareBuffer& spare) : sink_(&sink), spare_(spare) {}
 
   // Reads a bounded amount. Ok if there was input, FI_EAGAIN if not; any other error is final.
   Status read(int socket);
@@ -32,7 +32,7 @@ class StreamReader {
   size_t read_ahead() const;
   Status parse();
 
-  LinkSink* sink_;
+  StreamSink* sink_;
   SpareBuffer& spare_;
   std::unique_ptr<std::byte[]> buffer_;
   size_t buffered_ = 0;       // the start of one frame

@@ -25,7 +25,7 @@ class TcpCarrier final : public SocketCarrier {
     return sent_whole(::send(fd(), &hello, sizeof hello, MSG_NOSIGNAL));
   }
 
-  Result<std::unique_ptr<Link>> into_link(LinkSink& sink) override {
+  Result<std::unique_ptr<Stream>> into_link(StreamSink& sink) override {
     return TcpLink::open(home_.loop, home_.read_buffer, release_socket(), watchdog_, sink);
   }
 
@@ -126,7 +126,7 @@ Result<std::unique_ptr<Carrier>> TcpTransport::adopt(Carrier& call) {
 }
 
 // A socket that dials its own address is connected to itself, by TCP's simultaneous open.
-Result<std::unique_ptr<Link>> TcpTransport::link_to_self(LinkSink& sink) {
+Result<std::unique_ptr<Stream>> TcpTransport::link_to_self(StreamSink& sink) {
   auto socket = open_socket(own_ip_.family());
   if (!socket.ok()) return socket.status();
   auto bound = bind_to(*socket, {own_ip_, 0});

@@ -24,10 +24,11 @@ void skip(Bytes& bytes, size_t& count) {
 
 }  // namespace
 
-Status StreamWriter::write(Bytes header, Iov payload, bool in_burst) {
-  const auto prefix = StreamPrefix::of(
-      static_cast<uint32_t>(header.size() + total_length(payload)) | (in_burst ? StreamPrefix::kInBurst : 0),
-      0);
+Status TcpWriter::write(Bytes header, Iov payload, Pace pace) {
+  const bool in_burst = pace == Pace::kInBurst || pace == Pace::kDeferred;
+  has_deferred_ = has_deferred_ || pace == Pace::kDeferred;
+  const auto prefix = TcpPrefix::of(
+      static_cast<uint32_t>(header.size() + total_length(payload)) | (in_burst ? TcpPrefix::kInBurst : 0), 0);
   const size_t length = sizeof prefix + prefix.length();
   boost::container::static_vector<iovec, 2 + kFrameIovLimit> parts{iovec_of(bytes_of(prefix)),
                                                                    iovec_of(header)};
@@ -41,7 +42,7 @@ Status StreamWriter::write(Bytes header, Iov payload, bool in_burst) {
   // Nothing may fail once a part of the frame is in the stream.
   backlog_.reserve(std::bit_ceil(backlog_.size() + length));
   size_t sent = 0;
-  if (idle() && expects_bulk_) {
+  if (idle() && pace == Pace::kWithBulk) {
     lead_.reserve(length + kBulkPrefixBytes);  // so that the bulk frame cannot fail to follow
     append(lead_, {parts.data(), parts.size()});
     sent = length;
@@ -67,20 +68,20 @@ Status StreamWriter::write(Bytes header, Iov payload, bool in_burst) {
   return {};
 }
 
-Status StreamWriter::write_bulk(uint64_t label, Bytes payload) {
-  const auto prefix = StreamPrefix::of(static_cast<uint32_t>(payload.size()) | StreamPrefix::kBulk, label);
+Status TcpWriter::write_bulk(uint64_t label, Bytes payload) {
+  const auto prefix = TcpPrefix::of(static_cast<uint32_t>(payload.size()) | TcpPrefix::kBulk, label);
   append(lead_, std::array{iovec_of(bytes_of(prefix)), iovec_of(bytes_of(label))});
   borrowed_ = payload;
   taken_ += kBulkPrefixBytes + payload.size();
   return flush();
 }
 
-void StreamWriter::recall() {
+void TcpWriter::recall() {
   recalled_ = std::vector(borrowed_.begin(), borrowed_.end());
   borrowed_ = recalled_;
 }
 
-Status StreamWriter::flush() {
+Status TcpWriter::flush() {
   has_deferred_ = false;
   auto sent =
       transmit(std::array{iovec_of(lead_), iovec_of(borrowed_), iovec_of(Bytes(backlog_).last(backlog()))});
@@ -97,7 +98,7 @@ Status StreamWriter::flush() {
   return {};
 }
 
-Result<size_t> StreamWriter::transmit(Iov parts) {
+Result<size_t> TcpWriter::transmit(Iov parts) {
   msghdr message{};
   message.msg_iov = const_cast<iovec*>(parts.data());
   message.msg_iovlen = parts.size();
@@ -110,7 +111,7 @@ Result<size_t> StreamWriter::transmit(Iov parts) {
   return length;
 }
 
-uint64_t StreamWriter::acknowledged() const {
+uint64_t TcpWriter::acknowledged() const {
   int in_kernel = 0;
   if (ioctl(socket_, SIOCOUTQ, &in_kernel) != 0) return 0;
   return sent_ - std::min(sent_, static_cast<uint64_t>(in_kernel));

@@ -1,29 +1,28 @@
 // Writes frames to a TCP socket, and keeps what the socket does not take.
 #pragma once
 
-#include <tuple>
 #include <vector>
 
-#include "link/link.hpp"
-#include "link/tcp/stream.hpp"
+#include "link/stream.hpp"
+#include "link/tcp/prefix.hpp"
 
 namespace tether {
 
-class StreamWriter {
+class TcpWriter {
  public:
-  explicit StreamWriter(int socket) : socket_(socket) {}
+  explicit TcpWriter(int socket) : socket_(socket) {}
+
+  // When a frame goes to the socket.
+  enum class Pace {
+    kAlone,
+    kInBurst,
+    kDeferred,  // in a burst, and it only joins the backlog. The caller must flush().
+    kWithBulk   // it may wait for write_bulk(), and share its system call
+  };
 
   // These two take the frame whatever the backlog is. An error is final.
-  Status write(Bytes header, Iov payload, bool in_burst);
-  // For a frame of a burst, which only joins the backlog. The caller must flush().
-  void defer(Bytes header, Iov payload) {
-    has_deferred_ = true;
-    std::ignore = write(header, payload, true);
-  }
+  Status write(Bytes header, Iov payload, Pace pace);
   bool has_deferred() const { return has_deferred_; }
-  // Meanwhile a frame may wait for write_bulk(), and share its system call.
-  void expect_bulk(bool is_expected) { expects_bulk_ = is_expected; }
-  bool expects_bulk() const { return expects_bulk_; }
   // Only while idle(). It borrows what the socket leaves of `payload`.
   Status write_bulk(uint64_t label, Bytes payload);
   Status flush();
@@ -42,7 +41,6 @@ class StreamWriter {
   Result<size_t> transmit(Iov parts);
 
   int socket_;
-  bool expects_bulk_ = false;
   bool has_deferred_ = false;
   // What is still to go, in this order.
   std::vector<std::byte> lead_;  // the frame that waited for a bulk frame, and that one's prefix

@@ -26,7 +26,7 @@ Status VerbsCarrier::send(const WireHello& hello) {
   return {};
 }
 
-Result<std::unique_ptr<Link>> VerbsCarrier::into_link(LinkSink& sink) { return link_->claim(sink); }
+Result<std::unique_ptr<Stream>> VerbsCarrier::into_link(StreamSink& sink) { return link_->claim(sink); }
 
 // Another version's hello may be of another length.
 void VerbsCarrier::on_link_frame(Bytes frame) {

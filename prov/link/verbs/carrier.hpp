@@ -17,7 +17,7 @@ class VerbsCarrier : public Carrier, public NewLink::Owner {
   std::optional<Ip> remote_ip() const final { return remote_ip_; }
   Status attach(CarrierSink& sink) override;
   Status send(const WireHello& hello) final;
-  Result<std::unique_ptr<Link>> into_link(LinkSink& sink) final;
+  Result<std::unique_ptr<Stream>> into_link(StreamSink& sink) final;
 
  protected:
   void on_link_frame(Bytes frame) final;

@@ -108,7 +108,7 @@ void CmConnector::open() {
   if (!std::exchange(is_open_, true)) sink_->on_open();
 }
 
-Result<std::unique_ptr<Link>> CmConnector::into_link(LinkSink& sink) {
+Result<std::unique_ptr<Stream>> CmConnector::into_link(StreamSink& sink) {
   const Status status = peer_ ? link_->link().connect(*peer_, VerbsLink::Turn::kFirst) : Status(EPROTO);
   if (!status.ok()) return status;
   ++(home_.counts().*carrier_);

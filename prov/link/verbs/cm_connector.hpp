@@ -17,7 +17,7 @@ class CmConnector final : public Carrier, public CarrierSink, public NewLink::Ow
   bool is_heard() const override { return link_ != nullptr; }
   Status attach(CarrierSink& sink) override;
   Status send(const WireHello& hello) override { return tcp_ ? tcp_->send(hello) : Status(FI_ECONNRESET); }
-  Result<std::unique_ptr<Link>> into_link(LinkSink& sink) override;
+  Result<std::unique_ptr<Stream>> into_link(StreamSink& sink) override;
 
  private:
   void on_invited(const Invitation& answer);

@@ -62,7 +62,7 @@ Status CmRequest::send_acceptance(const WireHello& hello) {
   return status.ok() ? tcp_->send(hello) : status;
 }
 
-Result<std::unique_ptr<Link>> CmRequest::into_link(LinkSink& sink) { return link_->claim(sink); }
+Result<std::unique_ptr<Stream>> CmRequest::into_link(StreamSink& sink) { return link_->claim(sink); }
 
 // InfiniBand's GIDs are no IP addresses; there rdma_cm works if the call came over IPoIB.
 Result<std::unique_ptr<Carrier>> ConnectionListener::take_invitation(const Invitation& invitation,

@@ -25,7 +25,7 @@ class CmRequest final : public Carrier, public NewLink::Owner {
   std::optional<Ip> remote_ip() const override { return tcp_->remote_ip(); }
   Status attach(CarrierSink& sink) override;
   Status send(const WireHello& hello) override;
-  Result<std::unique_ptr<Link>> into_link(LinkSink& sink) override;
+  Result<std::unique_ptr<Stream>> into_link(StreamSink& sink) override;
 
  private:
   friend class ConnectionListener;

@@ -1,11 +1,12 @@
-// An open RDMA device, of which a forked child keeps nothing.
+// An open RDMA device and its protection domain, which a domain's workers share. A forked child keeps nothing
+// of it.
 #include "link/verbs/device.hpp"
 
 #include <pthread.h>
+#include <sys/eventfd.h>
 #include <sys/mman.h>
 
 #include <fstream>
-#include <mutex>
 #include <span>
 #include <sstream>
 #include <tuple>
@@ -58,7 +59,7 @@ std::vector<std::string> Device::names() {
   return names;
 }
 
-Result<std::unique_ptr<Device>> Device::open(const std::string& name) {
+Result<std::shared_ptr<Device>> Device::open(const std::string& name) {
   static std::once_flag once;
   const StandardStreamsHold hold;
   std::call_once(once, prepare_for_forks);
@@ -70,12 +71,62 @@ Result<std::unique_ptr<Device>> Device::open(const std::string& name) {
     Status status = own(context, ibv_open_device(device));
     if (status.ok()) status = verbs_status(ibv_query_device(context.get(), &facts));
     if (!status.ok()) return status;
-    return std::make_unique<Device>(std::move(context), facts);
+    return std::make_shared<Device>(std::move(context), facts);
   }
   return Status(FI_ENODEV);
 }
 
 Device::Device(Ibv<ibv_context> context, const ibv_device_attr& facts)
     : context_(std::move(context)), facts_(facts), commands_(context_->cmd_fd) {}
+
+Result<ibv_pd*> Device::protection_domain() {
+  const std::scoped_lock lock(mutex_);
+  const Status status = protection_domain_ ? Status() : own(protection_domain_, ibv_alloc_pd(context_.get()));
+  if (!status.ok()) return status;
+  return protection_domain_.get();
+}
+
+void Device::add(Mailbox& mailbox) {
+  const std::scoped_lock lock(mutex_);
+  mailboxes_.push_back(mailbox);
+}
+
+void Device::remove(Mailbox& mailbox) {
+  const std::scoped_lock lock(mutex_);
+  mailbox.hook.unlink();
+}
+
+void Device::hand_out_event() {
+  ibv_async_event raw{};
+  if (ibv_get_async_event(context_.get(), &raw) != 0) return;  // another worker has taken it
+  Event event{raw.event_type};
+  switch (raw.event_type) {
+    case IBV_EVENT_QP_FATAL:
+    case IBV_EVENT_QP_REQ_ERR:
+    case IBV_EVENT_QP_ACCESS_ERR:
+      event = {raw.event_type, raw.element.qp->send_cq, raw.element.qp->qp_num};
+      break;
+    case IBV_EVENT_CQ_ERR:
+    case IBV_EVENT_SRQ_ERR:
+      event.queue = raw.element.cq;
+      break;
+    default:
+      event.number = static_cast<uint32_t>(raw.element.port_num);
+  }
+  ibv_ack_async_event(&raw);  // from here on its owner can destroy the object
+  if (event.type == IBV_EVENT_DEVICE_FATAL) has_failed_.store(true, std::memory_order_relaxed);
+  const std::scoped_lock lock(mutex_);
+  for (Mailbox& mailbox : mailboxes_) {
+    mailbox.events.push_back(event);
+    eventfd_write(mailbox.doorbell, 1);
+  }
+}
+
+std::vector<Device::Event> Device::take_events(Mailbox& mailbox) {
+  const std::scoped_lock lock(mutex_);
+  eventfd_t rings = 0;
+  eventfd_read(mailbox.doorbell, &rings);
+  return std::exchange(mailbox.events, {});
+}
 
 }  // namespace tether

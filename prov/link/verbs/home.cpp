@@ -6,8 +6,9 @@
 
 namespace tether {
 
-VerbsHome::VerbsHome(const Params& params, std::vector<RdmaPort> ports, Transport& tcp)
-    : tcp_(tcp),
+VerbsHome::VerbsHome(const Params& params, DeviceTable& devices, std::vector<RdmaPort> ports, Transport& tcp)
+    : devices_(devices),
+      tcp_(tcp),
       handshake_(params.handshake),
       key_(params.key),
       depth_(params.verbs_depth.value_or(kUsualVerbsDepth)),
@@ -56,9 +57,9 @@ std::shared_ptr<Nic> VerbsHome::workers_nic(uint32_t rank) const {
 }
 
 Result<std::shared_ptr<Nic>> VerbsHome::open_nic(uint32_t rank) {
-  if (loop_ == nullptr) return Nic::open(ports_[rank], rank, depth_);
+  if (loop_ == nullptr) return Nic::open(devices_, ports_[rank], rank, depth_);
   if (std::shared_ptr<Nic> shared = workers_nic(rank)) return shared;
-  auto nic = Nic::open(ports_[rank], rank, depth_);
+  auto nic = Nic::open(devices_, ports_[rank], rank, depth_);
   if (const Status status = nic.ok() ? (*nic)->start(*loop_) : nic.status(); !status.ok()) return status;
   workers_nics_->push_back(*nic);
   return nic;

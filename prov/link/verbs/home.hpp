@@ -13,7 +13,7 @@ class VerbsHome {
     PortAddress port;
   };
 
-  VerbsHome(const Params& params, std::vector<RdmaPort> ports, Transport& tcp);
+  VerbsHome(const Params& params, DeviceTable& devices, std::vector<RdmaPort> ports, Transport& tcp);
 
   // From here on its links use the worker's NICs. One that it has opened before, for the UD listener, becomes
   // the worker's unless that has one like it.
@@ -45,6 +45,7 @@ class VerbsHome {
 
   EventLoop* loop_ = nullptr;
   OpenNics* workers_nics_ = nullptr;
+  DeviceTable& devices_;
   Transport& tcp_;
   Handshake handshake_;
   Key key_;

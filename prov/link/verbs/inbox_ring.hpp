@@ -40,14 +40,12 @@ class InboxRing {
   Bytes next(size_t length) const {
     return Bytes(memory_->bytes).subspan(cursor_.place_for(length).line * kInboxRingLine, length);
   }
-  // Only now may the writer have its lines again.
-  void consume(size_t length) {
+  // Gives the lines that the writer may now have again.
+  uint32_t consume(size_t length) {
     const RingCursor::Place place = cursor_.place_for(length);
     cursor_.advance(place);
-    consumed_ = std::min(consumed_ + place.lines_spent, kInboxRingLines);
+    return place.lines_spent;
   }
-  bool owes_many_lines() const { return consumed_ >= kInboxRingLines / 2; }
-  uint32_t take_consumed_lines() { return std::exchange(consumed_, 0); }
 
  private:
   struct alignas(4096) Memory {
@@ -57,7 +55,6 @@ class InboxRing {
   std::unique_ptr<Memory> memory_ = std::make_unique<Memory>();
   Window window_;
   RingCursor cursor_;
-  uint32_t consumed_ = 0;
 };
 
 class PeerRing {

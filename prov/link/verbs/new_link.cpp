@@ -18,7 +18,7 @@ Result<NewLink::Owned> NewLink::open(Nursery& nursery, Nic& nic, const PortAddre
   return made;
 }
 
-Result<std::unique_ptr<Link>> NewLink::claim(LinkSink& sink) {
+Result<std::unique_ptr<Stream>> NewLink::claim(StreamSink& sink) {
   if (const Status status = link_ ? link_->hand_to(sink) : Status(FI_ECONNRESET); !status.ok()) return status;
   return {std::move(link_)};
 }
@@ -30,7 +30,7 @@ void NewLink::abandon() {
     return;
   }
   link_->nic().loop().at(now() + std::chrono::seconds(1), give_up_);
-  link_->close({});
+  link_->close_after({});
 }
 
 void NewLink::on_frame(Bytes frame) {
@@ -41,9 +41,9 @@ void NewLink::on_writable() {
   if (owner_ != nullptr) owner_->on_path_verified();
 }
 
-void NewLink::on_closed(Status status) {
+void NewLink::on_closed(const StreamEnd& end) {
   link_.reset();
-  owner_ != nullptr ? owner_->on_link_broken(status) : abandon();
+  owner_ != nullptr ? owner_->on_link_broken(end.status) : abandon();
 }
 
 }  // namespace tether

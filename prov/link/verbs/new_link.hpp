@@ -1,11 +1,13 @@
 // A verbs link that no session has yet. It outlives its owner for as long as a refusal takes to leave.
 #pragma once
 
+#include <list>
+
 #include "link/verbs/link.hpp"
 
 namespace tether {
 
-class NewLink final : public LinkSink {
+class NewLink final : public StreamSink {
  public:
   // Each upcall may destroy the owner.
   class Owner {
@@ -32,20 +34,18 @@ class NewLink final : public LinkSink {
   // Until on_link_broken(), or a claim() that succeeds.
   bool has_link() const { return link_ != nullptr; }
   VerbsLink& link() const { return *link_; }
-  Result<std::unique_ptr<Link>> claim(LinkSink& sink);
+  Result<std::unique_ptr<Stream>> claim(StreamSink& sink);
 
  private:
   void abandon();
-  void give_up() { link_->abort(); }
+  void give_up() { link_->close(Arrivals::kDrop); }
 
   void on_frame(Bytes frame) override;
   std::byte* place(uint64_t /*label*/, size_t /*length*/) override { return nullptr; }
   void on_placed(uint64_t /*label*/, size_t /*length*/) override {}
-  void on_returned(Token /*token*/) override {}
-  void on_read(Token /*token*/, Status /*status*/) override {}
   void on_writable() override;
   bool is_awaited() override { return true; }
-  void on_closed(Status status) override;
+  void on_closed(const StreamEnd& end) override;
 
   Nursery& nursery_;
   Nursery::iterator place_;

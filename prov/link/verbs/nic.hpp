@@ -1,4 +1,4 @@
-// One RDMA port as a worker has it open: its protection domain, its events, and its queues.
+// One RDMA port as a worker has it open: its events and its queues.
 #pragma once
 
 #include "link/verbs/device.hpp"
@@ -16,8 +16,12 @@ class Nic {
     uint32_t exposures = 1024;  // a flood of offers is pulled, and pins nothing
   };
 
-  static Result<std::shared_ptr<Nic>> open(const RdmaPort& port, uint32_t rank, uint32_t depth);
-  Nic(const RdmaPort& port, uint32_t rank, uint32_t depth, std::unique_ptr<Device> device);
+  static Result<std::shared_ptr<Nic>> open(DeviceTable& devices, const RdmaPort& port, uint32_t rank,
+                                           uint32_t depth);
+  Nic(const RdmaPort& port, uint32_t rank, uint32_t depth, std::shared_ptr<Device> device);
+  Nic(const Nic&) = delete;
+  Nic& operator=(const Nic&) = delete;
+  ~Nic() { device_->remove(mailbox_); }
 
   // Its events wait until this. No link comes before it.
   Status start(EventLoop& loop);
@@ -40,9 +44,11 @@ class Nic {
 
  private:
   Status set_up();
-  Status watch(std::optional<Watch>& watch, int descriptor, Callback<uint32_t> handler);
+  Status watch(std::optional<Watch>& watch, int fd, Callback<uint32_t> handler);
   void on_completion_event(uint32_t events);
-  void on_device_event(uint32_t events);
+  void on_device_readable(uint32_t /*events*/) { device_->hand_out_event(); }
+  void on_mail(uint32_t events);
+  void on_device_event(const Device::Event& event);
 
   EventLoop* loop_ = nullptr;
   std::string name_;
@@ -52,11 +58,13 @@ class Nic {
   size_t largest_message_ = 0;
   Quota quota_;
   // Each needs those before it.
-  std::unique_ptr<Device> device_;
+  std::shared_ptr<Device> device_;
   std::optional<Registrar> registrar_;
   Ibv<ibv_comp_channel> channel_;
   std::optional<Watch> completion_events_;
   std::optional<Watch> device_events_;
+  std::optional<Watch> mail_;
+  Device::Mailbox mailbox_;
   std::unique_ptr<Queues> queues_;
 };
 

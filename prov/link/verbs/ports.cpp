@@ -26,8 +26,8 @@ size_t speed_of(const ibv_port_attr& port) {
              : 0;
 }
 
-void add_ports_of(const std::string& name, std::vector<RdmaPort>& ports) {
-  auto device = Device::open(name);
+void add_ports_of(const std::string& name, DeviceTable& devices, std::vector<RdmaPort>& ports) {
+  auto device = devices.get<Device>(name);
   if (!device.ok() || (*device)->facts().max_srq == 0) {
     log_info("RDMA device %s is passed over: %s", name.c_str(),
              device.ok() ? "it has no shared receive queues" : device.status().text());
@@ -76,9 +76,9 @@ std::vector<RdmaPort> ports_by_name(const std::vector<RdmaPort>& ports,
 }  // namespace
 
 // A port that is down is kept, since it may come up.
-std::vector<RdmaPort> find_rdma_ports(const Params& params) {
+std::vector<RdmaPort> find_rdma_ports(const Params& params, DeviceTable& devices) {
   std::vector<RdmaPort> ports;
-  for (const std::string& name : Device::names()) add_ports_of(name, ports);
+  for (const std::string& name : Device::names()) add_ports_of(name, devices, ports);
   if (!params.devices.empty()) return ports_by_name(ports, params.devices);
   std::map<std::string, size_t> distances;
   for (const RdmaPort& port : ports) distances[port.device] = distance_to_device(port.device);

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <boost/circular_buffer.hpp>
-#include <boost/container/deque.hpp>
 
 #include "link/verbs/nic.hpp"
 
@@ -13,7 +12,7 @@ class QueuePair {
   // What a work request holds until it has completed.
   struct Work {
     struct Read {
-      Token token;
+      Callback<Status> on_done;
       MutableBytes target;
       Registration registration;  // null if it lands in `buffer`
     };

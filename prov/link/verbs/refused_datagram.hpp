@@ -32,7 +32,7 @@ class RefusedDatagram final : public Carrier {
     return {};
   }
 
-  Result<std::unique_ptr<Link>> into_link(LinkSink& /*sink*/) override { return Status(FI_EPERM); }
+  Result<std::unique_ptr<Stream>> into_link(StreamSink& /*sink*/) override { return Status(FI_EPERM); }
 
  private:
   // The upcall destroys this carrier, so it gets a copy.

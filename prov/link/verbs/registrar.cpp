@@ -1,4 +1,4 @@
-// A protection domain, and the memory that is registered in it.
+// Registers memory in a device's protection domain for one worker, and counts it.
 #include "link/verbs/registrar.hpp"
 
 #include <unistd.h>
@@ -10,27 +10,25 @@ namespace tether {
 Result<Registration> Registrar::pin(Bytes memory, unsigned access) {
   Ibv<ibv_mr> region;
   const Status status =
-      own(region, ibv_reg_mr(domain_.get(), const_cast<std::byte*>(memory.data()), memory.size(), access));
+      own(region, ibv_reg_mr(&domain_, const_cast<std::byte*>(memory.data()), memory.size(), access));
   if (!status.ok()) return status;
   ++registrations_;
-  pinned_bytes_ += memory.size();
-  return Registration(region.release(), [this](ibv_mr* pinned) {
-    pinned_bytes_ -= pinned->length;
+  *pinned_bytes_ += memory.size();
+  return Registration(region.release(), [device = device_, bytes = pinned_bytes_](ibv_mr* pinned) {
+    *bytes -= pinned->length;
     ReleaseVerbsObject{}(pinned);
   });
 }
 
-Result<Registration> Registrar::pin_for_transfer(Bytes memory, MemoryRegion* known) {
-  if (known == nullptr || !known->contains(memory)) return pin(memory, access_);
-  auto* kept = static_cast<Kept*>(known->attachment_of(this));
-  if (kept == nullptr) {
-    kept = &kept_.emplace_front(Kept{{this, {}}, this});
-    kept->on_gone = Callback<>::to<&Kept::forget>(kept);
-    kept->place = kept_.begin();
-    known->attach(*kept);
-    if (auto whole = pin(known->memory(), access_); whole.ok()) kept->registration = *whole;
-  }
-  return kept->registration ? kept->registration : pin(memory, access_);
+// A device may refuse a region as a whole, and take its parts.
+Result<Registration> Registrar::pin_for_transfer(Bytes memory, MemoryRegion* region) {
+  const unsigned access = IBV_ACCESS_LOCAL_WRITE | (has_windows() ? IBV_ACCESS_MW_BIND : 0);
+  if (region == nullptr || !region->contains(memory)) return pin(memory, access);
+  Registration kept = region->registration_with(device_.get(), [&] {
+    auto whole = pin(region->memory(), access);
+    return whole.ok() ? *whole : nullptr;
+  });
+  return kept ? kept : pin(memory, access);
 }
 
 // Without the right to lock memory at all, the kernel says EPERM.

@@ -1,50 +1,40 @@
-// A protection domain, and the memory that is registered in it.
+// Registers memory in a device's protection domain for one worker, and counts it.
 #pragma once
 
-#include <list>
-
-#include "link/verbs/handles.hpp"
+#include "link/verbs/device.hpp"
 #include "memory/memory_region.hpp"
 
 namespace tether {
 
-// It must not outlive its registrar.
+// It keeps its device open.
 using Registration = std::shared_ptr<ibv_mr>;
 
 class Registrar {
  public:
-  Registrar(Ibv<ibv_pd> domain, bool has_windows)
-      : domain_(std::move(domain)),
-        access_(IBV_ACCESS_LOCAL_WRITE | (has_windows ? IBV_ACCESS_MW_BIND : 0)) {}
+  Registrar(std::shared_ptr<Device> device, ibv_pd& domain) : device_(std::move(device)), domain_(domain) {}
 
-  ibv_pd& domain() const { return *domain_; }
+  ibv_pd& domain() const { return domain_; }
   // Memory windows of type 2, which open memory to one queue pair alone.
-  bool has_windows() const { return (access_ & IBV_ACCESS_MW_BIND) != 0; }
+  bool has_windows() const {
+    return (device_->facts().device_cap_flags & IBV_DEVICE_MEM_WINDOW_TYPE_2B) != 0;
+  }
 
   uint64_t registrations() const { return registrations_; }
-  uint64_t pinned_bytes() const { return pinned_bytes_; }
+  uint64_t pinned_bytes() const { return *pinned_bytes_; }
 
   Result<Registration> pin(Bytes memory, unsigned access);
-  // For a transfer's own buffer, which the device may write and bind windows to. A region that `known`
-  // describes is registered once, and anything else for as long as the result is kept.
-  Result<Registration> pin_for_transfer(Bytes memory, MemoryRegion* known);
+  // For a transfer's own buffer, which the device may write and bind windows to. A `region` that holds it is
+  // registered once for the whole domain, and anything else for as long as the result is kept.
+  Result<Registration> pin_for_transfer(Bytes memory, MemoryRegion* region);
   // Once, and only if `failure` is for want of room.
   void warn_of_limit(Status failure, const char* consequence);
 
  private:
-  struct Kept : MemoryRegion::Attachment {
-    void forget() { registrar->kept_.erase(place); }
-
-    Registrar* registrar;
-    std::list<Kept>::iterator place = {};
-    Registration registration = {};  // null if the region as a whole was refused
-  };
-
-  Ibv<ibv_pd> domain_;
-  unsigned access_;
+  std::shared_ptr<Device> device_;
+  ibv_pd& domain_;
   uint64_t registrations_ = 0;
-  uint64_t pinned_bytes_ = 0;
-  std::list<Kept> kept_;
+  // A region's registration may outlast this, and end in any thread.
+  std::shared_ptr<std::atomic<uint64_t>> pinned_bytes_ = std::make_shared<std::atomic<uint64_t>>();
   bool has_warned_ = false;
 };
 

@@ -103,7 +103,7 @@ Result<std::unique_ptr<Carrier>> VerbsTransport::adopt(Carrier& call) {
   return CmRequest::adopt(home_, static_cast<CmRequest&>(call));
 }
 
-Result<std::unique_ptr<Link>> VerbsTransport::link_to_self(LinkSink& sink) {
+Result<std::unique_ptr<Stream>> VerbsTransport::link_to_self(StreamSink& sink) {
   VerbsCarrier owner(home_);
   uint32_t rank = 0;
   auto way = home_.next_way(rank, UINT32_MAX, Ip::any(AF_INET));

@@ -10,8 +10,9 @@ namespace tether {
 
 class VerbsTransport final : public RdmaTransport {
  public:
-  VerbsTransport(const Params& params, const std::vector<RdmaPort>& ports, Transport& tcp)
-      : home_(params, ports, tcp) {}
+  VerbsTransport(const Params& params, DeviceTable& devices, const std::vector<RdmaPort>& ports,
+                 Transport& tcp)
+      : home_(params, devices, ports, tcp) {}
 
   UdAddress listen_by_ud(EndpointId own) override;
   WorkCounts counts() const override { return home_.counts_with_registrations(); }
@@ -24,7 +25,7 @@ class VerbsTransport final : public RdmaTransport {
   Result<std::unique_ptr<Carrier>> take_invitation(const Hello& hello,
                                                    std::unique_ptr<Carrier>& tcp) override;
   Result<std::unique_ptr<Carrier>> adopt(Carrier& call) override;
-  Result<std::unique_ptr<Link>> link_to_self(LinkSink& sink) override;
+  Result<std::unique_ptr<Stream>> link_to_self(StreamSink& sink) override;
 
  private:
   struct Taken {

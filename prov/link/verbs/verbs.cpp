@@ -11,17 +11,17 @@ namespace tether {
 
 bool has_verbs() { return true; }
 
-std::unique_ptr<RdmaTransport> RdmaTransport::open(const Params& params, const std::vector<RdmaPort>& ports,
-                                                   Transport& tcp) {
-  return std::make_unique<VerbsTransport>(params, ports, tcp);
+std::unique_ptr<RdmaTransport> RdmaTransport::open(const Params& params, DeviceTable& devices,
+                                                   const std::vector<RdmaPort>& ports, Transport& tcp) {
+  return std::make_unique<VerbsTransport>(params, devices, ports, tcp);
 }
 
 #else
 
 bool has_verbs() { return false; }
-std::vector<RdmaPort> find_rdma_ports(const Params& /*params*/) { return {}; }
+std::vector<RdmaPort> find_rdma_ports(const Params& /*params*/, DeviceTable& /*devices*/) { return {}; }
 
-std::unique_ptr<RdmaTransport> RdmaTransport::open(const Params& /*params*/,
+std::unique_ptr<RdmaTransport> RdmaTransport::open(const Params& /*params*/, DeviceTable& /*devices*/,
                                                    const std::vector<RdmaPort>& /*ports*/,
                                                    Transport& /*tcp*/) {
   return nullptr;

@@ -4,6 +4,7 @@
 #include "base/params.hpp"
 #include "link/transport.hpp"
 #include "link/work_counts.hpp"
+#include "memory/device_table.hpp"
 #include "worker/event_loop.hpp"
 
 namespace tether {
@@ -27,7 +28,7 @@ struct RdmaPort {
 bool has_verbs();
 
 // The ports that `params` allows, best first: those that are up, and of these the nearest to this process.
-std::vector<RdmaPort> find_rdma_ports(const Params& params);
+std::vector<RdmaPort> find_rdma_ports(const Params& params, DeviceTable& devices);
 
 class Nic;
 
@@ -37,8 +38,8 @@ using OpenNics = std::vector<std::shared_ptr<Nic>>;
 class RdmaTransport : public Transport {
  public:
   // `tcp` carries its invitations, whether or not it may carry data. `params` and `ports` are copied.
-  static std::unique_ptr<RdmaTransport> open(const Params& params, const std::vector<RdmaPort>& ports,
-                                             Transport& tcp);
+  static std::unique_ptr<RdmaTransport> open(const Params& params, DeviceTable& devices,
+                                             const std::vector<RdmaPort>& ports, Transport& tcp);
 
   // Takes calls for endpoint `own` by datagram too, if it can, and gives the address for them.
   virtual UdAddress listen_by_ud(EndpointId own) = 0;

@@ -8,16 +8,16 @@ namespace tether {
 
 // A memory window binds the key to one queue pair, and lets a region stay registered while parts of it are
 // opened and shut. Without windows the memory is registered with the remote right, and its key works on every
-// queue pair of the endpoint.
+// queue pair of the domain.
 class Window {
  public:
   // `access` is IBV_ACCESS_REMOTE_READ or IBV_ACCESS_REMOTE_WRITE.
-  Status open(Registrar& registrar, Bytes memory, MemoryRegion* known, unsigned access) {
+  Status open(Registrar& registrar, Bytes memory, MemoryRegion* region, unsigned access) {
     memory_ = memory;
     access_ = access;
     if (registrar.has_windows() && memory.size() <= kLargestWindow) {
       // This fails for memory that we may only read, which then goes without a window.
-      auto pinned = registrar.pin_for_transfer(memory, known);
+      auto pinned = registrar.pin_for_transfer(memory, region);
       if (pinned.ok() && own(window_, ibv_alloc_mw(&registrar.domain(), IBV_MW_TYPE_2)).ok()) {
         registration_ = *pinned;
         return {};

@@ -1,0 +1,154 @@
+// The first of the two contracts that links keep: a stream carries frames in order. The other is in lane.hpp.
+//
+//  1. The peer receives a prefix of the committed frames: whole, in order, once.
+//  2. Nothing blocks. A refusal takes nothing, and on_writable() or on_closed() follows it.
+//  3. Upcalls happen only inside EventLoop::poll().
+//  4. Failure is final, and a stream never retries. A failing stream first delivers every frame that it
+//  holds.
+//  5. After on_closed(), nothing touches the program's memory.
+#pragma once
+
+#include "base/link_kind.hpp"
+#include "link/lane.hpp"
+
+namespace tether {
+
+// Room for the largest eager message, or for an RTS with the longest heads and tails.
+inline constexpr size_t kLargestFrame = (64 << 10) + 1024;
+// The part of a frame that is written in place.
+inline constexpr size_t kLargestHead = 256;
+inline constexpr size_t kLargestLastFrame = 48;
+
+struct StreamLimits {
+  LinkKind kind;
+  size_t eager_max;  // up to here, copying through the stream beats a rendezvous
+  // Of a bulk frame's payload. Shorter ones than the largest let the two sides' copies overlap.
+  size_t shortest_bulk;
+  size_t largest_bulk;
+  bool commit_is_arrival;       // a committed frame already lies in the peer's memory
+  size_t largest_streamed = 0;  // up to here, waiting for a CTS costs more than a body that may be wasted
+  size_t largest_unlent = SIZE_MAX;  // a longer payload of a lasting frame is worth lending
+  uint32_t rank = 0;                 // of its port among those of this kind; 0 is the best
+};
+
+enum class FrameKind : uint8_t {
+  kLasting,    // if this stream loses it, the session sends it again on the next
+  kLeading,    // a lasting frame that a bulk frame follows at once. It may wait for that one.
+  kTransient,  // it means something on this stream alone
+  kBulk,       // transient. Its head is a label of 8 bytes, and its payload lands where the receiver says.
+  kLast        // it has no payload, and fits however full the stream is. See Stream::commit().
+};
+
+enum class Posted {
+  kAccepted,
+  kBorrowed,  // accepted, and the stream uses the payload until recall() or on_closed()
+  kRefused,
+  kFault  // the payload cannot be read, and no part of the frame will arrive; on_closed() follows
+};
+
+constexpr bool is_taken(Posted posted) { return posted == Posted::kAccepted || posted == Posted::kBorrowed; }
+
+// Names the memory that a stream may borrow.
+using Loan = uint64_t;
+inline constexpr Loan kNoLoan = 0;
+
+struct StreamEnd {
+  // Ok only when the last frame and all before it are safe with the peer, and FI_ECANCELED when the stream
+  // gave up on the last one alone. FI_ECRC: the bytes were damaged.
+  Status status;
+  // It ended because memory is inaccessible, and the next stream would do no better: the payload of that
+  // loan, or the place of the bulk frame with that label.
+  Loan unreadable = kNoLoan;
+  std::optional<uint64_t> unwritable = {};
+};
+
+class FrameSink {
+ public:
+  // `frame` is valid until this returns, and the peer may still be able to change it.
+  virtual void on_frame(Bytes frame) = 0;
+  // Where the next `length` bytes of a bulk frame go; null drops them. Some or all of them are written
+  // at once, and on_placed() says how many.
+  virtual std::byte* place(uint64_t label, size_t length) = 0;
+  virtual void on_placed(uint64_t label, size_t length) = 0;
+  // Both, for bytes that the stream has at hand.
+  void land(uint64_t label, Bytes bytes) {
+    std::byte* const target = place(label, bytes.size());
+    if (target == nullptr) return;
+    copy_bytes(target, bytes);
+    on_placed(label, bytes.size());
+  }
+  virtual void on_writable() = 0;
+  // Whether anything waits for the peer. A stream that must ask to learn of a death then asks more often.
+  virtual bool is_awaited() = 0;
+
+ protected:
+  ~FrameSink() = default;
+};
+
+class StreamSink : public FrameSink {
+ public:
+  // The last upcall, after every read of the stream's lane has come back. The sink may destroy the stream in
+  // it.
+  virtual void on_closed(const StreamEnd& end) = 0;
+
+ protected:
+  ~StreamSink() = default;
+};
+
+// What becomes of the frames that have arrived when a stream is closed. The peer takes them for safe.
+enum class Arrivals { kDrop, kDeliver };
+
+class Stream {
+ public:
+  Stream(const Stream&) = delete;
+  Stream& operator=(const Stream&) = delete;
+  virtual ~Stream() = default;
+
+  const StreamLimits& limits() const { return limits_; }
+  // The lane that lives and ends with this stream, if its link has one.
+  Lane* lane() const { return lane_; }
+
+  // Room for the first `head` bytes of a frame, which `payload` more follow. Null is a refusal. Otherwise the
+  // caller writes the head, and its next call is commit().
+  [[nodiscard]] virtual std::byte* reserve(FrameKind kind, size_t head, size_t payload) = 0;
+  // With a `loan`, the payload is one buffer, which the stream may borrow; a bulk frame always has one. After
+  // its last frame the stream closes, once the peer's ring or kernel has every frame. Until then it may
+  // deliver.
+  [[nodiscard]] virtual Posted commit(Iov payload, Loan loan) = 0;
+  // Stops using the memory of `loan` at once, by copying what is still needed.
+  virtual void recall(Loan /*loan*/) {}
+  // Closes without waiting for the peer to take anything.
+  virtual void close(Arrivals arrivals) = 0;
+
+  [[nodiscard]] Posted send(FrameKind kind, Bytes head, Iov payload = {}, Loan loan = kNoLoan) {
+    std::byte* const room = reserve(kind, head.size(), total_length(payload));
+    if (room == nullptr) return Posted::kRefused;
+    copy_bytes(room, head);
+    return commit(payload, loan);
+  }
+
+ protected:
+  explicit Stream(const StreamLimits& limits, Lane* lane = nullptr) : limits_(limits), lane_(lane) {}
+
+  StreamLimits limits_;
+  Lane* lane_;
+};
+
+// The room that reserve() gives, for a stream that has none in the frame's final place.
+class StagedHead {
+ public:
+  std::byte* reserve(FrameKind kind, size_t length) {
+    kind_ = kind;
+    length_ = length;
+    return bytes_.data();
+  }
+  FrameKind kind() const { return kind_; }
+  Bytes bytes() const { return Bytes(bytes_).first(length_); }
+
+ private:
+  FrameKind kind_{};
+  size_t length_ = 0;
+  std::array<std::byte, kLargestHead> bytes_;
+};
+
+}  // namespace tether

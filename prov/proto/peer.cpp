@@ -1,0 +1,238 @@
+// One other endpoint: the frames that come from it, our acks and credit, and the events of its session.
+#include "proto/peer.hpp"
+
+#include "base/log.hpp"
+#include "proto/engine.hpp"
+
+namespace tether {
+namespace {
+
+// How often a completion queue that is too long is looked at, while a writer waits for it to be read.
+constexpr Duration kQueueLookPause = std::chrono::milliseconds(1);
+
+}  // namespace
+
+Peer::Peer(Engine& engine, const Address& address)
+    : engine_(engine),
+      receive_queue_(engine.receive_queue()),
+      session_(engine.manager(), address, *this),
+      sender_(session_, engine.rendezvous_context().regions, scheduler_, control_),
+      receiver_(session_, engine.rendezvous_context(), protocols_, control_),
+      send_queue_(session_, engine.transmit_context(), protocols_, scheduler_, control_, sender_, receiver_),
+      target_(session_, engine.target_context(), protocols_, control_, sender_, receiver_),
+      source_(session_, receiver_, engine.budget(), Callback<>::to<&Peer::schedule_answers>(this)) {}
+
+[[gnu::flatten]] void Peer::on_frame(Bytes frame) {
+  session_.contain([&] {
+    ++session_.statistics().frames;
+    const FrameType type = type_of(frame);
+    if (!(is_request(type) ? on_request(frame) : on_control(type, frame))) [[unlikely]]
+      reject_frame(type);
+  });
+}
+
+// These give false for a frame that no honest peer sends.
+inline bool Peer::on_request(Bytes frame) {
+  const auto header = take<MessageHeader>(frame);
+  if (!header) return false;
+  if (is_winding_down()) return true;
+  if (header->type == FrameType::kEager) [[likely]] {
+    ++session_.statistics().eager;
+    if (!on_message({source_, *header, frame, nullptr, frame.size()})) return false;
+  } else if (!on_other_request(*header, frame)) {
+    return false;
+  }
+  ++accepted_;
+  // One ack answers all the requests of this poll.
+  if (header->has(MessageHeader::kWantsAck) && !std::exchange(owes_ack_, true)) schedule_answers();
+  return true;
+}
+
+inline bool Peer::on_message(const Message& message) {
+  if (!source_.grant().charge(message.cost())) return false;
+  session_.statistics().bytes += message.length;
+  receive_queue_.on_message(message);
+  return true;
+}
+
+[[gnu::noinline]] bool Peer::on_other_request(MessageHeader header, Bytes body) {
+  if (header.type != FrameType::kRts) {
+    return !control_.is_swamped() &&
+           (!header.has(MessageHeader::kHasData) || source_.grant().charge_entry()) &&
+           target_.on_request(header, body, accepted_ + 1, receive_queue_.requests().index_of(source_));
+  }
+  const auto rts = Rts::decode(body);
+  if (!rts) return false;
+  receiver_.on_rts(*rts);
+  return on_message({source_, header, {}, &*rts, rts->length});
+}
+
+[[gnu::noinline]] bool Peer::on_control(FrameType type, Bytes frame) {
+  switch (type) {
+    case FrameType::kCts:
+    case FrameType::kCheck: {
+      const auto cts = take<CtsFrame>(frame);
+      return cts && !control_.is_swamped() && sender_.on_cts(*cts);
+    }
+    case FrameType::kChecksum: {
+      const auto checksum = take<ChecksumFrame>(frame);
+      if (checksum) receiver_.on_checksum(*checksum);
+      return checksum.has_value();
+    }
+    case FrameType::kFin:
+    case FrameType::kWithdrawal: {
+      const auto fin = take<FinFrame>(frame);
+      if (!fin || (type == FrameType::kWithdrawal && fin->refusal == Refusal::kNone)) return false;
+      type == FrameType::kFin ? sender_.on_fin(*fin) : receiver_.on_withdrawal(*fin);
+      return true;
+    }
+    case FrameType::kCredit: {
+      const auto credit = take<CreditFrame>(frame);
+      return credit && send_queue_.on_credit(*credit);
+    }
+    default:
+      return on_answer(frame);
+  }
+}
+
+bool Peer::on_answer(Bytes frame) {
+  const auto answer = take<AnswerFrame>(frame);
+  if (!answer || answer->type < FrameType::kAck || answer->type > FrameType::kGoodbye ||
+      !send_queue_.requests().on_answer(*answer, frame))
+    return false;
+  if (answer->type == FrameType::kGoodbye) session_.cut();
+  if (answer->type == FrameType::kClosing) {
+    sender_.fail_all(Status(FI_ESHUTDOWN));
+    send_queue_.on_peer_closing();
+  }
+  return true;
+}
+
+[[gnu::noinline]] void Peer::reject_frame(FrameType type) {
+  log_warning(
+      "%s sent a frame of type %d that is malformed or past a limit, and is cut off; check that it runs the "
+      "same release, and set FI_TETHER_INTEGRITY=1 if the network may damage data",
+      session_.address().where().c_str(), static_cast<int>(type));
+  session_.cut(Status(EPROTO));
+}
+
+bool Peer::is_awaited() {
+  return !send_queue_.is_idle() || !sender_.is_idle() || !receiver_.is_idle() ||
+         !source_.directed_receives().empty();
+}
+
+// An ack must not pass the replies to the requests that it covers. When we close, the last frame covers them
+// all.
+bool Peer::send_waiting() {
+  if (is_winding_down()) return true;
+  if (owes_ack_) {
+    const AnswerFrame ack{.type = FrameType::kAck, .accepted = accepted_};
+    if (!control_.send_waiting() || !is_taken(session_.send(FrameKind::kLasting, bytes_of(ack))))
+      return false;
+    owes_ack_ = false;
+  }
+  return !source_.grant().is_due() || renew_credit();
+}
+
+bool Peer::renew_credit() {
+  Grant& grant = source_.grant();
+  const CompletionQueue* const queue = engine_.completers().remote_write.queue;
+  grant.renew(queue != nullptr ? queue->size() : 0, [this](const CreditFrame& credit) {
+    return is_taken(session_.send(FrameKind::kLasting, bytes_of(credit)));
+  });
+  if (grant.is_due()) return false;
+  if (grant.lacks_entries()) session_.loop().at(now() + kQueueLookPause, renew_entries_);
+  if (grant.is_spent()) engine_.budget().review();
+  return true;
+}
+
+void Peer::wind_down(Parting parting) {
+  if (session_.has_ended() || is_winding_down()) return;
+  state_ = State::kWindingDown;
+  send_queue_.close();
+  receiver_.stop();
+  control_.drop_if([](FrameType type) { return type == FrameType::kCts || type == FrameType::kCheck; });
+  session_.contain([this] { sender_.withdraw_for_close(); });
+  if (session_.has_ended()) return;
+  session_.begin_closing(
+      {.type = parting == Parting::kGoodbye ? FrameType::kGoodbye : FrameType::kAck, .accepted = accepted_});
+  if (session_.state() >= Session::State::kConnected || send_queue_.owed() > 0) return scheduler_.run();
+  session_.contain([this] { session_.leave(); });
+}
+
+// A peer that waits for our credit or our FINs may be what we are waiting for, so it is told to stop.
+void Peer::leave_if_done() {
+  if (!is_winding_down() || !control_.send_waiting()) return;
+  if (send_queue_.owed() == 0) return session_.leave();
+  if (std::exchange(state_, State::kHasSaidSo) == State::kHasSaidSo) return;
+  control_.send(AnswerFrame{.type = FrameType::kClosing, .accepted = accepted_});
+  sender_.announce_withdrawals();
+}
+
+void Peer::on_connected(OpeningCredit credit) {
+  protocols_.on_link(session_);
+  send_queue_.on_connected(credit);
+  send_queue_.on_link();
+  source_.grant().open();
+  owes_ack_ = true;
+  schedule_answers();
+  engine_.on_peer_news(*this);
+  scheduler_.run();
+}
+
+void Peer::on_interrupted(const StreamEnd& end) {
+  send_queue_.on_interrupted();
+  record(PeerEvent::Type::kLinkLost, end.status);
+  session_.contain([&] {
+    sender_.on_interrupted(end);
+    receiver_.on_interrupted(end);
+  });
+  control_.drop_if([](FrameType type) { return !is_replayed(type); });
+}
+
+void Peer::on_resumed() {
+  protocols_.on_link(session_);
+  send_queue_.on_link();
+  record(PeerEvent::Type::kResumed, {});
+  session_.contain([this] { receiver_.resume(); });
+  scheduler_.run();
+}
+
+// Receives that are directed at a peer which said goodbye stay posted.
+void Peer::on_unreachable(Status cause) {
+  send_queue_.fail_all(cause);
+  if (cause.error() != FI_ESHUTDOWN) receive_queue_.fail_receives_from(source_, cause);
+}
+
+void Peer::on_merged(Session& other) {
+  Peer& real = engine_.peer_of(other);
+  merged_into_ = &real;
+  real.send_queue_.adopt(send_queue_);
+  if (other.has_ended()) real.send_queue_.fail_all(other.end_status());
+  other.contain([&] { real.source_.absorb(source_); });
+  receive_queue_.redirect(source_, real.source_);
+}
+
+// After fi_shutdown no completion may follow, so posted receives then stay too.
+void Peer::on_ended() {
+  const bool has_died = session_.state() == Session::State::kDead;
+  source_.grant().close();
+  control_.drop_if([](FrameType /*type*/) { return true; });
+  receiver_.fail_all();
+  sender_.fail_all(session_.end_status());
+  send_queue_.fail_all(session_.end_status());
+  if (has_died && !is_winding_down()) receive_queue_.fail_receives_from(source_, session_.cause());
+  engine_.on_peer_news(*this);
+  record(has_died ? PeerEvent::Type::kDead : PeerEvent::Type::kClosed, session_.cause());
+}
+
+void Peer::record(PeerEvent::Type type, Status cause) try {
+  if (!engine_.events().is_enabled()) return;
+  PeerEvent event{type, session_.link_kind(), cause, source_.aliases()};
+  event.names.insert(event.names.begin(), session_.address());
+  engine_.events().push(std::move(event));
+} catch (const std::bad_alloc&) {
+  engine_.events().miss_one();
+}
+
+}  // namespace tether

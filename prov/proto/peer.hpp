@@ -1,0 +1,85 @@
+// One other endpoint. It has a session and the parts of the protocol, and takes each frame to the part that
+// it is for. It also says how the two stand: it acknowledges requests, renews credit, and takes its leave.
+#pragma once
+
+#include "proto/peer_events.hpp"
+#include "proto/receive_queue.hpp"
+#include "proto/rma_target.hpp"
+#include "proto/send_queue.hpp"
+
+namespace tether {
+
+class Engine;
+
+class Peer final : private SessionUser, private Scheduler::Job {
+ public:
+  Peer(Engine& engine, const Address& address);
+
+  Session& session() { return session_; }
+  const Session& session() const { return session_; }
+  SendQueue& send_queue() { return send_queue_; }
+  Source& source() { return source_; }
+  const Source& source() const { return source_; }
+  // Itself, unless it has turned out to be another name for that one.
+  Peer& real() { return merged_into_ != nullptr ? *merged_into_ : *this; }
+  // Whether an operation or a directed receive waits for it.
+  bool is_awaited() override;
+
+  enum class Parting { kGoodbye, kAsIfDead };
+  // For a closing endpoint: cancels what awaits a completion, sends what the program takes for sent, and ends
+  // the session.
+  void wind_down(Parting parting = Parting::kGoodbye);
+  bool is_winding_down() const { return state_ != State::kOpen; }
+  // After that: whether the lane has yet to return a read into the program's memory.
+  bool is_reading() const { return !receiver_.is_idle(); }
+
+ private:
+  enum class State { kOpen, kWindingDown, kHasSaidSo };
+
+  void on_frame(Bytes frame) override;
+  bool on_request(Bytes frame);
+  bool on_message(const Message& message);
+  bool on_other_request(MessageHeader header, Bytes body);
+  bool on_control(FrameType type, Bytes frame);
+  bool on_answer(Bytes frame);
+  void reject_frame(FrameType type);
+  std::byte* place(uint64_t label, size_t length) override { return receiver_.place(label, length); }
+  void on_placed(uint64_t label, size_t length) override { receiver_.on_placed(label, length); }
+  void on_writable() override { scheduler_.run(); }
+
+  void schedule_answers() { scheduler_.add_answers(*this); }
+  bool send_waiting() override;
+  bool renew_credit();
+  void leave_if_done();
+
+  size_t unsent() const override { return send_queue_.owed() + control_.size(); }
+  std::array<Transit, 2> bulk_transits() const override { return {sender_.transit(), receiver_.transit()}; }
+  void on_connected(OpeningCredit credit) override;
+  void on_interrupted(const StreamEnd& end) override;
+  void on_resumed() override;
+  void on_unreachable(Status cause) override;
+  void on_merged(Session& other) override;
+  void on_ended() override;
+  void record(PeerEvent::Type type, Status cause);
+
+  Engine& engine_;
+  ReceiveQueue& receive_queue_;
+  State state_ = State::kOpen;
+  uint64_t accepted_ = 0;  // requests
+  bool owes_ack_ = false;
+  Peer* merged_into_ = nullptr;
+
+  // Each uses only those before it.
+  Session session_;
+  ProtocolTable protocols_{session_.params()};
+  Scheduler scheduler_{session_, Callback<>::to<&Peer::leave_if_done>(this)};
+  ControlQueue control_{session_, scheduler_};
+  RendezvousSender sender_;
+  RendezvousReceiver receiver_;
+  SendQueue send_queue_;
+  RmaTarget target_;
+  Source source_;
+  Task renew_entries_{Callback<>::to<&Grant::fall_due>(&source_.grant())};
+};
+
+}  // namespace tether

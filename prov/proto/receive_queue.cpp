@@ -1,0 +1,216 @@
+// Matches an endpoint's receives with its messages, and keeps each until the other has come.
+#include "proto/receive_queue.hpp"
+
+namespace tether {
+
+ReceiveQueue::Unexpected::Unexpected(const Message& arrived)
+    : rts(arrived.rts != nullptr ? std::make_unique<Rts>(*arrived.rts) : nullptr), message(arrived) {
+  Bytes& kept = rts ? rts->edges : message.payload;
+  bytes.resize(kept.size(), boost::container::default_init);
+  copy_bytes(bytes.data(), kept);  // from a span's iterators, Boost would copy byte by byte
+  kept = {bytes.data(), bytes.size()};
+  message.rts = rts.get();
+  envelope = {&arrived.source, arrived.header.tag};
+}
+
+ReceiveQueue::Unexpected* ReceiveQueue::find_unexpected(Queues& queues, const Pattern& pattern) {
+  if (pattern.wanted.source != nullptr) {
+    for (const Source* earlier : pattern.wanted.source->predecessors()) {
+      if (UnexpectedEntry* const found =
+              queues.unexpected.find({{earlier, pattern.wanted.tag}, pattern.ignore}))
+        return static_cast<Unexpected*>(found);
+    }
+  }
+  return static_cast<Unexpected*>(queues.unexpected.find(pattern));
+}
+
+void ReceiveQueue::match_or_queue(ReceiveRequest& request, Queues& queues) {
+  if (request.multi) [[unlikely]] {
+    if (!fill_multi(request, queues)) return;
+  } else if (Unexpected* const unexpected = find_unexpected(queues, request.pattern)) {
+    queues.unexpected.remove(*unexpected);
+    requests_.deliver(request, unexpected->message);
+    return release(*unexpected);
+  }
+  const Source* const source = request.pattern.wanted.source;
+  if (source != nullptr && source->session().state() == Session::State::kDead) [[unlikely]] {
+    source->session().report_loss();
+    return requests_.fail(request, source->session().cause());
+  }
+  queues.posted.push(request);
+  budget_.review();
+}
+
+// Packs what has arrived already. True if the buffer takes more.
+bool ReceiveQueue::fill_multi(ReceiveRequest& buffer, Queues& queues) {
+  while (Unexpected* const unexpected = find_unexpected(queues, buffer.pattern)) {
+    ReceiveRequests::Packing packing{};
+    try {
+      packing = requests_.pack(buffer, unexpected->message);
+    } catch (const std::bad_alloc&) {
+      requests_.fail(buffer, Status(FI_ENOMEM));  // the message waits for the next buffer
+      return false;
+    }
+    if (requests_.finish_packing(buffer, packing, unexpected->message)) {
+      queues.unexpected.remove(*unexpected);
+      release(*unexpected);
+    }
+    if (packing.is_full) return false;
+  }
+  return true;
+}
+
+void ReceiveQueue::pack_or_keep(ReceiveRequest* request, Message message) {
+  Queues& queues = queues_[message.header.has(MessageHeader::kTagged)];
+  const Envelope envelope{&message.source, message.header.tag};
+  for (; request != nullptr; request = static_cast<ReceiveRequest*>(queues.posted.find(envelope))) {
+    if (!request->multi) {
+      queues.posted.remove(*request);
+      return requests_.deliver(*request, message);
+    }
+    const ReceiveRequests::Packing packing = requests_.pack(*request, message);
+    if (packing.is_full) queues.posted.remove(*request);
+    if (requests_.finish_packing(*request, packing, message)) return;
+  }
+  queues.unexpected.push(unexpected_.acquire(message));
+  message.source.grant().hold(message.cost());
+}
+
+void ReceiveQueue::release(Unexpected& unexpected) {
+  unexpected.message.source.grant().release(unexpected.message.cost());
+  unexpected_.release(unexpected);
+}
+
+void ReceiveQueue::peek(const ReceiveArguments& arguments, AfterPeek after) {
+  Queues& queues = queues_[arguments.tagged];
+  Unexpected* const unexpected = find_unexpected(queues, arguments.pattern);
+  const Reservation room(requests_.completer().queue);
+  const Report& report = arguments.report;
+  if (unexpected == nullptr) {
+    // A program that peeks until a message comes is waiting, as it would be with a posted receive.
+    const Source* const source = arguments.pattern.wanted.source;
+    if (source == nullptr || source->grant().is_spent()) budget_.note_waiting();
+    return requests_.completer().write_uncounted(report, {.context = report.context,
+                                                          .flags = report.flags,
+                                                          .tag = arguments.pattern.wanted.tag,
+                                                          .error = FI_ENOMSG});
+  }
+  if (after == AfterPeek::kClaim) claimed_.emplace(report.context, unexpected);
+  requests_.completer().write_uncounted(report, requests_.completion_for(report, unexpected->message));
+  if (after != AfterPeek::kLeave) queues.unexpected.remove(*unexpected);
+  if (after == AfterPeek::kDiscard) discard(*unexpected);
+}
+
+Status ReceiveQueue::take_claimed(const ReceiveArguments& arguments, bool discard_it) {
+  const auto claim = claimed_.find(arguments.report.context);
+  if (claim == claimed_.end()) return Status(FI_EINVAL);
+  Unexpected& unexpected = *claim->second;
+  if (discard_it) {
+    const Reservation room(requests_.completer().queue);
+    requests_.completer().write_uncounted(arguments.report,
+                                          requests_.completion_for(arguments.report, unexpected.message));
+    discard(unexpected);
+  } else {
+    requests_.deliver(requests_.add(arguments), unexpected.message);
+    release(unexpected);
+  }
+  claimed_.erase(claim);
+  return {};
+}
+
+void ReceiveQueue::discard(Unexpected& unexpected) {
+  if (unexpected.rts)
+    unexpected.message.source.receiver().decline(*unexpected.rts, Refusal::kNone, Control::kOwn);
+  release(unexpected);
+}
+
+bool ReceiveQueue::cancel(const void* context) {
+  index_contexts();
+  for (auto known = by_context_.lower_bound(context);
+       known != by_context_.end() && known->first == context;) {
+    ReceiveRequest* const request = requests_.pool().find(known->second);
+    known = by_context_.erase(known);
+    if (request != nullptr && fail_if_posted(*request, Status(FI_ECANCELED))) return true;
+  }
+  return false;
+}
+
+void ReceiveQueue::index_contexts() {
+  if (by_context_.size() > 2 * requests_.pool().in_use()) {
+    by_context_.clear();
+    for (Queues& queues : queues_) queues.known_by_context = 0;
+  }
+  for (Queues& queues : queues_) {
+    PostedQueue& posted = queues.posted;
+    for (auto entry = posted.first_after(queues.known_by_context); entry != posted.entries().end(); ++entry) {
+      const auto& request = static_cast<ReceiveRequest&>(*entry);
+      by_context_.emplace(request.report.context, Pool<ReceiveRequest>::handle_of(request));
+      queues.known_by_context = request.sequence;
+    }
+  }
+}
+
+bool ReceiveQueue::fail_if_posted(ReceiveRequest& request, Status status) {
+  if (!request.hook.is_linked()) return false;
+  queues_[request.tagged].posted.remove(request);
+  requests_.fail(request, status);
+  return true;
+}
+
+void ReceiveQueue::fail_receives_from(const Source& source, Status status) {
+  DirectedReceives& receives = source.directed_receives();
+  for (auto next = receives.begin(); next != receives.end();)
+    fail_if_posted(static_cast<ReceiveRequest&>(*next++), status);
+}
+
+// Oldest first, they meet what `to` has sent already. No other receive can match that, or it would have.
+void ReceiveQueue::redirect(const Source& from, const Source& to) {
+  DirectedReceives& receives = from.directed_receives();
+  receives.sort(
+      [](const PostedEntry& left, const PostedEntry& right) { return left.sequence < right.sequence; });
+  while (!receives.empty()) {
+    auto& request = static_cast<ReceiveRequest&>(receives.front());
+    to.directed_receives().splice(to.directed_receives().end(), receives, receives.begin());
+    Queues& queues = queues_[request.tagged];
+    queues.posted.change_source(request, to);
+    const bool ends_or_matches =
+        to.session().state() == Session::State::kDead || find_unexpected(queues, request.pattern) != nullptr;
+    if (!request.hook.is_linked() || !ends_or_matches) continue;
+    queues.posted.remove(request);
+    match_or_queue(request, queues);
+  }
+}
+
+bool ReceiveQueue::awaits_any_source() {
+  return std::ranges::any_of(queues_, [](Queues& queues) {
+    return std::ranges::any_of(queues.posted.entries(), [](const PostedEntry& entry) {
+      return entry.pattern.wanted.source == nullptr;
+    });
+  });
+}
+
+void ReceiveQueue::add_to(Waits& waits) {
+  const auto tag_if = [](bool is_tagged, uint64_t tag) {
+    return is_tagged ? std::optional(tag) : std::nullopt;
+  };
+  requests_.pool().for_each([&](const ReceiveRequest& request) {
+    const auto& [wanted, ignore] = request.pattern;
+    if (request.hook.is_linked()) {
+      waits.add({Waits::Kind::kPosted, wanted.source, "receive", tag_if(request.tagged, wanted.tag),
+                 request.tagged ? ignore : 0},
+                total_length(request.buffer()));
+    } else if (const auto& rendezvous = request.rendezvous) {
+      waits.add({Waits::Kind::kFetching, &rendezvous->source, "receive",
+                 tag_if(request.tagged, rendezvous->completion.tag)},
+                rendezvous->completion.length);
+    }
+  });
+  unexpected_.for_each([&](const Unexpected& unexpected) {
+    const Message& message = unexpected.message;
+    waits.add({Waits::Kind::kUnexpected, &message.source, "message",
+               tag_if(message.header.has(MessageHeader::kTagged), message.header.tag)},
+              message.length);
+  });
+}
+
+}  // namespace tether

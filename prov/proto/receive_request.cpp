@@ -1,0 +1,101 @@
+// What follows the match of a receive: the copy or the rendezvous, and the completion.
+#include "proto/receive_request.hpp"
+
+namespace tether {
+
+void ReceiveRequests::report_sources_from(const AddressTable& table, bool strangers_are_errors) {
+  sources_ = &table;
+  strangers_are_errors_ = strangers_are_errors;
+}
+
+void ReceiveRequests::deliver_unusual(ReceiveRequest& request, Message message) {
+  Completion completion = completion_for(request.report, message);
+  const size_t room = total_length(request.buffer());
+  if (message.length > room) {
+    completion.length = room;
+    completion.overflow = message.length - room;
+    completion.error = FI_ETRUNC;
+  } else if (strangers_are_errors_ && completion.source == FI_ADDR_NOTAVAIL) {
+    completion.error = FI_EADDRNOTAVAIL;
+    completion.peer = &message.source.session().address();
+  }
+  if (message.rts != nullptr) {
+    request.rendezvous.emplace(*this, request, message.source, completion);
+    return message.source.receiver().start(request.rendezvous->transfer, *message.rts);
+  }
+  scatter(request.buffer(), 0, message.payload);
+  complete(request, completion);
+}
+
+void ReceiveRequest::finish_rendezvous(Status status) {
+  Completion& completion = rendezvous->completion;
+  if (!status.ok()) {
+    completion.length = completion.overflow = 0;
+    completion.error = status.error();
+    completion.peer = &rendezvous->source.session().address();
+  }
+  rendezvous->owner.complete(*this, completion);
+}
+
+void ReceiveRequests::fail(ReceiveRequest& request, Status status) {
+  if (request.multi) return retire(request, status);
+  complete(request, {.context = request.report.context,
+                     .flags = request.report.flags,
+                     .tag = request.pattern.wanted.tag,
+                     .error = status.error(),
+                     .peer = request.source()});
+}
+
+void ReceiveRequests::complete(ReceiveRequest& request, Completion completion) {
+  if (request.whole != nullptr) {
+    completion.buffer = request.only.iov_base;
+    complete_part(*request.whole, completion);
+  } else {
+    completer_.write(request.report, completion);
+  }
+  pool_.release(request);
+}
+
+// A message that would be cut short in what is left may fit the next buffer, so it ends this one.
+ReceiveRequests::Packing ReceiveRequests::pack(ReceiveRequest& buffer, const Message& message) {
+  iovec& room = buffer.only;
+  if (message.length > room.iov_len && buffer.multi->is_used) return {nullptr, true};
+  const iovec place{room.iov_base, std::min(message.length, room.iov_len)};
+  ReceiveRequest& part = add({false, {}, {&place, 1}, buffer.report, {}, buffer.desc});
+  part.whole = &buffer;
+  room = iovec_of(bytes_in(room).subspan(place.iov_len));
+  buffer.multi->is_used = true;
+  ++buffer.multi->holds;
+  return {&part,
+          room.iov_len < buffer.multi->minimum || room.iov_len == 0 || --buffer.multi->messages_left == 0};
+}
+
+bool ReceiveRequests::finish_packing(ReceiveRequest& buffer, const Packing& packing, const Message& message) {
+  if (packing.is_full) retire(buffer, {});
+  if (packing.part != nullptr) deliver_unusual(*packing.part, message);
+  return packing.part != nullptr;
+}
+
+// The release is reported whatever was asked for, and only once every message has landed.
+void ReceiveRequests::retire(ReceiveRequest& buffer, Status status) {
+  buffer.multi->end = status;
+  if (--buffer.multi->holds > 0) return;
+  const Report report{buffer.report.context, FI_MULTI_RECV | (status.ok() ? 0 : buffer.report.flags), true};
+  completer_.write_uncounted(report, {.context = report.context,
+                                      .flags = report.flags,
+                                      .error = status.error(),
+                                      .peer = status.ok() ? nullptr : buffer.source()});
+  pool_.release(buffer);
+}
+
+void ReceiveRequests::complete_part(ReceiveRequest& buffer, Completion& completion) {
+  const bool releases = buffer.multi->holds == 1 && buffer.multi->end.ok();
+  if (releases) completion.flags |= FI_MULTI_RECV;
+  completer_.write({buffer.report.context, buffer.report.flags, buffer.report.on_success || releases},
+                   completion);
+  if (releases) return pool_.release(buffer);
+  // Otherwise it still takes messages, has other parts, or has an error of its own to report.
+  retire(buffer, buffer.multi->end);
+}
+
+}  // namespace tether

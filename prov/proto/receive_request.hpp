@@ -1,0 +1,142 @@
+// The one record of a receive, and what follows its match: the copy or the rendezvous, and the completion.
+#pragma once
+
+#include <boost/optional.hpp>
+
+#include "proto/completion.hpp"
+#include "proto/source.hpp"
+
+namespace tether {
+
+class ReceiveRequests;
+
+struct ReceiveArguments {
+  bool tagged;
+  Pattern pattern;
+  Iov iov;
+  Report report;
+  // For a buffer of one entry that takes message after message: it is released when less room is left.
+  std::optional<size_t> multi_minimum = {};
+  const void* desc = nullptr;
+};
+
+struct ReceiveRequest : PostedEntry {
+  // Each message in a multi-receive buffer has a request of its own, which is a part of that one.
+  struct Multi {
+    size_t minimum;
+    size_t messages_left;  // empty ones take no room, but each is an entry in the queue
+    bool is_used = false;
+    uint32_t holds = 1;  // its parts, plus one while it takes messages
+    Status end = {};     // why it stopped taking them
+  };
+
+  // The stage that follows the match with an RTS.
+  struct Rendezvous {
+    Rendezvous(ReceiveRequests& its_owner, ReceiveRequest& request, Source& its_source,
+               const Completion& its_completion)
+        : owner(its_owner),
+          source(its_source),
+          completion(its_completion),
+          transfer(request.buffer(), request.desc,
+                   Callback<Status>::to<&ReceiveRequest::finish_rendezvous>(&request), Control::kOwn) {}
+
+    ReceiveRequests& owner;
+    Source& source;
+    Completion completion;
+    IncomingTransfer transfer;
+  };
+
+  ReceiveRequest(const ReceiveArguments& arguments, CompletionQueue* queue)
+      : report{arguments.report.context, arguments.report.flags, arguments.report.on_success},
+        only(arguments.iov.size() == 1 ? arguments.iov.front() : iovec{}),
+        desc(arguments.desc),
+        room(queue),
+        tagged(arguments.tagged) {
+    pattern = arguments.pattern;
+    if (pattern.wanted.source != nullptr) pattern.wanted.source->directed_receives().push_back(*this);
+    if (arguments.iov.size() > 1)
+      several = std::make_unique<IovCopy>(arguments.iov.begin(), arguments.iov.end());
+    if (arguments.multi_minimum)
+      multi = std::make_unique<Multi>(Multi{*arguments.multi_minimum, only.iov_len});
+  }
+
+  Iov buffer() const { return several ? view_of(*several) : Iov(&only, 1); }
+  // Null unless it is directed.
+  const Address* source() const {
+    return pattern.wanted.source != nullptr ? &pattern.wanted.source->session().address() : nullptr;
+  }
+  void finish_rendezvous(Status status);
+
+  // With thousands posted, matching costs what its cache misses cost. So what it touches comes first.
+  Report report;
+  iovec only;  // empty if there are several; of a multi-receive buffer, what is left of it
+  std::unique_ptr<IovCopy> several;
+  std::unique_ptr<Multi> multi;
+  ReceiveRequest* whole = nullptr;
+  const void* desc;
+  Reservation room;
+  bool tagged;
+  boost::optional<Rendezvous> rendezvous;  // unlike std::optional, it has its flag in front
+};
+
+// An endpoint's.
+class ReceiveRequests {
+ public:
+  explicit ReceiveRequests(const Completer& completer) : completer_(completer) {}
+
+  // Completions then say who sent the message. With `strangers_are_errors`, one from a peer that is not in
+  // `table` is an error entry with its address.
+  void report_sources_from(const AddressTable& table, bool strangers_are_errors);
+  fi_addr_t index_of(Source& source) const {
+    return sources_ != nullptr ? source.index_in(*sources_) : FI_ADDR_NOTAVAIL;
+  }
+  const Completer& completer() const { return completer_; }
+  Pool<ReceiveRequest>& pool() { return pool_; }
+
+  ReceiveRequest& add(const ReceiveArguments& arguments) {
+    return pool_.acquire(arguments, completer_.queue);
+  }
+
+  // For a request that is in no queue, and is no multi-receive buffer. A short message goes from the link to
+  // its buffer and its completion queue with no stop in memory.
+  void deliver(ReceiveRequest& request, const Message& message) {
+    if (message.rts != nullptr || message.length > request.only.iov_len || strangers_are_errors_ ||
+        request.whole != nullptr) [[unlikely]]
+      return deliver_unusual(request, message);
+    copy_few_bytes(bytes_in(request.only).data(), message.payload);
+    completer_.write(request.report, completion_for(request.report, message));
+    pool_.release(request);
+  }
+  void fail(ReceiveRequest& request, Status status);
+  void complete(ReceiveRequest& request, Completion completion);
+  Completion completion_for(const Report& report, const Message& message) const {
+    const bool has_data = message.header.has(MessageHeader::kHasData);
+    return {.context = report.context,
+            .flags = report.flags | (has_data ? FI_REMOTE_CQ_DATA : 0),
+            .length = message.length,
+            .data = has_data ? message.header.data : 0,
+            .tag = message.header.tag,
+            .source = index_of(message.source)};
+  }
+
+  // For a multi-receive buffer, in two steps. Between them a full one must leave its queue.
+  struct Packing {
+    ReceiveRequest* part;  // null if the message is for the next buffer
+    bool is_full;
+  };
+  Packing pack(ReceiveRequest& buffer, const Message& message);
+  // True if the message was taken. A full buffer may not outlive this.
+  bool finish_packing(ReceiveRequest& buffer, const Packing& packing, const Message& message);
+
+ private:
+  void deliver_unusual(ReceiveRequest& request, Message message);
+  void retire(ReceiveRequest& buffer, Status status);
+  void complete_part(ReceiveRequest& buffer, Completion& completion);
+
+  const Completer& completer_;
+  const AddressTable* sources_ = nullptr;
+  bool strangers_are_errors_ = false;
+  Pool<ReceiveRequest> pool_;
+};
+
+}  // namespace tether

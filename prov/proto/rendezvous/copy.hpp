@@ -1,0 +1,74 @@
+// Rendezvous copy: the bytes come through the stream. It serves where a GET cannot, and where it is faster.
+//
+//  1. The receiver sends a CTS for each TX descriptor.
+//  2. The sender answers it with pieces, which are bulk frames that carry the descriptor's label.
+//  3. The link lands each piece in its place.
+//
+// The streamed protocol is the same without step 1: the whole body follows its RTS at once, under a fixed
+// label. If no receive is ready for it, the receiver drops it, and later sends a CTS after all.
+#pragma once
+
+#include "proto/rendezvous/transfer.hpp"
+
+namespace tether {
+
+class CopyReceiver {
+ public:
+  CopyReceiver(Session& session, ControlQueue& control) : session_(session), control_(control) {}
+
+  // For each RTS, as it arrives.
+  void on_rts(const Rts& rts);
+  void post(TxDescriptor& descriptor);
+  std::byte* place(uint64_t label, size_t length);
+  // Gives the descriptor if all of its pieces have now landed.
+  TxDescriptor* on_placed(uint64_t label, size_t length);
+
+  // Those that await pieces, oldest first.
+  TxDescriptors& waiting() { return waiting_; }
+  // The body of a streamed transfer may never come once its link is lost, or its sender has withdrawn it.
+  void forget_streamed(std::optional<uint64_t> only_id = {});
+
+ private:
+  struct Streamed {
+    uint64_t id;
+    uint64_t length;
+  };
+
+  Session& session_;
+  ControlQueue& control_;
+  TxDescriptors waiting_;
+  uint64_t latest_label_ = kStreamedLabel;
+  std::optional<Streamed> streamed_;  // whose body is on its way, until a byte of that has come
+};
+
+class CopySender final : public Scheduler::Job {
+ public:
+  CopySender(Session& session, Scheduler& scheduler) : session_(session), scheduler_(scheduler) {}
+
+  // The ranges that it has yet to send.
+  size_t backlog() const { return ranges_.size(); }
+  // After this, the next add() cannot fail.
+  void make_room() { ranges_.reserve(ranges_.size() + 1); }
+  // It is sent after the frames behind its CTS are read, one of which may be the FIN that makes it needless.
+  void add(OutgoingTransfer& transfer, uint64_t label, uint64_t offset, uint64_t length);
+  bool send_waiting() override;
+
+  // From here on neither this nor the stream touches the transfer's memory.
+  void forget(const OutgoingTransfer& transfer);
+  // The peer asks again on the next link.
+  void on_interrupted() { ranges_.clear(); }
+
+ private:
+  struct Range {
+    OutgoingTransfer* transfer;
+    uint64_t label;
+    uint64_t offset;
+    uint64_t length;
+  };
+
+  Session& session_;
+  Scheduler& scheduler_;
+  std::vector<Range> ranges_;  // what is left of each, oldest first
+};
+
+}  // namespace tether

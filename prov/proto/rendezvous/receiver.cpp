@@ -1,0 +1,285 @@
+// The receiver's side of rendezvous with one peer: its stages in order, and then the ways in which it ends
+// early.
+#include "proto/rendezvous/receiver.hpp"
+
+#include <bit>
+
+#include "base/log.hpp"
+
+namespace tether {
+
+void RendezvousReceiver::on_rts(const Rts& rts) {
+  ++session_.statistics().rendezvous;
+  copies_.on_rts(rts);
+}
+
+void RendezvousReceiver::start(IncomingTransfer& transfer, const Rts& rts) {
+  if (state_ == State::kStopped) return transfer.on_finished(session_.end_status());
+  const bool is_alone = transfers_.empty();
+  transfer.receiver = this;
+  transfer.id = rts.transfer;
+  transfers_.insert(transfer);  // from here on, the end of the session ends it
+  session_.contain([&] {
+    plan(transfer, rts, is_alone);
+    if (transfer.unposted.empty()) return finish(transfer);
+    waiting_.push_back(transfer);
+    post_waiting();
+  });
+}
+
+void RendezvousReceiver::plan(IncomingTransfer& transfer, const Rts& rts, bool is_alone) {
+  const ReadPlan plan =
+      plan_reads({rts.segments.data(), rts.segments.size()}, transfer.memory, rts.alignment);
+  for (const Patch& patch : plan.patches)
+    scatter(transfer.memory, patch.offset, rts.edges.subspan(patch.edge_offset, patch.length));
+  transfer.source = rts.segments;
+  transfer.epoch = rts.epoch;
+  transfer.unposted.assign(plan.reads.rbegin(), plan.reads.rend());
+  uint64_t length = 0;
+  for (const Read& read : plan.reads) {
+    length += read.length;
+    if (rts.segments[read.segment].key == RemoteKey{}) transfer.epoch = 0;
+  }
+  const Protocol first = get::is_possible(session_, transfer) ? Protocol::kGet : Protocol::kCopy;
+  transfer.protocol = protocols_.pick(first, ProtocolTable::kMessage, length);
+  calibration_.begin(transfer, length, is_alone);
+}
+
+void RendezvousReceiver::post_waiting() {
+  while (!waiting_.empty() && state_ == State::kRunning && has_free_descriptor()) {
+    IncomingTransfer& transfer = waiting_.front();
+    const auto has_more = [&] { return !transfer.unposted.empty() && transfer.stage == Stage::kPosting; };
+    // The extra count keeps the round open, however soon its first pieces come back.
+    ++transfer.outstanding;
+    while (has_more() && has_free_descriptor()) post_next(transfer);
+    if (!has_more()) transfer.waiting_hook.unlink();
+    end_round_if_last(transfer);
+  }
+}
+
+void RendezvousReceiver::post_next(IncomingTransfer& transfer) {
+  if (!get::is_possible(session_, transfer)) transfer.protocol = Protocol::kCopy;
+  TxDescriptor& descriptor = acquire_descriptor(transfer);
+  try {
+    const Read& read = descriptor.read;
+    if (read.bounce) descriptor.bounce = &context_.bounce_buffers.acquire();
+    descriptor.landing =
+        read.bounce ? descriptor.bounce->bytes.data() : contiguous_at(transfer.memory, read.offset).data();
+    if (transfer.posts++ > 0 && context_.faults.refuses_later_post())
+      return retire(descriptor, Outcome::kFailed);
+    if (transfer.protocol == Protocol::kGet)
+      return get::post(session_, descriptor, context_.regions.described_by(transfer.desc));
+    copies_.post(descriptor);
+    calibration_.on_cts();
+  } catch (const std::bad_alloc&) {
+    retire(descriptor, Outcome::kFailed);
+    throw;
+  }
+}
+
+TxDescriptor& RendezvousReceiver::acquire_descriptor(IncomingTransfer& transfer) {
+  const uint64_t longest = std::min<uint64_t>(
+      transfer.protocol == Protocol::kGet ? session_.lane()->limits().largest_read : kLargestCts,
+      checks_.largest_piece());
+  transfer.unposted.reserve(std::bit_ceil(transfer.unposted.size() + transfer.outstanding));  // for retire()
+  Read rest = transfer.unposted.back();
+  const Read read = rest.take_front(longest);
+  TxDescriptor& descriptor = transfer.own_descriptor ? context_.descriptors.acquire(transfer, read)
+                                                     : transfer.own_descriptor.emplace(transfer, read);
+  rest.length > 0 ? void(transfer.unposted.back() = rest) : transfer.unposted.pop_back();
+  ++descriptors_;
+  ++transfer.outstanding;
+  return descriptor;
+}
+
+void TxDescriptor::on_read(Status status) { transfer.receiver->on_read(*this, status); }
+
+void RendezvousReceiver::on_read(TxDescriptor& descriptor, Status status) {
+  if (status.error() == FI_ECONNABORTED) suspend();  // on_interrupted() or fail_all() follows
+  session_.contain([&] { inspect(descriptor, get::outcome_of(session_, descriptor, status)); });
+}
+
+void RendezvousReceiver::on_placed(uint64_t label, size_t length) {
+  calibration_.on_piece();
+  if (TxDescriptor* const descriptor = copies_.on_placed(label, length))
+    session_.contain([&] { inspect(*descriptor, Outcome::kLanded); });
+}
+
+void RendezvousReceiver::inspect(TxDescriptor& descriptor, Outcome outcome) {
+  if (outcome == Outcome::kLanded &&
+      context_.faults.spoils({descriptor.landing, descriptor.read.length}, descriptor.read.bounce))
+    outcome = Outcome::kFailed;
+  if (outcome != Outcome::kLanded || !checks_.hold(descriptor)) retire(descriptor, outcome);
+  post_waiting();
+}
+
+void RendezvousReceiver::on_checksum(const ChecksumFrame& checksum) {
+  TxDescriptor* const descriptor = checks_.waiting().find(checksum.label);
+  if (descriptor == nullptr) return;  // it was aborted
+  retire(*descriptor, checks_.judge(*descriptor, checksum.crc));
+  post_waiting();
+}
+
+void RendezvousReceiver::retire(TxDescriptor& descriptor, Outcome outcome) {
+  IncomingTransfer& transfer = descriptor.transfer;
+  const Read& read = descriptor.read;
+  if (outcome == Outcome::kLanded) {
+    if (read.bounce) scatter(transfer.memory, read.offset, {descriptor.landing, read.length});
+    transfer.barren_retransmits = 0;
+    ++progress_;
+    return release(descriptor);
+  }
+  transfer.unposted.push_back(read);
+  if (outcome == Outcome::kFailed && transfer.stage == Stage::kPosting) {
+    transfer.stage = Stage::kRoundFailed;
+    transfer.waiting_hook.unlink();
+  }
+  if (transfer.stage == Stage::kPosting && !transfer.waiting_hook.is_linked()) waiting_.push_front(transfer);
+  release(descriptor);
+}
+
+void RendezvousReceiver::release(TxDescriptor& descriptor) {
+  IncomingTransfer& transfer = descriptor.transfer;
+  if (descriptor.bounce != nullptr) context_.bounce_buffers.release(*descriptor.bounce);
+  const bool is_own = transfer.own_descriptor && &*transfer.own_descriptor == &descriptor;
+  is_own ? transfer.own_descriptor.reset() : context_.descriptors.release(descriptor);
+  --descriptors_;
+  end_round_if_last(transfer);
+}
+
+// Gives back one count.
+void RendezvousReceiver::end_round_if_last(IncomingTransfer& transfer) {
+  if (--transfer.outstanding > 0) return;
+  if (transfer.stage == Stage::kAborted || transfer.unposted.empty()) return finish(transfer);
+  if (state_ != State::kRunning || transfer.stage != Stage::kRoundFailed)
+    return;  // it waits for a link, or for descriptors
+  if (transfer.barren_retransmits++ == session_.params().max_retransmits) {
+    log_warning(
+        "a message from %s is lost: its reads still fail after FI_TETHER_MAX_RETRANSMITS retransmits; check "
+        "that the sender leaves its buffer alone until the send completes",
+        session_.address().where().c_str());
+    transfer.refusal = Refusal::kReadsFailed;
+    return finish(transfer);
+  }
+  ++session_.statistics().retransmits;
+  transfer.stage = Stage::kPosting;
+  waiting_.push_back(transfer);
+}
+
+void RendezvousReceiver::finish(IncomingTransfer& transfer) {
+  if (state_ == State::kStopped) return end(transfer, Status(FI_ECANCELED));  // the goodbye tells the peer
+  control_.send(FinFrame{.refusal = transfer.refusal, .transfer = transfer.id}, transfer.fin);
+  calibration_.end(transfer);
+  end(transfer, status_of(transfer.refusal));
+}
+
+void RendezvousReceiver::end(IncomingTransfer& transfer, Status status) {
+  ++progress_;
+  transfer.hook.unlink();
+  transfer.waiting_hook.unlink();
+  transfer.on_finished(status);
+}
+
+void RendezvousReceiver::decline(const Rts& rts, Refusal why, Control fin) {
+  session_.contain([&] { control_.send(FinFrame{.refusal = why, .transfer = rts.transfer}, fin); });
+}
+
+// What has landed stays, unless it would go unchecked.
+void RendezvousReceiver::take_back(TxDescriptor& copy) {
+  const uint64_t kept = session_.checks_integrity() ? 0 : align_down(copy.landed, kLargestReadAlign);
+  copy.read.take_front(kept);
+  if (kept > 0) ++progress_;
+  retire(copy, Outcome::kReturned);
+}
+
+void RendezvousReceiver::read_instead_of_copying() {
+  session_.contain([this] {
+    // Newest first, since each goes to the front.
+    TxDescriptors& copies = copies_.waiting();
+    for (auto behind = copies.end(); behind != copies.begin();) {
+      TxDescriptor& copy = *std::prev(behind);
+      if (!get::is_possible(session_, copy.transfer)) {
+        --behind;
+        continue;
+      }
+      copy.transfer.protocol = Protocol::kGet;
+      take_back(copy);
+    }
+    post_waiting();
+  });
+}
+
+void RendezvousReceiver::abort(IncomingTransfer& transfer, Refusal refusal) {
+  if (std::exchange(transfer.stage, Stage::kAborted) == Stage::kAborted) return;
+  transfer.refusal = refusal;
+  transfer.waiting_hook.unlink();
+  copies_.forget_streamed(transfer.id);
+  ++transfer.outstanding;
+  for (TxDescriptors* descriptors : {&copies_.waiting(), &checks_.waiting()}) {
+    for (auto next = descriptors->begin(); next != descriptors->end();) {
+      if (TxDescriptor& descriptor = *next++; &descriptor.transfer == &transfer) release(descriptor);
+    }
+  }
+  end_round_if_last(transfer);
+  post_waiting();
+}
+
+// Ending one may end others, so each search starts afresh.
+void RendezvousReceiver::abort_all_between(uint64_t first_id, uint64_t last_id, Refusal refusal) {
+  for (auto next = transfers_.lower_bound(first_id); next != transfers_.end() && next->id <= last_id;) {
+    if (IncomingTransfer& transfer = *next++; transfer.stage != Stage::kAborted) {
+      abort(transfer, refusal);
+      next = transfers_.lower_bound(first_id);
+    }
+  }
+}
+
+// A peer may have given one id to several.
+void RendezvousReceiver::on_withdrawal(const FinFrame& withdrawal) {
+  copies_.forget_streamed(withdrawal.transfer);
+  abort_all_between(withdrawal.transfer, withdrawal.transfer, withdrawal.refusal);
+}
+
+void RendezvousReceiver::stop() {
+  state_ = State::kStopped;
+  if (!transfers_.empty() && session_.lane() != nullptr) session_.lane()->stop_reading();
+  abort_all_between(0, UINT64_MAX, Refusal::kClosing);
+}
+
+void RendezvousReceiver::suspend() {
+  if (state_ == State::kRunning) state_ = State::kSuspended;
+}
+
+void RendezvousReceiver::on_interrupted(const StreamEnd& end) {
+  suspend();
+  copies_.forget_streamed();
+  calibration_.on_interrupted();
+  if (TxDescriptor* const unwritable = end.unwritable ? copies_.waiting().find(*end.unwritable) : nullptr)
+    abort(unwritable->transfer, Refusal::kBadMemory);
+  while (!copies_.waiting().empty()) take_back(copies_.waiting().back());
+  while (!checks_.waiting().empty()) retire(checks_.waiting().back(), Outcome::kReturned);
+}
+
+// Every descriptor is back, so each transfer starts a new round.
+void RendezvousReceiver::resume() {
+  if (state_ == State::kStopped) return;
+  state_ = State::kRunning;
+  waiting_.clear();
+  for (IncomingTransfer& transfer : transfers_) {
+    transfer.stage = Stage::kPosting;
+    waiting_.push_back(transfer);
+  }
+  post_waiting();
+}
+
+void RendezvousReceiver::fail_all() {
+  state_ = State::kStopped;
+  for (IncomingTransfer& transfer : transfers_)
+    ++transfer.outstanding;  // so that none ends with its last descriptor
+  for (TxDescriptors* descriptors : {&copies_.waiting(), &checks_.waiting()}) {
+    while (!descriptors->empty()) release(descriptors->front());
+  }
+  while (!transfers_.empty()) end(*transfers_.begin(), session_.end_status());
+}
+
+}  // namespace tether

@@ -1,0 +1,84 @@
+// The receiver's side of rendezvous with one peer: posts the planned reads, counts their TX descriptors,
+// retransmits those that fail, and sends the FIN.
+//
+// A transfer goes in rounds. A round posts pieces until one fails; once every descriptor of the round is
+// back, the next round posts what is still missing. GET or copy moves each piece. What comes back passes the
+// injected faults and the integrity check, of which neither protocol knows.
+#pragma once
+
+#include "proto/rendezvous/calibration.hpp"
+#include "proto/rendezvous/check.hpp"
+#include "proto/rendezvous/copy.hpp"
+
+namespace tether {
+
+class RendezvousReceiver {
+ public:
+  RendezvousReceiver(Session& session, RendezvousContext& context, const ProtocolTable& protocols,
+                     ControlQueue& control)
+      : session_(session), context_(context), protocols_(protocols), control_(control) {}
+
+  // For each RTS, as it arrives.
+  void on_rts(const Rts& rts);
+  // Takes as much of the message as the transfer's memory holds, even if the peer has gone since it sent the
+  // RTS. The transfer may finish before this returns.
+  void start(IncomingTransfer& transfer, const Rts& rts);
+  // Releases the sender of a message that is not taken.
+  void decline(const Rts& rts, Refusal why, Control fin);
+
+  void on_read(TxDescriptor& descriptor, Status status);
+  std::byte* place(uint64_t label, size_t length) { return copies_.place(label, length); }
+  void on_placed(uint64_t label, size_t length);
+  void on_checksum(const ChecksumFrame& checksum);
+
+  // Each ends a transfer as soon as the lane has returned its reads.
+  void abort(IncomingTransfer& transfer, Refusal refusal);
+  void on_withdrawal(const FinFrame& withdrawal);
+  // For a closing endpoint: cancels every transfer in that way.
+  void stop();
+  // What the lost link left undone is asked for on the next one.
+  void on_interrupted(const StreamEnd& end);
+  void resume();
+  // Once the last link is gone.
+  void fail_all();
+
+  bool is_idle() const { return transfers_.empty(); }
+  Transit transit() const { return {progress_, !is_idle()}; }
+
+ private:
+  using Outcome = TxDescriptor::Outcome;
+  using Stage = IncomingTransfer::Stage;
+  enum class State { kRunning, kSuspended, kStopped };
+
+  void plan(IncomingTransfer& transfer, const Rts& rts, bool is_alone);
+  bool has_free_descriptor() const { return descriptors_ < session_.params().descriptors; }
+  void post_waiting();
+  void post_next(IncomingTransfer& transfer);
+  TxDescriptor& acquire_descriptor(IncomingTransfer& transfer);
+  void inspect(TxDescriptor& descriptor, Outcome outcome);
+  void retire(TxDescriptor& descriptor, Outcome outcome);
+  void release(TxDescriptor& descriptor);
+  void end_round_if_last(IncomingTransfer& transfer);
+  void finish(IncomingTransfer& transfer);
+  void end(IncomingTransfer& transfer, Status status);
+  void take_back(TxDescriptor& copy);
+  void read_instead_of_copying();
+  void suspend();
+  void abort_all_between(uint64_t first_id, uint64_t last_id, Refusal refusal);
+
+  Session& session_;
+  RendezvousContext& context_;
+  const ProtocolTable& protocols_;
+  ControlQueue& control_;
+  State state_ = State::kRunning;
+  Tree<IncomingTransfer, &IncomingTransfer::hook, TransferId> transfers_;
+  List<IncomingTransfer, &IncomingTransfer::waiting_hook> waiting_;  // with pieces to post, oldest first
+  uint32_t descriptors_ = 0;
+  uint64_t progress_ = 0;  // pieces that have landed, whole or in part, and transfers that have ended
+  CopyReceiver copies_{session_, control_};
+  PieceCheck checks_{session_, control_};
+  Calibration calibration_{session_, copies_.waiting(),
+                           Callback<>::to<&RendezvousReceiver::read_instead_of_copying>(this)};
+};
+
+}  // namespace tether

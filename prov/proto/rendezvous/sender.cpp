@@ -1,0 +1,136 @@
+// The sender's side of rendezvous with one peer: sends the RTS, answers each CTS, and ends on the FIN.
+#include "proto/rendezvous/sender.hpp"
+
+#include "proto/rendezvous/check.hpp"
+#include "proto/rendezvous/get.hpp"
+
+namespace tether {
+namespace {
+
+// A peer that had no receive ready for one streamed body tends to have none for the next.
+constexpr uint32_t kPauseAfterWastedBody = 32;
+
+}  // namespace
+
+OutgoingTransfer& RendezvousSender::add(OutgoingTransfer& transfer) {
+  transfer.id = ++latest_id_;
+  transfers_.push_back(transfer);
+  ++open_;
+  return transfer;
+}
+
+// One body is streamed at a time, and only one that the peer would ask for in a single CTS.
+RtsBody RendezvousSender::prepare(OutgoingTransfer& transfer, Protocol protocol) {
+  if (protocol == Protocol::kStreamed && transfer.memory.size() == 1 && !has_pieces_waiting()) {
+    copies_.make_room();  // nothing may fail once the RTS has promised the body
+    unstreamed_ == 0 ? void(transfer.protocol = protocol) : void(--unstreamed_);
+  }
+  get::expose(session_, transfer, regions_.described_by(transfer.desc));
+  return {transfer.id,     ProtocolTable::alignment(session_),      transfer.epoch, transfer.segments,
+          transfer.memory, transfer.protocol == Protocol::kStreamed};
+}
+
+void RendezvousSender::on_rts_sent(OutgoingTransfer& transfer) {
+  ++session_.statistics().rendezvous;
+  if (transfer.protocol != Protocol::kStreamed) return;
+  copy(transfer, kStreamedLabel, 0, total_length(transfer.memory));
+  copies_.send_waiting();
+}
+
+bool RendezvousSender::on_cts(const CtsFrame& cts) {
+  const auto transfer = transfers_.find(cts.transfer);
+  const Params& params = session_.params();
+  const bool is_check = cts.type == FrameType::kCheck;
+  if (transfer == transfers_.end() || cts.length == 0 ||
+      !fits(cts.offset, cts.length, total_length(transfer->memory)) ||
+      copies_.backlog() >= std::max(params.most_cts, params.most_cts_of_a_transfer * (open_ + 1)) ||
+      (is_check && (cts.length > kLargestCheck || !session_.checks_integrity())))
+    return false;
+  if (transfer->withdrawn != Refusal::kNone) {
+    // The first withdrawal may have come before the message was matched. This one ends it, on whatever link.
+    if (!std::exchange(transfer->has_refused_a_cts, true)) announce_withdrawal(*transfer, Control::kAnswer);
+  } else if (is_check) {
+    control_.send(PieceCheck::answer(cts, transfer->memory));
+  } else {
+    if (std::exchange(transfer->protocol, Protocol::kCopy) == Protocol::kStreamed)
+      unstreamed_ = kPauseAfterWastedBody;
+    copy(*transfer, cts.label, cts.offset, cts.length);
+  }
+  return true;
+}
+
+void RendezvousSender::copy(OutgoingTransfer& transfer, uint64_t label, uint64_t offset, uint64_t length) {
+  if (std::exchange(transfer.copy_epoch, session_.epoch()) != session_.epoch() &&
+      std::exchange(transfer.first_copied, offset) != offset)
+    ++progress_;
+  copies_.add(transfer, label, offset, length);
+}
+
+void RendezvousSender::on_fin(const FinFrame& fin) {
+  const auto transfer = transfers_.find(fin.transfer);
+  if (transfer == transfers_.end()) return;
+  if (transfer->copy_epoch != 0) ++progress_;
+  finish(*transfer, status_of(fin.refusal));
+}
+
+void RendezvousSender::finish(OutgoingTransfer& transfer, Status outcome) {
+  remove(transfer);
+  transfer.on_finished(transfer.on_close == OutgoingTransfer::OnClose::kCancelled ? Status(FI_ECANCELED)
+                                                                                  : outcome);
+}
+
+void RendezvousSender::remove(OutgoingTransfer& transfer) {
+  revoke(transfer, Refusal::kNoSuchKey);
+  transfer.hook.unlink();
+  --open_;
+}
+
+// After this, neither the peer nor the link touches the memory.
+void RendezvousSender::revoke(OutgoingTransfer& transfer, Refusal why) {
+  if (transfer.withdrawn != Refusal::kNone) return;
+  copies_.forget(transfer);
+  get::revoke(session_, transfer);
+  transfer.withdrawn = why;
+}
+
+void RendezvousSender::withdraw(OutgoingTransfer& transfer, Refusal why) {
+  revoke(transfer, why);
+  announce_withdrawal(transfer, Control::kOwn);
+}
+
+void RendezvousSender::announce_withdrawal(const OutgoingTransfer& transfer, Control why) {
+  control_.send(
+      FinFrame{.type = FrameType::kWithdrawal, .refusal = transfer.withdrawn, .transfer = transfer.id}, why);
+}
+
+void RendezvousSender::on_interrupted(const StreamEnd& end) {
+  copies_.on_interrupted();
+  if (const auto unreadable = transfers_.find(end.unreadable); unreadable != transfers_.end())
+    withdraw(*unreadable, Refusal::kBadMemory);
+}
+
+void RendezvousSender::withdraw_for_close() {
+  for (OutgoingTransfer& transfer : transfers_) {
+    if (transfer.on_close == OutgoingTransfer::OnClose::kGoOn) continue;
+    transfer.on_close = OutgoingTransfer::OnClose::kCancelled;
+    revoke(transfer, Refusal::kClosing);
+  }
+}
+
+void RendezvousSender::announce_withdrawals() {
+  for (const OutgoingTransfer& transfer : transfers_) {
+    if (transfer.withdrawn == Refusal::kClosing) announce_withdrawal(transfer, Control::kOwn);
+  }
+}
+
+void RendezvousSender::fail_all(Status status) {
+  while (!transfers_.empty()) finish(*transfers_.begin(), status);
+}
+
+Transit RendezvousSender::transit() const {
+  return {progress_, std::ranges::any_of(transfers_, [](const OutgoingTransfer& transfer) {
+            return transfer.copy_epoch != 0 && transfer.withdrawn == Refusal::kNone;
+          })};
+}
+
+}  // namespace tether

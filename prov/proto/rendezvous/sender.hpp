@@ -1,0 +1,66 @@
+// The sender's side of rendezvous with one peer: sends the RTS, answers each CTS, and ends on the FIN.
+#pragma once
+
+#include "proto/rendezvous/copy.hpp"
+
+namespace tether {
+
+class RendezvousSender {
+ public:
+  RendezvousSender(Session& session, RegionTable& regions, Scheduler& scheduler, ControlQueue& control)
+      : session_(session), regions_(regions), control_(control), copies_(session, scheduler) {}
+
+  // Opens the transfer to the peer, if `send_rts` takes a frame of that kind with the body of the RTS and
+  // gives true. Its `on_finished` then says when the peer, or its link, is done with it.
+  template <class SendRts>
+  bool open(OutgoingTransfer& transfer, Protocol protocol, SendRts send_rts) {
+    const auto abandon = [this](OutgoingTransfer* refused) { remove(*refused); };
+    std::unique_ptr<OutgoingTransfer, decltype(abandon)> opening(&add(transfer), abandon);
+    const RtsBody rts = prepare(transfer, protocol);
+    if (!send_rts(transfer.protocol == Protocol::kStreamed ? FrameKind::kLeading : FrameKind::kLasting,
+                  rts.iov()))
+      return false;
+    on_rts_sent(*opening.release());
+    return true;
+  }
+  // A CTS or a check. False for a frame that no honest peer sends.
+  bool on_cts(const CtsFrame& cts);
+  void on_fin(const FinFrame& fin);
+
+  // The memory is not touched again, and the peer's side fails.
+  void withdraw(OutgoingTransfer& transfer, Refusal why);
+  void on_interrupted(const StreamEnd& end);
+  // For a closing endpoint, whose goodbye tells the peer. The transfers stay, since the peer may still ask
+  // for them, and end with FI_ECANCELED.
+  void withdraw_for_close();
+  // For when the goodbye has to wait.
+  void announce_withdrawals();
+  // The peer wants none of them any longer, or the link is gone.
+  void fail_all(Status status);
+
+  bool is_idle() const { return transfers_.empty(); }
+  bool has_pieces_waiting() const { return copies_.backlog() > 0; }
+  Transit transit() const;
+
+ private:
+  OutgoingTransfer& add(OutgoingTransfer& transfer);
+  RtsBody prepare(OutgoingTransfer& transfer, Protocol protocol);
+  void on_rts_sent(OutgoingTransfer& transfer);
+  void copy(OutgoingTransfer& transfer, uint64_t label, uint64_t offset, uint64_t length);
+  void finish(OutgoingTransfer& transfer, Status outcome);
+  void remove(OutgoingTransfer& transfer);
+  void revoke(OutgoingTransfer& transfer, Refusal why);
+  void announce_withdrawal(const OutgoingTransfer& transfer, Control why);
+
+  Session& session_;
+  RegionTable& regions_;
+  ControlQueue& control_;
+  CopySender copies_;
+  Tree<OutgoingTransfer, &OutgoingTransfer::hook, TransferId> transfers_;
+  size_t open_ = 0;  // of `transfers_`
+  uint64_t latest_id_ = 0;
+  uint64_t progress_ = 0;    // how often copied bytes are known to have got through
+  uint32_t unstreamed_ = 0;  // transfers that are still to wait for their CTS, though they could be streamed
+};
+
+}  // namespace tether

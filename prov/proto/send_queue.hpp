@@ -1,0 +1,97 @@
+// Puts the requests to one peer in order, and sends each by its protocol when credit, fences and the stream
+// allow.
+#pragma once
+
+#include "proto/eager.hpp"
+#include "proto/rendezvous/sender.hpp"
+#include "proto/send_request.hpp"
+
+namespace tether {
+
+class SendQueue final : public Scheduler::Job {
+ public:
+  SendQueue(Session& session, TransmitContext& context, const ProtocolTable& protocols, Scheduler& scheduler,
+            ControlQueue& control, RendezvousSender& sender, RendezvousReceiver& receiver)
+      : session_(session),
+        context_(context),
+        requests_(session, context, receiver, Callback<>::to<&SendQueue::schedule>(this)),
+        protocols_(protocols),
+        scheduler_(scheduler),
+        control_(control),
+        sender_(sender) {}
+
+  // A message. FI_EAGAIN has no side effect. One that is short, and has nothing to wait for, needs no record.
+  [[gnu::always_inline]] Status send(const SendArguments& arguments) {
+    if (arguments.length >= at_once_below_ || arguments.level > level_on_commit_ || arguments.fence ||
+        allowance_.left.messages <= 0 || allowance_.left.bytes <= 0) [[unlikely]]
+      return enqueue(arguments);
+    const Completer& completer = context_.completers.send;
+    const Reservation room(arguments.report.on_success ? completer.queue : nullptr);
+    const Posted posted = send_eager(session_, arguments.header, arguments.iov, arguments.length);
+    if (posted != Posted::kAccepted) [[unlikely]]
+      return on_refusal(arguments, posted);
+    requests_.count_sent();
+    allowance_.left -= Amount::of_eager(arguments.length);
+    session_.statistics().bytes += arguments.length;
+    completer.write_success(arguments.report);
+    return {};
+  }
+  // The same for any kind of request.
+  Status enqueue(SendArguments arguments);
+  bool send_waiting() override;
+
+  void on_connected(OpeningCredit credit);
+  void on_link();
+  void on_interrupted() { at_once_below_ = 0; }
+  // False for a frame that no honest peer sends.
+  bool on_credit(const CreditFrame& credit);
+
+  SendRequests& requests() { return requests_; }
+  // The requests that only this side has.
+  size_t owed() const {
+    return requests_.count(SendRequest::kQueued, SendRequest::kHeld, SendRequest::kParked);
+  }
+  bool is_idle() const { return owed() + in_flight() == 0; }
+
+  // For a closing endpoint: takes no more, and cancels all that the program does not take for done.
+  void close();
+  // For a closing peer: takes no more, and fails what is not a rendezvous.
+  void on_peer_closing();
+  void fail_all(Status status);
+  // Takes over the queue of a session that never connected.
+  void adopt(SendQueue& other);
+
+ private:
+  using State = SendRequests::State;
+
+  void schedule() { scheduler_.add(*this); }
+  Status on_refusal(SendArguments arguments, Posted posted);
+  Status refuse(const SendArguments& arguments, Status cause);
+  bool has_room_for(const SendArguments& arguments) const;
+  template <class Request>
+  Protocol protocol_of(const Request& request, Protocol first) const;
+  template <class Request>
+  std::optional<Protocol> protocol_within_credit(const Request& request) const;
+  bool is_fenced_off(const SendRequest& request) const;
+  bool transmit(SendRequest& request, Protocol protocol);
+  bool transmit_eager(SendRequest& request);
+  bool transmit_rts(SendRequest& request, Protocol protocol);
+  void note_sent(SendRequest& request);
+  size_t in_flight() const {
+    return requests_.count(SendRequest::kAwaiting, SendRequest::kAccessing, SendRequest::kRtsSent,
+                           SendRequest::kParked);
+  }
+
+  Session& session_;
+  TransmitContext& context_;
+  size_t at_once_below_ = 0;  // 0 while there is no stream, or anything waits
+  CompletionLevel level_on_commit_ = CompletionLevel::kInject;
+  Allowance allowance_;
+  SendRequests requests_;
+  const ProtocolTable& protocols_;
+  Scheduler& scheduler_;
+  ControlQueue& control_;
+  RendezvousSender& sender_;
+};
+
+}  // namespace tether

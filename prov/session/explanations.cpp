@@ -1,0 +1,115 @@
+// What the user is told of a session: why it has its link, and why its peer is given up on.
+#include "session/explanations.hpp"
+
+#include <cstdarg>
+#include <cstdio>
+
+#include "base/log.hpp"
+
+namespace tether {
+namespace {
+
+std::string why_not_shm(Status failure) {
+  if (failure.ok()) return "the peer called from elsewhere, or may not share memory with this process";
+  if (failure.error() == FI_EACCES) return "the peer belongs to another user";
+  if (failure.error() != FI_ECONNREFUSED) return failure.text();
+  return "the peer is on another host or in another network namespace, or its FI_TETHER_LINKS leaves it out";
+}
+
+std::string why_not_verbs(Status failure, const Caller& caller, const Terms& theirs) {
+  if (caller.transports[LinkKind::kVerbs] == nullptr) return "Tether has no RDMA port here";
+  if (!theirs.has(Terms::kVerbs)) return "the peer has no RDMA port, or its FI_TETHER_LINKS leaves it out";
+  if (failure.ok()) return "the peer's call did not get through on it";
+  return std::string("no queue pair could be connected: ") + failure.text();
+}
+
+}  // namespace
+
+std::string explain_choice(LinkKind chosen, const Caller& caller, const Terms& theirs,
+                           const LinkFailures& failures) {
+  std::string reasons;
+  for (const LinkKind kind : kLinkKinds) {
+    if (kind == chosen) break;
+    reasons.append(reasons.empty() ? "not " : "; not ").append(name_of(kind)).append(": ");
+    reasons += !caller.params.links[kind] ? "FI_TETHER_LINKS leaves it out here"
+               : kind == LinkKind::kShm   ? why_not_shm(failures[kind])
+                                          : why_not_verbs(failures[kind], caller, theirs);
+  }
+  return std::string(name_of(chosen)) + " (" + (reasons.empty() ? "the peer is on this host" : reasons) + ")";
+}
+
+// Without memory for the address, the rest is still said.
+void warn_about(const Address& peer, const char* format, ...) {
+  std::array<char, 512> predicate;
+  va_list arguments;
+  va_start(arguments, format);
+  std::vsnprintf(predicate.data(), predicate.size(), format, arguments);
+  va_end(arguments);
+  try {
+    log_warning("%s %s", peer.where().c_str(), predicate.data());
+  } catch (const std::bad_alloc&) {
+    log_warning("a peer %s", predicate.data());
+  }
+}
+
+void warn_of_loss(const Address& peer, Loss loss, Damage damage, const FailureDetector& detector,
+                  const Connector* connector) {
+  const char* const also = damage == Damage::kCompletedSends ? ", and completed sends to it may be lost"
+                           : damage == Damage::kDamagedFrame ? ", and what came damaged from it is lost"
+                                                             : "";
+  const char* const hint = detector.suspects_mtu() ? "; check the MTU of the path" : "";
+  switch (loss) {
+    case Loss::kDeath:
+      return warn_about(peer, "has died, or has exited without closing its endpoint; its operations fail%s",
+                        also);
+    case Loss::kAbandoned:
+      return warn_about(
+          peer,
+          "has given up on this endpoint, as it does after an outage that outlasts its FI_TETHER_TIMEOUT; "
+          "its operations fail%s%s",
+          also, hint);
+    case Loss::kOutage:
+      return warn_about(peer,
+                        "is given up on, since nothing has got through for FI_TETHER_TIMEOUT (%g s; %s); its "
+                        "operations fail%s%s",
+                        std::chrono::duration<double>(detector.deadline()).count(),
+                        connector != nullptr ? connector->cause().text()
+                                             : "its link keeps breaking or it does not call back",
+                        also, hint);
+  }
+}
+
+void warn_of_failed_dial(const Address& peer, const Connector* connector, Status cause, bool is_awaited) try {
+  const std::string where = peer.where();
+  if (connector != nullptr && connector->refusal()) {
+    log_warning("cannot reach %s: %s", where.c_str(), connector->refusal()->text().c_str());
+  } else if (cause.error() == FI_ENOSPC) {
+    log_warning(
+        "cannot reach %s: it takes no new peer until it has received the messages of earlier ones; have it "
+        "receive sooner, or raise its FI_TETHER_UNEXPECTED_MESSAGES and FI_TETHER_UNEXPECTED_BYTES",
+        where.c_str());
+  } else if (!warn_if_exhausted(cause, ("reach " + where + ", because of a limit here or there").c_str()) &&
+             is_awaited) {
+    log_warning(
+        "cannot reach %s within FI_TETHER_TIMEOUT: %s; check that it runs, and that no firewall is in the "
+        "way (tether-doctor --listen)",
+        where.c_str(), cause.text());
+  }
+} catch (const std::bad_alloc&) {
+  warn_about(peer, "cannot be reached: %s", cause.text());
+}
+
+// A peer on another host, or of another user, is no cause for a warning.
+void warn_of_fallback(const Address& peer, LinkKind chosen, const Caller& caller,
+                      const LinkFailures& failures) {
+  const Status failure = failures[LinkKind::kShm];
+  if (failure.ok() || failure.error() == FI_ECONNREFUSED || failure.error() == FI_EACCES ||
+      std::exchange(caller.has_warned_of_fallback, true))
+    return;
+  log_new_warning(
+      "%s is on this host, and is reached over %s, which is slower: shared memory failed here or there (%s); "
+      "check `ulimit -n`, `-f`, `-l` and `-v`",
+      peer.where().c_str(), name_of(chosen), failure.text());
+}
+
+}  // namespace tether

@@ -1,0 +1,69 @@
+// What a session's frames pass through: the replay log if there is one, the check if there is one, and the
+// link.
+#pragma once
+
+#include "session/attempt.hpp"
+#include "session/checked_stream.hpp"
+#include "session/replay_log.hpp"
+
+namespace tether {
+
+class LinkStack {
+ public:
+  using OpenLink = std::function<Result<std::unique_ptr<Stream>>(StreamSink&)>;
+
+  // Opens the next link, and begins the replay on it. `theirs` are the peer's terms. A failure has no effect.
+  Status take(const Caller& caller, StreamSink& sink, LinkKind kind, const Terms& theirs,
+              const OpenLink& open) {
+    const bool checks = caller.params.integrity || theirs.has(Terms::kIntegrity);
+    std::unique_ptr<ReplayLog> new_log;
+    if (log_ == nullptr && !would_be_plain(kind, theirs))
+      new_log = std::make_unique<ReplayLog>(caller.loop, sink, caller.params.replay_bytes, checks);
+    ReplayLog* const log = new_log ? new_log.get() : log_;
+    StreamSink& above = log != nullptr ? *log : sink;
+    auto check = checks ? std::make_unique<CheckedStream>(above) : nullptr;
+
+    auto link = open(check ? *check : above);
+    if (!link.ok()) return link.status();
+    if (check) {
+      check->lay_over(std::move(*link));
+      *link = std::move(check);
+    }
+    if (log != nullptr) log->resume(std::move(*link), theirs.accepted);
+    if (log_ == nullptr) top_ = new_log ? std::move(new_log) : std::move(*link);
+    log_ = log;
+    checks_integrity_ = checks;
+    return {};
+  }
+  void on_link_closed() {
+    if (log_ == nullptr) top_.reset();
+  }
+  void clear() {
+    top_.reset();
+    log_ = nullptr;
+  }
+
+  // Shared memory breaks only when a process dies, so it needs no log unless another link has come before.
+  bool would_be_plain(LinkKind kind, const Terms& theirs) const {
+    return kind == LinkKind::kShm && log_ == nullptr && !theirs.has(Terms::kResumable);
+  }
+  bool has_link() const { return log_ != nullptr ? log_->has_link() : top_ != nullptr; }
+  Stream& top() const { return *top_; }
+  // Null unless the session can be resumed.
+  const ReplayLog* log() const { return log_; }
+  bool checks_integrity() const { return checks_integrity_; }
+
+  // As those of the log.
+  uint64_t accepted() const { return log_ != nullptr ? log_->accepted() : 0; }
+  size_t unacknowledged() const { return log_ != nullptr ? log_->unacknowledged() : 0; }
+  bool can_resume_from(uint64_t peer_accepted) const {
+    return log_ != nullptr ? log_->can_resume_from(peer_accepted) : peer_accepted == 0;
+  }
+
+ private:
+  std::unique_ptr<Stream> top_;
+  ReplayLog* log_ = nullptr;  // `top_`, if that is a log
+  bool checks_integrity_ = false;
+};
+
+}  // namespace tether
