@@ -122,18 +122,23 @@ ssize_t Cq::yield() {
 inline ssize_t Cq::take(CompletionQueue& queue, const Destination& destination) const {
   const auto [entries, count, sources] = destination;
   if (queue.empty()) return -FI_EAGAIN;
-  if (queue.front().error != 0) return -FI_EAVAIL;
-  if (entries == nullptr && count > 0) return -FI_EINVAL;
+  const size_t most = std::min(count, queue.size());
+  if (most == 0 || entries == nullptr) [[unlikely]]
+    return queue.front().error != 0 ? -FI_EAVAIL : most == 0 ? 0 : -FI_EINVAL;
   size_t taken = 0;
-  for (; taken < count && !queue.empty() && queue.front().error == 0; ++taken, queue.pop()) {
+  do {
+    const Completion& next = queue.front();
+    if (next.error != 0) [[unlikely]]
+      return taken > 0 ? static_cast<ssize_t>(taken) : -FI_EAVAIL;
     std::byte* const entry = static_cast<std::byte*>(entries) + taken * entry_size_;
     if (entry_size_ == sizeof(fi_cq_tagged_entry)) [[likely]] {
-      std::memcpy(entry, &queue.front(), sizeof(fi_cq_tagged_entry));  // of a known size, so without a call
+      std::memcpy(entry, &next, sizeof(fi_cq_tagged_entry));  // of a known size, so without a call
     } else {
-      std::memcpy(entry, &queue.front(), entry_size_);
+      std::memcpy(entry, &next, entry_size_);
     }
-    if (sources != nullptr) sources[taken] = queue.front().source;
-  }
+    if (sources != nullptr) sources[taken] = next.source;
+    queue.pop_success();
+  } while (++taken < most);
   return static_cast<ssize_t>(taken);
 }
 

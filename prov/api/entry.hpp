@@ -7,11 +7,9 @@
 namespace tether {
 
 // The span of a call that is not on the path of a message. It may make any system call, and take any mutex.
-class ControlCall {
+class ControlCall : boost::noncopyable {
  public:
   ControlCall() { ++depth; }
-  ControlCall(const ControlCall&) = delete;
-  ControlCall& operator=(const ControlCall&) = delete;
   ~ControlCall() { --depth; }
 
   // A signal handler can ask this about the code that it has interrupted.

@@ -15,13 +15,12 @@ template <uint64_t kind, Form form>
 [[gnu::always_inline]] inline ssize_t send(fid_ep* endpoint, const fi_msg_tagged& message, uint64_t flags) {
   const TransmitCall call{kind | FI_SEND, form, flags, message.addr, message.data, message.context};
   return transmit(endpoint, call, [&](SendArguments& arguments) {
-    const auto length = checked_length(message.msg_iov, message.iov_count);
-    if (!length) return -FI_EINVAL;
+    if (!is_sound_vector(message.msg_iov, message.iov_count)) return -FI_EINVAL;
     if (kind == FI_TAGGED) arguments.header.flags |= MessageHeader::kTagged;
     arguments.header.tag = message.tag;
     arguments.iov = {message.msg_iov, message.iov_count};
-    arguments.length = *length;
-    arguments.desc = first_desc(endpoint, message.desc, *length);
+    arguments.length = total_length(arguments.iov);
+    arguments.desc = first_desc(endpoint, message.desc, arguments.length);
     return 0;
   });
 }
@@ -55,15 +54,15 @@ template <uint64_t kind, Form form>
   flags |= (side.always | (form == Form::kDefaults ? side.op_flags : 0)) & kReceiveOpFlags;
   // These take no data, and programs leave the vector unset.
   const size_t count = (flags & (FI_PEEK | FI_DISCARD)) != 0 ? 0 : message.iov_count;
-  const auto length = checked_length(message.msg_iov, count);
-  if (!length) [[unlikely]]
+  if (!is_sound_vector(message.msg_iov, count)) [[unlikely]]
     return -FI_EINVAL;
 
-  ReceiveArguments arguments{.tagged = kind == FI_TAGGED,
-                             .pattern = {{endpoint.only_source(), message.tag}, message.ignore},
-                             .iov = {message.msg_iov, count},
-                             .report = {message.context, kind | FI_RECV, (flags & FI_COMPLETION) != 0},
-                             .desc = first_desc(handle, message.desc, *length)};
+  ReceiveArguments arguments{
+      .tagged = kind == FI_TAGGED,
+      .pattern = {{endpoint.only_source(), message.tag}, message.ignore},
+      .iov = {message.msg_iov, count},
+      .report = {message.context, kind | FI_RECV, (flags & FI_COMPLETION) != 0},
+      .desc = first_desc(handle, message.desc, total_length({message.msg_iov, count}))};
   if (kind == FI_MSG && (flags & FI_MULTI_RECV) != 0) {
     if (count != 1) return -FI_EINVAL;
     arguments.multi_minimum = endpoint.multi_receive_minimum();

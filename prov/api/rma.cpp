@@ -11,16 +11,18 @@ ssize_t access(fid_ep* endpoint, uint64_t direction, Form form, const fi_msg_rma
   if (direction == FI_READ) flags &= ~FI_REMOTE_CQ_DATA;
   const TransmitCall call{FI_RMA | direction, form, flags, message.addr, message.data, message.context};
   return transmit(endpoint, call, [&](SendArguments& arguments) {
-    const auto length = checked_length(message.msg_iov, message.iov_count);
-    if (!length || message.rma_iov == nullptr || message.rma_iov_count > kIovLimit) return -FI_EINVAL;
-    if (*length > kLargestMessage) return -FI_EMSGSIZE;
-    size_t left = *length;
+    if (!is_sound_vector(message.msg_iov, message.iov_count) || message.rma_iov == nullptr ||
+        message.rma_iov_count > kIovLimit)
+      return -FI_EINVAL;
+    const size_t length = total_length({message.msg_iov, message.iov_count});
+    if (length > kLargestMessage) return -FI_EMSGSIZE;
+    size_t left = length;
     for (const fi_rma_iov& range : std::span(message.rma_iov, message.rma_iov_count)) {
       if (__builtin_sub_overflow(left, range.len, &left)) return -FI_EINVAL;
       ranges.push_back({range.addr, range.len, range.key});
     }
     arguments.ranges = {ranges.data(), ranges.size()};
-    arguments.desc = first_desc(endpoint, message.desc, *length);
+    arguments.desc = first_desc(endpoint, message.desc, length);
     if (direction == FI_READ) {
       arguments.header.type = FrameType::kRead;
       arguments.results = {message.msg_iov, message.iov_count};
@@ -28,7 +30,7 @@ ssize_t access(fid_ep* endpoint, uint64_t direction, Form form, const fi_msg_rma
     } else {
       arguments.header.type = FrameType::kWrite;
       arguments.iov = {message.msg_iov, message.iov_count};
-      arguments.length = *length;
+      arguments.length = length;
     }
     return left == 0 ? 0 : -FI_EINVAL;
   });
@@ -42,7 +44,8 @@ struct OneRange {
 
 ssize_t access_range(fid_ep* endpoint, uint64_t direction, Form form, const iovec* iov, void** descs,
                      size_t count, const OneRange& remote, std::optional<uint64_t> data, void* context) {
-  const fi_rma_iov range{remote.address, checked_length(iov, count).value_or(0), remote.key};
+  const fi_rma_iov range{remote.address, is_sound_vector(iov, count) ? total_length({iov, count}) : 0,
+                         remote.key};
   return access(endpoint, direction, form,
                 {iov, descs, count, remote.peer, &range, 1, context, data.value_or(0)},
                 data ? FI_REMOTE_CQ_DATA : 0);

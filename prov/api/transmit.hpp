@@ -17,15 +17,16 @@ enum class Form {
   kInject  // never a completion, unless it fails
 };
 
-// Nothing for a vector that is missing or lacks a buffer, or is too long in entries or in bytes.
-inline std::optional<size_t> checked_length(const iovec* iov, size_t count) {
-  if (count > kIovLimit || (iov == nullptr && count > 0)) return std::nullopt;
+// False for one that is missing or lacks a buffer, or is too long in entries or in bytes.
+[[gnu::always_inline]] inline bool is_sound_vector(const iovec* iov, size_t count) {
+  if (count > kIovLimit || (iov == nullptr && count > 0)) return false;
   size_t length = 0;
   for (const iovec& entry : Iov(iov, count)) {
-    if (entry.iov_base == nullptr && entry.iov_len > 0) return std::nullopt;
-    if (__builtin_add_overflow(length, entry.iov_len, &length)) return std::nullopt;
+    if ((entry.iov_base == nullptr && entry.iov_len > 0) ||
+        __builtin_add_overflow(length, entry.iov_len, &length))
+      return false;
   }
-  return length;
+  return true;
 }
 
 // Only a rendezvous over RDMA has a use for it. Elsewhere a program may leave the array unset.

@@ -32,6 +32,14 @@ std::optional<T> take(Bytes& bytes) {
   return value;
 }
 
+// For a T that is known to lie within `bytes`.
+template <FixedLayout T>
+T load_at(Bytes bytes, size_t offset) {
+  T value;
+  std::memcpy(&value, bytes.data() + offset, sizeof value);
+  return value;
+}
+
 // Unlike memcpy, this allows a null pointer with no bytes.
 inline void copy_bytes(std::byte* target, Bytes source) {
   if (!source.empty()) std::memcpy(target, source.data(), source.size());

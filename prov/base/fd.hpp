@@ -3,6 +3,7 @@
 
 #include <array>
 #include <atomic>
+#include <boost/core/noncopyable.hpp>
 #include <cstdint>
 #include <utility>
 
@@ -41,11 +42,9 @@ class Fd {
 Result<Fd> non_blocking_copy_of(int number);
 
 // A descriptor that a library owns, and that a forked child must not keep open either.
-class ForeignFd {
+class ForeignFd : boost::noncopyable {
  public:
   explicit ForeignFd(int number);
-  ForeignFd(const ForeignFd&) = delete;
-  ForeignFd& operator=(const ForeignFd&) = delete;
   ~ForeignFd();
 
  private:
@@ -54,11 +53,9 @@ class ForeignFd {
 };
 
 // Takes up the numbers of closed standard streams, around a call in which a library opens descriptors.
-class StandardStreamsHold {
+class StandardStreamsHold : boost::noncopyable {
  public:
   StandardStreamsHold();
-  StandardStreamsHold(const StandardStreamsHold&) = delete;
-  StandardStreamsHold& operator=(const StandardStreamsHold&) = delete;
   ~StandardStreamsHold();
 
  private:

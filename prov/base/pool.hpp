@@ -3,6 +3,7 @@
 
 #include <sanitizer/asan_interface.h>
 
+#include <boost/core/noncopyable.hpp>
 #include <cstdint>
 #include <memory>
 #include <new>
@@ -15,11 +16,9 @@ namespace tether {
 using Handle = uint64_t;
 
 template <class T>
-class Pool {
+class Pool : boost::noncopyable {
  public:
   Pool() = default;
-  Pool(const Pool&) = delete;
-  Pool& operator=(const Pool&) = delete;
   ~Pool() {
     for_each([this](T& object) { release(object); });
   }
@@ -43,7 +42,7 @@ class Pool {
   }
 
   void release(T& object) {
-    Slot& slot = *reinterpret_cast<Slot*>(&object);
+    Slot& slot = slot_of(object);
     object.~T();
     ASAN_POISON_MEMORY_REGION(slot.storage, sizeof(T));
     ++slot.generation;
@@ -52,7 +51,7 @@ class Pool {
   }
 
   static Handle handle_of(const T& object) {
-    const Slot& slot = *reinterpret_cast<const Slot*>(&object);
+    const Slot& slot = slot_of(const_cast<T&>(object));
     return uint64_t{slot.generation} << 32 | slot.index;
   }
 
@@ -76,15 +75,20 @@ class Pool {
   size_t in_use() const { return in_use_; }
 
  private:
+  // What the pool touches lies beside the start of the object, which is the part that is used most.
   struct Slot {
-    alignas(T) std::byte storage[sizeof(T)];
     uint32_t index;
     uint32_t generation;  // odd while the slot holds an object
     Slot* next_free;
+    alignas(T) std::byte storage[sizeof(T)];
 
     bool live() const { return generation % 2 == 1; }
     T* object() { return std::launder(reinterpret_cast<T*>(storage)); }
   };
+
+  static Slot& slot_of(T& object) {
+    return *reinterpret_cast<Slot*>(reinterpret_cast<std::byte*>(&object) - offsetof(Slot, storage));
+  }
 
   // About 4 KiB a block, so that a pool that is barely used costs little.
   static constexpr size_t kBlockSlots = sizeof(T) <= 128 ? 32 : sizeof(T) <= 1024 ? 8 : 1;

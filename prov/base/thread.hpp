@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 
+#include <boost/core/noncopyable.hpp>
 #include <csignal>
 #include <memory>
 #include <thread>
@@ -13,7 +14,7 @@ namespace tether {
 
 // Blocks every signal but those that the thread's own instructions raise. The kernel kills a process for one
 // of those that is blocked, though the program has a handler, such as a garbage collector's write barrier.
-class BlockedSignals {
+class BlockedSignals : boost::noncopyable {
  public:
   BlockedSignals() {
     sigset_t blocked;
@@ -21,8 +22,6 @@ class BlockedSignals {
     for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS}) sigdelset(&blocked, fault);
     pthread_sigmask(SIG_SETMASK, &blocked, &before_);
   }
-  BlockedSignals(const BlockedSignals&) = delete;
-  BlockedSignals& operator=(const BlockedSignals&) = delete;
   ~BlockedSignals() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
 
   const sigset_t& mask_before() const { return before_; }

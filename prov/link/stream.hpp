@@ -98,10 +98,8 @@ class StreamSink : public FrameSink {
 // What becomes of the frames that have arrived when a stream is closed. The peer takes them for safe.
 enum class Arrivals { kDrop, kDeliver };
 
-class Stream {
+class Stream : boost::noncopyable {
  public:
-  Stream(const Stream&) = delete;
-  Stream& operator=(const Stream&) = delete;
   virtual ~Stream() = default;
 
   const StreamLimits& limits() const { return limits_; }
@@ -117,6 +115,8 @@ class Stream {
   [[nodiscard]] virtual Posted commit(Iov payload, Loan loan) = 0;
   // Stops using the memory of `loan` at once, by copying what is still needed.
   virtual void recall(Loan /*loan*/) {}
+  // Within on_frame(): gives some of the frames that come next, if it has them at hand, and says how many.
+  virtual size_t peek(std::span<Bytes> /*frames*/) const { return 0; }
   // Closes without waiting for the peer to take anything.
   virtual void close(Arrivals arrivals) = 0;
 

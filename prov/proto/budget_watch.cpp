@@ -5,12 +5,9 @@
 #include "base/log.hpp"
 
 namespace tether {
-namespace {
 
 // A program that has received no unexpected message for this long is waiting for something else.
 constexpr Duration kPatience = std::chrono::milliseconds(10);
-
-}  // namespace
 
 BudgetWatch::BudgetWatch(Budget& budget, ReceiveQueue& receive_queue, ConnectionManager& manager,
                          const std::list<Peer>& peers)

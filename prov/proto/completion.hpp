@@ -37,19 +37,23 @@ class CompletionQueue {
   bool empty() const { return head_ == tail_; }
   size_t size() const { return tail_ - head_; }
   size_t ever_written() const { return tail_; }
-  const Completion& front() const { return entries_[head_ & (capacity_ - 1)]; }
+  const Completion& front() const { return entries_[head_ & mask_]; }
 
   void pop() {
     if (front().peer != nullptr) [[unlikely]]
       peers_.pop_front();
+    pop_success();
+  }
+  void pop_success() {
     ++head_;
+    ++free_;
   }
 
   // It needs no memory while its caller holds a Reservation.
-  void push(const Completion& completion) {
-    if (tail_ - head_ == capacity_) [[unlikely]]
+  [[gnu::always_inline]] void push(const Completion& completion) {
+    if (--free_ < 0 && size() == capacity()) [[unlikely]]
       grow();
-    Completion& entry = entries_[tail_ & (capacity_ - 1)];
+    Completion& entry = entries_[tail_ & mask_];
     entry = completion;
     if (completion.peer != nullptr) [[unlikely]]
       entry.peer = copy_of(*completion.peer);
@@ -68,19 +72,25 @@ class CompletionQueue {
     return nullptr;
   }
 
+  size_t capacity() const { return entries_ ? mask_ + 1 : 0; }
+
+  // For a caller that has taken one too many of `free_`, which a failure gives back.
   [[gnu::noinline]] void grow() {
-    const size_t capacity = std::max<size_t>(2 * capacity_, 64);
-    auto entries = std::make_unique<Completion[]>(capacity);
-    for (size_t i = head_; i != tail_; ++i) entries[i & (capacity - 1)] = entries_[i & (capacity_ - 1)];
+    const size_t grown = std::max<size_t>(2 * capacity(), 64);
+    ++free_;
+    auto entries = std::make_unique<Completion[]>(grown);
+    for (size_t i = head_; i != tail_; ++i) entries[i & (grown - 1)] = entries_[i & mask_];
+    free_ += static_cast<int64_t>(grown - capacity()) - 1;
     entries_ = std::move(entries);
-    capacity_ = capacity;
+    mask_ = grown - 1;
   }
 
   std::unique_ptr<Completion[]> entries_;
-  size_t capacity_ = 0;
+  size_t mask_ = 0;
   size_t head_ = 0;
   size_t tail_ = 0;
-  size_t reserved_ = 0;
+  int64_t free_ = 0;  // neither written nor reserved. An entry that has been written counts twice until its
+                      // Reservation ends.
   uint32_t reads_ = 0;
   Callback<> wake_;
   std::list<Address> peers_;
@@ -91,14 +101,12 @@ class CompletionQueue {
 class Reservation {
  public:
   explicit Reservation(CompletionQueue* queue) : queue_(queue) {
-    if (queue == nullptr) return;
-    if (queue->size() + queue->reserved_ >= queue->capacity_) [[unlikely]]
+    if (queue != nullptr && --queue->free_ < 0) [[unlikely]]
       queue->grow();
-    ++queue->reserved_;
   }
   Reservation(Reservation&& other) noexcept : queue_(std::exchange(other.queue_, nullptr)) {}
   ~Reservation() {
-    if (queue_ != nullptr) --queue_->reserved_;
+    if (queue_ != nullptr) ++queue_->free_;
   }
 
  private:
@@ -117,13 +125,13 @@ struct Completer {
   CompletionQueue* queue = nullptr;
   Counter* counter = nullptr;
 
-  void write(const Report& report, const Completion& completion) const {
+  [[gnu::always_inline]] void write(const Report& report, const Completion& completion) const {
     write_uncounted(report, completion);
     if (counter != nullptr) counter->count(completion.error == 0);
   }
 
   // For outcomes that carry no message.
-  void write_success(const Report& report) const {
+  [[gnu::always_inline]] void write_success(const Report& report) const {
     write(report, {.context = report.context, .flags = report.flags});
   }
   void write_failure(const Report& report, Status failure, const Address& peer) const {
@@ -132,7 +140,7 @@ struct Completer {
   }
 
   // For news that is not the end of a transfer.
-  void write_uncounted(const Report& report, const Completion& completion) const {
+  [[gnu::always_inline]] void write_uncounted(const Report& report, const Completion& completion) const {
     if (queue != nullptr && (report.on_success || completion.error != 0)) queue->push(completion);
   }
 

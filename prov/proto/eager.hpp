@@ -1,30 +1,38 @@
 // The eager protocol: a message, or a short write, read or atomic, is one frame.
 //
 //  1. The sender writes the frame, with send_eager().
-//  2. The receiver copies the payload out of the link's buffer: see ReceiveQueue::on_message() and RmaTarget.
+//  2. The receiver copies the payload out of the link's buffer, in ReceiveRequests::deliver() or RmaTarget.
 #pragma once
 
-#include "session/session.hpp"
+#include "link/stream.hpp"
 
 namespace tether {
 
+// Word by word: a wide load of a header that was put together on the stack would wait for earlier stores.
+[[gnu::always_inline]] inline void write_header(std::byte* head, const MessageHeader& header) {
+  const std::array<uint8_t, 8> first_word{static_cast<uint8_t>(header.type), header.flags, header.range_count,
+                                          header.operation, header.datatype};
+  copy_bytes(head, bytes_of(first_word));
+  copy_bytes(head + offsetof(MessageHeader, tag), bytes_of(uint64_t{header.tag}));
+  copy_bytes(head + offsetof(MessageHeader, data), bytes_of(uint64_t{header.data}));
+}
+
 // It is inlined into each of the program's calls, so a short message goes from its registers to the link.
-[[gnu::always_inline]] inline Posted send_eager(Session& session, const MessageHeader& header, Iov payload,
+[[gnu::always_inline]] inline Posted send_eager(Stream& stream, const MessageHeader& header, Iov payload,
                                                 size_t length, Loan loan = kNoLoan) {
   // The layers below put their own headers in the head too.
   constexpr size_t kLongestInHead = kLargestHead - 64;
-  const bool is_in_head = payload.size() == 1 && length <= kLongestInHead;
-  Stream& stream = *session.stream();
-  std::byte* const head =
-      stream.reserve(FrameKind::kLasting, sizeof header + (is_in_head ? length : 0), is_in_head ? 0 : length);
-  if (head == nullptr) [[unlikely]]
-    return Posted::kRefused;
-  copy_bytes(head, bytes_of(header));
-  if (is_in_head) copy_few_bytes(head + sizeof header, bytes_in(payload.front()));
-  const Posted posted = is_in_head ? stream.commit({}, kNoLoan) : stream.commit(payload, loan);
-  if (is_taken(posted)) [[likely]] {
-    ++session.statistics().frames;
-    ++session.statistics().eager;
+  const auto reserve = [&](size_t in_head) __attribute__((always_inline)) {
+    std::byte* const head = stream.reserve(FrameKind::kLasting, sizeof header + in_head, length - in_head);
+    if (head != nullptr) write_header(head, header);
+    return head;
+  };
+  Posted posted = Posted::kRefused;
+  if (payload.size() != 1 || length > kLongestInHead) {
+    if (reserve(0) != nullptr) posted = stream.commit(payload, loan);
+  } else if (std::byte* const head = reserve(length)) [[likely]] {
+    copy_few_bytes(head + sizeof header, {bytes_in(payload.front()).data(), length});
+    posted = stream.commit({}, kNoLoan);
   }
   return posted;
 }

@@ -7,15 +7,12 @@
 #include "base/log.hpp"
 
 namespace tether {
-namespace {
 
 using namespace std::chrono_literals;
 
 constexpr size_t kFewestSweptPeers = 32;
 // No server closes and starts again this quickly.
 constexpr Duration kShortestRestart = 50us;
-
-}  // namespace
 
 Engine::Engine(EventLoop& loop, Params params, RegionTable& regions, RequestPools& pools)
     : params_(std::move(params)),

@@ -17,11 +17,9 @@ struct RequestPools {
   Pool<BounceBuffer> bounce_buffers;
 };
 
-class Engine {
+class Engine : boost::noncopyable {
  public:
   Engine(EventLoop& loop, Params params, RegionTable& regions, RequestPools& pools);
-  Engine(const Engine&) = delete;
-  Engine& operator=(const Engine&) = delete;
 
   const Params& params() const { return params_; }
   Completers& completers() { return completers_; }
@@ -83,7 +81,7 @@ class Engine {
   bool is_waiting();
   void report_stall();
 
-  std::vector<Peer*> by_index_;  // in the table; null until first used
+  boost::container::vector<Peer*> by_index_;  // in the table; null until first used
   Peer* only_peer_ = nullptr;
   bool has_bare_addresses_ = false;
   Time next_poll_before_send_;

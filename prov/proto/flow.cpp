@@ -3,14 +3,11 @@
 #include "proto/flow.hpp"
 
 namespace tether {
-namespace {
 
 // That peers which have gone may leave behind, beyond the budget.
 constexpr int64_t kMostOrphanedReserves = 256;
 // Far above any budget, and far below an overflow.
 constexpr int64_t kMostCredit = int64_t{1} << 48;
-
-}  // namespace
 
 bool Allowance::add(const CreditFrame& credit) {
   if (std::max(credit.messages, credit.bytes) > kMostCredit ||

@@ -50,12 +50,17 @@ class Grant {
   void open();
   void close();
 
-  // For each message that arrives. False if the peer had no credit for it.
+  // Whether there is so much that a message of this cost calls for no renewal.
+  bool has_plenty_for(const Amount& cost) const {
+    return out_.messages - cost.messages > low_.messages && out_.bytes - cost.bytes > low_.bytes;
+  }
+  void spend(const Amount& cost) { out_ -= cost; }
+  // The same for any message. False if the peer had no credit for it.
   bool charge(const Amount& cost) {
     const Amount before = out_;
+    const bool has_plenty = has_plenty_for(cost);
     out_ -= cost;
-    if (out_.messages > low_.messages && out_.bytes > low_.bytes) [[likely]]
-      return true;
+    if (has_plenty) return true;
     fall_due();
     return before.messages > 0 &&
            (before.bytes > 0 || cost.bytes <= static_cast<int64_t>(Amount::kFreeLength));

@@ -45,6 +45,10 @@ class HashChains {
     return nullptr;
   }
 
+  void prefetch(uint64_t hash) { __builtin_prefetch(&chain(hash)); }
+  // It touches only the table.
+  const ChainLink<T>* first(uint64_t hash) { return chain(hash).empty() ? nullptr : &chain(hash).front(); }
+
  private:
   using Chain = List<ChainLink<T>, &ChainLink<T>::hook>;
 

@@ -2,6 +2,7 @@
 #include "proto/matcher.hpp"
 
 #include <algorithm>
+#include <boost/intrusive/parent_from_member.hpp>
 
 #include "base/bytes.hpp"
 
@@ -10,6 +11,7 @@ namespace {
 
 // Up to here, walking a queue is cheaper than hashing.
 constexpr size_t kShortQueue = 8;
+constexpr size_t kCacheLine = 64;
 // Each costs every unexpected message 32 bytes. A receive of any further class walks the queue.
 constexpr size_t kMostUnexpectedIndexes = 64;
 
@@ -65,6 +67,31 @@ PostedQueue::Entries::iterator PostedQueue::first_after(uint64_t sequence) {
 
 PostedQueue::Entries::iterator PostedQueue::first_unindexed() {
   return std::prev(entries_.end(), static_cast<ptrdiff_t>(size_ - in_index_));
+}
+
+void PostedQueue::prefetch(std::span<const Envelope> envelopes, size_t entry_size,
+                           void (*last_step)(const PostedEntry&)) {
+  const PatternClass kind = std::ranges::max_element(classes_, {}, &ClassCount::entries)->kind;
+  for (const Envelope& envelope : envelopes) index_.prefetch(kind.hash(envelope));
+  for (const Envelope& envelope : envelopes) {
+    const auto* const link = index_.first(kind.hash(envelope));
+    if (link == nullptr) continue;
+    const auto* const entry = reinterpret_cast<const std::byte*>(
+        boost::intrusive::get_parent_from_member(link, &PostedEntry::link));
+    // From the bookkeeping that its pool has in front of it.
+    for (size_t at = 0; at < entry_size + kCacheLine; at += kCacheLine) __builtin_prefetch(entry + at - 16);
+  }
+  for (const Envelope& envelope : envelopes) {
+    const auto* const link = index_.first(kind.hash(envelope));
+    if (link == nullptr) continue;
+    // Leaving a list writes to both neighbours.
+    for (const ListHook* hook :
+         {&link->hook, &std::as_const(link->item->hook), &std::as_const(link->item->source_hook)}) {
+      __builtin_prefetch(hook->this_ptr()->next_);
+      __builtin_prefetch(hook->this_ptr()->prev_);
+    }
+    last_step(*link->item);
+  }
 }
 
 // Without memory the rest stay out of the index, and a search walks them.

@@ -7,6 +7,7 @@
 
 #include <array>
 #include <forward_list>
+#include <span>
 
 #include "proto/hash_chains.hpp"
 
@@ -59,10 +60,14 @@ class PostedQueue {
     ++size_;
   }
 
-  // The oldest receive that accepts `envelope`.
+  // The oldest receive of all, if it accepts `envelope`.
+  PostedEntry* find_in_front(const Envelope& envelope) {
+    return size_ > 0 && entries_.front().pattern.accepts(envelope) ? &entries_.front() : nullptr;
+  }
+  // The oldest receive that accepts it.
   PostedEntry* find(const Envelope& envelope) {
-    if (entries_.empty()) return nullptr;
-    return entries_.front().pattern.accepts(envelope) ? &entries_.front() : search(envelope);
+    PostedEntry* const front = find_in_front(envelope);
+    return front != nullptr || size_ == 0 ? front : search(envelope);
   }
 
   void remove(PostedEntry& entry) {
@@ -75,6 +80,13 @@ class PostedQueue {
   void change_source(PostedEntry& entry, const Source& source);
   // The first of the entries that were pushed after `sequence`.
   Entries::iterator first_after(uint64_t sequence);
+
+  // Whether the receives have outgrown the cache.
+  bool is_crowded() const { return size_ > 2048 && !classes_.empty(); }
+  // Fetches what taking these would touch, a step at a time for all of them, so that their misses overlap.
+  // It fetches `entry_size` bytes from the start of each entry, and `last_step` fetches what those point to.
+  void prefetch(std::span<const Envelope> envelopes, size_t entry_size,
+                void (*last_step)(const PostedEntry&));
 
   // Oldest first. Patterns must not be changed through it.
   Entries& entries() { return entries_; }

@@ -5,12 +5,9 @@
 #include "proto/engine.hpp"
 
 namespace tether {
-namespace {
 
 // How often a completion queue that is too long is looked at, while a writer waits for it to be read.
 constexpr Duration kQueueLookPause = std::chrono::milliseconds(1);
-
-}  // namespace
 
 Peer::Peer(Engine& engine, const Address& address)
     : engine_(engine),
@@ -22,52 +19,91 @@ Peer::Peer(Engine& engine, const Address& address)
       target_(session_, engine.target_context(), protocols_, control_, sender_, receiver_),
       source_(session_, receiver_, engine.budget(), Callback<>::to<&Peer::schedule_answers>(this)) {}
 
+// The fields of an eager message are read one by one, so that it reaches its receive with no stop in memory.
 [[gnu::flatten]] void Peer::on_frame(Bytes frame) {
+  ++session_.statistics().frames;
+  if (frame.size() < sizeof(MessageHeader) || type_of(frame) != FrameType::kEager || is_winding_down())
+      [[unlikely]]
+    return on_other_frame(frame);
+  ++session_.statistics().eager;
+  const Bytes payload = frame.subspan(sizeof(MessageHeader));
+  const Message message{source_,
+                        load_at<uint8_t>(frame, offsetof(MessageHeader, flags)),
+                        load_at<uint64_t>(frame, offsetof(MessageHeader, tag)),
+                        load_at<uint64_t>(frame, offsetof(MessageHeader, data)),
+                        payload,
+                        nullptr,
+                        payload.size()};
+  const bool is_routine =
+      !message.has(MessageHeader::kWantsAck) && source_.grant().has_plenty_for(message.cost());
+  ReceiveRequest* const request = is_routine ? receive_queue_.take_in_step(message) : nullptr;
+  if (request == nullptr) [[unlikely]]
+    return on_message(message.copy());
+  source_.grant().spend(message.cost());
+  session_.statistics().bytes += message.length;
+  ++accepted_;
+  session_.contain([&] { receive_queue_.requests().deliver_plainly(*request, message); });
+}
+
+[[gnu::noinline]] void Peer::on_other_frame(Bytes frame) {
   session_.contain([&] {
-    ++session_.statistics().frames;
     const FrameType type = type_of(frame);
-    if (!(is_request(type) ? on_request(frame) : on_control(type, frame))) [[unlikely]]
-      reject_frame(type);
+    if (!(is_request(type) ? on_other_request(frame) : on_control(type, frame))) reject_frame(type);
   });
 }
 
-// These give false for a frame that no honest peer sends.
-inline bool Peer::on_request(Bytes frame) {
-  const auto header = take<MessageHeader>(frame);
-  if (!header) return false;
-  if (is_winding_down()) return true;
-  if (header->type == FrameType::kEager) [[likely]] {
-    ++session_.statistics().eager;
-    if (!on_message({source_, *header, frame, nullptr, frame.size()})) return false;
-  } else if (!on_other_request(*header, frame)) {
-    return false;
-  }
+// One ack answers all the requests of a poll.
+inline void Peer::count_request(uint8_t flags) {
   ++accepted_;
-  // One ack answers all the requests of this poll.
-  if (header->has(MessageHeader::kWantsAck) && !std::exchange(owes_ack_, true)) schedule_answers();
-  return true;
+  if ((flags & MessageHeader::kWantsAck) != 0 && !std::exchange(owes_ack_, true)) [[unlikely]]
+    schedule_answers();
 }
 
-inline bool Peer::on_message(const Message& message) {
-  if (!source_.grant().charge(message.cost())) return false;
+[[gnu::noinline]] void Peer::on_message(const Message& message) {
+  if (!source_.grant().charge(message.cost()))
+    return reject_frame(message.rts != nullptr ? FrameType::kRts : FrameType::kEager);
   session_.statistics().bytes += message.length;
-  receive_queue_.on_message(message);
+  session_.contain([&] {
+    receive_queue_.on_message(message);
+    count_request(message.flags);
+  });
+  if (receive_queue_.is_crowded() && session_.stream() != nullptr && prefetched_-- == 0) prefetch_receives();
+}
+
+// The cache misses of the next few matches then overlap.
+[[gnu::noinline]] void Peer::prefetch_receives() {
+  std::array<Bytes, 16> frames;
+  prefetched_ = session_.stream()->peek(frames);
+  boost::container::static_vector<Envelope, frames.size()> envelopes;
+  for (Bytes frame : std::span(frames).first(prefetched_)) {
+    if (const auto header = take<MessageHeader>(frame)) envelopes.push_back({&source_, header->tag});
+  }
+  if (envelopes.empty()) return;
+  --prefetched_;
+  receive_queue_.prefetch({envelopes.data(), envelopes.size()});
+}
+
+// This and the next two give false for a frame that no honest peer sends.
+bool Peer::on_other_request(Bytes frame) {
+  const auto header = take<MessageHeader>(frame);
+  if (!header || is_winding_down()) return header.has_value();
+  if (header->type == FrameType::kRts) {
+    const auto rts = Rts::decode(frame);
+    if (!rts) return false;
+    receiver_.on_rts(*rts);
+    on_message({source_, header->flags, header->tag, header->data, {}, &*rts, rts->length});
+    return true;
+  }
+  // A frame in shared memory may have changed its type.
+  if (header->type < FrameType::kWrite || header->type > FrameType::kAtomic || control_.is_swamped() ||
+      (header->has(MessageHeader::kHasData) && !source_.grant().charge_entry()) ||
+      !target_.on_request(*header, frame, accepted_ + 1, receive_queue_.requests().index_of(source_)))
+    return false;
+  count_request(header->flags);
   return true;
 }
 
-[[gnu::noinline]] bool Peer::on_other_request(MessageHeader header, Bytes body) {
-  if (header.type != FrameType::kRts) {
-    return !control_.is_swamped() &&
-           (!header.has(MessageHeader::kHasData) || source_.grant().charge_entry()) &&
-           target_.on_request(header, body, accepted_ + 1, receive_queue_.requests().index_of(source_));
-  }
-  const auto rts = Rts::decode(body);
-  if (!rts) return false;
-  receiver_.on_rts(*rts);
-  return on_message({source_, header, {}, &*rts, rts->length});
-}
-
-[[gnu::noinline]] bool Peer::on_control(FrameType type, Bytes frame) {
+bool Peer::on_control(FrameType type, Bytes frame) {
   switch (type) {
     case FrameType::kCts:
     case FrameType::kCheck: {

@@ -37,9 +37,11 @@ class Peer final : private SessionUser, private Scheduler::Job {
   enum class State { kOpen, kWindingDown, kHasSaidSo };
 
   void on_frame(Bytes frame) override;
-  bool on_request(Bytes frame);
-  bool on_message(const Message& message);
-  bool on_other_request(MessageHeader header, Bytes body);
+  void on_other_frame(Bytes frame);
+  void on_message(const Message& message);
+  void count_request(uint8_t flags);
+  void prefetch_receives();
+  bool on_other_request(Bytes frame);
   bool on_control(FrameType type, Bytes frame);
   bool on_answer(Bytes frame);
   void reject_frame(FrameType type);
@@ -67,6 +69,7 @@ class Peer final : private SessionUser, private Scheduler::Job {
   State state_ = State::kOpen;
   uint64_t accepted_ = 0;  // requests
   bool owes_ack_ = false;
+  size_t prefetched_ = 0;  // the frames that are still to come of those that it has looked ahead at
   Peer* merged_into_ = nullptr;
 
   // Each uses only those before it.

@@ -10,7 +10,7 @@ ReceiveQueue::Unexpected::Unexpected(const Message& arrived)
   copy_bytes(bytes.data(), kept);  // from a span's iterators, Boost would copy byte by byte
   kept = {bytes.data(), bytes.size()};
   message.rts = rts.get();
-  envelope = {&arrived.source, arrived.header.tag};
+  envelope = {&arrived.source, arrived.tag};
 }
 
 ReceiveQueue::Unexpected* ReceiveQueue::find_unexpected(Queues& queues, const Pattern& pattern) {
@@ -60,10 +60,10 @@ bool ReceiveQueue::fill_multi(ReceiveRequest& buffer, Queues& queues) {
   return true;
 }
 
-void ReceiveQueue::pack_or_keep(ReceiveRequest* request, Message message) {
-  Queues& queues = queues_[message.header.has(MessageHeader::kTagged)];
-  const Envelope envelope{&message.source, message.header.tag};
-  for (; request != nullptr; request = static_cast<ReceiveRequest*>(queues.posted.find(envelope))) {
+void ReceiveQueue::on_message(const Message& message) {
+  Queues& queues = queues_[message.has(MessageHeader::kTagged)];
+  const Envelope envelope{&message.source, message.tag};
+  while (auto* const request = static_cast<ReceiveRequest*>(queues.posted.find(envelope))) {
     if (!request->multi) {
       queues.posted.remove(*request);
       return requests_.deliver(*request, message);
@@ -208,7 +208,7 @@ void ReceiveQueue::add_to(Waits& waits) {
   unexpected_.for_each([&](const Unexpected& unexpected) {
     const Message& message = unexpected.message;
     waits.add({Waits::Kind::kUnexpected, &message.source, "message",
-               tag_if(message.header.has(MessageHeader::kTagged), message.header.tag)},
+               tag_if(message.has(MessageHeader::kTagged), message.tag)},
               message.length);
   });
 }

@@ -23,13 +23,24 @@ class ReceiveQueue {
         unexpected_.in_use() == 0 && (source == nullptr || !source->session().has_ended());
     just_waits ? queues.posted.push(request) : match_or_queue(request, queues);
   }
-  void on_message(const Message& message) {
-    PostedQueue& posted = queues_[message.header.has(MessageHeader::kTagged)].posted;
-    auto* const request = static_cast<ReceiveRequest*>(posted.find({&message.source, message.header.tag}));
-    if (request == nullptr || request->multi) [[unlikely]]
-      return pack_or_keep(request, message);
+  // Programs that are in step need no search: their message is for the oldest receive, and fits it. This
+  // takes that receive out of the queue, if there is one.
+  ReceiveRequest* take_in_step(const Message& message) {
+    PostedQueue& posted = queues_[message.has(MessageHeader::kTagged)].posted;
+    auto* const request = static_cast<ReceiveRequest*>(posted.find_in_front({&message.source, message.tag}));
+    if (request == nullptr || !requests_.is_plain_copy(*request, message)) return nullptr;
     posted.remove(*request);
-    requests_.deliver(*request, message);
+    return request;
+  }
+  void on_message(const Message& message);
+
+  // With this many tagged receives posted, it pays to prefetch those that the next messages will match.
+  bool is_crowded() const { return queues_[1].posted.is_crowded(); }
+  void prefetch(std::span<const Envelope> envelopes) {
+    queues_[1].posted.prefetch(envelopes, sizeof(ReceiveRequest) - sizeof(ReceiveRequest::Rendezvous),
+                               [](const PostedEntry& entry) {
+                                 __builtin_prefetch(static_cast<const ReceiveRequest&>(entry).only.iov_base);
+                               });
   }
 
   // Reports the message that post() would take, or FI_ENOMSG. It may then be set aside for the receive's
@@ -68,8 +79,6 @@ class ReceiveQueue {
   static Unexpected* find_unexpected(Queues& queues, const Pattern& pattern);
   void match_or_queue(ReceiveRequest& request, Queues& queues);
   bool fill_multi(ReceiveRequest& buffer, Queues& queues);
-  // `request` is the oldest that accepts it, if there is one.
-  void pack_or_keep(ReceiveRequest* request, Message message);
   void discard(Unexpected& unexpected);
   void release(Unexpected& unexpected);
   bool fail_if_posted(ReceiveRequest& request, Status status);

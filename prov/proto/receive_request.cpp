@@ -8,7 +8,8 @@ void ReceiveRequests::report_sources_from(const AddressTable& table, bool strang
   strangers_are_errors_ = strangers_are_errors;
 }
 
-void ReceiveRequests::deliver_unusual(ReceiveRequest& request, Message message) {
+void ReceiveRequests::deliver(ReceiveRequest& request, const Message& message) {
+  if (request.whole == nullptr && is_plain_copy(request, message)) return deliver_plainly(request, message);
   Completion completion = completion_for(request.report, message);
   const size_t room = total_length(request.buffer());
   if (message.length > room) {
@@ -72,7 +73,7 @@ ReceiveRequests::Packing ReceiveRequests::pack(ReceiveRequest& buffer, const Mes
 
 bool ReceiveRequests::finish_packing(ReceiveRequest& buffer, const Packing& packing, const Message& message) {
   if (packing.is_full) retire(buffer, {});
-  if (packing.part != nullptr) deliver_unusual(*packing.part, message);
+  if (packing.part != nullptr) deliver(*packing.part, message);
   return packing.part != nullptr;
 }
 

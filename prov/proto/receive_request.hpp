@@ -97,12 +97,15 @@ class ReceiveRequests {
     return pool_.acquire(arguments, completer_.queue);
   }
 
-  // For a request that is in no queue, and is no multi-receive buffer. A short message goes from the link to
-  // its buffer and its completion queue with no stop in memory.
-  void deliver(ReceiveRequest& request, const Message& message) {
-    if (message.rts != nullptr || message.length > request.only.iov_len || strangers_are_errors_ ||
-        request.whole != nullptr) [[unlikely]]
-      return deliver_unusual(request, message);
+  // For a request that is in no queue, and is no multi-receive buffer.
+  void deliver(ReceiveRequest& request, const Message& message);
+  // The same where that is one copy and a success. The message then goes from the link to its buffer and its
+  // completion queue with no stop in memory.
+  bool is_plain_copy(const ReceiveRequest& request, const Message& message) const {
+    return message.rts == nullptr && message.length <= request.only.iov_len && !request.multi &&
+           !strangers_are_errors_;
+  }
+  void deliver_plainly(ReceiveRequest& request, const Message& message) {
     copy_few_bytes(bytes_in(request.only).data(), message.payload);
     completer_.write(request.report, completion_for(request.report, message));
     pool_.release(request);
@@ -110,12 +113,12 @@ class ReceiveRequests {
   void fail(ReceiveRequest& request, Status status);
   void complete(ReceiveRequest& request, Completion completion);
   Completion completion_for(const Report& report, const Message& message) const {
-    const bool has_data = message.header.has(MessageHeader::kHasData);
+    const bool has_data = message.has(MessageHeader::kHasData);
     return {.context = report.context,
             .flags = report.flags | (has_data ? FI_REMOTE_CQ_DATA : 0),
             .length = message.length,
-            .data = has_data ? message.header.data : 0,
-            .tag = message.header.tag,
+            .data = has_data ? message.data : 0,
+            .tag = message.tag,
             .source = index_of(message.source)};
   }
 
@@ -129,7 +132,6 @@ class ReceiveRequests {
   bool finish_packing(ReceiveRequest& buffer, const Packing& packing, const Message& message);
 
  private:
-  void deliver_unusual(ReceiveRequest& request, Message message);
   void retire(ReceiveRequest& buffer, Status status);
   void complete_part(ReceiveRequest& buffer, Completion& completion);
 

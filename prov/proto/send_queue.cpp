@@ -20,13 +20,12 @@ FrameParts with_ranges(const RemoteRanges& ranges, Iov rest) {
 }  // namespace
 
 // The caller's retry of an inject costs less than a copy; but a stream of pieces would keep it out for long.
-Status SendQueue::on_refusal(SendArguments arguments, Posted posted) {
+Status SendQueue::on_refusal(const SendArguments& arguments, Posted posted) {
   if (posted == Posted::kFault) return refuse(arguments, Status(EFAULT));
   return arguments.inject && !sender_.has_pieces_waiting() ? Status(FI_EAGAIN) : enqueue(arguments);
 }
 
-// It takes a copy, so that the arguments of send() can stay in registers.
-Status SendQueue::enqueue(SendArguments arguments) {
+Status SendQueue::enqueue(const SendArguments& arguments) {
   if (session_.has_ended() || requests_.state() == State::kPeerClosing) {
     session_.report_loss();
     return refuse(arguments, session_.end_status());
@@ -162,10 +161,11 @@ bool SendQueue::transmit_eager(SendRequest& request) {
   const bool lends = !awaits_answer && !request.inject && request.report.on_success && payload.size() == 1 &&
                      request.length > session_.stream()->limits().largest_unlent;
   const Posted posted =
-      send_eager(session_, header, payload, total_length(payload), lends ? kEagerLoan : kNoLoan);
+      send_eager(*session_.stream(), header, payload, total_length(payload), lends ? kEagerLoan : kNoLoan);
   if (posted == Posted::kFault) requests_.finish(request, Status(EFAULT));
   if (!is_taken(posted)) return false;
   if (is_message(header.type)) allowance_.left -= Amount::of_eager(request.length);
+  count_eager(request.length);
   note_sent(request);
   if (awaits_answer || posted == Posted::kBorrowed) {
     requests_.move(request, awaits_answer ? kAwaiting : kLent);
@@ -188,6 +188,7 @@ bool SendQueue::transmit_rts(SendRequest& request, Protocol protocol) {
     const FrameParts parts = with_ranges(request.ranges, body);
     if (!is_taken(session_.send(kind, bytes_of(header), {parts.data(), parts.size()}))) return false;
     if (is_message(header.type)) allowance_.left -= Amount::of_rts(total_length(body));
+    session_.statistics().bytes += request.length;
     note_sent(request);
     requests_.move(request, is_parked ? kParked : is_message(header.type) ? kRtsSent : kAccessing);
     return true;
@@ -196,7 +197,6 @@ bool SendQueue::transmit_rts(SendRequest& request, Protocol protocol) {
 
 void SendQueue::note_sent(SendRequest& request) {
   if (!is_message(request.header.type) && request.header.has(MessageHeader::kHasData)) --allowance_.entries;
-  session_.statistics().bytes += request.length;
   request.sequence = requests_.count_sent();
   request.cancel_hook.unlink();
 }

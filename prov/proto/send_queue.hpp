@@ -22,22 +22,23 @@ class SendQueue final : public Scheduler::Job {
 
   // A message. FI_EAGAIN has no side effect. One that is short, and has nothing to wait for, needs no record.
   [[gnu::always_inline]] Status send(const SendArguments& arguments) {
-    if (arguments.length >= at_once_below_ || arguments.level > level_on_commit_ || arguments.fence ||
-        allowance_.left.messages <= 0 || allowance_.left.bytes <= 0) [[unlikely]]
-      return enqueue(arguments);
+    if (arguments.length >= at_once_below_ ||
+        (arguments.level != CompletionLevel::kInject && arguments.level > level_on_commit_) ||
+        arguments.fence || allowance_.left.messages <= 0 || allowance_.left.bytes <= 0) [[unlikely]]
+      return enqueue(arguments.copy());
     const Completer& completer = context_.completers.send;
     const Reservation room(arguments.report.on_success ? completer.queue : nullptr);
-    const Posted posted = send_eager(session_, arguments.header, arguments.iov, arguments.length);
-    if (posted != Posted::kAccepted) [[unlikely]]
-      return on_refusal(arguments, posted);
+    const Posted posted = send_eager(*session_.stream(), arguments.header, arguments.iov, arguments.length);
+    if (!is_taken(posted)) [[unlikely]]
+      return on_refusal(arguments.copy(), posted);
     requests_.count_sent();
     allowance_.left -= Amount::of_eager(arguments.length);
-    session_.statistics().bytes += arguments.length;
+    count_eager(arguments.length);
     completer.write_success(arguments.report);
     return {};
   }
   // The same for any kind of request.
-  Status enqueue(SendArguments arguments);
+  Status enqueue(const SendArguments& arguments);
   bool send_waiting() override;
 
   void on_connected(OpeningCredit credit);
@@ -65,7 +66,13 @@ class SendQueue final : public Scheduler::Job {
   using State = SendRequests::State;
 
   void schedule() { scheduler_.add(*this); }
-  Status on_refusal(SendArguments arguments, Posted posted);
+  void count_eager(size_t length) {
+    Statistics& statistics = session_.statistics();
+    ++statistics.frames;
+    ++statistics.eager;
+    statistics.bytes += length;
+  }
+  Status on_refusal(const SendArguments& arguments, Posted posted);
   Status refuse(const SendArguments& arguments, Status cause);
   bool has_room_for(const SendArguments& arguments) const;
   template <class Request>

@@ -13,10 +13,23 @@ namespace tether {
 class SendRequests;
 
 // When a send may be reported. A rendezvous is reported at its FIN, which meets every level.
-enum class CompletionLevel { kInject, kTransmit, kDelivery, kMatch };
+enum class CompletionLevel : uint8_t { kInject, kTransmit, kDelivery, kMatch };
 
 // A request as the program describes it. Nothing in it outlives the call.
 struct SendArguments {
+  // For a slow path. Made field by field, it lets the compiler keep the original in registers.
+  [[gnu::always_inline]] SendArguments copy() const {
+    return {{header.type, header.flags, 0, 0, 0, {}, header.tag, header.data},
+            iov,
+            length,
+            {report.context, report.flags, report.on_success},
+            level,
+            inject,
+            fence,
+            {},
+            {},
+            desc};
+  }
   MessageHeader header;  // of its eager frame; it may become that of an RTS
   Iov iov;
   size_t length;

@@ -72,8 +72,14 @@ class Source {
 
 // An eager frame or an RTS, decoded and checked.
 struct Message {
+  bool has(uint8_t flag) const { return (flags & flag) != 0; }
+  // For a slow path. Made field by field, it lets the compiler keep the original in registers.
+  Message copy() const { return {source, flags, tag, data, {payload.data(), payload.size()}, rts, length}; }
+
   Source& source;
-  MessageHeader header;
+  uint8_t flags;  // these three are of its MessageHeader
+  uint64_t tag;
+  uint64_t data;
   Bytes payload;   // of an eager frame
   const Rts* rts;  // null for that
   size_t length;

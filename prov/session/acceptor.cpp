@@ -10,13 +10,10 @@
 #include "wire/invitation.hpp"
 
 namespace tether {
-namespace {
 
 using namespace std::chrono_literals;
 
 constexpr size_t kMostReportedRefusals = 64;
-
-}  // namespace
 
 Status ConnectionRequest::answer(Hello reply) const {
   reply.purpose = request.purpose;

@@ -48,15 +48,13 @@ class AttemptSink {
   ~AttemptSink() = default;
 };
 
-class Attempt final : public CarrierSink {
+class Attempt final : public CarrierSink, boost::noncopyable {
  public:
   // A spare call is made beside one that is heard, in case that listener is not the peer.
   Attempt(const Caller& caller, const Destination& destination, AttemptSink& sink, bool is_spare)
       : caller_(caller), destination_(destination), sink_(sink), is_spare_(is_spare) {
     caller_.spare_calls += is_spare_;
   }
-  Attempt(const Attempt&) = delete;
-  Attempt& operator=(const Attempt&) = delete;
   ~Attempt() { caller_.spare_calls -= is_spare_; }
 
   // False if it fails at once. It makes no upcall before the next poll.

@@ -5,12 +5,9 @@
 #include <tuple>
 
 namespace tether {
-namespace {
 
 // An end that is forgotten only makes a send to that peer fail later, at the timeout.
 constexpr size_t kMostRememberedEnds = 8192;
-
-}  // namespace
 
 ConnectionManager::ConnectionManager(EventLoop& loop, const Params& params, OpeningCredit credit,
                                      MakeSession make_session)

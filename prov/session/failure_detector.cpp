@@ -4,7 +4,6 @@
 #include <algorithm>
 
 namespace tether {
-namespace {
 
 using namespace std::chrono_literals;
 
@@ -21,8 +20,6 @@ constexpr Duration kShortLife = 10s;
 constexpr uint32_t kUnpacedLinks = 8;
 constexpr Duration kPauseStep = 10ms;
 constexpr Duration kLongestPause = 250ms;
-
-}  // namespace
 
 void FailureDetector::on_first_dial(size_t candidates, bool was_there) {
   reviewed_at_ = now();

@@ -6,12 +6,9 @@
 #include "base/random.hpp"
 
 namespace tether {
-namespace {
 
 // The kernel picks a port that is free at the first IP, and it may be taken at another.
 constexpr int kPortAttempts = 16;
-
-}  // namespace
 
 Result<std::vector<RdmaPort>> usable_rdma_ports(const Params& params, DeviceTable& devices) {
   std::vector<RdmaPort> ports =

@@ -10,7 +10,7 @@ Result<std::vector<RdmaPort>> usable_rdma_ports(const Params& params, DeviceTabl
 
 // An endpoint has its name before it has a worker. So open() only makes the listeners, and their callers wait
 // in the kernel or the NIC until start().
-class Network {
+class Network : boost::noncopyable {
  public:
   enum class Role { kListens, kOnlyDials };
 
@@ -20,8 +20,6 @@ class Network {
                                                const Address& wanted, Role role);
   Network(std::vector<Ip> sources, Duration timeout, Role role)
       : role_(role), tcp_(std::move(sources), timeout) {}
-  Network(const Network&) = delete;
-  Network& operator=(const Network&) = delete;
   ~Network();
 
   // Once, before any use of its transports. `shared` must outlive it.

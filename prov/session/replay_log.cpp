@@ -3,7 +3,6 @@
 #include "session/replay_log.hpp"
 
 namespace tether {
-namespace {
 
 using namespace std::chrono_literals;
 
@@ -20,8 +19,6 @@ constexpr size_t kAsksPerLentLog = 16;
 constexpr std::array kOfNoImport{FrameType::kAck,       FrameType::kCredit, FrameType::kRts,
                                  FrameType::kWriteRts,  FrameType::kRead,   FrameType::kClosing,
                                  FrameType::kWithdrawal};
-
-}  // namespace
 
 bool ReplayLog::holds_news() const {
   return std::ranges::any_of(log_.frames(), [](const FrameQueue::Frame& frame) {

@@ -7,12 +7,9 @@
 #include "session/connection_manager.hpp"
 
 namespace tether {
-namespace {
 
 // With back-off, this many calls take the peer about two seconds.
 constexpr uint32_t kCallsBeforeYielding = 16;
-
-}  // namespace
 
 Session::Session(ConnectionManager& manager, Address address, SessionUser& user)
     : user_(user), manager_(manager), caller_(manager.caller()), address_(std::move(address)) {}
@@ -389,9 +386,11 @@ Posted Session::send(FrameKind kind, Bytes head, Iov payload, Loan loan) {
 // Until its first frame, a caller may have missed our answer and hung up, so nothing is entrusted to the
 // link.
 void Session::on_frame(Bytes frame) {
-  if (state_ != State::kAnswered) [[likely]]
-    return user_.on_frame(frame);
-  contain([this] { begin_using_link(); });
+  state_ != State::kAnswered ? user_.on_frame(frame) : on_first_frame(frame);
+}
+
+[[gnu::noinline]] void Session::on_first_frame(Bytes frame) {
+  begin_using_link();
   user_.on_frame(frame);
 }
 

@@ -48,7 +48,7 @@ class ConnectionObserver {
   ~ConnectionObserver() = default;
 };
 
-class Session final : private StreamSink, private ConnectorSink {
+class Session final : private StreamSink, private ConnectorSink, boost::noncopyable {
  public:
   enum class State {
     kIdle,
@@ -61,8 +61,6 @@ class Session final : private StreamSink, private ConnectorSink {
   };
 
   Session(ConnectionManager& manager, Address address, SessionUser& user);
-  Session(const Session&) = delete;
-  Session& operator=(const Session&) = delete;
 
   const Address& address() const { return address_; }
   EventLoop& loop() const { return caller_.loop; }
@@ -201,6 +199,7 @@ class Session final : private StreamSink, private ConnectorSink {
   void begin_using_link();
   void move_to_better_link();
   void on_frame(Bytes frame) override;
+  void on_first_frame(Bytes frame);
   std::byte* place(uint64_t label, size_t length) override { return user_.place(label, length); }
   void on_placed(uint64_t label, size_t length) override { user_.on_placed(label, length); }
   void on_writable() override { user_.on_writable(); }

@@ -5,7 +5,6 @@
 #include <utility>
 
 namespace tether {
-namespace {
 
 // Scripts read these lines, and struct fi_tether_stats has the same order: a new field goes at the end.
 constexpr auto kFields = std::to_array<std::pair<const char*, uint64_t Statistics::*>>({
@@ -32,8 +31,6 @@ constexpr auto kFields = std::to_array<std::pair<const char*, uint64_t Statistic
 });
 // The rest are on the line for verbs alone.
 constexpr size_t kCommonFields = kFields.size() - sizeof(WorkCounts) / sizeof(uint64_t);
-
-}  // namespace
 
 std::vector<uint64_t> values_of(const Statistics& statistics) {
   std::vector<uint64_t> values;

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <boost/container/small_vector.hpp>
+#include <boost/core/noncopyable.hpp>
 
 #include "base/iov.hpp"
 #include "wire/frame.hpp"
@@ -71,13 +72,11 @@ struct Rts {
 };
 
 // The parts of an RTS that follow its MessageHeader, ready to gather.
-class RtsBody {
+class RtsBody : boost::noncopyable {
  public:
   // `segments` describes `source`, entry for entry. Both must outlive this object.
   RtsBody(uint64_t transfer, uint32_t alignment, uint32_t epoch, const Segments& segments, Iov source,
           bool is_streamed = false);
-  RtsBody(const RtsBody&) = delete;
-  RtsBody& operator=(const RtsBody&) = delete;
 
   Iov iov() const { return {iov_.data(), iov_.size()}; }
 

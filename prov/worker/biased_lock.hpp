@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <boost/core/noncopyable.hpp>
 #include <mutex>
 #include <thread>
 #include <utility>
@@ -32,19 +33,17 @@ class BiasedLock {
   };
 
  public:
-  class Guard {
+  class Guard : boost::noncopyable {
    public:
     explicit Guard(BiasedLock& lock) : Guard(lock, [] {}) {}
     // A thread without the bias first calls `before_waiting`, which may throw.
     template <class Check>
-    Guard(BiasedLock& lock, Check before_waiting) : lock_(lock), slot_(lock.enter()) {
+    [[gnu::always_inline]] Guard(BiasedLock& lock, Check before_waiting) : lock_(lock), slot_(lock.enter()) {
       if (slot_ != nullptr) [[likely]]
         return;
       before_waiting();
       lock.lock();
     }
-    Guard(const Guard&) = delete;
-    Guard& operator=(const Guard&) = delete;
     ~Guard() { release(); }
 
    private:
@@ -67,11 +66,9 @@ class BiasedLock {
   };
 
   // Lets go of a Guard's lock for a while.
-  class Unlocked {
+  class Unlocked : boost::noncopyable {
    public:
     explicit Unlocked(Guard& guard) : guard_(guard) { guard_.release(); }
-    Unlocked(const Unlocked&) = delete;
-    Unlocked& operator=(const Unlocked&) = delete;
     ~Unlocked() { guard_.acquire(); }
 
    private:
@@ -136,7 +133,7 @@ class BiasedLock {
   }
 
   // Null, and nothing is held, unless this thread has the bias.
-  Slot* enter() {
+  [[gnu::always_inline]] Slot* enter() {
     // Relaxed: a thread gives the bias only to itself, under the mutex.
     Slot* const slot = bias_.load(std::memory_order_relaxed);
     if (slot == nullptr) __builtin_unreachable();

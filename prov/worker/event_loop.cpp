@@ -1,23 +1,17 @@
 // A worker's event loop: sockets, timers, deferred work, and memory that has to be polled.
 #include "worker/event_loop.hpp"
 
+#include <sys/syscall.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
 
 #include <algorithm>
 
-#include "base/cancellation.hpp"
-
 namespace tether {
-namespace {
 
-// A spinning process looks at quiet sockets every few tens of microseconds, for under 1% of its time.
-constexpr uint32_t kColdPeriod = 2048;
 // A socket that had this many inputs in a row is read directly, and the others less often.
 constexpr uint32_t kFavouriteStreak = 16;
 constexpr uint32_t kFavouritePeriod = 32;
-
-}  // namespace
 
 Status Watch::want(uint32_t events) {
   if (events == events_) return {};
@@ -47,35 +41,18 @@ Result<std::unique_ptr<EventLoop>> EventLoop::open() {
   return std::make_unique<EventLoop>(std::move(epoll));
 }
 
-// A poll is no cancellation point. Disabling cancellation is too slow for a poll of memory alone, so each
-// part that may make a system call does it for itself.
-void EventLoop::poll() {
-  // The clock is read first: between a message's arrival and its completion there should be nothing.
-  const int64_t tick = kernel_tick();
-  const bool ticked = std::exchange(tick_, tick) != tick;
-  between_polls_with_sleepers_ = false;
-  for (Polled& polled : polled_) {
-    if (ticked) [[unlikely]] {
-      const NoCancellation no_cancellation;
-      polled.tick();
-    }
-    polled.poll();
-  }
-  if (sockets_are_due(std::exchange(sockets_overdue_, false) || ticked)) [[unlikely]] {
-    poll_sockets();
-    if (!timers_.empty()) wake_timers();
-  }
-  if (!ready_.empty()) [[unlikely]]
-    run_tasks();
-  if (sleepers_ > 0) [[unlikely]]
-    set_alarm(prepare_to_sleep());
+void EventLoop::on_tick(int64_t tick) {
+  const NoCancellation no_cancellation;
+  tick_ = tick;
+  sockets_overdue_ = true;
+  for (Polled& polled : polled_) polled.tick();
 }
 
-inline bool EventLoop::sockets_are_due(bool overdue) {
-  ++passes_;
-  if (warm_passes_ > 0) [[unlikely]]
-    return poll_warm_sockets() || overdue;
-  return overdue || polled_.empty() || passes_ % kColdPeriod == 0;
+void EventLoop::poll_sockets_if_due() {
+  const bool is_overdue = std::exchange(sockets_overdue_, false);
+  if (warm_passes_ > 0 && !poll_warm_sockets() && !is_overdue) return;
+  poll_sockets();
+  if (!timers_.empty()) wake_timers();
 }
 
 // True if the others are due.
@@ -111,9 +88,12 @@ bool EventLoop::drop_favourite() {
 }
 
 void EventLoop::poll_sockets() {
+  // Unlike libc's function, the bare system call is no cancellation point. A simulator's loop has no sockets.
+  const long count =
+      epoll_.valid() ? syscall(SYS_epoll_pwait, epoll_.get(), events_.data(), kBatch, 0, nullptr, 0) : 0;
+  if (count <= 0) return;
   const NoCancellation no_cancellation;
-  const int count = epoll_wait(epoll_.get(), events_.data(), kBatch, 0);
-  batch_ = std::span(events_).first(static_cast<size_t>(std::max(count, 0)));
+  batch_ = std::span(events_).first(static_cast<size_t>(count));
   for (const epoll_event& event : batch_) {
     if (event.data.ptr != nullptr) static_cast<Watch*>(event.data.ptr)->handler_(event.events);
   }

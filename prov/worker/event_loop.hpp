@@ -8,6 +8,7 @@
 #include <span>
 
 #include "base/callback.hpp"
+#include "base/cancellation.hpp"
 #include "base/clock.hpp"
 #include "base/fd.hpp"
 #include "base/list.hpp"
@@ -44,12 +45,10 @@ class Task {
 };
 
 // A socket, and who is told of its epoll events. Any handler may destroy any Watch.
-class Watch {
+class Watch : boost::noncopyable {
  public:
   Watch(EventLoop& loop, Fd socket, Callback<uint32_t> handler)
       : loop_(loop), socket_(std::move(socket)), handler_(handler) {}
-  Watch(const Watch&) = delete;
-  Watch& operator=(const Watch&) = delete;
   ~Watch() { stop(); }
 
   int fd() const { return socket_.get(); }
@@ -139,10 +138,13 @@ class EventLoop {
   using Tasks = List<Task, &Task::hook_>;
   using Timers = Tree<Task, &Task::timer_hook_, Task::Due>;
 
+  // A spinning process looks at quiet sockets every few tens of microseconds, for under 1% of its time.
+  static constexpr uint32_t kColdPeriod = 2048;
   static constexpr uint32_t kWarmPasses = 4096;
   static constexpr int kBatch = 64;
 
-  bool sockets_are_due(bool overdue);
+  [[gnu::noinline]] void on_tick(int64_t tick);
+  [[gnu::noinline]] void poll_sockets_if_due();
   bool poll_warm_sockets();
   bool drop_favourite();
   void poll_sockets();
@@ -174,5 +176,22 @@ class EventLoop {
   std::optional<Watch> alarm_;  // a timerfd
   Time alarm_due_ = kNever;
 };
+
+// A poll is no cancellation point. Disabling cancellation is too slow for a poll of memory alone, so each
+// part that may make a system call does it for itself.
+inline void EventLoop::poll() {
+  // The clock is read first: between a message's arrival and its completion there should be nothing.
+  const int64_t tick = kernel_tick();
+  between_polls_with_sleepers_ = false;
+  if (tick != tick_) [[unlikely]]
+    on_tick(tick);
+  for (Polled& polled : polled_) polled.poll();
+  if (++passes_ % kColdPeriod == 0 || sockets_overdue_ || warm_passes_ > 0 || polled_.empty()) [[unlikely]]
+    poll_sockets_if_due();
+  if (!ready_.empty()) [[unlikely]]
+    run_tasks();
+  if (sleepers_ > 0) [[unlikely]]
+    set_alarm(prepare_to_sleep());
+}
 
 }  // namespace tether

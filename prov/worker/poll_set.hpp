@@ -18,7 +18,7 @@ struct NoShare {
 //
 // The set's own lock comes before any worker's, so its callers hold none, except where a function says so.
 template <class Share = NoShare>
-class PollSet {
+class PollSet : boost::noncopyable {
  public:
   struct Member {
     std::shared_ptr<Worker> worker;
@@ -34,8 +34,6 @@ class PollSet {
   using Seat = std::unique_ptr<Member, Leave>;
 
   PollSet() = default;
-  PollSet(const PollSet&) = delete;
-  PollSet& operator=(const PollSet&) = delete;
   ~PollSet() {
     while (!members_.empty()) erase(members_.begin());
   }

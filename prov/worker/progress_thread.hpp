@@ -7,12 +7,10 @@
 
 namespace tether {
 
-class ProgressThread {
+class ProgressThread : boost::noncopyable {
  public:
   static Result<std::unique_ptr<ProgressThread>> start();
   ProgressThread() = default;
-  ProgressThread(const ProgressThread&) = delete;
-  ProgressThread& operator=(const ProgressThread&) = delete;
   ~ProgressThread();
 
   PollSet<>& workers() { return workers_; }

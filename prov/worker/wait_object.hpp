@@ -77,11 +77,9 @@ class WaitObject {
 
  private:
   // Counts a thread of the application from before it arms until it is back.
-  class Sleeper {
+  class Sleeper : boost::noncopyable {
    public:
     explicit Sleeper(WaitObject& object);
-    Sleeper(const Sleeper&) = delete;
-    Sleeper& operator=(const Sleeper&) = delete;
     ~Sleeper();
 
     bool may_sleep() const { return is_counted_; }

@@ -3,7 +3,6 @@
 
 #include <rdma/providers/fi_log.h>
 #include <rdma/providers/fi_prov.h>
-#include <sys/epoll.h>
 
 #include <array>
 #include <cstdarg>
@@ -55,9 +54,6 @@ std::vector<std::string> sim::take_warnings() {
 }
 
 }  // namespace tether
-
-// The system call would cost more than all the rest of a poll.
-int epoll_wait(int /*epoll*/, epoll_event* /*events*/, int /*most*/, int /*timeout*/) { return 0; }
 
 // With these three, the program needs no libfabric, nor the signal handlers that its libraries install.
 const char* fi_strerror(int error) { return std::strerror(error); }

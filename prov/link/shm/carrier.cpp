@@ -11,7 +11,7 @@ namespace {
 constexpr size_t kMostFiles = 2;
 
 // A message of one buffer, with room for the descriptors.
-class Parcel {
+class Parcel : boost::noncopyable {
  public:
   explicit Parcel(Bytes bytes) : buffer_(iovec_of(bytes)) {
     header_.msg_iov = &buffer_;
@@ -19,8 +19,6 @@ class Parcel {
     header_.msg_control = control_.data();
     header_.msg_controllen = control_.size();
   }
-  Parcel(const Parcel&) = delete;
-  Parcel& operator=(const Parcel&) = delete;
 
   msghdr* header() { return &header_; }
 

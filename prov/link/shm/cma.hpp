@@ -34,12 +34,10 @@ class GuardPool {
   std::vector<Guard*> free_;  // it has the capacity for all of them
 };
 
-class CmaLane final : public Lane {
+class CmaLane final : public Lane, boost::noncopyable {
  public:
   // `peer` is 0 if it lies outside our PID namespace.
   CmaLane(EventLoop& loop, GuardPool& guards, pid_t peer, uint64_t salt);
-  CmaLane(const CmaLane&) = delete;
-  CmaLane& operator=(const CmaLane&) = delete;
   ~CmaLane() { halt(); }
 
   RemoteKey expose(Bytes memory, MemoryRegion* region) override;

@@ -56,7 +56,6 @@ ShmLink::ShmLink(ShmHome& home, ShmPeer peer, uint64_t salt, StreamSink& sink)
       watch_(home.loop, std::move(peer_.socket), Callback<uint32_t>::to<&ShmLink::on_socket>(this)) {}
 
 std::byte* ShmLink::reserve(FrameKind kind, size_t head, size_t payload) {
-  reserved_.record = RecordKind::kFrame;
   reserved_.head = head;
   reserved_.length = head + payload;
   if (kind >= FrameKind::kBulk || reserved_.length > kLongestRecord) [[unlikely]]
@@ -66,7 +65,7 @@ std::byte* ShmLink::reserve(FrameKind kind, size_t head, size_t payload) {
 
 [[gnu::noinline]] std::byte* ShmLink::reserve_unusual(FrameKind kind) {
   if (kind == FrameKind::kLast) {
-    reserved_.is_last = open_;
+    reserved_.special = open_ ? Special::kLast : Special::kNo;
     return open_ ? writer_.next_record() : nullptr;
   }
   if (!writer_.has_room(sizeof(PoolReference))) return refuse();
@@ -74,7 +73,7 @@ std::byte* ShmLink::reserve(FrameKind kind, size_t head, size_t payload) {
   const size_t padding = align_up(reserved_.head, kLine) - reserved_.head;
   const auto offset = chunks_.allocate(align_up(padding + reserved_.length, kLine));
   if (!offset) return refuse();
-  reserved_.record = kind == FrameKind::kBulk ? RecordKind::kPooledBulk : RecordKind::kPooledFrame;
+  reserved_.special = kind == FrameKind::kBulk ? Special::kPooledBulk : Special::kPooledFrame;
   reserved_.offset = static_cast<uint32_t>(*offset + padding);
   return pooled_frame();
 }
@@ -84,24 +83,28 @@ std::byte* ShmLink::pooled_frame() const {
 }
 
 Posted ShmLink::commit(Iov payload, Loan /*loan*/) {
-  if (!payload.empty() || reserved_.record != RecordKind::kFrame || reserved_.is_last) [[unlikely]]
+  if (!payload.empty() || reserved_.special != Special::kNo) [[unlikely]]
     return commit_unusual(payload);
   writer_.publish(RecordKind::kFrame, reserved_.length);
   return Posted::kAccepted;
 }
 
 [[gnu::noinline]] Posted ShmLink::commit_unusual(Iov payload) {
-  if (reserved_.record != RecordKind::kFrame) return commit_pooled(payload);
+  const Special special = std::exchange(reserved_.special, Special::kNo);
+  if (special > Special::kLast)
+    return commit_pooled(special == Special::kPooledBulk ? RecordKind::kPooledBulk : RecordKind::kPooledFrame,
+                         payload);
   // The last frame publishes this, so a peer that ends on that frame gets its chunks back.
-  if (reserved_.is_last) peer_.pair->rings[peer_.ring_in].reader_gone.store(1, std::memory_order_relaxed);
+  if (special == Special::kLast)
+    peer_.pair->rings[peer_.ring_in].reader_gone.store(1, std::memory_order_relaxed);
   gather(writer_.next_record() + reserved_.head, payload);
   writer_.publish(RecordKind::kFrame, reserved_.length);
-  if (reserved_.is_last) end({});
+  if (special == Special::kLast) end({});
   return Posted::kAccepted;
 }
 
-Posted ShmLink::commit_pooled(Iov payload) {
-  const auto [record, is_last, head, length, offset] = reserved_;
+Posted ShmLink::commit_pooled(RecordKind record, Iov payload) {
+  const auto [special, head, length, offset] = reserved_;
   copier_.copy(pooled_frame() + head, payload, length - head);
   copy_bytes(writer_.next_record(), bytes_of(PoolReference{offset, static_cast<uint32_t>(length)}));
   writer_.publish(record, sizeof(PoolReference));
@@ -137,37 +140,50 @@ void ShmLink::wake_peer() {
   ::send(watch_.fd(), "", 1, MSG_NOSIGNAL);  // a full socket has woken it already
 }
 
+// Only while the reader is ready.
 void ShmLink::drain() {
-  for (uint32_t i = 0; i < kRecordsPerPoll && open_ && reader_.ready(); ++i) {
+  for (uint32_t left = kRecordsPerPoll; open_;) {
     const auto record = reader_.front();
     if (record && record->kind == RecordKind::kFrame) [[likely]] {
       sink_.on_frame(record->bytes);
       reader_.pop(*record);
-      continue;
+    } else if (!deliver_pooled()) {
+      return end(Status(EPROTO));
     }
-    if (!record || !deliver(record->kind, record->bytes)) return end(Status(EPROTO));
-    reader_.pop(*record);
-    reader_.publish();  // the writer may be waiting for the chunk
+    if (!reader_.ready() || --left == 0) return;
   }
 }
 
-bool ShmLink::deliver(RecordKind kind, Bytes bytes) {
+size_t ShmLink::peek(std::span<Bytes> frames) const {
+  size_t count = 0;
+  RingReader ahead = reader_;
+  for (auto record = ahead.front(); record && record->kind == RecordKind::kFrame && count < frames.size();) {
+    ahead.skip(*record);
+    record = ahead.ready() ? ahead.front() : std::nullopt;
+    if (record && record->kind == RecordKind::kFrame) frames[count++] = record->bytes;
+  }
+  return count;
+}
+
+[[gnu::noinline]] bool ShmLink::deliver_pooled() {
+  const auto record = reader_.front();
+  Bytes bytes = record ? record->bytes : Bytes();
   const auto reference = take<PoolReference>(bytes);
   if (!reference) return false;
   const Bytes rest = pooled_from(reference->offset, *peer_.home, *peer_.pair, peer_.ring_in);
   if (reference->length > std::min(rest.size(), kLargestFrame)) return false;
-  const Bytes frame = rest.first(reference->length);
+  Bytes frame = rest.first(reference->length);
   for (size_t at = 0; at < std::min(frame.size(), kPrefetchedBytes); at += kLine)
     __builtin_prefetch(&frame[at]);
-  if (kind != RecordKind::kPooledFrame) return kind == RecordKind::kPooledBulk && deliver_bulk(frame);
-  sink_.on_frame(frame);
-  return true;
-}
-
-bool ShmLink::deliver_bulk(Bytes bytes) {
-  const auto label = take<uint64_t>(bytes);
-  if (!label || bytes.empty()) return false;
-  sink_.land(*label, bytes);
+  if (record->kind == RecordKind::kPooledFrame) {
+    sink_.on_frame(frame);
+  } else {
+    const auto label = take<uint64_t>(frame);
+    if (record->kind != RecordKind::kPooledBulk || !label || frame.empty()) return false;
+    sink_.land(*label, frame);
+  }
+  reader_.pop(*record);
+  reader_.publish();  // the writer may be waiting for the chunk
   return true;
 }
 
@@ -175,7 +191,7 @@ void ShmLink::on_socket(uint32_t events) {
   std::array<std::byte, 64> wake_ups;
   if (events == EPOLLIN && recv(watch_.fd(), wake_ups.data(), wake_ups.size(), 0) != 0) return;
   // A ring holds no more than this, so a peer that writes on cannot keep us here.
-  for (uint32_t i = 0; i < kRingSlots; i += kRecordsPerPoll) drain();
+  for (uint32_t i = 0; i < kRingSlots && reader_.ready(); i += kRecordsPerPoll) drain();
   end(Status(FI_ECONNRESET));
 }
 

@@ -23,13 +23,15 @@ class ShmLink final : public Stream {
 
   std::byte* reserve(FrameKind kind, size_t head, size_t payload) override;
   Posted commit(Iov payload, Loan loan) override;
+  size_t peek(std::span<Bytes> frames) const override;
   void close(Arrivals /*arrivals*/) override { end(Status(FI_ECONNABORTED)); }
 
  private:
+  enum class Special : uint8_t { kNo, kLast, kPooledFrame, kPooledBulk };
+
   // The frame between reserve() and commit().
   struct Reserved {
-    RecordKind record;
-    bool is_last;
+    Special special;
     size_t head;
     size_t length;
     uint32_t offset;  // in the pool, if it lies there
@@ -37,7 +39,7 @@ class ShmLink final : public Stream {
 
   std::byte* reserve_unusual(FrameKind kind);
   Posted commit_unusual(Iov payload);
-  Posted commit_pooled(Iov payload);
+  Posted commit_pooled(RecordKind record, Iov payload);
   std::byte* pooled_frame() const;
   bool note_pooled_frame();
   std::byte* refuse();
@@ -45,8 +47,7 @@ class ShmLink final : public Stream {
   void wake_peer();
 
   void drain();
-  bool deliver(RecordKind kind, Bytes bytes);
-  bool deliver_bulk(Bytes bytes);
+  bool deliver_pooled();
 
   void on_socket(uint32_t events);
   void end(Status status);

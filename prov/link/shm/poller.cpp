@@ -7,7 +7,6 @@
 #include <bit>
 
 namespace tether {
-namespace {
 
 using namespace std::chrono_literals;
 
@@ -15,8 +14,6 @@ using namespace std::chrono_literals;
 constexpr uint32_t kIdleTicksBeforeBell = 2;
 // An endpoint that sleeps often leaves its bells set, and so has no missed bell to allow for.
 constexpr uint32_t kDrowsyTicks = 4;
-
-}  // namespace
 
 RingPoller::Member::Member(RingPoller& poller, RingReader& ring, RingWriter& out, Callback<> drain,
                            Callback<> on_room)

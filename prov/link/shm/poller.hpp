@@ -9,11 +9,9 @@ namespace tether {
 class RingPoller final : public Polled {
  public:
   // A link's rings, and what to call when there are records or room. Neither call may destroy it.
-  class Member {
+  class Member : boost::noncopyable {
    public:
     Member(RingPoller& poller, RingReader& ring, RingWriter& out, Callback<> drain, Callback<> on_room);
-    Member(const Member&) = delete;
-    Member& operator=(const Member&) = delete;
     ~Member();
 
     // Asks for one call when the peer has read on from where the writer last saw it.

@@ -87,23 +87,30 @@ class RingReader {
     Bytes bytes;
   };
 
-  RingReader(Ring& ring, Callback<> wake_writer) : ring_(ring), wake_writer_(wake_writer) {}
+  RingReader(Ring& ring, Callback<> wake_writer)
+      : ring_(ring), wake_writer_(wake_writer), slot_(ring.slots.data()) {}
 
   // Acquire: pairs with RingWriter::publish().
-  bool ready() const { return slot().stamp.load(std::memory_order_acquire) == position_ + 1; }
+  bool ready() const { return slot_->stamp.load(std::memory_order_acquire) == position_ + 1; }
 
   uint32_t position() const { return position_; }
 
   // Only when ready(). Nothing for a length that would leave the ring.
   std::optional<Record> front() const {
-    const uint32_t shape = slot().shape.load(std::memory_order_relaxed);  // ordered by the stamp
+    const uint32_t shape = slot_->shape.load(std::memory_order_relaxed);  // ordered by the stamp
     const size_t length = shape & 0xffffffU;
     if (length > kLongestRecord) return std::nullopt;
-    return Record{static_cast<RecordKind>(shape >> 24), {record_at(slot()), length}};
+    return Record{static_cast<RecordKind>(shape >> 24), {record_at(*slot_), length}};
+  }
+
+  // For a copy that looks ahead: the writer is not told.
+  void skip(const Record& record) {
+    position_ += slots_for(record.bytes.size());
+    slot_ = &ring_.slots[position_ % kRingSlots];
   }
 
   void pop(const Record& record) {
-    position_ += slots_for(record.bytes.size());
+    skip(record);
     if (position_ - published_ >= kBatch) publish();
   }
 
@@ -121,10 +128,9 @@ class RingReader {
   static constexpr uint32_t kBatch = kRingSlots / 4;
   static_assert(kBatch + kLongestRun + 2 <= kRingSlots);
 
-  Slot& slot() const { return ring_.slots[position_ % kRingSlots]; }
-
   Ring& ring_;
   Callback<> wake_writer_;
+  Slot* slot_;  // at `position_`
   uint32_t position_ = 0;
   uint32_t published_ = 0;
 };

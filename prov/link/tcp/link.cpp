@@ -4,7 +4,6 @@
 #include <sys/socket.h>
 
 namespace tether {
-namespace {
 
 using namespace std::chrono_literals;
 
@@ -19,8 +18,6 @@ constexpr StreamLimits kTcpLimits{.kind = LinkKind::kTcp,
 constexpr size_t kLargestBacklog = 64 << 10;
 // How long the last frame may wait behind bulk that nobody reads. It outlasts a delayed ACK.
 constexpr Duration kLastFrameGrace = 1s;
-
-}  // namespace
 
 Result<std::unique_ptr<Stream>> TcpLink::open(EventLoop& loop, SpareBuffer& spare, Fd socket,
                                               const Watchdog& watchdog, StreamSink& sink) {

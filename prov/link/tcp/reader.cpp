@@ -6,15 +6,12 @@
 #include "link/tcp/prefix.hpp"
 
 namespace tether {
-namespace {
 
 // Hundreds of small frames in one call, and little to copy when a bulk frame starts among them.
 constexpr size_t kReadAhead = 16 << 10;
 // Pages that no large frame has needed are never touched.
 constexpr size_t kBufferBytes = sizeof(TcpPrefix) + kLargestFrame + kReadAhead;
 constexpr int kReadsPerPoll = 8;
-
-}  // namespace
 
 Status TcpReader::read(int socket) {
   if (!buffer_) buffer_ = std::move(spare_);

@@ -6,12 +6,9 @@
 #include "wire/packed_hello.hpp"
 
 namespace tether {
-namespace {
 
 // The listener hangs up as it answers, and rdma_cm may be the slower of the two.
 constexpr Duration kAnswerAfterHangUp = std::chrono::seconds(2);
-
-}  // namespace
 
 Status CmConnector::start() {
   uint32_t rank = 0;

@@ -5,12 +5,9 @@
 #include "wire/packed_hello.hpp"
 
 namespace tether {
-namespace {
 
 // Less than an acceptor gives any caller.
 constexpr Duration kWaitForRequest = std::chrono::milliseconds(800);
-
-}  // namespace
 
 Result<std::unique_ptr<Carrier>> CmRequest::adopt(VerbsHome& home, CmRequest& call) {
   auto adopted = std::make_unique<CmRequest>(nullptr, call.invitation_);

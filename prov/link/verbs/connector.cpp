@@ -7,15 +7,12 @@
 #include "base/random.hpp"
 
 namespace tether {
-namespace {
 
 using namespace std::chrono_literals;
 
 constexpr Duration kFirstDatagramPause = 8ms;
 constexpr Duration kDatagramPauseBeforeTcp = 128ms;
 constexpr Duration kLongestDatagramPause = 256ms;
-
-}  // namespace
 
 Status VerbsConnector::try_next_port() {
   waiting_.erase(ticket_);

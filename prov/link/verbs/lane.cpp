@@ -4,11 +4,8 @@
 #include "base/params.hpp"
 
 namespace tether {
-namespace {
 
 constexpr const char* kThroughBuffers = "long messages are copied through buffers";
-
-}  // namespace
 
 VerbsLane::VerbsLane(QueuePair& pair, PieceWriter& writer)
     : Lane({.alignment = 64,

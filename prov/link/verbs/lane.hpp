@@ -7,11 +7,9 @@
 
 namespace tether {
 
-class VerbsLane final : public Lane {
+class VerbsLane final : public Lane, boost::noncopyable {
  public:
   VerbsLane(QueuePair& pair, PieceWriter& writer);
-  VerbsLane(const VerbsLane&) = delete;
-  VerbsLane& operator=(const VerbsLane&) = delete;
   ~VerbsLane() { pair_.nic().quota().exposures += static_cast<uint32_t>(exposures_.in_use()); }
 
   RemoteKey expose(Bytes memory, MemoryRegion* region) override;

@@ -8,7 +8,7 @@
 
 namespace tether {
 
-class Nic {
+class Nic : boost::noncopyable {
  public:
   // What its links have between them, and may have at most.
   struct Quota {
@@ -19,8 +19,6 @@ class Nic {
   static Result<std::shared_ptr<Nic>> open(DeviceTable& devices, const RdmaPort& port, uint32_t rank,
                                            uint32_t depth);
   Nic(const RdmaPort& port, uint32_t rank, uint32_t depth, std::shared_ptr<Device> device);
-  Nic(const Nic&) = delete;
-  Nic& operator=(const Nic&) = delete;
   ~Nic() { device_->remove(mailbox_); }
 
   // Its events wait until this. No link comes before it.

@@ -4,7 +4,6 @@
 #include <endian.h>
 
 namespace tether {
-namespace {
 
 // Pieces within one tick.
 constexpr uint32_t kBusyPieces = 64;
@@ -12,8 +11,6 @@ constexpr uint32_t kSlackPieces = 8;
 constexpr uint32_t kSlackTicksBeforeRetiring = 4;
 // Of our own pieces; a peer that keeps asking for them and takes none is broken.
 constexpr size_t kMostOutgoing = 64;
-
-}  // namespace
 
 bool PieceReader::take_piece(const ibv_wc& completion, Bytes buffer, FrameSink& sink) {
   const PieceHeader header = PieceHeader::decode(be32toh(completion.imm_data));

@@ -6,14 +6,12 @@
 
 namespace tether {
 
-class PieceReader {
+class PieceReader : boost::noncopyable {
  public:
   // Until a side has admitted the other, it lets only hellos through, and opens no memory.
   enum class Admission { kNone, kOfThePeer, kMutual };
 
   PieceReader(Nic& nic, PieceWriter& writer) : nic_(nic), writer_(writer) {}
-  PieceReader(const PieceReader&) = delete;
-  PieceReader& operator=(const PieceReader&) = delete;
   ~PieceReader() { drop_ring(); }
 
   Admission admission() const { return admission_; }

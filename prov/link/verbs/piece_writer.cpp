@@ -4,11 +4,8 @@
 #include <endian.h>
 
 namespace tether {
-namespace {
 
 constexpr uint32_t kSoftRoceVendor = 0xffffff;
-
-}  // namespace
 
 // The last frame is signalled, and does not count.
 bool PieceWriter::holds_frames() const {

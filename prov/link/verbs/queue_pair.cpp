@@ -7,7 +7,6 @@
 #include "base/random.hpp"
 
 namespace tether {
-namespace {
 
 constexpr uint32_t kPacketNumberMask = 0xffffff;
 constexpr int kMostReadsAtOnce = 16;
@@ -19,8 +18,6 @@ constexpr uint8_t kRetries = 6;  // Soft-RoCE takes 7 for ever
 // A peer with no receive posted is only busy, so that is retried for ever, every 0.64 ms.
 constexpr uint8_t kRetryForEver = 7;
 constexpr uint8_t kNotReadyPause = 12;
-
-}  // namespace
 
 Result<std::unique_ptr<QueuePair>> QueuePair::open(Nic& nic, const PortAddress& port, WorkCounts& counts) {
   auto queues = nic.queues();

@@ -7,7 +7,7 @@
 
 namespace tether {
 
-class QueuePair {
+class QueuePair : boost::noncopyable {
  public:
   // What a work request holds until it has completed.
   struct Work {
@@ -26,8 +26,6 @@ class QueuePair {
   static Result<std::unique_ptr<QueuePair>> open(Nic& nic, const PortAddress& port, WorkCounts& counts);
   QueuePair(Nic& nic, Queues& queues, const PortAddress& port, WorkCounts& counts, uint32_t first_packet)
       : nic_(nic), counts_(counts), queues_(queues), port_(port), first_packet_(first_packet) {}
-  QueuePair(const QueuePair&) = delete;
-  QueuePair& operator=(const QueuePair&) = delete;
   ~QueuePair();
 
   Nic& nic() const { return nic_; }

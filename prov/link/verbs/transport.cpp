@@ -6,12 +6,9 @@
 #include "link/verbs/refused_datagram.hpp"
 
 namespace tether {
-namespace {
 
 // As many as an acceptor holds callers. Forgetting one only costs a queue pair that nobody uses.
 constexpr size_t kMostRecentAnswers = 128;
-
-}  // namespace
 
 UdAddress VerbsTransport::listen_by_ud(EndpointId own) {
   if (home_.handshake() == Handshake::kTcp) return {};

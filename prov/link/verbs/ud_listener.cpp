@@ -4,14 +4,11 @@
 #include <tuple>
 
 namespace tether {
-namespace {
 
 // Every datagram lands behind room for a global route header, whether or not it had one.
 constexpr size_t kDatagramBytes = sizeof(ibv_grh) + sizeof(WireHello);
 // "TETH", less the top bit, which only the kernel may set.
 constexpr uint32_t kQueueKey = 0x54455448;
-
-}  // namespace
 
 Result<std::unique_ptr<UdListener>> UdListener::open(const VerbsHome::Way& way,
                                                      Callback<const Arrival&> on_arrival) {

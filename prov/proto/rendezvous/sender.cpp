@@ -5,12 +5,9 @@
 #include "proto/rendezvous/get.hpp"
 
 namespace tether {
-namespace {
 
 // A peer that had no receive ready for one streamed body tends to have none for the next.
 constexpr uint32_t kPauseAfterWastedBody = 32;
-
-}  // namespace
 
 OutgoingTransfer& RendezvousSender::add(OutgoingTransfer& transfer) {
   transfer.id = ++latest_id_;
