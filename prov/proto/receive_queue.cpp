@@ -5,7 +5,7 @@ namespace tether {
 
 ReceiveQueue::Unexpected::Unexpected(const Message& arrived)
     : rts(arrived.rts != nullptr ? std::make_unique<Rts>(*arrived.rts) : nullptr), message(arrived) {
-  Bytes& kept = rts ? rts->edges : message.payload;
+  Bytes& kept = arrived.rts != nullptr ? rts->edges : message.payload;
   bytes.resize(kept.size(), boost::container::default_init);
   copy_bytes(bytes.data(), kept);  // from a span's iterators, Boost would copy byte by byte
   kept = {bytes.data(), bytes.size()};

@@ -14,15 +14,15 @@ struct Removals {
   std::vector<fi_addr_t> indexes;
 };
 
-// Runs transfers on a machine where `faster` wins, and gives how many of them went that way.
-int run_transfers(BulkChoice& choice, uint64_t length, BulkWay faster, int count) {
-  int wins = 0;
+// Gives how many of `count` transfers from a sender that never answers in time began as copies.
+int copies_from_absent_sender(BulkChoice& choice, uint64_t length, int count) {
+  int copies = 0;
   for (int i = 0; i < count; ++i) {
-    const BulkChoice::Pick pick = choice.pick(length, true);
-    if (pick.is_trial) choice.record_trial(length, pick.way, pick.way == faster ? 100us : 200us);
-    wins += pick.way == faster ? 1 : 0;
+    if (!choice.takes_copy(length)) continue;
+    ++copies;
+    choice.on_late(BulkChoice::patience(length), BulkChoice::patience(length));
   }
-  return wins;
+  return copies;
 }
 
 }  // namespace
@@ -95,63 +95,30 @@ TIMED_TEST(address_table, a_peer_is_found_by_its_id_and_else_by_a_bare_location)
   cr_assert(table.find(peer) == FI_ADDR_NOTAVAIL);
 }
 
-TIMED_TEST(bulk_choice, each_size_settles_on_its_own_faster_way) {
-  BulkChoice choice;
-  int pulls = 0;
-  int reads = 0;
-  for (int i = 0; i < 2000; ++i) {
-    pulls += run_transfers(choice, 64 << 10, BulkWay::kCopy, 1);
-    reads += run_transfers(choice, uint64_t{5} << 30, BulkWay::kGet, 1);
+TIMED_TEST(bulk_choice, a_sender_that_stays_away_is_seldom_asked) {
+  for (const uint64_t length : {16U << 10, 1U << 20}) {
+    BulkChoice choice;
+    cr_expect(copies_from_absent_sender(choice, length, 1000) <= 8);
   }
-  cr_expect(pulls > 1960 && reads > 1960, "%d and %d of 2000", pulls, reads);
 }
 
-TIMED_TEST(bulk_choice, a_change_of_winner_is_noticed_however_late) {
+TIMED_TEST(bulk_choice, after_prompt_copies_a_hiccup_costs_few_reads_and_a_long_message_none) {
   BulkChoice choice;
-  run_transfers(choice, 1 << 20, BulkWay::kGet, 100'000);
-  run_transfers(choice, 1 << 20, BulkWay::kCopy, 10'000);
-  cr_expect(run_transfers(choice, 1 << 20, BulkWay::kCopy, 1000) > 980);
-}
-
-TIMED_TEST(bulk_choice, a_sender_that_stays_away_is_seldom_asked_and_a_hiccup_costs_two_reads) {
-  BulkChoice choice;
-  int pulls = 0;
-  for (int i = 0; i < 1000; ++i) {
-    if (choice.pick(1 << 20, false).way == BulkWay::kGet) continue;
-    ++pulls;
-    choice.record_late_cts(BulkChoice::kPatience);
+  copies_from_absent_sender(choice, 1 << 20, 1000);
+  for (int copied = 0; copied < 20;) {
+    if (!choice.takes_copy(1 << 20)) continue;
+    ++copied;
+    choice.on_copied();
   }
-  cr_expect(pulls <= 4, "%d pulls", pulls);
-
-  for (int served = 0; served < 20;) {
-    if (choice.pick(1 << 20, false).way == BulkWay::kGet) continue;
-    ++served;
-    choice.record_served_cts();
-  }
-  choice.record_late_cts(BulkChoice::kPatience);
-  for (const BulkWay way : {BulkWay::kGet, BulkWay::kGet, BulkWay::kCopy})
-    cr_expect(choice.pick(1 << 20, false).way == way);
+  choice.on_late(50us, 50us);
+  cr_expect(choice.takes_copy(16 << 20));
+  for (const bool copies : {false, false, true}) cr_expect(choice.takes_copy(64 << 10) == copies);
 }
 
-TIMED_TEST(bulk_choice, a_wait_that_the_receiver_spent_away_ends_pulling_for_long) {
+TIMED_TEST(bulk_choice, a_wait_that_the_receiver_spent_away_ends_copying_for_long) {
   BulkChoice choice;
-  choice.record_late_cts(1ms);
-  for (int i = 0; i < 100; ++i) cr_assert(choice.pick(1 << 20, true).way == BulkWay::kGet);
-}
-
-TIMED_TEST(bulk_choice, one_disturbed_trial_does_not_decide) {
-  BulkChoice choice;
-  int pulls = 0;
-  for (auto pick = choice.pick(1 << 20, true); pick.is_trial; pick = choice.pick(1 << 20, true)) {
-    const Duration taken = pick.way == BulkWay::kGet ? 200us : ++pulls == 2 ? 100us : 50ms;
-    choice.record_trial(1 << 20, pick.way, taken);
-  }
-  cr_expect(choice.pick(1 << 20, true).way == BulkWay::kCopy);
-}
-
-TIMED_TEST(bulk_choice, a_transfer_that_shares_the_link_is_no_trial) {
-  BulkChoice choice;
-  cr_expect(!choice.pick(1 << 20, false).is_trial && choice.pick(1 << 20, true).is_trial);
+  choice.on_late(1ms, 50us);
+  for (int i = 0; i < 100; ++i) cr_assert(!choice.takes_copy(64 << 10));
 }
 
 }  // namespace tether

@@ -1,54 +1,44 @@
-// Keeps the timings of GET and of copy for one peer, and says which of the two is next.
+// Chooses between copy and GET for one sender, on a lane whose reads cost the receiver a copy too.
+//
+// A copy comes first, since both sides then work at once. If its pieces are late, the receiver reads the
+// rest. It then reads that sender's next bytes without asking: more after each late copy, fewer after each
+// prompt one.
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cstdint>
+#include <utility>
 
 #include "base/clock.hpp"
 
 namespace tether {
 
-enum class BulkWay { kGet, kCopy };
-
-// For one peer. Each class of sizes has periods that open with a few trials of each way, and then use the
-// winner. Periods grow, so that the loser soon costs next to nothing.
 class BulkChoice {
  public:
-  struct Pick {
-    BulkWay way;
-    bool is_trial;
-  };
+  // For the next piece of a copy that has `length` bytes to go. A sender that polls answers far sooner, and
+  // the wait is a small part of what reading them takes.
+  static Duration patience(uint64_t length) { return std::chrono::microseconds(50) + Duration(length / 32); }
 
-  // Only a transfer that has the link to itself can be timed.
-  Pick pick(uint64_t length, bool alone);
-  void record_trial(uint64_t length, BulkWay way, Duration taken);
-  // A sender that is polling answers a CTS far sooner.
-  static constexpr Duration kPatience = std::chrono::microseconds(50);
-  // A CTS was served late or never, since the sender was not polling; or it was served.
-  void record_late_cts(Duration waited);
-  void record_served_cts() { penalty_ = std::max(penalty_ / 2, kLeastPenalty); }
+  bool takes_copy(uint64_t length) {
+    if (length > unasked_) return true;
+    unasked_ -= length;
+    return false;
+  }
+
+  // A wait of many times the patience means that we were away ourselves, computing or without a CPU.
+  void on_late(Duration waited, Duration patience) {
+    if (waited >= 4 * patience) penalty_ = std::max(penalty_, kCrowdedPenalty);
+    unasked_ = std::exchange(penalty_, std::min(8 * penalty_, kGreatestPenalty));
+  }
+  void on_copied() { penalty_ = std::max(penalty_ / 2, kLeastPenalty); }
 
  private:
-  static constexpr uint32_t kTrialsOfEach = 4;
-  static constexpr uint32_t kFirstPeriod = 64;
-  static constexpr uint32_t kLongestPeriod = 4096;
-  static constexpr uint32_t kLeastPenalty = 2;
-  static constexpr uint32_t kCrowdedPenalty = 128;
+  static constexpr uint64_t kLeastPenalty = 128 << 10;
+  static constexpr uint64_t kCrowdedPenalty = 8 << 20;
+  static constexpr uint64_t kGreatestPenalty = 256 << 20;
 
-  struct SizeClass {
-    BulkWay winner = BulkWay::kCopy;  // a stream is never timed, and copies spare it the system calls
-    uint32_t trials = 0;
-    uint32_t transfers = 0;
-    uint32_t period = kFirstPeriod;
-    std::array<float, 2> best{};  // nanoseconds a byte, by way; the best, since noise only adds
-  };
-
-  SizeClass& class_of(uint64_t length);
-
-  std::array<SizeClass, 12> classes_;
-  uint32_t forced_reads_ = 0;
-  uint32_t penalty_ = kLeastPenalty;  // the transfers that are read after the next late CTS
+  uint64_t unasked_ = 0;              // the bytes that are still to be read at once
+  uint64_t penalty_ = kLeastPenalty;  // what that becomes after the next late copy
 };
 
 }  // namespace tether

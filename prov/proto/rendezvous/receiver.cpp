@@ -15,19 +15,18 @@ void RendezvousReceiver::on_rts(const Rts& rts) {
 
 void RendezvousReceiver::start(IncomingTransfer& transfer, const Rts& rts) {
   if (state_ == State::kStopped) return transfer.on_finished(session_.end_status());
-  const bool is_alone = transfers_.empty();
   transfer.receiver = this;
   transfer.id = rts.transfer;
   transfers_.insert(transfer);  // from here on, the end of the session ends it
   session_.contain([&] {
-    plan(transfer, rts, is_alone);
+    plan(transfer, rts);
     if (transfer.unposted.empty()) return finish(transfer);
     waiting_.push_back(transfer);
     post_waiting();
   });
 }
 
-void RendezvousReceiver::plan(IncomingTransfer& transfer, const Rts& rts, bool is_alone) {
+void RendezvousReceiver::plan(IncomingTransfer& transfer, const Rts& rts) {
   const ReadPlan plan =
       plan_reads({rts.segments.data(), rts.segments.size()}, transfer.memory, rts.alignment);
   for (const Patch& patch : plan.patches)
@@ -42,7 +41,7 @@ void RendezvousReceiver::plan(IncomingTransfer& transfer, const Rts& rts, bool i
   }
   const Protocol first = get::is_possible(session_, transfer) ? Protocol::kGet : Protocol::kCopy;
   transfer.protocol = protocols_.pick(first, ProtocolTable::kMessage, length);
-  calibration_.begin(transfer, length, is_alone);
+  copy_watch_.begin(transfer, length);
 }
 
 void RendezvousReceiver::post_waiting() {
@@ -70,7 +69,7 @@ void RendezvousReceiver::post_next(IncomingTransfer& transfer) {
     if (transfer.protocol == Protocol::kGet)
       return get::post(session_, descriptor, context_.regions.described_by(transfer.desc));
     copies_.post(descriptor);
-    calibration_.on_cts();
+    copy_watch_.on_cts(transfer);
   } catch (const std::bad_alloc&) {
     retire(descriptor, Outcome::kFailed);
     throw;
@@ -100,7 +99,7 @@ void RendezvousReceiver::on_read(TxDescriptor& descriptor, Status status) {
 }
 
 void RendezvousReceiver::on_placed(uint64_t label, size_t length) {
-  calibration_.on_piece();
+  copy_watch_.on_piece();
   if (TxDescriptor* const descriptor = copies_.on_placed(label, length))
     session_.contain([&] { inspect(*descriptor, Outcome::kLanded); });
 }
@@ -169,7 +168,7 @@ void RendezvousReceiver::end_round_if_last(IncomingTransfer& transfer) {
 void RendezvousReceiver::finish(IncomingTransfer& transfer) {
   if (state_ == State::kStopped) return end(transfer, Status(FI_ECANCELED));  // the goodbye tells the peer
   control_.send(FinFrame{.refusal = transfer.refusal, .transfer = transfer.id}, transfer.fin);
-  calibration_.end(transfer);
+  copy_watch_.end(transfer);
   end(transfer, status_of(transfer.refusal));
 }
 
@@ -253,7 +252,6 @@ void RendezvousReceiver::suspend() {
 void RendezvousReceiver::on_interrupted(const StreamEnd& end) {
   suspend();
   copies_.forget_streamed();
-  calibration_.on_interrupted();
   if (TxDescriptor* const unwritable = end.unwritable ? copies_.waiting().find(*end.unwritable) : nullptr)
     abort(unwritable->transfer, Refusal::kBadMemory);
   while (!copies_.waiting().empty()) take_back(copies_.waiting().back());

@@ -6,9 +6,9 @@
 // injected faults and the integrity check, of which neither protocol knows.
 #pragma once
 
-#include "proto/rendezvous/calibration.hpp"
 #include "proto/rendezvous/check.hpp"
 #include "proto/rendezvous/copy.hpp"
+#include "proto/rendezvous/copy_watch.hpp"
 
 namespace tether {
 
@@ -50,7 +50,7 @@ class RendezvousReceiver {
   using Stage = IncomingTransfer::Stage;
   enum class State { kRunning, kSuspended, kStopped };
 
-  void plan(IncomingTransfer& transfer, const Rts& rts, bool is_alone);
+  void plan(IncomingTransfer& transfer, const Rts& rts);
   bool has_free_descriptor() const { return descriptors_ < session_.params().descriptors; }
   void post_waiting();
   void post_next(IncomingTransfer& transfer);
@@ -77,8 +77,8 @@ class RendezvousReceiver {
   uint64_t progress_ = 0;  // pieces that have landed, whole or in part, and transfers that have ended
   CopyReceiver copies_{session_, control_};
   PieceCheck checks_{session_, control_};
-  Calibration calibration_{session_, copies_.waiting(),
-                           Callback<>::to<&RendezvousReceiver::read_instead_of_copying>(this)};
+  CopyWatch copy_watch_{session_, copies_.waiting(),
+                        Callback<>::to<&RendezvousReceiver::read_instead_of_copying>(this)};
 };
 
 }  // namespace tether
