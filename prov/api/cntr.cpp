@@ -6,19 +6,19 @@ namespace {
 
 using enum Counter::Kind;
 
-fi_ops_cntr counter_ops{
-    .size = sizeof(fi_ops_cntr),
-    .read = [](fid_cntr* counter) { return Cntr::of(counter).read(kSuccesses); },
-    .readerr = [](fid_cntr* counter) { return Cntr::of(counter).read(kErrors); },
-    .add = [](fid_cntr* counter,
-              uint64_t value) { return Cntr::of(counter).change(kSuccesses, value, true); },
-    .set = [](fid_cntr* counter,
-              uint64_t value) { return Cntr::of(counter).change(kSuccesses, value, false); },
-    .wait = polling_entry_point<&Cntr::wait>,
-    .adderr = [](fid_cntr* counter,
-                 uint64_t value) { return Cntr::of(counter).change(kErrors, value, true); },
-    .seterr = [](fid_cntr* counter,
-                 uint64_t value) { return Cntr::of(counter).change(kErrors, value, false); }};
+template <Counter::Kind kind, bool adds>
+int change_count(fid_cntr* counter, uint64_t value) {
+  return Cntr::of(counter).change(kind, value, adds);
+}
+
+fi_ops_cntr counter_ops{.size = sizeof(fi_ops_cntr),
+                        .read = [](fid_cntr* counter) { return Cntr::of(counter).read(kSuccesses); },
+                        .readerr = [](fid_cntr* counter) { return Cntr::of(counter).read(kErrors); },
+                        .add = change_count<kSuccesses, true>,
+                        .set = change_count<kSuccesses, false>,
+                        .wait = polling_entry_point<&Cntr::wait>,
+                        .adderr = change_count<kErrors, true>,
+                        .seterr = change_count<kErrors, false>};
 
 }  // namespace
 

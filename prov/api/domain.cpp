@@ -11,27 +11,18 @@
 namespace tether {
 namespace {
 
-fi_ops_domain domain_ops{
-    .size = sizeof(fi_ops_domain),
-    .av_open = [](fid_domain* domain, fi_av_attr* attributes, fid_av** av,
-                  void* context) { return open_object<Av>(av, Domain::of(domain), attributes, context); },
-    .cq_open = [](fid_domain* domain, fi_cq_attr* attributes, fid_cq** cq,
-                  void* context) { return open_object<Cq>(cq, Domain::of(domain), attributes, context); },
-    .endpoint =
-        [](fid_domain* domain, fi_info* info, fid_ep** endpoint, void* context) {
-          return open_object<Endpoint>(endpoint, Domain::of(domain), info, context);
-        },
-    .scalable_ep = unsupported,
-    .cntr_open =
-        [](fid_domain* domain, fi_cntr_attr* attributes, fid_cntr** counter, void* context) {
-          return open_object<Cntr>(counter, Domain::of(domain), attributes, context);
-        },
-    .poll_open = unsupported,
-    .stx_ctx = unsupported,
-    .srx_ctx = unsupported,
-    .query_atomic = query_atomic,
-    .query_collective = unsupported,
-    .endpoint2 = unsupported};
+fi_ops_domain domain_ops{.size = sizeof(fi_ops_domain),
+                         .av_open = open_in<Av, Domain>,
+                         .cq_open = open_in<Cq, Domain>,
+                         .endpoint = open_in<Endpoint, Domain>,
+                         .scalable_ep = unsupported,
+                         .cntr_open = open_in<Cntr, Domain>,
+                         .poll_open = unsupported,
+                         .stx_ctx = unsupported,
+                         .srx_ctx = unsupported,
+                         .query_atomic = query_atomic,
+                         .query_collective = unsupported,
+                         .endpoint2 = unsupported};
 
 // FI_REG_MR, which later headers warn of by name.
 constexpr uint64_t kReportRegistrations = uint64_t{1} << 59;

@@ -18,25 +18,19 @@ int try_wait(fid* object) {
   return -FI_EINVAL;
 }
 
-fi_ops_fabric fabric_ops{
-    .size = sizeof(fi_ops_fabric),
-    .domain = [](fid_fabric* fabric, fi_info* info, fid_domain** domain,
-                 void* context) { return open_object<Domain>(domain, Fabric::of(fabric), info, context); },
-    .passive_ep =
-        [](fid_fabric* fabric, fi_info* info, fid_pep** endpoint, void* context) {
-          return open_object<PassiveEndpoint>(endpoint, Fabric::of(fabric), info, context);
-        },
-    .eq_open = [](fid_fabric* fabric, fi_eq_attr* attributes, fid_eq** eq,
-                  void* context) { return open_object<Eq>(eq, Fabric::of(fabric), attributes, context); },
-    .wait_open = unsupported,
-    .trywait =
-        [](fid_fabric* /*fabric*/, fid** objects, int count) {
-          int result = objects == nullptr && count > 0 ? -FI_EINVAL : 0;
-          for (int i = 0; i < count && result == 0; ++i)
-            result = control_call([&] { return try_wait(objects[i]); });
-          return result;
-        },
-    .domain2 = unsupported};
+fi_ops_fabric fabric_ops{.size = sizeof(fi_ops_fabric),
+                         .domain = open_in<Domain, Fabric>,
+                         .passive_ep = open_in<PassiveEndpoint, Fabric>,
+                         .eq_open = open_in<Eq, Fabric>,
+                         .wait_open = unsupported,
+                         .trywait =
+                             [](fid_fabric* /*fabric*/, fid** objects, int count) {
+                               int result = objects == nullptr && count > 0 ? -FI_EINVAL : 0;
+                               for (int i = 0; i < count && result == 0; ++i)
+                                 result = control_call([&] { return try_wait(objects[i]); });
+                               return result;
+                             },
+                         .domain2 = unsupported};
 
 }  // namespace
 

@@ -117,7 +117,7 @@ int get_info(const InfoQuery& query, fi_info** result) {
     info->addr_format = format.value();
     format.store(*source, info->src_addr, info->src_addrlen);
     if (ends->destination) format.store(*ends->destination, info->dest_addr, info->dest_addrlen);
-    if (!ports->empty()) info->nic = describe_nic(ports->front());
+    if (!ports->empty()) info->nic = std::make_unique<NicInfo>(ports->front()).release();
     info->next = list.release();
     list = std::move(info);
   }

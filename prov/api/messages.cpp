@@ -89,112 +89,68 @@ template <uint64_t kind, Form form>
   }
 }
 
-template <uint64_t kind, Form form>
-[[gnu::always_inline]] inline ssize_t send_buffer(fid_ep* endpoint, const void* buffer, size_t length,
-                                                  void* desc, fi_addr_t to, uint64_t tag,
-                                                  std::optional<uint64_t> data, void* context) {
-  const iovec iov{const_cast<void*>(buffer), length};
-  return send<kind, form>(endpoint, {&iov, &desc, 1, to, tag, 0, context, data.value_or(0)},
-                          data ? FI_REMOTE_CQ_DATA : 0);
-}
-
-template <uint64_t kind, bool has_data>
-[[gnu::flatten]] ssize_t inject(fid_ep* endpoint, const void* buffer, size_t length, uint64_t data,
-                                fi_addr_t to, uint64_t tag) {
-  return send_buffer<kind, Form::kInject>(endpoint, buffer, length, nullptr, to, tag,
-                                          has_data ? std::optional(data) : std::nullopt, nullptr);
-}
-
-template <uint64_t kind>
-[[gnu::flatten]] ssize_t receive_buffer(fid_ep* endpoint, void* buffer, size_t length, void* desc,
-                                        fi_addr_t from, uint64_t tag, uint64_t ignore, void* context) {
-  const iovec iov{buffer, length};
-  return receive<kind, Form::kDefaults>(endpoint, {&iov, &desc, 1, from, tag, ignore, context, 0}, 0);
-}
-
-fi_msg_tagged with_no_tag(const fi_msg& message) {
+const fi_msg_tagged& as_tagged(const fi_msg_tagged& message) { return message; }
+fi_msg_tagged as_tagged(const fi_msg& message) {
   return {message.msg_iov, message.desc, message.iov_count, message.addr, 0, 0,
           message.context, message.data};
 }
 
+// The calls of both tables. They differ only in `Tag`, which is one uint64_t or nothing; `uint64_t{tag...}`
+// is then 0.
+template <uint64_t kind, class Table, class Struct, class... Tag>
+struct Calls {
+  [[gnu::flatten]] static ssize_t recv(fid_ep* endpoint, void* buffer, size_t length, void* desc,
+                                       fi_addr_t from, Tag... tag, Tag... ignore, void* context) {
+    const iovec iov{buffer, length};
+    return recvv(endpoint, &iov, &desc, 1, from, tag..., ignore..., context);
+  }
+  static ssize_t recvv(fid_ep* endpoint, const iovec* iov, void** descs, size_t count, fi_addr_t from,
+                       Tag... tag, Tag... ignore, void* context) {
+    return receive<kind, Form::kDefaults>(
+        endpoint, {iov, descs, count, from, uint64_t{tag...}, uint64_t{ignore...}, context, 0}, 0);
+  }
+  static ssize_t recvmsg(fid_ep* endpoint, const Struct* message, uint64_t flags) {
+    return message != nullptr ? receive<kind, Form::kExplicit>(endpoint, as_tagged(*message), flags)
+                              : -FI_EINVAL;
+  }
+
+  template <Form form, class... Data>
+  [[gnu::flatten]] static ssize_t send_buffer(fid_ep* endpoint, const void* buffer, size_t length, void* desc,
+                                              Data... data, fi_addr_t to, Tag... tag, void* context) {
+    const iovec iov{const_cast<void*>(buffer), length};
+    return send<kind, form>(endpoint, {&iov, &desc, 1, to, uint64_t{tag...}, 0, context, uint64_t{data...}},
+                            sizeof...(data) > 0 ? FI_REMOTE_CQ_DATA : 0);
+  }
+  static ssize_t sendv(fid_ep* endpoint, const iovec* iov, void** descs, size_t count, fi_addr_t to,
+                       Tag... tag, void* context) {
+    return send<kind, Form::kDefaults>(endpoint, {iov, descs, count, to, uint64_t{tag...}, 0, context, 0}, 0);
+  }
+  static ssize_t sendmsg(fid_ep* endpoint, const Struct* message, uint64_t flags) {
+    return message != nullptr ? send<kind, Form::kExplicit>(endpoint, as_tagged(*message), flags)
+                              : -FI_EINVAL;
+  }
+  template <class... Data>
+  [[gnu::flatten]] static ssize_t inject(fid_ep* endpoint, const void* buffer, size_t length, Data... data,
+                                         fi_addr_t to, Tag... tag) {
+    return send_buffer<Form::kInject, Data...>(endpoint, buffer, length, nullptr, data..., to, tag...,
+                                               nullptr);
+  }
+
+  static constexpr Table kTable{.size = sizeof(Table),
+                                .recv = recv,
+                                .recvv = recvv,
+                                .recvmsg = recvmsg,
+                                .send = send_buffer<Form::kDefaults>,
+                                .sendv = sendv,
+                                .sendmsg = sendmsg,
+                                .inject = inject<>,
+                                .senddata = send_buffer<Form::kDefaults, uint64_t>,
+                                .injectdata = inject<uint64_t>};
+};
+
 }  // namespace
 
-fi_ops_msg message_ops{
-    .size = sizeof(fi_ops_msg),
-    .recv =
-        [](fid_ep* endpoint, void* buffer, size_t length, void* desc, fi_addr_t from, void* context) {
-          return receive_buffer<FI_MSG>(endpoint, buffer, length, desc, from, 0, 0, context);
-        },
-    .recvv =
-        [](fid_ep* endpoint, const iovec* iov, void** descs, size_t count, fi_addr_t from, void* context) {
-          return receive<FI_MSG, Form::kDefaults>(endpoint, {iov, descs, count, from, 0, 0, context, 0}, 0);
-        },
-    .recvmsg =
-        [](fid_ep* endpoint, const fi_msg* message, uint64_t flags) {
-          return message != nullptr ? receive<FI_MSG, Form::kExplicit>(endpoint, with_no_tag(*message), flags)
-                                    : -FI_EINVAL;
-        },
-    .send =
-        [](fid_ep* endpoint, const void* buffer, size_t length, void* desc, fi_addr_t to, void* context) {
-          return send_buffer<FI_MSG, Form::kDefaults>(endpoint, buffer, length, desc, to, 0, {}, context);
-        },
-    .sendv =
-        [](fid_ep* endpoint, const iovec* iov, void** descs, size_t count, fi_addr_t to, void* context) {
-          return send<FI_MSG, Form::kDefaults>(endpoint, {iov, descs, count, to, 0, 0, context, 0}, 0);
-        },
-    .sendmsg =
-        [](fid_ep* endpoint, const fi_msg* message, uint64_t flags) {
-          return message != nullptr ? send<FI_MSG, Form::kExplicit>(endpoint, with_no_tag(*message), flags)
-                                    : -FI_EINVAL;
-        },
-    .inject = [](fid_ep* endpoint, const void* buffer, size_t length,
-                 fi_addr_t to) { return inject<FI_MSG, false>(endpoint, buffer, length, 0, to, 0); },
-    .senddata =
-        [](fid_ep* endpoint, const void* buffer, size_t length, void* desc, uint64_t data, fi_addr_t to,
-           void* context) {
-          return send_buffer<FI_MSG, Form::kDefaults>(endpoint, buffer, length, desc, to, 0, data, context);
-        },
-    .injectdata = [](fid_ep* endpoint, const void* buffer, size_t length, uint64_t data,
-                     fi_addr_t to) { return inject<FI_MSG, true>(endpoint, buffer, length, data, to, 0); }};
-
-fi_ops_tagged tagged_ops{
-    .size = sizeof(fi_ops_tagged),
-    .recv = receive_buffer<FI_TAGGED>,
-    .recvv =
-        [](fid_ep* endpoint, const iovec* iov, void** descs, size_t count, fi_addr_t from, uint64_t tag,
-           uint64_t ignore, void* context) {
-          return receive<FI_TAGGED, Form::kDefaults>(endpoint,
-                                                     {iov, descs, count, from, tag, ignore, context, 0}, 0);
-        },
-    .recvmsg =
-        [](fid_ep* endpoint, const fi_msg_tagged* message, uint64_t flags) {
-          return message != nullptr ? receive<FI_TAGGED, Form::kExplicit>(endpoint, *message, flags)
-                                    : -FI_EINVAL;
-        },
-    .send =
-        [](fid_ep* endpoint, const void* buffer, size_t length, void* desc, fi_addr_t to, uint64_t tag,
-           void* context) {
-          return send_buffer<FI_TAGGED, Form::kDefaults>(endpoint, buffer, length, desc, to, tag, {},
-                                                         context);
-        },
-    .sendv =
-        [](fid_ep* endpoint, const iovec* iov, void** descs, size_t count, fi_addr_t to, uint64_t tag,
-           void* context) {
-          return send<FI_TAGGED, Form::kDefaults>(endpoint, {iov, descs, count, to, tag, 0, context, 0}, 0);
-        },
-    .sendmsg =
-        [](fid_ep* endpoint, const fi_msg_tagged* message, uint64_t flags) {
-          return message != nullptr ? send<FI_TAGGED, Form::kExplicit>(endpoint, *message, flags)
-                                    : -FI_EINVAL;
-        },
-    .inject = [](fid_ep* endpoint, const void* buffer, size_t length, fi_addr_t to,
-                 uint64_t tag) { return inject<FI_TAGGED, false>(endpoint, buffer, length, 0, to, tag); },
-    .senddata =
-        [](fid_ep* endpoint, const void* buffer, size_t length, void* desc, uint64_t data, fi_addr_t to,
-           uint64_t tag, void* context) {
-          return send_buffer<FI_TAGGED, Form::kDefaults>(endpoint, buffer, length, desc, to, tag, data,
-                                                         context);
-        },
-    .injectdata = inject<FI_TAGGED, true>};
+fi_ops_msg message_ops = Calls<FI_MSG, fi_ops_msg, fi_msg>::kTable;
+fi_ops_tagged tagged_ops = Calls<FI_TAGGED, fi_ops_tagged, fi_msg_tagged, uint64_t>::kTable;
 
 }  // namespace tether

@@ -123,4 +123,10 @@ int open_object(Handle** handle, Args&&... arguments) {
   return control_call([&] { return hand_over(T::open(std::forward<Args>(arguments)...), handle); });
 }
 
+// Fits the slot that opens a T in a Parent, from its attributes.
+template <class T, class Parent, class ParentHandle, class Attributes, class Handle>
+int open_in(ParentHandle* parent, Attributes* attributes, Handle** handle, void* context) {
+  return open_object<T>(handle, Parent::of(parent), attributes, context);
+}
+
 }  // namespace tether

@@ -15,8 +15,23 @@ using namespace std::chrono_literals;
 
 template <class T, class Field>
 bool store(const std::optional<T>& parsed, Field& field) {
-  if (parsed) field = T{*parsed};
+  if (parsed) field = *parsed;
   return parsed.has_value();
+}
+
+// For a value from `least` to `most`, which each of the `fields` gets.
+template <class T, class... Fields>
+bool store_within(const std::optional<T>& parsed, std::type_identity_t<T> least, std::type_identity_t<T> most,
+                  Fields&... fields) {
+  return parsed >= least && parsed <= most && (store(parsed, fields) && ...);
+}
+
+// `words` are in the order of the enum.
+template <class Enum>
+bool store_word(std::string_view value, std::initializer_list<std::string_view> words, Enum& field) {
+  const auto* const word = std::ranges::find(words, normalize(value));
+  if (word != words.end()) field = static_cast<Enum>(word - words.begin());
+  return word != words.end();
 }
 
 bool parse_links(std::string_view value, Params& params) {
@@ -31,74 +46,51 @@ bool parse_links(std::string_view value, Params& params) {
   return !names.empty();
 }
 
-bool parse_interfaces(std::string_view value, Params& params) {
-  params.interfaces = split(value, ", \t");
-  return !params.interfaces.empty();
-}
-
-bool parse_devices(std::string_view value, Params& params) {
-  params.devices = split(value, ", \t");
-  return !params.devices.empty();
+template <std::vector<std::string> Params::* names>
+bool parse_names(std::string_view value, Params& params) {
+  return !(params.*names = split(value, ", \t")).empty();
 }
 
 bool parse_handshake(std::string_view value, Params& params) {
-  const std::string word = normalize(value);
-  if (word == "tcp") params.handshake = Handshake::kTcp;
-  if (word == "ud") params.handshake = Handshake::kDatagram;
-  return word == "auto" || params.handshake != Handshake::kAuto;
+  return store_word(value, {"auto", "tcp", "ud"}, params.handshake);
 }
 
 bool parse_verbs_depth(std::string_view value, Params& params) {
-  const auto depth = parse_amount(value);
-  if (!depth || *depth < 1 || *depth > 16384) return false;
-  params.verbs_depth = static_cast<uint32_t>(*depth);
-  return true;
+  return store_within(parse_amount(value), 1, 16384, params.verbs_depth);
 }
 
 bool parse_eager_max(std::string_view value, Params& params) {
-  return store(parse_size(value), params.eager_max) && params.eager_max <= kLargestEager;
+  return store_within(parse_size(value), 0, kLargestEager, params.eager_max);
 }
 
 bool parse_read_align(std::string_view value, Params& params) {
-  const auto size = parse_size(value);
-  return size && std::has_single_bit(*size) && *size <= kLargestReadAlign && store(size, params.read_align);
+  return store_within(parse_size(value), 1, kLargestReadAlign, params.read_align) &&
+         std::has_single_bit(*params.read_align);
 }
 
 bool parse_max_retransmits(std::string_view value, Params& params) {
-  return store(parse_amount(value), params.max_retransmits) && params.max_retransmits <= 1'000'000;
+  return store_within(parse_amount(value), 0, 1'000'000, params.max_retransmits);
 }
 
 bool parse_bulk(std::string_view value, Params& params) {
-  const std::string word = normalize(value);
-  if (word == "get") params.bulk = BulkMode::kGet;
-  if (word == "pipeline") params.bulk = BulkMode::kPipeline;
-  return word == "auto" || params.bulk != BulkMode::kAuto;
+  return store_word(value, {"auto", "get", "pipeline"}, params.bulk);
 }
 
 bool parse_timeout(std::string_view value, Params& params) {
-  const auto timeout = parse_duration(value);
-  if (!timeout || *timeout < 1ms || *timeout > 24h) return false;
-  params.timeout = params.connect_timeout = *timeout;
-  return true;
+  return store_within(parse_duration(value), 1ms, 24h, params.timeout, params.connect_timeout);
 }
 
 bool parse_unexpected_bytes(std::string_view value, Params& params) {
-  const auto bytes = parse_size(value);
-  if (!bytes || *bytes < 1 || *bytes > size_t{1} << 40) return false;
-  params.unexpected_bytes = params.most_unexpected_bytes = *bytes;
-  return true;
+  return store_within(parse_size(value), 1, 1UL << 40, params.unexpected_bytes, params.most_unexpected_bytes);
 }
 
 bool parse_unexpected_messages(std::string_view value, Params& params) {
-  const auto messages = parse_amount(value);
-  if (!messages || *messages < 1 || *messages > 1'000'000'000) return false;
-  params.unexpected_messages = params.most_unexpected_messages = *messages;
-  return true;
+  return store_within(parse_amount(value), 1, 1'000'000'000, params.unexpected_messages,
+                      params.most_unexpected_messages);
 }
 
 bool parse_replay_bytes(std::string_view value, Params& params) {
-  return store(parse_size(value), params.replay_bytes) && params.replay_bytes >= 1 &&
-         params.replay_bytes <= 1 << 30;
+  return store_within(parse_size(value), 1, 1 << 30, params.replay_bytes);
 }
 
 bool parse_integrity(std::string_view value, Params& params) {
@@ -144,10 +136,10 @@ constexpr auto kTable = std::to_array<ParamSpec>({
     {"LINKS", "The links that may carry data.", "a list out of shm, verbs and tcp", "all", parse_links},
     {"IFACE", "The network interfaces whose IP addresses may be used, best first.",
      "a list of interface names", "every interface that is up; loopback only if there is no other",
-     parse_interfaces},
+     parse_names<&Params::interfaces>},
     {"DEVICE", "The RDMA ports that may be used, best first.",
      "a list of devices or ports, such as mlx5_0 or mlx5_0:1", "every port, the nearest to the process first",
-     parse_devices},
+     parse_names<&Params::devices>},
     {"HANDSHAKE", "How an FI_EP_RDM endpoint sets up a queue pair with a peer.", "auto, tcp or ud", "auto",
      parse_handshake},
     {"VERBS_DEPTH",

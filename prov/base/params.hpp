@@ -40,7 +40,7 @@ struct Params {
   std::vector<std::string> interfaces;  // empty: any
   std::vector<std::string> devices;     // empty: any
   Handshake handshake = Handshake::kAuto;
-  std::optional<uint32_t> verbs_depth;
+  std::optional<size_t> verbs_depth;
   std::optional<size_t> eager_max;   // unset: the link's own
   std::optional<size_t> read_align;  // unset: the link's own
   uint64_t max_retransmits = 5;

@@ -2,6 +2,7 @@
 // they hold a peer back.
 #pragma once
 
+#include "base/log.hpp"
 #include "proto/peer.hpp"
 #include "session/connection_manager.hpp"
 
@@ -10,12 +11,52 @@ namespace tether {
 class BudgetWatch {
  public:
   BudgetWatch(Budget& budget, ReceiveQueue& receive_queue, ConnectionManager& manager,
-              const std::list<Peer>& peers);
+              const std::list<Peer>& peers)
+      : budget_(budget), receive_queue_(receive_queue), loop_(manager.caller().loop), peers_(peers) {
+    budget.watch(Callback<>::to<&BudgetWatch::look_soon>(this));
+    manager.ask_for_room([this] { return has_room_for_a_peer(); });
+  }
 
  private:
-  void look_soon();
-  void look();
-  bool has_room_for_a_peer();
+  // A program that has received no unexpected message for this long is waiting for something else.
+  static constexpr Duration kPatience = std::chrono::milliseconds(10);
+
+  void look_soon() {
+    if (look_.pending()) return;
+    releases_ = budget_.releases();
+    loop_.at(now() + kPatience, look_);
+  }
+
+  void look() {
+    const Session* held_back = nullptr;
+    bool is_stuck = budget_.take_is_program_waiting();
+    for (const Peer& peer : peers_) {
+      if (!peer.source().grant().is_spent()) continue;
+      held_back = &peer.session();
+      is_stuck = is_stuck || !peer.source().directed_receives().empty();
+    }
+    if (held_back == nullptr) return;
+    if (budget_.can_grow() && (is_stuck || receive_queue_.awaits_any_source()))
+      return budget_.releases() == releases_ ? budget_.grow() : look_soon();
+    if (std::exchange(has_warned_, true)) return;
+    log_new_warning(
+        "%s is held back until earlier messages are received: they have reached FI_TETHER_UNEXPECTED_BYTES "
+        "(%zu) or FI_TETHER_UNEXPECTED_MESSAGES (%zu); receive sooner, or raise them",
+        held_back->address().where().c_str(), static_cast<size_t>(budget_.total().bytes),
+        static_cast<size_t>(budget_.total().messages));
+  }
+
+  bool has_room_for_a_peer() {
+    while (!budget_.has_room_for_a_peer() && budget_.can_grow() && receive_queue_.awaits_any_source())
+      budget_.grow();
+    if (budget_.has_room_for_a_peer()) return true;
+    if (!std::exchange(has_warned_, true))
+      log_new_warning(
+          "new peers must wait until the messages of earlier ones are received: "
+          "FI_TETHER_UNEXPECTED_MESSAGES "
+          "or FI_TETHER_UNEXPECTED_BYTES is reached; receive sooner, or raise it");
+    return false;
+  }
 
   Budget& budget_;
   ReceiveQueue& receive_queue_;

@@ -6,6 +6,14 @@
 
 namespace tether {
 
+constexpr auto kPassingRefusals =
+    std::to_array<std::pair<Verdict, int>>({{Verdict::kLinkDown, FI_ENETUNREACH},
+                                            {Verdict::kTryAgain, FI_EAGAIN},
+                                            {Verdict::kOutOfDescriptors, FI_EMFILE},
+                                            {Verdict::kOutOfMemory, FI_ENOMEM},
+                                            {Verdict::kNoRoom, FI_ENOSPC},
+                                            {Verdict::kCannotPass, ETOOMANYREFS}});
+
 std::string LastingRefusal::text() const {
   if (verdict == Verdict::kLinkBarred)
     return "FI_TETHER_LINKS there and here leaves no link that joins the two";
@@ -127,23 +135,13 @@ void Attempt::on_refused(const Hello& answer) {
       refusal_ = {answer.verdict, answer.version};
       next_link_ = kLinkKinds.size();
       return on_broken(Status(FI_EPERM));
-    case Verdict::kLinkDown:
-      return on_broken(Status(FI_ENETUNREACH));
-    case Verdict::kTryAgain:
-      return on_broken(Status(FI_EAGAIN));
-    case Verdict::kOutOfDescriptors:
-      return on_broken(Status(FI_EMFILE));
-    case Verdict::kOutOfMemory:
-      return on_broken(Status(FI_ENOMEM));
-    case Verdict::kNoRoom:
-      return on_broken(Status(FI_ENOSPC));
-    case Verdict::kCannotPass:
-      return on_broken(Status(ETOOMANYREFS));
     case Verdict::kStranger:
       has_found_nobody_ = true;
       return on_broken(Status(FI_ECONNREFUSED));
     default:
-      return on_broken(Status(EPROTO));
+      const auto* const passing =
+          std::ranges::find(kPassingRefusals, answer.verdict, &std::pair<Verdict, int>::first);
+      return on_broken(Status(passing != kPassingRefusals.end() ? passing->second : EPROTO));
   }
 }
 

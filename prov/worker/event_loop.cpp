@@ -35,12 +35,6 @@ Fd Watch::release() {
   return std::move(socket_);
 }
 
-Result<std::unique_ptr<EventLoop>> EventLoop::open() {
-  Fd epoll(epoll_create1(EPOLL_CLOEXEC));
-  if (!epoll.valid()) return Status::from_errno();
-  return std::make_unique<EventLoop>(std::move(epoll));
-}
-
 void EventLoop::on_tick(int64_t tick) {
   const NoCancellation no_cancellation;
   tick_ = tick;

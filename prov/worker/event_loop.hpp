@@ -84,7 +84,6 @@ class Polled {
 
 class EventLoop {
  public:
-  static Result<std::unique_ptr<EventLoop>> open();
   explicit EventLoop(Fd epoll) : epoll_(std::move(epoll)) {}
 
   void poll();

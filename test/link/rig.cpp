@@ -1,6 +1,8 @@
 // Links on loopback, whose sinks hold every upcall to the contracts in link/stream.hpp and link/lane.hpp.
 #include "test/link/rig.hpp"
 
+#include "test/unit/loop.hpp"
+
 namespace tether {
 
 void End::shake_hands(std::unique_ptr<Carrier> carrier) {
@@ -120,7 +122,7 @@ void End::on_closed(const StreamEnd& end) {
   link.reset();
 }
 
-Host::Host(LinkKind kind) : kind_(kind), loop_(must(EventLoop::open())) {
+Host::Host(LinkKind kind) : kind_(kind), loop_(open_loop()) {
   network_ =
       must(Network::open(only_on(kind), devices_, Address::at({loopback(), 0}), Network::Role::kListens));
   must(network_->start(links_, *this));

@@ -1,6 +1,7 @@
 // Which rings the poller looks at on every poll.
 #include "link/shm/poller.hpp"
 #include "test/link/rig.hpp"
+#include "test/unit/loop.hpp"
 
 namespace tether {
 namespace {
@@ -15,7 +16,7 @@ struct PolledRing {
   void drain() { reader.pop(*reader.front()); }
   bool is_hot() const { return ring->bell == 0; }
 
-  std::unique_ptr<EventLoop> loop = must(EventLoop::open());
+  std::unique_ptr<EventLoop> loop = open_loop();
   std::unique_ptr<Ring> ring = std::make_unique<Ring>();
   std::atomic<uint64_t> doorbell = 0;
   RingPoller poller{*loop, doorbell};

@@ -2,6 +2,7 @@
 #include "proto/engine.hpp"
 
 #include "session/network.hpp"
+#include "test/unit/loop.hpp"
 #include "test/unit/support.hpp"
 
 namespace tether {
@@ -54,7 +55,7 @@ struct EngineNode {
   }
 
   DeviceTable devices;
-  std::unique_ptr<EventLoop> loop = must(EventLoop::open());
+  std::unique_ptr<EventLoop> loop = open_loop();
   SharedLinks links{*loop};
   std::unique_ptr<Network> network;
   AddressTable table;

@@ -1,5 +1,6 @@
 // What the log sends again on a new link.
 #include "session/replay_log.hpp"
+#include "test/unit/loop.hpp"
 #include "test/unit/support.hpp"
 
 namespace tether {
@@ -35,7 +36,7 @@ class DeafSink final : public StreamSink {  // NOLINT(cppcoreguidelines-virtual-
 }  // namespace
 
 TIMED_TEST(replay, a_lent_frame_is_copied_when_its_link_ends_unless_it_was_acknowledged) {
-  const std::unique_ptr<EventLoop> loop = must(EventLoop::open());
+  const std::unique_ptr<EventLoop> loop = open_loop();
   DeafSink sink;
   ReplayLog log(*loop, sink, 1 << 20, false);
   StreamSink& from_below = log;

@@ -3,6 +3,7 @@
 
 #include "session/connection_manager.hpp"
 #include "session/network.hpp"
+#include "test/unit/loop.hpp"
 #include "test/unit/support.hpp"
 
 namespace tether {
@@ -86,7 +87,7 @@ struct Node {
 
   Params params;
   DeviceTable devices;
-  std::unique_ptr<EventLoop> loop = must(EventLoop::open());
+  std::unique_ptr<EventLoop> loop = open_loop();
   SharedLinks links{*loop};
   std::unique_ptr<Network> network;
   ConnectionManager manager;

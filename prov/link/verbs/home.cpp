@@ -11,7 +11,7 @@ VerbsHome::VerbsHome(const Params& params, DeviceTable& devices, std::vector<Rdm
       tcp_(tcp),
       handshake_(params.handshake),
       key_(params.key),
-      depth_(params.verbs_depth.value_or(kUsualVerbsDepth)),
+      depth_(static_cast<uint32_t>(params.verbs_depth.value_or(kUsualVerbsDepth))),
       ports_(std::move(ports)),
       nics_(ports_.size()) {
   if (auto nonce = random_value<Nonce>(); nonce.ok()) nonce_ = *nonce;

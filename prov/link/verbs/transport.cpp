@@ -7,6 +7,13 @@
 
 namespace tether {
 
+bool has_verbs() { return true; }
+
+std::unique_ptr<RdmaTransport> RdmaTransport::open(const Params& params, DeviceTable& devices,
+                                                   const std::vector<RdmaPort>& ports, Transport& tcp) {
+  return std::make_unique<VerbsTransport>(params, devices, ports, tcp);
+}
+
 // As many as an acceptor holds callers. Forgetting one only costs a queue pair that nobody uses.
 constexpr size_t kMostRecentAnswers = 128;
 

@@ -1,22 +1,8 @@
-// The verbs link as the rest of the provider sees it, and what stands in for it in a build without rdma-core.
+// What stands in for the rest of this folder in a build without rdma-core.
 #include "link/verbs/verbs.hpp"
 
-#ifdef HAVE_VERBS
-#include "link/verbs/transport.hpp"
-#endif
-
+#ifndef HAVE_VERBS
 namespace tether {
-
-#ifdef HAVE_VERBS
-
-bool has_verbs() { return true; }
-
-std::unique_ptr<RdmaTransport> RdmaTransport::open(const Params& params, DeviceTable& devices,
-                                                   const std::vector<RdmaPort>& ports, Transport& tcp) {
-  return std::make_unique<VerbsTransport>(params, devices, ports, tcp);
-}
-
-#else
 
 bool has_verbs() { return false; }
 std::vector<RdmaPort> find_rdma_ports(const Params& /*params*/, DeviceTable& /*devices*/) { return {}; }
@@ -27,6 +13,5 @@ std::unique_ptr<RdmaTransport> RdmaTransport::open(const Params& /*params*/, Dev
   return nullptr;
 }
 
-#endif
-
 }  // namespace tether
+#endif

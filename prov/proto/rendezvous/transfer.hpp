@@ -15,20 +15,9 @@ namespace tether {
 class RendezvousReceiver;
 
 constexpr Status status_of(Refusal refusal) {
-  switch (refusal) {
-    case Refusal::kNone:
-      return {};
-    case Refusal::kNoSuchKey:
-      return Status(FI_EKEYREJECTED);
-    case Refusal::kNoAccess:
-      return Status(FI_EACCES);
-    case Refusal::kClosing:
-      return Status(FI_ESHUTDOWN);
-    case Refusal::kBadMemory:
-      return Status(EFAULT);
-    default:
-      return Status(FI_EIO);
-  }
+  constexpr std::array kErrors{0, FI_EIO, FI_EKEYREJECTED, FI_EACCES, FI_ESHUTDOWN, EFAULT};  // in its order
+  const auto index = static_cast<size_t>(refusal);
+  return Status(index < kErrors.size() ? kErrors[index] : FI_EIO);
 }
 
 // The key of a Tree of transfers. A sender numbers its transfers to a peer from 1.
