@@ -4,6 +4,7 @@
 #include <cinttypes>
 #include <deque>
 
+#include "harness/extension.hpp"
 #include "harness/host.hpp"
 #include "harness/suite.hpp"
 
@@ -225,7 +226,9 @@ Test(flood, each_budget_stops_a_sender_where_the_manual_says) {
       check(flood.accepted() <= test.most, "too many were accepted");
       drain_flood(pair.receiver, flood.accepted());
       flood.finish();
-      flush(pair.receiver, pair.sender);  // Closing would wait for a link that is full of FINs.
+      // Closing would wait for a link that is full of FINs.
+      const auto list_waits = tether_ops(pair.sender.ep()).list_waits;
+      progress_until([&] { return list_waits(pair.sender.ep(), nullptr, 0) == 0; }, "the last FIN");
     }
   });
 }

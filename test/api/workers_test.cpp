@@ -68,10 +68,12 @@ int64_t mapped_bytes() {
 int64_t resident_bytes_outside_pools() {
   std::ifstream mappings("/proc/self/smaps");
   int64_t kibibytes = 0;
-  bool is_pool = false;
+  bool counts = false;
   for (std::string line; std::getline(mappings, line);) {
-    if (line.find('-') < line.find(':')) is_pool = line.find("tether-home") != std::string::npos;
-    if (line.starts_with("Pss:") && !is_pool) kibibytes += std::stol(line.substr(4));
+    // The share of a library's pages changes as other processes come and go.
+    if (line.find('-') < line.find(':'))
+      counts = line.find('/') == line.find("/memfd:") && line.find("tether-home") == std::string::npos;
+    if (line.starts_with("Pss:") && counts) kibibytes += std::stol(line.substr(4));
   }
   return kibibytes << 10;
 }
