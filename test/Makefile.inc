@@ -105,11 +105,13 @@ check_PROGRAMS += test/mpi/mpi-check
 test_mpi_mpi_check_SOURCES = \
 	test/mpi/program/atomics.c \
 	test/mpi/program/collectives.c \
+	test/mpi/program/computing.c \
 	test/mpi/program/datatypes.c \
 	test/mpi/program/epochs.c \
 	test/mpi/program/main.c \
 	test/mpi/program/matching.c \
 	test/mpi/program/sends.c \
+	test/mpi/program/spawn.c \
 	test/mpi/program/support.c test/mpi/program/support.h \
 	test/mpi/program/threads.c \
 	test/mpi/program/truncation.c

@@ -89,7 +89,7 @@ Result<std::shared_ptr<Worker>> Bindings::choose_worker() {
   return domain_.make_worker();
 }
 
-Result<WorkerResources*> Bindings::join(bool is_connection) {
+Result<WorkerResources*> Bindings::join(bool is_connection, ProgressMode mode) {
   auto chosen = choose_worker();
   if (!chosen.ok()) return chosen.status();
   const std::shared_ptr<Worker>& worker = *chosen;
@@ -105,7 +105,7 @@ Result<WorkerResources*> Bindings::join(bool is_connection) {
     if (counters_[i]) take(seats.counters[i], counters_[i]->workers().join(worker));
   }
   if (is_connection) take(seats.events, eq_->workers().join(worker));  // only a connection has events
-  auto resources = status.ok() ? domain_.enter(worker) : status;
+  auto resources = status.ok() ? domain_.enter(worker, mode) : status;
   if (resources.ok()) seats_ = std::move(seats);
   return resources;
 }

@@ -17,7 +17,7 @@ class Bindings {
   // Says what an endpoint with these capabilities still lacks, or 0. It may take the domain's event queue.
   int complete(uint64_t caps, bool is_connection);
   // From here on its queues and counters poll the worker that this gives. If it fails, it has no effect.
-  Result<WorkerResources*> join(bool is_connection);
+  Result<WorkerResources*> join(bool is_connection, ProgressMode mode);
 
   Av* av() const { return av_.get(); }
   Eq* eq() const { return eq_.get(); }

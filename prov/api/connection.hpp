@@ -19,6 +19,7 @@ class Connection final : private ConnectionObserver {
   void connect(const Address& listener, const PrivateData& data) {
     peer_.session().connect_once(listener, data, *this);
     peer_.session().loop().poll_everything();  // on one host, that sends the request
+    peer_.session().loop().note_work_left();
   }
 
   // A caller that has left meanwhile is an event, as it would be a moment later. Then this gives false.

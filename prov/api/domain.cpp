@@ -43,12 +43,6 @@ Result<std::unique_ptr<Domain>> Domain::open(Fabric& fabric, const fi_info* info
   auto key = key_in(info->domain_attr, {});
   if (!key.ok()) return key.status();
   domain->key_ = *key;
-  if (has_automatic_progress(*info)) {
-    auto thread = ProgressThread::start();
-    if (!thread.ok()) return thread.status();
-    domain->progress_thread_ = std::move(*thread);
-    domain->followers_.push_back(&domain->progress_thread_->workers());
-  }
   Process::instance().add(*domain);
   return domain;
 }
@@ -59,6 +53,7 @@ Domain::Domain(Fabric& fabric, const fi_info& info, AddressFormat format, void* 
       format_(format),
       av_type_(info.domain_attr->av_type),
       mr_mode_(info.domain_attr->mr_mode),
+      has_promised_progress_(has_automatic_progress(info)),
       regions_(region_rules_of(mr_mode_)) {
   ops = &domain_ops;
   mr = &Mr::registration_ops;
@@ -75,7 +70,7 @@ std::vector<std::shared_ptr<Worker>> Domain::workers() const {
 }
 
 bool Domain::adopt_in_child() {
-  is_left_to_parent_ = !mutex_.reset_after_fork() || !endpoints_.empty() || progress_thread_ != nullptr;
+  is_left_to_parent_ = !mutex_.reset_after_fork() || !endpoints_.empty();
   for (const std::weak_ptr<Worker>& each : workers_) {
     const std::shared_ptr<Worker> worker = each.lock();
     if (!worker) continue;
@@ -107,14 +102,13 @@ int Domain::control(int command, void* argument) {
 Result<std::shared_ptr<Worker>> Domain::make_worker() {
   auto worker = Worker::open();
   if (!worker.ok()) return worker;
-  if (progress_thread_) (*worker)->mutex().never_bias();
   const auto lock = Process::instance().lock();
   std::erase_if(workers_, std::mem_fn(&std::weak_ptr<Worker>::expired));
   workers_.push_back(*worker);
   return worker;
 }
 
-Result<WorkerResources*> Domain::enter(const std::shared_ptr<Worker>& worker) {
+Result<WorkerResources*> Domain::enter(const std::shared_ptr<Worker>& worker, ProgressMode mode) {
   WorkerResources& resources = busy_workers_.try_emplace(worker.get(), worker, regions_).first->second;
   ++resources.endpoints;
   const auto leave_again = [this](WorkerResources* entered) { leave(*entered); };
@@ -122,17 +116,43 @@ Result<WorkerResources*> Domain::enter(const std::shared_ptr<Worker>& worker) {
   for (PollSet<>* follower : followers_) {
     if (const Status status = seat(resources, *follower); !status.ok()) return status;
   }
+  const Status status = stand_by(worker, mode);
+  if (!status.ok() && has_promised_progress_) return status;
+  static std::atomic<bool> has_warned = false;  // relaxed: it orders nothing
+  if (!status.ok() && !has_warned.exchange(true, std::memory_order_relaxed)) {
+    log_warning(
+        "cannot start the progress thread (%s), so work goes on only while the program polls; check "
+        "`ulimit -u`, `-v` and `-n`, or set FI_TETHER_PROGRESS=manual",
+        status.text());
+  }
   return entered.release();
+}
+
+Status Domain::stand_by(const std::shared_ptr<Worker>& worker, ProgressMode mode) {
+  if (has_promised_progress_) mode = ProgressMode::kAuto;
+  if (mode == ProgressMode::kManual) return {};
+  if (!progress_thread_) {
+    auto thread = ProgressThread::start(mode == ProgressMode::kAuto);
+    if (!thread.ok()) return thread.status();
+    progress_thread_ = std::move(*thread);
+  }
+  const Worker::Lock lock = worker->lock();
+  return progress_thread_->add(worker);
 }
 
 void Domain::leave(WorkerResources& resources) {
   if (--resources.endpoints > 0) return;
   resources.followers.clear();
   const std::shared_ptr<Worker> worker = resources.worker;
-  const Worker::Lock lock = worker->lock();
-  busy_workers_.erase(worker.get());
-  // That closes the devices, so a forked child can use a domain that has no endpoint.
-  if (busy_workers_.empty()) regions_.drop_registrations();
+  {
+    const Worker::Lock lock = worker->lock();
+    if (progress_thread_) progress_thread_->remove(*worker);
+    busy_workers_.erase(worker.get());
+  }
+  if (!busy_workers_.empty()) return;
+  // That ends the thread and closes the devices, so a forked child can use a domain that has no endpoint.
+  progress_thread_.reset();
+  regions_.drop_registrations();
 }
 
 Status Domain::seat(WorkerResources& resources, PollSet<>& follower) {

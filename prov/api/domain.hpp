@@ -10,6 +10,7 @@
 #include "api/fabric.hpp"
 #include "proto/engine.hpp"
 #include "session/shared_links.hpp"
+#include "worker/poll_set.hpp"
 #include "worker/progress_thread.hpp"
 
 namespace tether {
@@ -78,7 +79,7 @@ class Domain final : public Object<Domain, fid_domain> {
 
   Result<std::shared_ptr<Worker>> make_worker();
   // For each endpoint that joins a worker, and leaves it.
-  Result<WorkerResources*> enter(const std::shared_ptr<Worker>& worker);
+  Result<WorkerResources*> enter(const std::shared_ptr<Worker>& worker, ProgressMode mode);
   void leave(WorkerResources& resources);
   // Keeps every worker that has an endpoint in `set`.
   Status follow(PollSet<>& set);
@@ -100,12 +101,14 @@ class Domain final : public Object<Domain, fid_domain> {
 
  private:
   static Status seat(WorkerResources& resources, PollSet<>& follower);
+  Status stand_by(const std::shared_ptr<Worker>& worker, ProgressMode mode);
 
   Use<Fabric> fabric_;
   AddressFormat format_;
   fi_av_type av_type_;
   Key key_;
   int mr_mode_;
+  bool has_promised_progress_;  // FI_PROGRESS_AUTO
   Owner owner_;
   bool is_left_to_parent_ = false;  // changes only in the fork handler
   BiasedLock mutex_;
@@ -118,7 +121,7 @@ class Domain final : public Object<Domain, fid_domain> {
       workers_;  // the lock of the Process guards it, so that a fork finds it whole
   std::map<Worker*, WorkerResources> busy_workers_;
   std::vector<PollSet<>*> followers_;
-  std::unique_ptr<ProgressThread> progress_thread_;
+  std::unique_ptr<ProgressThread> progress_thread_;  // only while there are busy workers
 };
 
 }  // namespace tether

@@ -137,7 +137,7 @@ int Endpoint::enable() {
   const Domain::Lock lock = domain_->lock();
   if (worker() != nullptr) return is_enabled_ ? 0 : -FI_EOPBADSTATE;
   if (const int error = bindings_.complete(caps_, is_connection_)) return error;
-  auto resources = bindings_.join(is_connection_);
+  auto resources = bindings_.join(is_connection_, params_.progress);
   if (resources.ok()) {
     resources_ = *resources;
     worker_.store(resources_->worker.get(), std::memory_order_release);

@@ -57,6 +57,21 @@ struct TransmitCall {
   return false;
 }
 
+// A reader that polls makes room within microseconds, so an inject waits that long. It then joins the
+// backlog, which the progress thread sends if the program does not poll again.
+[[gnu::noinline]] inline Status inject_patiently(Engine& engine, Worker& worker, fi_addr_t to,
+                                                 const SendArguments& arguments) {
+  constexpr std::chrono::microseconds kPatience(50);
+  for (const Time limit = now() + kPatience;;) {
+    worker.poll_in_passing();
+    Peer* const peer = engine.peer_at(to);
+    if (peer == nullptr) return Status(FI_EINVAL);
+    SendQueue& queue = peer->send_queue();
+    if (queue.has_backlog() || now() >= limit) return queue.enqueue(arguments, SendQueue::Backlog::kJoin);
+    if (const Status status = queue.send(arguments); status.error() != FI_EAGAIN) return status;
+  }
+}
+
 template <class Describe>
 [[gnu::always_inline]] inline int transmit_or_throw(Endpoint& endpoint, const TransmitCall& call,
                                                     Describe describe) {
@@ -100,11 +115,13 @@ template <class Describe>
   }
   Peer* const peer = engine.peer_at(call.to);
   if (peer == nullptr) return -FI_EINVAL;
-  const Status status =
-      is_message ? peer->send_queue().send(arguments) : peer->send_queue().enqueue(arguments);
+  Status status = is_message ? peer->send_queue().send(arguments) : peer->send_queue().enqueue(arguments);
+  if (status.error() != FI_EAGAIN) [[likely]]
+    return status.code();
+  if (is_message && arguments.inject && worker->loop().has_standby())
+    status = inject_patiently(engine, *worker, call.to, arguments.copy());
   // A program may repeat the call without reading its queue, so the room has to come from here.
-  if (status.error() == FI_EAGAIN) [[unlikely]]
-    worker->poll();
+  if (status.error() == FI_EAGAIN) worker->poll();
   return status.code();
 }
 

@@ -76,6 +76,10 @@ bool parse_bulk(std::string_view value, Params& params) {
   return store_word(value, {"auto", "get", "pipeline"}, params.bulk);
 }
 
+bool parse_progress(std::string_view value, Params& params) {
+  return store_word(value, {"standby", "manual", "auto"}, params.progress);
+}
+
 bool parse_timeout(std::string_view value, Params& params) {
   return store_within(parse_duration(value), 1ms, 24h, params.timeout, params.connect_timeout);
 }
@@ -154,6 +158,11 @@ constexpr auto kTable = std::to_array<ParamSpec>({
      "a whole number from 0 to 1000000", "5", parse_max_retransmits},
     {"BULK", "How a receiver fetches the body of a rendezvous. On RDMA, auto is get.",
      "auto, get or pipeline", "auto", parse_bulk},
+    {"PROGRESS",
+     "Who does the work while the program does not poll. With standby a thread takes over within 50 ms, and "
+     "with auto within about 2 ms. With manual there is no thread, unless the program asks for "
+     "FI_PROGRESS_AUTO.",
+     "standby, manual or auto", "standby", parse_progress},
     {"TIMEOUT",
      "How long something may wait for a peer that is out of reach, and how long closing waits for a peer to "
      "take the sends that have completed.",

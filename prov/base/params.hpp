@@ -27,6 +27,7 @@ inline constexpr uint32_t kConnectionVerbsDepth = 32;
 
 enum class Handshake { kAuto, kTcp, kDatagram };
 enum class BulkMode { kAuto, kGet, kPipeline };
+enum class ProgressMode { kStandby, kManual, kAuto };
 
 struct FaultChances {
   double bulk = 0;
@@ -45,6 +46,7 @@ struct Params {
   std::optional<size_t> read_align;  // unset: the link's own
   uint64_t max_retransmits = 5;
   BulkMode bulk = BulkMode::kAuto;
+  ProgressMode progress = ProgressMode::kStandby;
   // FI_TETHER_TIMEOUT sets both. The first is about as long as Linux keeps a TCP connection without an
   // answer.
   Duration timeout = std::chrono::minutes(15);

@@ -20,6 +20,7 @@ class BudgetWatch {
  private:
   // A program that has received no unexpected message for this long is waiting for something else.
   static constexpr Duration kPatience = std::chrono::milliseconds(10);
+  static constexpr Duration kPauseWhileAway = std::chrono::milliseconds(100);
 
   void look_soon() {
     if (look_.pending()) return;
@@ -36,6 +37,8 @@ class BudgetWatch {
       is_stuck = is_stuck || !peer.source().directed_receives().empty();
     }
     if (held_back == nullptr) return;
+    // A program that computes may have receives posted, and is not stuck for that.
+    if (loop_.is_program_away()) return loop_.at(now() + kPauseWhileAway, look_);
     if (budget_.can_grow() && (is_stuck || receive_queue_.awaits_any_source()))
       return budget_.releases() == releases_ ? budget_.grow() : look_soon();
     if (std::exchange(has_warned_, true)) return;

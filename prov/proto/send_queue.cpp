@@ -25,13 +25,13 @@ Status SendQueue::on_refusal(const SendArguments& arguments, Posted posted) {
   return arguments.inject && !sender_.has_pieces_waiting() ? Status(FI_EAGAIN) : enqueue(arguments);
 }
 
-Status SendQueue::enqueue(const SendArguments& arguments) {
+Status SendQueue::enqueue(const SendArguments& arguments, Backlog backlog) {
   if (session_.has_ended() || requests_.state() == State::kPeerClosing) {
     session_.report_loss();
     return refuse(arguments, session_.end_status());
   }
   if (requests_.state() == State::kClosing) return Status(FI_ESHUTDOWN);
-  if (!has_room_for(arguments)) {
+  if (!has_room_for(arguments, backlog)) {
     // Endpoints that hold each other back never get to post their receives.
     context_.budget.note_waiting();
     return Status(FI_EAGAIN);
@@ -48,6 +48,7 @@ Status SendQueue::enqueue(const SendArguments& arguments) {
         (session_.stream() == nullptr || !control_.empty() || !send_waiting()))
       schedule();
     if (!is_unsent()) return {};
+    if (arguments.inject || session_.stream() == nullptr) session_.loop().note_work_left();
     request.copy_if_injected();
     context_.cancellable.insert(request);
   } catch (const std::bad_alloc&) {
@@ -65,13 +66,14 @@ Status SendQueue::refuse(const SendArguments& arguments, Status cause) {
   return {};
 }
 
-bool SendQueue::has_room_for(const SendArguments& arguments) const {
+bool SendQueue::has_room_for(const SendArguments& arguments, Backlog backlog) const {
   const size_t most = session_.params().most_pending;
   const size_t pending = requests_.count(kQueued, kAwaiting, kAccessing);
   if (!is_message(arguments.header.type)) return pending < most;
-  // An inject that had to wait for credit would not leave unless the program called again.
-  if (arguments.inject && session_.stream() != nullptr &&
-      (requests_.count(kHeld) > 0 || !protocol_within_credit(arguments)))
+  // The caller polls before it tries again, which brings credit and moves what is queued.
+  if (arguments.inject && session_.stream() != nullptr && backlog == Backlog::kAvoid &&
+      (requests_.count(kHeld) > 0 || !protocol_within_credit(arguments) ||
+       (has_backlog() && session_.loop().has_standby())))
     return false;
   return pending + requests_.count(kHeld) < most;
 }

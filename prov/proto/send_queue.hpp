@@ -37,8 +37,11 @@ class SendQueue final : public Scheduler::Job {
     completer.write_success(arguments.report);
     return {};
   }
+  // Whether an injected message that cannot leave at once is copied, for a later poll to send.
+  enum class Backlog { kAvoid, kJoin };
   // The same for any kind of request.
-  Status enqueue(const SendArguments& arguments);
+  Status enqueue(const SendArguments& arguments, Backlog backlog = Backlog::kAvoid);
+  bool has_backlog() const { return requests_.count(SendRequest::kQueued, SendRequest::kHeld) > 0; }
   bool send_waiting() override;
 
   void on_connected(OpeningCredit credit);
@@ -74,7 +77,7 @@ class SendQueue final : public Scheduler::Job {
   }
   Status on_refusal(const SendArguments& arguments, Posted posted);
   Status refuse(const SendArguments& arguments, Status cause);
-  bool has_room_for(const SendArguments& arguments) const;
+  bool has_room_for(const SendArguments& arguments, Backlog backlog) const;
   template <class Request>
   Protocol protocol_of(const Request& request, Protocol first) const;
   template <class Request>

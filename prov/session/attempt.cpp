@@ -67,6 +67,7 @@ void Attempt::note_failure(Status cause) {
 }
 
 void Attempt::on_broken(Status status) {
+  was_left_unanswered_ = was_left_unanswered_ || (status.error() == FI_ECONNRESET && is_heard());
   note_failure(status);
   if (!try_next_link()) sink_.on_failed(*this);
 }

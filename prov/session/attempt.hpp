@@ -72,6 +72,8 @@ class Attempt final : public CarrierSink, boost::noncopyable {
   const std::optional<LastingRefusal>& refusal() const { return refusal_; }
   // Whether the host at that address has said that the wanted endpoint is not there.
   bool has_found_nobody() const { return has_found_nobody_; }
+  // Whether a listener has taken the call, and has then hung up without a word.
+  bool was_left_unanswered() const { return was_left_unanswered_; }
 
  private:
   void on_open() override;
@@ -98,6 +100,7 @@ class Attempt final : public CarrierSink, boost::noncopyable {
   LinkFailures failures_;
   std::optional<LastingRefusal> refusal_;
   bool has_found_nobody_ = false;
+  bool was_left_unanswered_ = false;
   bool has_met_outage_ = false;  // a network link has failed, and the peer had no say in that
 };
 

@@ -17,6 +17,8 @@ constexpr Duration kGoodbyePatience = 1s;
 constexpr Duration kLongWait = 30s;
 // A link that falls silent sooner than this has carried little but its handshake.
 constexpr Duration kShortLife = 10s;
+// It takes this many to use up a deadline, since one may be a reset on the way to a peer that is stopped.
+constexpr int kFewestUnansweredCalls = 5;
 constexpr uint32_t kUnpacedLinks = 8;
 constexpr Duration kPauseStep = 10ms;
 constexpr Duration kLongestPause = 250ms;
@@ -24,9 +26,14 @@ constexpr Duration kLongestPause = 250ms;
 void FailureDetector::on_first_dial(size_t candidates, bool was_there) {
   reviewed_at_ = now();
   waited_ = {};
+  begin_search(was_there || has_met_peer_ ? candidates : 0);
+}
+
+void FailureDetector::begin_search(size_t candidates) {
   exhausted_for_.reset();
-  is_limit_lasting_ = false;
-  candidates_ = was_there || has_met_peer_ ? candidates : 0;
+  is_limit_lasting_ = is_shunned_ = false;
+  held_for_ = {};
+  candidates_ = candidates;
   refusing_.clear();
   refused_since_ = kNever;
 }
@@ -48,11 +55,7 @@ void FailureDetector::on_link_lost(const LostLink& link, size_t candidates) {
   lost_ = link;
   lost_at_ = now();
   lost_for_ = {};
-  exhausted_for_.reset();
-  is_limit_lasting_ = false;
-  candidates_ = candidates;
-  refusing_.clear();
-  refused_since_ = kNever;
+  begin_search(candidates);
 }
 
 bool FailureDetector::on_call_failed(const Ip& ip, Status cause, bool has_found_nobody) {
@@ -64,6 +67,11 @@ bool FailureDetector::on_call_failed(const Ip& ip, Status cause, bool has_found_
       is_limit_lasting_, is_limit_lasting_ || (meets_a_limit && *exhausted_for_ >= kExhaustionPatience));
   note_refusal(ip, has_found_nobody);
   return is_limit_lasting_ != was_lasting || is_proven_dead();
+}
+
+bool FailureDetector::on_call_unanswered() {
+  waited_ += std::min(std::exchange(held_for_, {}), deadline() / kFewestUnansweredCalls);
+  return is_shunned_ = waited_ >= deadline();
 }
 
 void FailureDetector::note_refusal(const Ip& ip, bool has_found_nobody) {
@@ -123,11 +131,16 @@ FailureDetector::Finding FailureDetector::review(const Situation& situation) {
     if (exhausted_for_) *exhausted_for_ += elapsed;
     // Somebody has asked for a first link, and a server waits for the end of each of its connections.
     const bool is_awaited = situation.is_awaited || !lost_ || !whereabouts_.takes_calls;
-    if (!is_awaited) waited_ = {};
-    if (std::exchange(was_awaited_, is_awaited) && is_awaited && !situation.is_heard) waited_ += elapsed;
-    if ((is_limit_lasting_ || waited_ >= deadline()) && !situation.is_heard &&
+    if (!is_awaited) waited_ = held_for_ = {};
+    if (std::exchange(was_awaited_, is_awaited) && is_awaited)
+      (situation.is_heard ? held_for_ : waited_) += elapsed;
+    const bool is_worth_waiting = !std::exchange(is_shunned_, false) && situation.is_heard;
+    if ((is_limit_lasting_ || waited_ >= deadline()) && !is_worth_waiting &&
         (situation.has_tried_all || fruitless_links_ > 0))
       return Finding::kOutOfReach;
+    if (situation.is_heard && held_for_ >= std::min(kLongWait, deadline()) &&
+        !std::exchange(has_reported_wait_, true))
+      return Finding::kLongHold;
   }
   return closing_for_ ? review_closing(situation, elapsed) : note_wait(waited_);
 }

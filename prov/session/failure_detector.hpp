@@ -3,7 +3,8 @@
 //  1. Death needs proof: the peer's own host says that nobody listens at its address, or another endpoint
 //     answers there. Silence, a barred link and a firewall's refusal are outages.
 //  2. A deadline runs only while something waits for the peer, while this process runs, and while no listener
-//     holds our call. Bytes that get through stop it, and a new link alone does not.
+//     holds our call. Calls that are held and then closed unanswered do count, since a peer that runs answers
+//     them. Bytes that get through stop the deadline, and a new link alone does not.
 //  3. Closing has a deadline of its own, which starts afresh whenever the peer takes some of what is left.
 #pragma once
 
@@ -57,6 +58,7 @@ class FailureDetector {
   enum class Finding {
     kNone,
     kLongWait,  // nothing ends yet, but the user should know
+    kLongHold,  // the same, where a listener holds our call
     kDead,
     kOutOfReach,
     kOutOfTimeToClose
@@ -79,6 +81,8 @@ class FailureDetector {
   void on_link_lost(const LostLink& link, size_t candidates);
   // True if a review is due at once.
   bool on_call_failed(const Ip& ip, Status cause, bool has_found_nobody);
+  // A listener has had our hello, and has hung up without a word. The same result.
+  bool on_call_unanswered();
   void on_answer(const Ip& ip) { note_refusal(ip, false); }
   // The peer is there, and has its own call to finish first.
   void on_put_off() {
@@ -110,6 +114,7 @@ class FailureDetector {
   bool is_done_waiting_for_link(const Situation& situation) const;
   Finding review_closing(const Situation& situation, Duration elapsed);
   Finding note_wait(Duration waited);
+  void begin_search(size_t candidates);
 
   const Params& params_;
   Whereabouts whereabouts_;
@@ -118,6 +123,8 @@ class FailureDetector {
   Duration waited_{};
   bool was_awaited_ = false;
   bool has_reported_wait_ = false;
+  Duration held_for_{};                    // by listeners, since one last hung up without a word
+  bool is_shunned_ = false;                // such a call has just used up the deadline
   std::optional<Duration> exhausted_for_;  // since a first dial met a shortage
   bool is_limit_lasting_ = false;          // it has met one again, much later
 

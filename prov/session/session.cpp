@@ -159,6 +159,7 @@ void Session::on_call_failed(const Attempt& attempt) {
       caller_.transports[LinkKind::kTcp] == nullptr && caller_.transports[LinkKind::kVerbs] == nullptr;
   const bool has_found_nobody = attempt.has_found_nobody() || (absence_ && is_local && !attempt.refusal() &&
                                                                attempt.cause().error() == FI_ECONNREFUSED);
+  if (attempt.was_left_unanswered() && detector_.on_call_unanswered()) review_soon();
   if (detector_.on_call_failed(attempt.location().ip, attempt.cause(), has_found_nobody)) review_soon();
 }
 
@@ -510,6 +511,11 @@ void Session::review() {
                  is_closing() ? "has yet to take the last messages of an endpoint that is closing"
                               : "is out of reach",
                  std::chrono::duration<double>(params().timeout).count());
+      break;
+    case kLongHold:
+      warn_about(address_,
+                 "has yet to answer a call that its host has taken; it may be stopped, as in a debugger, and "
+                 "is waited for");
       break;
     case kNone:
       break;

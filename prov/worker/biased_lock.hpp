@@ -83,7 +83,13 @@ class BiasedLock {
     return bias_.load(std::memory_order_relaxed) == slot_of(this_thread());
   }
 
-  // For a caller that cannot trust the holder to let go. After true, it calls unlock().
+  // The first call of a process that has several threads takes milliseconds.
+  static bool register_for_membarrier() { return membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) == 0; }
+
+  // Whether a Guard waits for the mutex, which is not fair. Relaxed: it is only a hint.
+  bool is_wanted() const { return waiters_.load(std::memory_order_relaxed) > 0; }
+  // For a caller that cannot trust the holder to let go, and never gets the bias. After true, it calls
+  // unlock().
   bool try_lock_until(Time deadline) {
     if (!wait_until(deadline, [&] { return mutex_.try_lock(); })) return false;
     if (!revoke(deadline)) {
@@ -155,15 +161,17 @@ class BiasedLock {
     // The first registration of a process takes milliseconds, so the biased thread is left to run meanwhile.
     // Relaxed: revoke() registers too if it has to.
     if (bias_.load(std::memory_order_relaxed) != &nobody_) register_for_membarrier();
-    mutex_.lock();
+    if (!mutex_.try_lock()) {
+      waiters_.fetch_add(1, std::memory_order_relaxed);
+      mutex_.lock();
+      waiters_.fetch_sub(1, std::memory_order_relaxed);
+    }
     revoke(kNever);
     const uintptr_t thread = this_thread();
     holder_.store(thread, std::memory_order_relaxed);
     streak_ = std::exchange(last_holder_, thread) == thread ? streak_ + 1 : 1;
     if (streak_ == kStreakForBias && may_bias_) give_bias_to(thread);
   }
-
-  static bool register_for_membarrier() { return membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) == 0; }
 
   // Under the mutex. False, and the bias stays, if its thread is still inside at the deadline.
   bool revoke(Time deadline) {
@@ -220,6 +228,7 @@ class BiasedLock {
   std::array<Slot, 8> slots_;  // threads beyond these always take the mutex
   Slot nobody_;
   std::mutex mutex_;
+  std::atomic<uint32_t> waiters_ = 0;
   std::atomic<uintptr_t> holder_ = 0;  // of the mutex; relaxed, since a thread looks only for itself here
   // The mutex guards these.
   uintptr_t last_holder_ = 0;

@@ -13,6 +13,12 @@ namespace tether {
 constexpr uint32_t kFavouriteStreak = 16;
 constexpr uint32_t kFavouritePeriod = 32;
 
+void set_timer_fd(int timer, Time due) {
+  const auto seconds = std::chrono::floor<std::chrono::seconds>(due);
+  const itimerspec once{{}, {seconds.time_since_epoch().count(), (due - seconds).count()}};
+  timerfd_settime(timer, TFD_TIMER_ABSTIME, &once, nullptr);
+}
+
 Status Watch::want(uint32_t events) {
   if (events == events_) return {};
   if (loop_.favourite_ == this && !loop_.drop_favourite()) return Status::from_errno();
@@ -67,7 +73,8 @@ void EventLoop::note_input(Watch& watch) {
   input_streak_ = std::exchange(last_input_, &watch) == &watch ? input_streak_ + 1 : 1;
   if (input_streak_ < kFavouriteStreak || favourite_ != nullptr || watch.events_ != EPOLLIN) return;
   favourite_ = &watch;
-  favourite_is_unlisted_ = !alarm_ && epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, watch.fd(), nullptr) == 0;
+  favourite_is_unlisted_ =
+      !may_be_watched_ && sleepers_ == 0 && epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, watch.fd(), nullptr) == 0;
 }
 
 // False if epoll has no room for it, and it must be read directly for longer.
@@ -136,7 +143,6 @@ void EventLoop::run_tasks() {
 
 Status EventLoop::allow_sleep() {
   if (alarm_) return {};
-  if (!drop_favourite()) return Status::from_errno();
   Fd timer(timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC));
   if (!timer.valid()) return Status::from_errno();
   const Status status =
@@ -144,6 +150,11 @@ Status EventLoop::allow_sleep() {
           .want(EPOLLIN);
   if (!status.ok()) alarm_.reset();
   return status;
+}
+
+Status EventLoop::allow_watching() {
+  may_be_watched_ = true;
+  return drop_favourite() ? allow_sleep() : Status::from_errno();
 }
 
 bool EventLoop::add_sleeper() {
@@ -157,7 +168,7 @@ bool EventLoop::add_sleeper() {
 Time EventLoop::prepare_to_sleep() {
   between_polls_with_sleepers_ = true;
   sockets_overdue_ = true;
-  if (!ready_.empty()) return kAtOnce;
+  if (!ready_.empty() || (favourite_is_unlisted_ && !drop_favourite())) return kAtOnce;
   Time due = next_due();
   for (Polled& polled : polled_) due = std::min(due, polled.prepare_to_sleep());
   return due;
@@ -167,9 +178,7 @@ Time EventLoop::prepare_to_sleep() {
 void EventLoop::set_alarm(Time due) {
   if (due >= alarm_due_) return;
   alarm_due_ = due;
-  const auto seconds = std::chrono::floor<std::chrono::seconds>(due);
-  const itimerspec once{{}, {seconds.time_since_epoch().count(), (due - seconds).count()}};
-  timerfd_settime(alarm_->fd(), TFD_TIMER_ABSTIME, &once, nullptr);
+  if (alarm_) set_timer_fd(alarm_->fd(), due);  // a simulator's loop has none
 }
 
 void EventLoop::on_alarm(uint32_t /*events*/) {

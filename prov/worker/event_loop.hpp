@@ -19,6 +19,9 @@ namespace tether {
 
 class EventLoop;
 
+// Sets a timerfd to ring once.
+void set_timer_fd(int timer, Time due);
+
 // Work for a later poll. Destroying it cancels it, and it may destroy itself.
 class Task {
  public:
@@ -109,15 +112,39 @@ class EventLoop {
 
   // Once, before anybody sleeps on fd().
   Status allow_sleep();
+  // The same for a program, which may watch fd() without saying that it sleeps.
+  Status allow_watching();
   // While there is a sleeper, it is readable whenever there is something to poll for.
   int fd() const { return epoll_.get(); }
   // False, and no sleeper is added, if there is something to poll for now.
   bool add_sleeper();
   void remove_sleeper() { --sleepers_; }
+  // Each poll ends with this while there is a sleeper.
+  void arm_for_sleepers() { set_alarm(prepare_to_sleep()); }
+  bool has_alarm_rung() const { return now() >= alarm_due_; }
   // Says that there is new work for a poll.
   void stir() {
     if (between_polls_with_sleepers_) [[unlikely]]
       set_alarm(kAtOnce);
+  }
+
+  // The progress thread is a sleeper for as long as it serves this loop.
+  void hand_to_thread() {
+    is_served_ = true;
+    ++sleepers_;
+  }
+  void take_from_thread() {
+    is_served_ = false;
+    --sleepers_;
+  }
+  // Whether the program neither polls nor sleeps on fd(), so that it waits for nothing here.
+  bool is_program_away() const { return is_served_ && sleepers_ == 1; }
+  void tell_of_work_left(Callback<> on_work_left) { on_work_left_ = on_work_left; }
+  // Whether a thread does the work that the program leaves.
+  bool has_standby() const { return static_cast<bool>(on_work_left_); }
+  // For a call that leaves work for which the program may see no reason to poll.
+  void note_work_left() const {
+    if (has_standby()) on_work_left_();
   }
 
   // While there is memory to poll and the sockets are quiet, most polls make no system call.
@@ -172,6 +199,9 @@ class EventLoop {
 
   uint32_t sleepers_ = 0;
   bool between_polls_with_sleepers_ = false;
+  bool may_be_watched_ = false;
+  bool is_served_ = false;
+  Callback<> on_work_left_;
   std::optional<Watch> alarm_;  // a timerfd
   Time alarm_due_ = kNever;
 };
@@ -190,7 +220,7 @@ inline void EventLoop::poll() {
   if (!ready_.empty()) [[unlikely]]
     run_tasks();
   if (sleepers_ > 0) [[unlikely]]
-    set_alarm(prepare_to_sleep());
+    arm_for_sleepers();
 }
 
 }  // namespace tether

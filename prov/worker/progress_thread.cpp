@@ -1,46 +1,191 @@
-// The thread of FI_PROGRESS_AUTO, which polls a domain's workers while the application does not.
+// A domain's thread, which does the work of each worker that the program has left alone.
 #include "worker/progress_thread.hpp"
+
+#include <sys/timerfd.h>
+
+#include <system_error>
+
+#include "base/thread.hpp"
 
 namespace tether {
 
-Result<std::unique_ptr<ProgressThread>> ProgressThread::start() {
-  auto progress = std::make_unique<ProgressThread>();
-  if (const Status status = progress->workers_.wait_object().open(FI_WAIT_FD); !status.ok()) return status;
+using namespace std::chrono_literals;
+
+// A fork waits until no thread is serving, so that the child finds no descriptor or library call half made.
+// At exit the standby threads end first, since the program's buffers are about to go.
+struct ProgressThread::Roll {
+  // Never destroyed: an application may close its endpoints from its own exit handlers.
+  static Roll& instance() {
+    static auto* const roll = new Roll;
+    return *roll;
+  }
+
+  Roll() {
+    pthread_atfork([] { instance().pause(); }, [] { --instance().forks; },
+                   [] { instance().forget_parent(); });
+    std::atexit([] { instance().halt_for_exit(); });
+  }
+
+  // The wait has a limit, since the one that forks may be a signal handler that has interrupted Tether.
+  void pause() {
+    ++forks;
+    const NoCancellation no_cancellation;
+    for (const Time limit = now() + 100ms; serving > 0 && now() < limit;) std::this_thread::sleep_for(20us);
+  }
+  void forget_parent() {
+    forks = serving = 0;
+    std::construct_at(&mutex);
+    std::construct_at(&threads);
+  }
+  void halt_for_exit() {
+    const std::unique_lock lock(mutex, std::try_to_lock);
+    if (!lock.owns_lock() || pid != getpid()) return;
+    for (ProgressThread& thread : threads) {
+      if (!thread.is_automatic_) thread.halt();
+    }
+  }
+
+  // Sequentially consistent: each side raises its own count, and then reads the other's.
+  std::atomic<int> forks = 0;
+  std::atomic<int> serving = 0;
+  std::mutex mutex;  // of the rest
+  List<ProgressThread, &ProgressThread::hook_> threads;
+  pid_t pid = 0;  // that they run in
+};
+
+Result<std::unique_ptr<ProgressThread>> ProgressThread::start(bool is_automatic) try {
+  auto progress = std::make_unique<ProgressThread>(is_automatic);
+  epoll_event event{EPOLLIN, {}};
+  if (!progress->epoll_.valid() || !progress->timer_.valid()) return Status(FI_EMFILE);
+  if (epoll_ctl(progress->epoll_.get(), EPOLL_CTL_ADD, progress->timer_.get(), &event) != 0)
+    return Status::from_errno();
+  Roll& roll = Roll::instance();
+  const std::scoped_lock lock(roll.mutex);
   progress->thread_ = start_thread(Callback<>::to<&ProgressThread::run>(progress.get()));
+  roll.threads.push_back(*progress);
+  roll.pid = getpid();
   return progress;
+} catch (const std::system_error& error) {
+  return Status(error.code().value());
 }
 
+ProgressThread::ProgressThread(bool is_automatic)
+    : is_automatic_(is_automatic),
+      epoll_(epoll_create1(EPOLL_CLOEXEC)),
+      timer_(timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC)),
+      schedule_(is_automatic) {}
+
 ProgressThread::~ProgressThread() {
-  is_closing_ = true;
-  workers_.wait_object().signal();
-  if (thread_) thread_->join();
+  if (!thread_) return;
+  const std::scoped_lock lock(Roll::instance().mutex);
+  hook_.unlink();
+  halt();
+}
+
+void ProgressThread::halt() {
+  const NoCancellation no_cancellation;
+  {
+    const std::scoped_lock lock(mutex_);
+    is_halting_.store(true, std::memory_order_relaxed);
+    set_timer();
+  }
+  // The handler of a fault may call exit in this very thread.
+  if (thread_->joinable() && thread_->get_id() != std::this_thread::get_id()) thread_->join();
+}
+
+Status ProgressThread::add(const std::shared_ptr<Worker>& worker) {
+  if (const Status status = worker->loop().allow_sleep(); !status.ok()) return status;
+  const std::scoped_lock lock(mutex_);
+  workers_.emplace(worker.get(), worker);
+  worker->set_standby(this);
+  schedule_.on_program_back(false);
+  set_timer();
+  return {};
+}
+
+void ProgressThread::remove(Worker& worker) {
+  worker.set_standby(nullptr);
+  const std::scoped_lock lock(mutex_);
+  workers_.erase(&worker);
 }
 
 void ProgressThread::run() {
-  while (!is_closing_) {
-    // While the application polls, being woken for each message would only slow both sides down.
-    if (poll()) {
-      std::this_thread::sleep_for(std::chrono::milliseconds(1));
-    } else if (workers_.arm() && !is_closing_) {
-      workers_.wait_object().sleep();
-    } else {
-      std::this_thread::yield();
+  pthread_setname_np(pthread_self(), "tether");
+  BiasedLock::register_for_membarrier();  // it takes milliseconds, which no peer should wait for later
+  while (!is_halting_.load(std::memory_order_relaxed)) {
+    // One at a time, so that no event is stale. The kernel lets them take turns.
+    epoll_event event{};
+    if (epoll_wait(epoll_.get(), &event, 1, -1) == 1) {
+      event.data.ptr == nullptr ? look() : serve(find(static_cast<Worker*>(event.data.ptr)));
+    } else if (errno != EINTR) {
+      return log_warning("the progress thread ends, since the program has closed a descriptor of Tether's");
     }
   }
 }
 
-// Gives whether the application has polled since the last time.
-bool ProgressThread::poll() {
-  bool application_polls = false;
-  workers_.for_each([&](PollSet<>::Member& member) {
-    if (member.worker->take_was_polled()) {
-      application_polls = true;
-      workers_.wait_object().wake();
+std::shared_ptr<Worker> ProgressThread::find(Worker* worker) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = workers_.find(worker);
+  return found != workers_.end() ? found->second : nullptr;
+}
+
+void ProgressThread::look() {
+  std::unique_lock lock(mutex_);
+  const bool is_regular = schedule_.begin_look();
+  bool are_all_served = true;
+  for (auto next = workers_.begin(); next != workers_.end();) {
+    std::shared_ptr<Worker> worker = (next++)->second;
+    if (worker->is_left_alone(is_regular)) {
+      lock.unlock();
+      serve(worker);
+      lock.lock();
+      next = workers_.upper_bound(worker.get());
     }
-    workers_.poll(member);
-    member.worker->take_was_polled();  // that poll was ours
-  });
-  return application_polls;
+    are_all_served = are_all_served && worker->is_served();
+  }
+  if (is_regular && !are_all_served) schedule_.look_again();
+  timer_due_ = {};  // it has rung, and only setting it again makes it quiet
+  set_timer();
+}
+
+// If it gets no lock, the descriptor or the next look brings it back.
+void ProgressThread::serve(const std::shared_ptr<Worker>& worker) {
+  Roll& roll = Roll::instance();
+  ++roll.serving;
+  const bool gives_way = !worker || roll.forks > 0 || worker->mutex().is_wanted();
+  if (!gives_way && worker->mutex().try_lock_until(now() + 1ms)) {
+    worker->serve();
+    worker->mutex().unlock();
+  }
+  --roll.serving;
+  if (gives_way) std::this_thread::sleep_for(20us);
+}
+
+// Under the mutex.
+void ProgressThread::set_timer() {
+  const Time due = is_halting_.load(std::memory_order_relaxed) ? kAtOnce : schedule_.next();
+  if (std::exchange(timer_due_, due) != due) set_timer_fd(timer_.get(), due);
+}
+
+bool ProgressThread::watch(Worker& worker) {
+  epoll_event event{EPOLLIN, {.ptr = &worker}};
+  return epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, worker.loop().fd(), &event) == 0;
+}
+
+void ProgressThread::unwatch(Worker& worker) {
+  epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, worker.loop().fd(), nullptr);
+}
+
+void ProgressThread::on_work_left() {
+  const std::scoped_lock lock(mutex_);
+  schedule_.on_work_left();
+  set_timer();
+}
+
+void ProgressThread::on_program_back(bool was_needed) {
+  const std::scoped_lock lock(mutex_);
+  schedule_.on_program_back(was_needed);
+  set_timer();
 }
 
 }  // namespace tether

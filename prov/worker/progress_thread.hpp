@@ -1,28 +1,56 @@
-// The thread of FI_PROGRESS_AUTO, which polls a domain's workers while the application does not.
+// A domain's thread, which does the work of each worker that the program has left alone.
+//
+// While the program polls a worker, the thread is on none of its descriptors, and only looks in now and then.
+// Once the worker has been left alone from one look to the next, the thread sleeps on its descriptor and
+// serves it at once, until the program polls again.
 #pragma once
 
+#include <map>
 #include <thread>
 
-#include "worker/poll_set.hpp"
+#include "worker/worker.hpp"
 
 namespace tether {
 
-class ProgressThread : boost::noncopyable {
+class ProgressThread final : private Standby, boost::noncopyable {
  public:
-  static Result<std::unique_ptr<ProgressThread>> start();
-  ProgressThread() = default;
+  // An automatic one looks in often, and goes on while the process exits.
+  static Result<std::unique_ptr<ProgressThread>> start(bool is_automatic);
+  explicit ProgressThread(bool is_automatic);
   ~ProgressThread();
 
-  PollSet<>& workers() { return workers_; }
+  // These two need the worker's lock.
+  Status add(const std::shared_ptr<Worker>& worker);
+  void remove(Worker& worker);
 
  private:
-  void run();
-  bool poll();
+  // All the threads of the process.
+  struct Roll;
 
-  PollSet<> workers_;
-  std::atomic<bool> is_closing_ =
-      false;  // sequentially consistent: set before the wake-up, read after arming
+  void run();
+  void look();
+  void serve(const std::shared_ptr<Worker>& worker);
+  std::shared_ptr<Worker> find(Worker* worker);
+  void halt();
+  void set_timer();
+
+  bool watch(Worker& worker) override;
+  void unwatch(Worker& worker) override;
+  void on_work_left() override;
+  void on_program_back(bool was_needed) override;
+
+  const bool is_automatic_;
+  Fd epoll_;
+  Fd timer_;
   std::unique_ptr<std::thread> thread_;
+  ListHook hook_;
+  std::atomic<bool> is_halting_ = false;  // relaxed: the timer's ring that follows it orders it
+
+  // It guards the rest, and comes after a worker's lock.
+  std::mutex mutex_;
+  std::map<Worker*, std::shared_ptr<Worker>> workers_;
+  LookSchedule schedule_;
+  Time timer_due_ = kNever;
 };
 
 }  // namespace tether

@@ -40,7 +40,7 @@ Status WaitObject::watch(int other) {
 
 Status WaitObject::add(EventLoop& loop) {
   if (!has_fd()) return {};
-  const Status status = loop.allow_sleep();
+  const Status status = loop.allow_watching();
   return status.ok() ? watch(loop.fd()) : status;
 }
 
@@ -68,11 +68,6 @@ void WaitObject::wake() {
   if (!is_armed_.exchange(false, std::memory_order_relaxed)) return;
   signal();
   is_rousing_ = sleepers_ > 0;
-}
-
-void WaitObject::sleep() const {
-  pollfd readable{epoll_.get(), POLLIN, 0};
-  poll(&readable, 1, -1);
 }
 
 WaitObject::Sleeper::Sleeper(WaitObject& object) : object_(object) {

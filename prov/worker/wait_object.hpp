@@ -72,8 +72,6 @@ class WaitObject {
     }
     return true;
   }
-  // For a thread of our own, which is the only sleeper.
-  void sleep() const;
 
  private:
   // Counts a thread of the application from before it arms until it is back.

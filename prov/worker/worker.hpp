@@ -7,6 +7,7 @@
 #include "base/guarded.hpp"
 #include "worker/biased_lock.hpp"
 #include "worker/event_loop.hpp"
+#include "worker/standby.hpp"
 
 namespace tether {
 
@@ -43,25 +44,32 @@ class alignas(128) Worker {
   }
   void count_wait_object(int change) { wait_objects_.fetch_add(change, std::memory_order_relaxed); }
 
+  // A look of the progress thread. The regular looks find it left alone if no poll came between two of them.
+  bool is_left_alone(bool is_regular_look);
+  bool is_served() const { return attendance() == Attendance::kServed; }
+
   // The rest needs the lock.
   EventLoop& loop() { return loop_; }
 
+  // The program's.
   void poll() noexcept {
-    if (!has_stopped_) [[likely]]
-      poll_even_if_stopped();
+    if (attendance() == Attendance::kPolled || take_back()) [[likely]]
+      poll_loop();
   }
   void poll_even_if_stopped() noexcept {
-    was_polled_ = true;
-    guarded([this] {
-      loop_.poll();
-      return 0;
-    });
+    take_back();
+    poll_loop();
   }
-  // Whether poll() has run since this was last asked.
-  bool take_was_polled() { return std::exchange(was_polled_, false); }
-  // For a process that exits: from here on poll() does nothing.
-  void stop() { has_stopped_ = true; }
-  bool has_stopped() const { return has_stopped_; }
+  // Within a call that is no sign that the program will poll again.
+  void poll_in_passing() noexcept {
+    if (!has_stopped()) poll_loop();
+  }
+  // The progress thread's. It does nothing if the program has come back meanwhile.
+  void serve();
+  void set_standby(Standby* standby);
+  // For a process that exits: from here on poll() and serve() do nothing.
+  void stop();
+  bool has_stopped() const { return attendance() == Attendance::kStopped; }
 
   // After a read that does not block. A program that has spun for a while in vain may be keeping its peer off
   // this core: then this gives true, and the caller lets go of the lock and yields.
@@ -74,13 +82,35 @@ class alignas(128) Worker {
   }
 
  private:
+  enum class Attendance : uint8_t {
+    kPolled,
+    kLookedAt,  // by the progress thread, since the program's last poll
+    kWorkLeft,  // by a call since that poll
+    kServed,    // by the progress thread, until the program's next poll
+    kStopped
+  };
+
   static constexpr uint32_t kReadsBeforeYield = 1024;
   static constexpr int kMostWaitObjects = 64;
 
+  // Relaxed: the lock orders it, but for the step to kLookedAt, which any other may overwrite.
+  Attendance attendance() const { return attendance_.load(std::memory_order_relaxed); }
+  void set(Attendance attendance) { attendance_.store(attendance, std::memory_order_relaxed); }
+  [[gnu::noinline]] bool take_back();
+  void on_work_left();
+  // False if a lack of memory has cut it short.
+  bool poll_loop() noexcept {
+    return guarded([this] {
+             loop_.poll();
+             return 0;
+           }) == 0;
+  }
+
   BiasedLock mutex_;
   bool is_left_to_parent_ = false;  // changes only in the fork handler
-  bool has_stopped_ = false;
-  bool was_polled_ = false;
+  std::atomic<Attendance> attendance_ = Attendance::kPolled;
+  bool was_needed_ = false;  // a peer has woken the progress thread, since the program's last poll
+  Standby* standby_ = nullptr;
   uint32_t fruitless_reads_ = 0;  // in a row
   std::atomic<int> wait_objects_ = 0;
   EventLoop loop_;

@@ -223,6 +223,7 @@ Test(addressing, a_host_and_port_pass_to_the_endpoint_that_follows_there) {
 
 // Until it answers, a peer that is known by host and port alone might be any caller with that port.
 Test(addressing, a_peer_that_does_not_answer_keeps_out_no_caller_with_the_same_port) {
+  use_manual_progress();
   with_ports_to_itself([](const Channel&) {
     on_each_link([] {
       Endpoint busy({.node = "127.0.0.2", .service = service_port(), .getinfo_flags = FI_SOURCE});

@@ -121,6 +121,7 @@ Test(admission, the_same_key_admits_from_any_of_its_places_and_again_after_a_cut
 }
 
 Test(admission, a_wrong_key_or_id_is_refused_with_one_line_and_keeps_nobody_else_out) {
+  use_manual_progress();
   on_each_link([] {
     const std::string stem(kLongestKey - 1, 'k');
     const struct {
@@ -161,6 +162,7 @@ Test(admission, a_wrong_key_or_id_is_refused_with_one_line_and_keeps_nobody_else
 }
 
 Test(admission, only_the_first_64_refusals_are_logged) {
+  use_manual_progress();
   on_each_link([] {
     Party callee(FI_EP_RDM, {kSecret});
     Party caller(FI_EP_RDM, {kOtherSecret});

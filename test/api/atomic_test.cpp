@@ -130,6 +130,7 @@ Test(atomic, every_call_reaches_its_words) {
 }
 
 Test(atomic, a_refused_atomic_changes_nothing) {
+  use_manual_progress();
   on_each_link([] {
     const struct {
       const char* name;

@@ -135,6 +135,7 @@ class SecretMemory {
 }  // namespace
 
 Test(attach, a_sender_that_calls_exec_is_dead_and_its_successors_bytes_are_no_message) {
+  use_manual_progress();
   skip_unless_tested(kShm);
   unsigned char* const top = find_top_of_fixed_stack();
   if (top == nullptr) cr_skip_test("address randomisation cannot be turned off (setarch -R)");
@@ -262,6 +263,7 @@ Test(attach, memory_that_the_kernel_will_not_pin_is_copied) {
 }
 
 Test(attach, a_read_of_a_region_that_closes_under_it_is_refused_however_late_the_target_says_so) {
+  use_manual_progress();
   on_each_reading_link("get", [] {
     Pair pair({.caps = kAccessCaps});
     Region region(pair.receiver, kMiB);

@@ -74,6 +74,7 @@ void skip_if_slowed() {
 }  // namespace
 
 Test(backlog, a_full_queue_of_long_reads_cuts_nobody_off) {
+  use_manual_progress();
   on_each_link([] {
     Child child(read_from_each_other);
     read_from_each_other(child);
@@ -173,6 +174,7 @@ Test(backlog, a_budget_that_the_user_has_set_does_not_grow) {
 }
 
 Test(backlog, a_sender_may_repeat_an_inject_without_polling) {
+  use_manual_progress();
   on_each_link([] {
     static const size_t count = unless_emulated<size_t>(20'000, 3000);
     Child child([](const Channel& parent) {
@@ -232,6 +234,7 @@ Test(backlog, a_new_client_gets_in_while_a_receive_waits_for_it) {
 }
 
 Test(backlog, writers_of_remote_cq_data_wait_for_a_reader_that_does_not_read) {
+  use_manual_progress();
   const Variable messages("FI_TETHER_UNEXPECTED_MESSAGES", is_slowed() ? "1k" : nullptr);
   on_each_link_apart([] {
     const size_t budget = unless_slowed(64 * kKiB, kKiB);
@@ -259,6 +262,7 @@ Test(backlog, writers_of_remote_cq_data_wait_for_a_reader_that_does_not_read) {
 }
 
 Test(backlog, empty_messages_do_not_fill_the_queue_through_a_multi_receive_buffer) {
+  use_manual_progress();
   on_each_link([] {
     constexpr size_t kSize = 100;
     Pair pair({.caps = FI_MSG | FI_TAGGED | FI_MULTI_RECV});

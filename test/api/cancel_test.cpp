@@ -40,6 +40,7 @@ Test(cancel, a_posted_receive_is_withdrawn_and_its_neighbours_stay) {
 }
 
 Test(cancel, a_send_that_is_still_queued_never_arrives) {
+  use_manual_progress();
   on_each_link([] {
     for (const size_t size : {kSmall, kLarge}) {
       const Case name("%zu bytes", size);

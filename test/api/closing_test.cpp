@@ -46,6 +46,7 @@ void set_up_side(Side& side, const Channel& other, bool is_client) {
 }  // namespace
 
 Test(closing, a_job_that_is_suspended_for_longer_than_the_timeout_loses_nothing) {
+  use_manual_progress();
   const Variable timeout("FI_TETHER_TIMEOUT", is_emulated() ? "4" : "1");
   on_each_link([] {
     Child child(inject_and_close);
@@ -65,6 +66,7 @@ Test(closing, a_job_that_is_suspended_for_longer_than_the_timeout_loses_nothing)
 }
 
 Test(closing, it_waits_for_as_long_as_a_slow_reader_takes_something) {
+  use_manual_progress();
   const Variable timeout("FI_TETHER_TIMEOUT", is_emulated() ? "4" : "1");
   on_each_link([] {
     Child child(inject_and_close);
@@ -82,6 +84,7 @@ Test(closing, it_waits_for_as_long_as_a_slow_reader_takes_something) {
 }
 
 Test(closing, it_gives_up_aloud_on_a_reader_that_takes_nothing) {
+  use_manual_progress();
   const Variable timeout("FI_TETHER_TIMEOUT", "300ms");
   on_each_link([] {
     StderrCapture of_both_processes;
@@ -123,6 +126,7 @@ Test(closing, a_server_does_not_wait_for_a_client_that_has_gone) {
 }
 
 Test(closing, a_goodbye_that_is_stuck_behind_a_transfer_is_no_death) {
+  use_manual_progress();
   for (const char* key : {static_cast<const char*>(nullptr), "it makes the handshake longer"}) {
     const Variable keyed("FI_TETHER_AUTH_KEY", key);
     with_ports_to_itself([](const Channel&) {

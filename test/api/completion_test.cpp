@@ -37,6 +37,7 @@ void check_selection(uint64_t op_flags, const Envelope& envelope, size_t size, b
 }  // namespace
 
 Test(completion, an_inject_complete_send_does_not_wait_for_the_receiver) {
+  use_manual_progress();
   on_each_link([] {
     for (const uint64_t level : {uint64_t{0}, uint64_t{FI_INJECT_COMPLETE}}) {
       Pair pair;
@@ -51,6 +52,7 @@ Test(completion, an_inject_complete_send_does_not_wait_for_the_receiver) {
 }
 
 Test(completion, a_burst_arrives_although_its_sender_never_calls_in_again) {
+  use_manual_progress();
   on_each_link([] {
     Pair pair;
     pair.flush();
@@ -69,6 +71,7 @@ Test(completion, a_burst_arrives_although_its_sender_never_calls_in_again) {
 }
 
 Test(completion, no_send_completes_before_the_peer_has_answered) {
+  use_manual_progress();
   on_each_link([] {
     for (const uint64_t level : {FI_INJECT_COMPLETE, FI_TRANSMIT_COMPLETE, FI_DELIVERY_COMPLETE}) {
       Pair pair;
@@ -84,6 +87,7 @@ Test(completion, no_send_completes_before_the_peer_has_answered) {
 }
 
 Test(completion, a_delivery_complete_send_waits_for_the_receiver_to_poll_but_not_to_match) {
+  use_manual_progress();
   on_each_link([] {
     for (const Form form : kLevelForms) {
       Pair pair(options_for(form, FI_DELIVERY_COMPLETE));
@@ -185,6 +189,7 @@ Test(completion, selective_completion_never_hides_an_error) {
 }
 
 Test(completion, long_eager_sends_need_no_receiver_and_complete_before_a_fence) {
+  use_manual_progress();
   on_each_network_link([] {
     constexpr size_t kLong = 12'000;
     Pair pair({.caps = FI_TAGGED | FI_FENCE});

@@ -95,6 +95,7 @@ Test(counter, an_access_counts_once_at_each_end) {
 }
 
 Test(counter, a_region_counts_the_writes_to_itself) {
+  use_manual_progress();
   on_each_link([] {
     Pair pair({.caps = kAccessCaps | FI_RMA_EVENT});
     fi_cntr_attr attributes{};

@@ -23,7 +23,7 @@ void check_format(fi_cq_format format, size_t entry_size) {
   constexpr size_t kCount = 3;
   Endpoint sender;
   Endpoint receiver({.cq_format = format});
-  receiver.pause();
+  receiver.compute();
   std::deque<Receive> receives;
   std::deque<Send> sends;
   for (size_t i = 0; i < kCount; ++i) {
@@ -78,7 +78,7 @@ Test(cq, a_small_queue_grows_instead_of_overrunning) {
     constexpr size_t kCount = 3000;
     Pair pair({.cq_size = 2});
     pair.flush();
-    pair.receiver.pause();
+    pair.receiver.compute();
     std::deque<Receive> receives;
     for (size_t i = 0; i < kCount; ++i) receives.emplace_back(pair.receiver, i % 7 == 0 ? 4U : 8U);
     for (size_t i = 0; i < kCount; ++i) {
@@ -104,7 +104,7 @@ Test(cq, an_error_entry_keeps_its_place_among_the_others) {
     Send sends[] = {
         {pair.sender, pair.receiver, 8}, {pair.sender, pair.receiver, 8}, {pair.sender, pair.receiver, 8}};
     pair.flush();
-    pair.receiver.pause();
+    pair.receiver.compute();
     fi_cq_tagged_entry entries[4];
     fi_cq_err_entry error{};
     check_eq(fi_cq_read(cq, entries, 4), -FI_EAGAIN, "reading an empty CQ");
@@ -177,7 +177,7 @@ Test(cq, a_blocking_read_ends_on_a_timeout_a_signal_or_a_message) {
     for (const fi_wait_obj wait_object : {FI_WAIT_UNSPEC, FI_WAIT_YIELD}) {
       const Case name("wait object %d", wait_object);
       Pair pair({.threading = FI_THREAD_SAFE, .wait_object = wait_object});
-      pair.receiver.pause();
+      pair.receiver.compute();
       fid_cq* const cq = pair.receiver.cq();
       fi_cq_tagged_entry entry{};
       check_eq(fi_cq_sread(cq, &entry, 1, nullptr, 10), -FI_EAGAIN, "a read that times out");

@@ -159,6 +159,7 @@ Test(data, two_processes_exchange_messages) {
 }
 
 Test(data, tcp_pushes_a_body_unasked_but_pauses_after_one_that_found_no_receive) {
+  use_manual_progress();
   skip_unless_tested(kTcp);
   run_in({kTcp}, [] {
     constexpr size_t kSize = kTcp.eager_max + 1;
@@ -183,6 +184,7 @@ Test(data, tcp_pushes_a_body_unasked_but_pauses_after_one_that_found_no_receive)
 }
 
 Test(data, a_receiver_that_can_read_gets_a_rendezvous_while_its_sender_computes) {
+  use_manual_progress();
   for (const char* bulk : {"get", "auto"}) {
     on_each_reading_link(bulk, [] {
       Pair pair;

@@ -249,6 +249,7 @@ void replace_the_process(Reunion reunion) {
 }  // namespace
 
 Test(death, every_operation_on_a_killed_peer_fails_within_2_s_after_its_last_messages) {
+  use_manual_progress();
   with_ports_to_itself([](const Channel&) {
     on_each_link(outlive_a_killed_peer<false>);
     on_each_link(outlive_a_killed_peer<true>);
@@ -256,12 +257,14 @@ Test(death, every_operation_on_a_killed_peer_fails_within_2_s_after_its_last_mes
 }
 
 Test(death, either_side_may_be_killed_at_any_turn_of_a_keyed_handshake) {
+  use_manual_progress();
   const Variable timeout("FI_TETHER_TIMEOUT", "100ms");
   const Variable key("FI_TETHER_AUTH_KEY", "it makes the handshake longer");
   with_ports_to_itself([](const Channel&) { on_each_link([] { kill_on_either_side(false, kLarge, 4); }); });
 }
 
 Test(death, either_side_may_be_killed_in_the_middle_of_a_rendezvous) {
+  use_manual_progress();
   with_ports_to_itself([](const Channel&) {
     for (const Configuration& way : {Configuration{kShm, "auto"},
                                      {kShm, "pipeline"},
@@ -275,6 +278,7 @@ Test(death, either_side_may_be_killed_in_the_middle_of_a_rendezvous) {
 }
 
 Test(death, a_restarted_process_is_a_new_peer_and_gets_nothing_old) {
+  use_manual_progress();
   with_ports_to_itself([](const Channel&) {
     on_each_link([] {
       for (const Reunion reunion :

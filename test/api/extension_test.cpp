@@ -115,6 +115,7 @@ Test(extension, statistics_are_those_of_the_line_for_each_link_and_in_sum) {
 }
 
 Test(extension, a_peer_goes_through_its_states_and_asking_dials_nobody) {
+  use_manual_progress();
   on_each_link([] {
     Pair pair;
     const fi_addr_t peer = pair.sender.peer(pair.receiver);

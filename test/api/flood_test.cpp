@@ -195,6 +195,7 @@ Test(flood, two_million_sends_stay_within_128_mib_and_arrive_in_order) {
 }
 
 Test(flood, each_budget_stops_a_sender_where_the_manual_says) {
+  use_manual_progress();
   on_each_link([] {
     // A receiver holds its budget, a reserve, and a quarter of the budget in credit at the most. Injects also
     // join the queue if the link is full before the credit runs out.

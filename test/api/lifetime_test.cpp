@@ -61,7 +61,7 @@ void check_all_arrives(const Farewell& how) {
   Endpoint reader;
   const fi_addr_t sender = reader.peer(child.exchange(reader));
   Receive(reader, kSmall, {.tag = 1}).wait();
-  reader.pause();
+  reader.compute();
   std::atomic<bool> has_completed = false;  // Sequentially consistent.
   std::thread listener([&] {
     child.wait();

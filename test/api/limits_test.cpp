@@ -231,6 +231,7 @@ Test(limits, a_remote_access_that_is_too_long_or_in_too_many_parts_is_refused) {
 }
 
 Test(limits, the_1025th_unanswered_request_waits_for_room) {
+  use_manual_progress();
   on_each_link([] {
     Pair pair({.caps = kAccessCaps});
     Region region(pair.receiver, 8);
@@ -255,6 +256,7 @@ Test(limits, the_1025th_unanswered_request_waits_for_room) {
 }
 
 Test(limits, no_more_is_sent_than_can_be_replayed) {
+  use_manual_progress();
   const Variable replay("FI_TETHER_REPLAY_BYTES", "16k");
   on_each_network_link([] {
     Pair pair;
@@ -288,6 +290,7 @@ Test(limits, an_answer_to_a_connection_with_257_bytes_of_data_is_refused) {
 }
 
 Test(limits, with_integrity_a_read_of_memory_that_keeps_changing_runs_out_of_retransmits) {
+  use_manual_progress();
   const Variable integrity("FI_TETHER_INTEGRITY", "1");
   on_each_reading_link("get", [] {
     Pair pair({.caps = kAccessCaps});

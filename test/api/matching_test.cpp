@@ -77,6 +77,7 @@ Test(matching, the_oldest_receive_wins_among_20000_with_different_ignore_bits) {
 
 // With this many posted, shared memory looks ahead at the frames that wait.
 Test(matching, a_window_of_messages_finds_its_receives_among_3000) {
+  use_manual_progress();
   on_each_link([] {
     constexpr uint64_t kTags = 3000;
     Pair pair;

@@ -67,6 +67,7 @@ void send_all(Pair& pair, std::deque<Send>& sends, const std::vector<size_t>& si
 }  // namespace
 
 Test(multi_receive, the_release_comes_once_and_last) {
+  use_manual_progress();
   in_each_bulk_mode([] {
     const struct {
       const char* name;
@@ -109,6 +110,7 @@ Test(multi_receive, the_release_comes_once_and_last) {
 }
 
 Test(multi_receive, the_release_is_reported_under_selective_completion) {
+  use_manual_progress();
   on_each_link([] {
     Pair pair({.caps = kMulti.caps, .bind_flags = FI_SELECTIVE_COMPLETION});
     pair.flush();
@@ -125,6 +127,7 @@ Test(multi_receive, the_release_is_reported_under_selective_completion) {
 }
 
 Test(multi_receive, a_cancelled_buffer_keeps_its_messages_and_takes_no_more) {
+  use_manual_progress();
   on_each_link([] {
     for (const std::vector<size_t>& sizes : {std::vector<size_t>{}, {100, 200}, {100, 4 * kMiB}}) {
       const Case name("%zu bytes at the end", sizes.empty() ? 0 : sizes.back());

@@ -114,6 +114,7 @@ Test(outage, giving_up_is_said_on_both_sides_with_the_peer_and_the_cause) {
 }
 
 Test(outage, a_master_that_waits_for_any_source_gets_the_message_of_a_worker_that_computed_through_it) {
+  use_manual_progress();
   const Variable timeout("FI_TETHER_TIMEOUT", "300ms");
   on_tcp_with(kPacketFilter, [] {
     Pair pair;
@@ -147,6 +148,7 @@ Test(outage, the_deadline_starts_when_something_begins_to_wait) {
 }
 
 Test(outage, time_in_which_the_process_does_not_run_does_not_count) {
+  use_manual_progress();
   const Variable timeout("FI_TETHER_TIMEOUT", "2");
   on_tcp_with(kPacketFilter, [] {
     Pair pair;
@@ -211,6 +213,7 @@ Test(outage, a_firewall_that_rejects_is_no_death) {
 }
 
 Test(outage, a_client_that_accepts_no_calls_survives_a_reset_while_it_computes) {
+  use_manual_progress();
   on_tcp_with(kRejectingFilter, [] {
     // The second calls from an IP that it does not advertise, as one behind a NAT does, and resets meet our
     // calls.

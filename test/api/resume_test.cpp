@@ -19,11 +19,6 @@ namespace {
 constexpr Options kStreaming{.caps = kAccessCaps};
 constexpr uint64_t kResets = 100;
 
-// ss lists the sockets that it has destroyed, and passes over the others in silence.
-constexpr Need kSocketKiller{"ip, ss, and a kernel with CONFIG_INET_DIAG_DESTROY", [] {
-                               return listen(socket(AF_INET, SOCK_STREAM, 0), 1) == 0 &&
-                                      shell_succeeds("ip link >/dev/null && ss -HKlt | grep -q LISTEN");
-                             }};
 constexpr Need kSocketLister{"ss", [] { return shell_succeeds("ss -t >/dev/null"); }};
 constexpr Need kVethPairs{"ip, ss and veth devices",
                           [] { return shell_succeeds("ip link add probe type veth && ss -t >/dev/null"); }};
@@ -51,8 +46,6 @@ void with_a_narrow_window(Body body) {
     run_in({kTcp}, narrowed);
   });
 }
-
-void reset_every_connection() { run_shell("ss -HKt state established >/dev/null"); }
 
 void reset_repeatedly(Traffic& traffic, const Stream& watched, uint64_t count) {
   traffic.advance(1);
@@ -177,6 +170,7 @@ struct Latecomers {
 }  // namespace
 
 Test(resume, a_stream_survives_100_resets) {
+  use_manual_progress();
   with_a_narrow_window([] {
     StreamingPair both;
     survive_resets("resets", both.traffic, both.near);
@@ -184,6 +178,7 @@ Test(resume, a_stream_survives_100_resets) {
 }
 
 Test(resume, a_stream_survives_100_resets_with_integrity_on) {
+  use_manual_progress();
   const Variable integrity("FI_TETHER_INTEGRITY", "1");
   with_a_narrow_window([] {
     StreamingPair both;
@@ -192,6 +187,7 @@ Test(resume, a_stream_survives_100_resets_with_integrity_on) {
 }
 
 Test(resume, a_stream_to_oneself_survives_100_resets) {
+  use_manual_progress();
   with_a_narrow_window([] {
     Endpoint endpoint(kStreaming);
     Stream stream(endpoint, endpoint.peer(endpoint));
@@ -201,6 +197,7 @@ Test(resume, a_stream_to_oneself_survives_100_resets) {
 }
 
 Test(resume, a_connection_survives_100_resets_without_its_passive_endpoint_and_raises_no_event) {
+  use_manual_progress();
   with_a_narrow_window([] {
     Side server;
     Side client;
@@ -273,6 +270,7 @@ Test(resume, a_stream_moves_to_the_second_path_when_the_first_goes_down_for_good
 }
 
 Test(resume, peers_that_are_stopped_for_longer_than_the_timeout_lose_nothing) {
+  use_manual_progress();
   const Variable timeout("FI_TETHER_TIMEOUT", "300ms");
   if (!is_tested(kTcp)) return on_each_link(outwait_stopped_peers);
   in_network_with(kSocketLister, [](const Channel&) { on_each_link(outwait_stopped_peers); });

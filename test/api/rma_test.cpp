@@ -41,6 +41,7 @@ Test(rma, every_form_moves_every_size) {
 
 // A pull would need a second turn of the target.
 Test(rma, tcp_pushes_the_bytes_of_a_bulk_read_unasked) {
+  use_manual_progress();
   skip_unless_tested(kTcp);
   run_in({kTcp}, [] {
     constexpr size_t kSize = kTcp.eager_max + 1;
@@ -62,6 +63,7 @@ Test(rma, tcp_pushes_the_bytes_of_a_bulk_read_unasked) {
 }
 
 Test(rma, only_a_write_with_data_makes_an_entry_at_the_target) {
+  use_manual_progress();
   on_each_link([] {
     const struct {
       const char* name;
@@ -256,6 +258,7 @@ Test(rma, a_region_that_closes_in_mid_transfer_is_left_alone) {
 }
 
 Test(rma, closing_does_not_let_a_fenced_write_past_unfinished_bulk) {
+  use_manual_progress();
   on_each_link([] {
     Pair pair({.caps = kAccessCaps, .bind_flags = FI_SELECTIVE_COMPLETION});
     const Region data(pair.receiver, kMiB, kRemoteAccess, 1);

@@ -95,6 +95,7 @@ void check_fallback_to_tcp(void (*restriction)()) {
 }  // namespace
 
 Test(shared_memory, idle_readers_hold_up_no_send_to_a_healthy_one) {
+  use_manual_progress();
   skip_unless_tested(kShm);
   limit_descriptors(4096);
   if (limit_descriptors(4096) < 4096) cr_skip_test("the hard limit on descriptors is too low");

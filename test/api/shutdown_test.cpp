@@ -82,6 +82,7 @@ Test(shutdown, a_sender_may_exit_as_soon_as_its_sends_complete) {
 }
 
 Test(shutdown, closing_delivers_injects_that_were_queued_before_the_connection) {
+  use_manual_progress();
   on_each_link([] {
     Child child([](const Channel& parent) {
       Endpoint endpoint;
@@ -104,6 +105,7 @@ Test(shutdown, closing_delivers_injects_that_were_queued_before_the_connection) 
 
 // Closing a socket that holds unread data resets it, which can destroy what was sent before.
 Test(shutdown, a_sender_with_unread_input_closes_before_an_idle_receiver_reads) {
+  use_manual_progress();
   on_each_link([] {
     Pair pair;
     pair.flush();
@@ -178,6 +180,7 @@ Test(shutdown, operations_on_a_killed_peer_fail_and_the_others_go_on) {
 }
 
 Test(shutdown, a_forked_descendant_does_not_hide_the_death_of_a_peer) {
+  use_manual_progress();
   on_each_link([] {
     Child child([](const Channel& parent) { start_rendezvous_and_stall(parent, true); });
     survive(child);
@@ -212,6 +215,7 @@ Test(shutdown, a_send_to_an_address_where_nobody_listens_fails_after_the_timeout
 }
 
 Test(shutdown, a_sender_closes_and_exits_while_its_last_messages_are_unread) {
+  use_manual_progress();
   on_each_link([] {
     Child child([](const Channel& parent) {
       Endpoint endpoint;
@@ -254,6 +258,7 @@ Test(shutdown, closing_resumes_a_broken_link_to_deliver_what_has_completed) {
 }
 
 Test(shutdown, a_goodbye_fails_only_the_operations_that_were_not_accepted) {
+  use_manual_progress();
   on_each_link([] {
     Pair pair;
     const fi_addr_t peer = pair.sender.peer(pair.receiver);

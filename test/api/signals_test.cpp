@@ -200,6 +200,7 @@ Test(signals, a_thread_that_spins_on_a_queue_can_be_cancelled) {
 }
 
 Test(signals, a_cancellation_stays_pending_through_every_call_that_does_not_wait) {
+  use_manual_progress();
   skip_if_cancelling_is_unsupported();
   on_each_link([] {
     Pair pair({.wait_object = FI_WAIT_FD, .counters = FI_SEND | FI_RECV});
@@ -223,6 +224,7 @@ Test(signals, a_cancellation_stays_pending_through_every_call_that_does_not_wait
 }
 
 Test(signals, a_write_barrier_works_in_the_progress_thread) {
+  use_manual_progress();
   on_each_link_apart([] {
     protected_page = mmap(nullptr, 4 * kKiB, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     check(protected_page != MAP_FAILED, "mmap failed");

@@ -50,6 +50,7 @@ fi_addr_t outlive_a_server(Endpoint& client, bool is_killed, bool sees_it_go = t
 }  // namespace
 
 Test(successor, injects_reach_a_server_that_has_started_again) {
+  use_manual_progress();
   at_a_service([] {
     for (const bool is_killed : {false, true}) {
       const Case name("the first was killed: %d", is_killed);
@@ -64,6 +65,7 @@ Test(successor, injects_reach_a_server_that_has_started_again) {
 }
 
 Test(successor, they_reach_it_though_the_client_has_not_polled_since_the_first_was_there) {
+  use_manual_progress();
   at_a_service([] {
     for (const bool is_killed : {false, true}) {
       // RDMA has no reset, so there only a request that goes unanswered shows a death.
@@ -81,6 +83,7 @@ Test(successor, they_reach_it_though_the_client_has_not_polled_since_the_first_w
 }
 
 Test(successor, while_there_is_none_operations_fail_without_the_timeout_and_aloud) {
+  use_manual_progress();
   const Variable longer_than_the_test("FI_TETHER_TIMEOUT", "1h");
   at_a_service([] {
     for (const bool is_killed : {false, true}) {

@@ -73,6 +73,7 @@ Test(threads, change_the_av_and_register_memory_while_others_send) {
 }
 
 Test(threads, each_drive_a_domain_of_their_own_without_locks) {
+  use_manual_progress();
   in_each_bulk_mode([] {
     Endpoint ring[kThreads];
     for (Endpoint& endpoint : ring) endpoint.pause();

@@ -57,8 +57,8 @@ std::jthread soon(auto action) {
 struct PausedPair : Pair {
   explicit PausedPair(const Options& options) : Pair(options) {
     flush();
-    sender.pause();
-    receiver.pause();
+    sender.compute();
+    receiver.compute();
     to = sender.peer(receiver);
   }
 
@@ -237,11 +237,12 @@ Test(waiting, a_sender_asleep_on_a_full_link_is_woken) {
 }
 
 Test(waiting, automatic_progress_serves_a_target_that_never_calls_in) {
+  use_manual_progress();  // a program that asks for the thread still gets it
   in_each_bulk_mode([] {
     Endpoint initiator({.caps = kAccessCaps});
     Endpoint target({.caps = kAccessCaps, .progress = FI_PROGRESS_AUTO});
     check_eq(target.info().domain_attr->data_progress, FI_PROGRESS_AUTO, "data_progress");
-    target.pause();
+    target.compute();
     for (const size_t size : {kSmall, kMiB}) {
       const Region region(target, size);
       const Receive receive(target, size);

@@ -6,10 +6,11 @@
 namespace tether::sim {
 
 Time Application::next_due() const {
-  return next_close_.value_or(std::min({next_post_, next_receive_, next_claim_}));
+  return computes_until_.value_or(next_close_.value_or(std::min({next_post_, next_receive_, next_claim_})));
 }
 
 bool Application::act() {
+  computes_until_.reset();
   if (next_close_) {
     next_close_ = now() + 500ms;
     return !wind_down();
@@ -24,6 +25,11 @@ bool Application::act() {
   if (next_claim_ <= now()) take_claimed();
   if (next_receive_ <= now() || next_receive_ == kNever) post_receives();
   if (node_.host().net().weather().tempts_application()) cut_a_link();
+  if (spells_ < node_.host().plan().computing_spells && closing_region_ == nullptr && dice.one_in(6)) {
+    ++spells_;
+    computes_until_ = now() + dice.up_to(dice.pick<Duration>({3ms, 60ms, 300ms}));
+    TRACE("node %zu computes", node_.index());
+  }
   return true;
 }
 
@@ -34,6 +40,7 @@ void Application::begin_sequel() {
 
 void Application::close(bool says_goodbye) {
   TRACE("node %zu starts to %s", node_.index(), says_goodbye ? "close" : "exit");
+  computes_until_.reset();
   next_close_ = now();
   says_goodbye_ = says_goodbye;
   wind_down();

@@ -10,6 +10,8 @@ class Application {
   Application(Node& node, Load& load, Judge& judge) : node_(node), load_(load), judge_(judge) {}
 
   Time next_due() const;
+  // It then makes no call, and does not poll.
+  bool is_computing() const { return computes_until_ > now(); }
   // Between polls. False once it has closed.
   bool act();
   // Something that it may have been waiting for has changed.
@@ -55,6 +57,8 @@ class Application {
   Time next_receive_ = now();
   Time next_claim_ = kNever;
   std::optional<Time> next_close_;
+  std::optional<Time> computes_until_;
+  size_t spells_ = 0;
 };
 
 }  // namespace tether::sim

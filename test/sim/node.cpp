@@ -34,6 +34,7 @@ void describe_access(const Operation& operation, SendArguments& arguments) {
 Node::Node(Host& host, Load& load) : host_(host), engine_(loop_, host.plan().params, regions_, pools_) {
   const Plan& plan = host.net().plan();
   loop_.add(host_);
+  if (host.plan().computing_spells > 0) standby_.emplace(worker_);
   engine_.manager().go_live(host.net().address_of(index()), host.transports(), plan.has_bare_addresses);
   const Completer own{&completions_, &counter_};
   const Completer other{&completions_};
@@ -147,7 +148,12 @@ Status Node::send(Operation& operation) {
       .inject = operation.is_injected,
       .fence = operation.is_fenced};
   SendQueue& send_queue = engine_.peer_at(entry_of(operation.to))->send_queue();
-  if (operation.kind == Operation::kMessage) return send_queue.send(arguments);
+  if (operation.kind == Operation::kMessage) {
+    const Status status = send_queue.send(arguments);
+    if (status.error() != FI_EAGAIN || !operation.is_injected || !standby_) return status;
+    count(Total::kBackloggedInjects);
+    return send_queue.enqueue(arguments, SendQueue::Backlog::kJoin);
+  }
 
   describe_access(operation, arguments);
   const uint64_t key = operation.has_wrong_key ? kWrongKey

@@ -6,7 +6,7 @@
 #include "test/sim/memory.hpp"
 #include "test/sim/net.hpp"
 #include "test/sim/report.hpp"
-#include "worker/worker.hpp"
+#include "test/sim/standby.hpp"
 
 namespace tether::sim {
 
@@ -38,6 +38,11 @@ class Node final : private ConnectionObserver {
   Peer& peer_of(const Session& session) const { return engine_.peer_of(session); }
 
   Time next_due() { return std::min(loop_.next_due(), host_.prepare_to_sleep()); }
+  // While the program computes, only the standby thread takes turns.
+  Time standby_due() { return standby_->next_due(next_due()); }
+  void run_standby() {
+    std::ignore = guarded([this] { standby_->take_turn(); });
+  }
   // As libfabric's entry points do, it takes the worker's lock, and turns what escapes from the provider into
   // FI_ENOMEM.
   template <class Body>
@@ -91,6 +96,7 @@ class Node final : private ConnectionObserver {
   Engine engine_;
   AddressTable::Observer address_observer_{Callback<fi_addr_t>::to<&Engine::forget>(&engine_), {}};
   std::optional<Acceptor> passive_;
+  std::optional<StandbyActor> standby_;
   size_t known_ = 0;
   bool is_ready_ = true;
   bool was_refused_for_memory_ = false;

@@ -89,6 +89,7 @@ NodePlan draw_node(const Plan& plan) {
   node.ignores_tags = dice.one_in(2);
   node.packs_untagged = dice.one_in(3);
   node.peeks = dice.one_in(3);
+  node.computing_spells = dice.pick<size_t>({0, 0, 1, 3, 8});
   return node;
 }
 

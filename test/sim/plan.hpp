@@ -63,6 +63,7 @@ struct NodePlan {
   bool ignores_tags;
   bool packs_untagged;  // into multi-receive buffers
   bool peeks;
+  size_t computing_spells;  // it has a standby thread unless this is 0
 };
 
 struct Plan {

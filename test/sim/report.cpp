@@ -66,7 +66,9 @@ constexpr std::array kTotalNames{"operations",
                                  "discards",
                                  "failed allocations",
                                  "FI_ENOMEM",
-                                 "peers cut off for memory"};
+                                 "peers cut off for memory",
+                                 "polls by the standby thread",
+                                 "injects offered to the backlog"};
 static_assert(kTotalNames.size() == totals.size());
 
 void print_stamped(const char* prefix, const char* format, va_list arguments) {

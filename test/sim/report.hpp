@@ -63,6 +63,8 @@ enum class Total {
   kFailedAllocations,
   kRefusedForMemory,
   kCutOffForMemory,
+  kStandbyPolls,
+  kBackloggedInjects,
   kCount
 };
 

@@ -147,7 +147,9 @@ bool World::step() {
   for (size_t i = 0; i < kMostNodes; ++i) {
     const size_t node = (first + i) % kMostNodes;
     if (!nodes_[node]) continue;
-    const Time wanted = std::min(nodes_[node]->next_due(), applications_[node]->next_due());
+    const Time wanted =
+        std::min(applications_[node]->is_computing() ? nodes_[node]->standby_due() : nodes_[node]->next_due(),
+                 applications_[node]->next_due());
     if (const Time allowed = std::max({wanted, net_.host(node).paused_until(), now()}); allowed < due) {
       due = allowed;
       chosen = node;
@@ -168,6 +170,10 @@ bool World::step() {
 }
 
 void World::take_turn(size_t node) {
+  if (applications_[node]->is_computing()) {
+    nodes_[node]->run_standby();
+    return judge_.watch(*nodes_[node]);
+  }
   nodes_[node]->poll();
   judge_.watch(*nodes_[node]);
   const bool goes_on = applications_[node]->act();

@@ -81,6 +81,7 @@ Test(handshake, the_setting_and_the_address_choose_the_carrier) {
 }
 
 Test(handshake, with_ud_nothing_crosses_tcp_even_to_a_busy_peer) {
+  use_manual_progress();
   filter_packets(kTcpData, "accept");
   // The second round shows that the filter sees a hello.
   for (const std::string setting : {"ud", "tcp"}) {

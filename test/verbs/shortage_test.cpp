@@ -97,6 +97,7 @@ Test(shortage, a_stream_runs_on_the_shortest_queues) {
 }
 
 Test(shortage, eight_senders_flood_one_receiver) {
+  use_manual_progress();
   constexpr struct {
     const char* depth;
     size_t messages_each;  // Together they outnumber the receive buffers.

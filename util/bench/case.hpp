@@ -1,9 +1,11 @@
 // What one row of the results measures.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <chrono>
 #include <cstddef>
+#include <numeric>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -25,7 +27,8 @@ enum class Test {
   kAtomic,
   kGetinfo,
   kConnections,
-  kThreads
+  kThreads,
+  kPassive
 };
 
 struct TestTraits {
@@ -50,15 +53,27 @@ inline constexpr auto kTests = std::to_array<TestTraits>({
     {"getinfo", "one call of fi_getinfo, after the first", 1, false},
     {"connections", "one way, on one of the connections that share a completion queue", 2, false},
     {"threads", "between two endpoints of each thread, all in one domain", 1, false},
+    {"passive", "one fetch-and-add at a time, on a target that computes", 2, false},
 });
 
 constexpr const TestTraits& traits(Test test) { return kTests.at(static_cast<std::size_t>(test)); }
 
 // What an endpoint carries besides the traffic that is timed.
 struct Load {
-  enum class Kind { kNone, kIdle, kTcp, kPosted, kUnexpected, kConnections, kThreads, kThreadSafe };
-  static constexpr auto kNames = std::to_array<std::string_view>(
-      {"none", "idle", "tcp", "posted", "unexpected", "connections", "threads", "thread-safe"});
+  enum class Kind {
+    kNone,
+    kIdle,
+    kTcp,
+    kPosted,
+    kUnexpected,
+    kConnections,
+    kThreads,
+    kThreadSafe,
+    kPollsAnother
+  };
+  static constexpr auto kNames =
+      std::to_array<std::string_view>({"none", "idle", "tcp", "posted", "unexpected", "connections",
+                                       "threads", "thread-safe", "polls-another"});
 
   Kind kind = Kind::kNone;
   std::size_t count = 0;
@@ -82,12 +97,27 @@ struct Case {
   unsigned ranks = 0;
 };
 
-// The times from the start of each round of a batch to the delivery of its message.
+// The times that the messages of a batch took, one by one.
 struct Delays {
+  // Of at least one.
+  static Delays of(std::vector<Seconds> times) {
+    std::ranges::sort(times);
+    const std::size_t count = times.size();
+    return {count,
+            times[count / 2],
+            std::reduce(times.begin(), times.end()) / count,
+            times[count * 9 / 10],
+            times[count * 99 / 100],
+            times.back()};
+  }
+
   std::size_t count;
   Seconds median;
+  Seconds mean;
   Seconds ninth_decile;
+  Seconds last_percentile;
   Seconds slowest;
+  Seconds slowest_first = {};  // Of a passive target's first accesses, which the others leave out.
 };
 
 // What one run of a case gives.

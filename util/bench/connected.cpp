@@ -16,10 +16,18 @@ std::size_t receives_of(const Case& subject) {
 
 }  // namespace
 
+Needs Connected::needs_of(const Case& subject, const Team& team, std::uint64_t caps) {
+  return {subject.provider,
+          team.ip,
+          caps,
+          receives_of(subject),
+          FI_EP_RDM,
+          subject.load.kind == Load::Kind::kThreadSafe ? FI_THREAD_SAFE : FI_THREAD_DOMAIN,
+          subject.load.kind == Load::Kind::kPollsAnother ? FI_PROGRESS_AUTO : FI_PROGRESS_UNSPEC};
+}
+
 Connected::Connected(const Case& subject, const Team& team, std::uint64_t caps)
-    : Workload(subject, team),
-      endpoint_({subject.provider, team.ip, caps, receives_of(subject), FI_EP_RDM,
-                 subject.load.kind == Load::Kind::kThreadSafe ? FI_THREAD_SAFE : FI_THREAD_DOMAIN}) {
+    : Workload(subject, team), endpoint_(needs_of(subject, team, caps)) {
   for (const Address& address : team.gather(endpoint_.address())) {
     const bool ours = peers_.size() == team.rank;
     peers_.push_back(ours ? FI_ADDR_NOTAVAIL : endpoint_.add_peer(address));

@@ -19,12 +19,14 @@ class Connected : public Workload {
   // `caps` are those beyond tagged messages.
   Connected(const Case& subject, const Team& team, std::uint64_t caps = 0);
 
+  static Needs needs_of(const Case& subject, const Team& team, std::uint64_t caps);
+
   [[nodiscard]] Endpoint& endpoint() { return endpoint_; }
   [[nodiscard]] fi_addr_t peer(std::size_t rank) const { return peers_[rank]; }
   // In a team of two, the other.
   [[nodiscard]] fi_addr_t partner() const { return partner_; }
 
-  // Another endpoint of this process, which makes no progress unless it is polled.
+  // Another endpoint of this process, in a domain of its own.
   Endpoint& open_another();
 
  private:

@@ -1,5 +1,4 @@
 // Defines the tests that time one message's delivery: after a reset, and from a sender that does not poll.
-#include <algorithm>
 #include <cstring>
 #include <stdexcept>
 #include <utility>
@@ -27,7 +26,6 @@ class Delivery : public Connected {
       ++serial_;
       leads() ? lead() : follow();
     }
-    std::ranges::sort(delays_);
   }
 
   void verify(std::uint64_t batch) final {
@@ -35,9 +33,7 @@ class Delivery : public Connected {
   }
 
   [[nodiscard]] std::optional<Delays> delays() const final {
-    if (delays_.empty()) return std::nullopt;
-    const std::size_t count = delays_.size();
-    return Delays{count, delays_[count / 2], delays_[count * 9 / 10], delays_.back()};
+    return delays_.empty() ? std::nullopt : std::optional(Delays::of(delays_));
   }
 
  protected:

@@ -17,7 +17,7 @@ constexpr std::size_t kMostPosted = 10'000'000;
 
 constexpr std::size_t kMostThreads = 2;  // One for each CPU.
 constexpr const char* kLoads =
-    "none, idle=N, tcp=N, posted=N, unexpected=N, thread-safe, connections=N or threads=N";
+    "none, idle=N, tcp=N, posted=N, unexpected=N, thread-safe, connections=N, threads=N or polls-another";
 
 // Turns 8k, 8 KiB and 8KB alike into 8192.
 std::string to_bytes(const std::string& text) {
@@ -37,14 +37,14 @@ void refuse_search_path(const std::string& folder) {
 }
 
 Load to_load(const std::string& text) {
-  for (const Load plain : {Load(), Load{Load::Kind::kThreadSafe}}) {
+  for (const Load plain : {Load(), Load{Load::Kind::kThreadSafe}, Load{Load::Kind::kPollsAnother}}) {
     if (text == plain.text()) return plain;
   }
   const std::size_t equals = text.find('=');
   const auto* name =
-      std::ranges::find(Load::kNames.begin() + 1, Load::kNames.end() - 1, text.substr(0, equals));
+      std::ranges::find(Load::kNames.begin() + 1, Load::kNames.end() - 2, text.substr(0, equals));
   const auto count = equals == std::string::npos ? std::nullopt : parse_count(text.substr(equals + 1));
-  if (name == Load::kNames.end() - 1 || !count || *count == 0 || *count > kMostPosted) {
+  if (name == Load::kNames.end() - 2 || !count || *count == 0 || *count > kMostPosted) {
     throw CLI::ValidationError("'" + text + "' is not a load: " + kLoads);
   }
   return {static_cast<Load::Kind>(name - Load::kNames.begin()), *count};
@@ -153,8 +153,10 @@ void check_sizes(const Options& options) {
     require(size > 0 || (test != Test::kWrite && test != Test::kRead), "--size", "RMA needs at least a byte");
     require(test != Test::kAtomic || (size > 0 && size % 8 == 0), "--size",
             "atomics need whole 8-byte words");
+    require(test != Test::kPassive || size == 8, "--size", "the passive test adds to one 8-byte word");
   }
-  require(test != Test::kAtomic || options.common.offset % 8 == 0, "--offset", "atomics need aligned words");
+  require((test != Test::kAtomic && test != Test::kPassive) || options.common.offset % 8 == 0, "--offset",
+          "atomics need aligned words");
 }
 
 void check_loads(const Options& options) {
@@ -166,8 +168,12 @@ void check_loads(const Options& options) {
             "the threads test takes threads=N, and no other test does");
     require(test != Test::kThreads || load.count <= kMostThreads, "--load",
             "there are two CPUs for the threads");
+    require(load.kind != Load::Kind::kPollsAnother || test == Test::kPassive, "--load",
+            "only the passive test takes polls-another");
     require(test == Test::kLatency || test == Test::kStream || test == Test::kConnections ||
-                test == Test::kThreads,
+                test == Test::kThreads ||
+                (test == Test::kPassive &&
+                 (load.kind == Load::Kind::kNone || load.kind == Load::Kind::kPollsAnother)),
             "--load", "only the latency and stream tests take such a load");
   }
 }
@@ -204,6 +210,7 @@ void fill_defaults(Options& options) {
   if (options.loads.empty()) options.loads = default_loads(test);
   if (options.sizes.empty()) options.sizes = small ? List{8} : List{8, 4 << 10, 64 << 10, 1 << 20};
   if (test == Test::kGetinfo) options.sizes = {0};
+  if (test == Test::kPassive) options.sizes = {sizeof(std::uint64_t)};
   if (options.posted.empty()) options.posted = match ? List{200, 20'000} : List{0};
 }
 

@@ -50,6 +50,7 @@ Owned<fi_info> make_hints(const Needs& needs) {
   hints->rx_attr->msg_order = FI_ORDER_SAS;
   hints->rx_attr->size = needs.receives;
   hints->domain_attr->threading = needs.threading;
+  hints->domain_attr->data_progress = needs.progress;
   hints->domain_attr->resource_mgmt = FI_RM_ENABLED;
   hints->domain_attr->mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
   if (needs.caps != 0) hints->domain_attr->mr_mode |= FI_MR_ENDPOINT;

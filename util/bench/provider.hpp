@@ -16,6 +16,7 @@ struct Needs {
   std::size_t receives = 0;     // Posted at once; 0 takes the provider's default.
   fi_ep_type type = FI_EP_RDM;  // FI_EP_MSG has untagged messages instead.
   fi_threading threading = FI_THREAD_DOMAIN;
+  fi_progress progress = FI_PROGRESS_UNSPEC;
 };
 
 // Asks the way an MPI does.

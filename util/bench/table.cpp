@@ -53,6 +53,19 @@ void print_delays(const Row& row) {
   std::printf(" %9.1f %9.1f %7zu", median(deciles) * kMillion, slowest.count() * kMillion, count);
 }
 
+void print_accesses(const Row& row) {
+  const auto typical = [&](Seconds Delays::* field) {
+    std::vector<double> values(row.samples.size());
+    std::ranges::transform(row.samples, values.begin(),
+                           [&](const Sample& sample) { return (sample.delays.*field).count(); });
+    return median(values) * kMillion;
+  };
+  const Sample& worst = *std::ranges::max_element(
+      row.samples, {}, [](const Sample& sample) { return sample.delays.slowest_first; });
+  std::printf(" %9.1f %9.1f %9.1f", typical(&Delays::mean), typical(&Delays::last_percentile),
+              worst.delays.slowest_first.count() * kMillion);
+}
+
 void print_row(const Row& row, const Row* baseline, bool with_load) {
   const Case& subject = row.subject;
   const std::vector<double> seconds = seconds_of(row);
@@ -67,6 +80,7 @@ void print_row(const Row& row, const Row* baseline, bool with_load) {
     std::printf(" %12.0f %10.1f", 1 / typical, static_cast<double>(subject.size) / typical / kMillion);
   }
   if (subject.test == Test::kReset) print_delays(row);
+  if (subject.test == Test::kPassive) print_accesses(row);
   std::printf(" %6.1f%%", 100 * (slowest - fastest) / typical);
   if (baseline != nullptr) std::printf(" %7.2f", paired_ratio(row, *baseline));
   if (!subject.plugin.empty()) std::printf("  %s", subject.plugin.c_str());
@@ -106,6 +120,7 @@ void print_heading(const Options& options, CpuPair cpus) {
   std::printf(" %11s", test == Test::kReset ? "us/reset" : "us/message");
   if (test == Test::kStream) std::printf(" %12s %10s", "messages/s", "MB/s");
   if (test == Test::kReset) std::printf(" %9s %9s %7s", "90%", "slowest", "resets");
+  if (test == Test::kPassive) std::printf(" %9s %9s %9s", "mean", "99%", "first");
   std::printf(" %7s", "spread");
   if (options.cases_at(0).size() > 1) std::printf(" %7s", "ratio");
   if (!options.plugins.front().empty()) std::printf("  plugin");

@@ -17,6 +17,7 @@ MakeWorkload make_solo, make_getinfo, make_memcpy;   // alone.cpp
 MakeWorkload make_write, make_read, make_atomic;     // one_sided.cpp
 MakeWorkload make_connections;                       // connections.cpp
 MakeWorkload make_threads;                           // threads.cpp
+MakeWorkload make_passive;                           // passive.cpp
 
 // The machine's limits: the latency test with no protocol in the way.
 MakeWorkload make_line_ring, make_pipeline, make_cma, make_split_cma;  // raw_memory.cpp

@@ -124,9 +124,11 @@ void RendezvousSender::fail_all(Status status) {
   while (!transfers_.empty()) finish(*transfers_.begin(), status);
 }
 
+// A transfer that the peer has not asked for on this link only waits for its receive.
 Transit RendezvousSender::transit() const {
-  return {progress_, std::ranges::any_of(transfers_, [](const OutgoingTransfer& transfer) {
-            return transfer.copy_epoch != 0 && transfer.withdrawn == Refusal::kNone;
+  return {progress_, std::ranges::any_of(transfers_, [this](const OutgoingTransfer& transfer) {
+            return transfer.protocol == Protocol::kCopy && transfer.copy_epoch == session_.epoch() &&
+                   transfer.withdrawn == Refusal::kNone;
           })};
 }
 

@@ -79,6 +79,8 @@ std::string Case::describe_all() {
   return text;
 }
 
+void use_manual_progress() { assign("FI_TETHER_PROGRESS", "manual"); }
+
 void set_up() {
   test_thread = gettid();
   std::vector<std::string> inherited{"FI_LOG_LEVEL"};
@@ -90,6 +92,7 @@ void set_up() {
   assign("FI_PROVIDER", "tether");  // This leaves the layering providers on.
   assign("FI_TETHER_IFACE", "lo");
   assign("FI_TETHER_STATS", "1");
+  assign("FI_TETHER_PROGRESS", std::getenv("TETHER_TEST_PROGRESS"));
   // As in an ordinary program, a careless write to a dead peer's socket is to be fatal.
   std::signal(SIGPIPE, SIG_DFL);
 }

@@ -66,6 +66,9 @@ void set_up();
 // The `.fini` of every suite: under the sanitizers, a leak fails the run.
 void tear_down();
 
+// For the rest of a test in which an endpoint must do nothing unless it is polled.
+void use_manual_progress();
+
 // Sets an environment variable, or unsets it if `value` is null, for as long as it lives.
 class Variable {
  public:

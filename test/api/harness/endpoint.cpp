@@ -182,12 +182,18 @@ fi_addr_t Endpoint::peer(const Address& address) {
   return entry;
 }
 
-void Endpoint::pause() { std::erase(polled, this); }
+void Endpoint::pause(Where where) {
+  const char* const mode = std::getenv("FI_TETHER_PROGRESS");
+  check_text(mode != nullptr ? mode : "", "manual", where);
+  compute();
+}
+
+void Endpoint::compute() { std::erase(polled, this); }
 
 void Endpoint::resume() { polled.push_back(this); }
 
 Statistics Endpoint::close() {
-  pause();
+  compute();
   StderrCapture capture;
   ep_.reset();
   return record_statistics(capture.finish());

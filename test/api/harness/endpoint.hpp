@@ -127,8 +127,10 @@ class Endpoint {
 
   void poll() const { file_completions(cq()); }
 
-  // progress() passes over a paused endpoint, as if its process were computing.
-  void pause();
+  // progress() passes over it until resume(), as if its process were computing.
+  void compute();
+  // The same, for a test that relies on its doing nothing meanwhile. That takes use_manual_progress().
+  void pause(Where where = Where::current());
   void resume();
 
   // Closes the endpoint alone. Its CQ and AV stay open.

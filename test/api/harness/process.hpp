@@ -1,6 +1,7 @@
 // Child processes, the channel to them, and the namespaces that they can enter.
 #pragma once
 
+#include <sys/socket.h>
 #include <sys/types.h>
 
 #include "endpoint.hpp"
@@ -81,6 +82,15 @@ void in_network_with(const Need& need, void (*body)(const Channel& parent));
 
 constexpr Need kPacketFilter{"nft, and nftables in the kernel",
                              [] { return shell_succeeds("nft add table inet probe"); }};
+
+// ss lists the sockets that it has destroyed, and passes over the others in silence.
+constexpr Need kSocketKiller{"ip, ss, and a kernel with CONFIG_INET_DIAG_DESTROY", [] {
+                               return listen(socket(AF_INET, SOCK_STREAM, 0), 1) == 0 &&
+                                      shell_succeeds("ip link >/dev/null && ss -HKlt | grep -q LISTEN");
+                             }};
+
+// In a namespace that has that need met.
+inline void reset_every_connection() { run_shell("ss -HKt state established >/dev/null"); }
 
 // For the body of in_network_with() only: drops every packet that arrives, for as long as it lives.
 struct Blackout {

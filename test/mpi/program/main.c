@@ -10,6 +10,8 @@ static const struct Part {
   const char* name;
   void (*check)(void);
 } kParts[] = {
+    {"send-then-compute", check_send_then_compute},
+    {"compute-then-receive", check_compute_then_receive},
     {"modes", check_modes},
     {"persistent", check_persistent},
     {"persistent-buffered", check_persistent_buffered},
@@ -32,6 +34,7 @@ static const struct Part {
     {"allocated-window", check_allocated_window},
     {"shared-window", check_shared_window},
     {"threads", check_threads},
+    {"spawn", check_spawn},
 };
 
 enum { kPartCount = sizeof kParts / sizeof kParts[0] };
@@ -72,7 +75,9 @@ int main(int argc, char** argv) {
   bool chosen[kPartCount];
   choose_parts(argc, argv, chosen);
   join_job(chosen[index_of("threads")] ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE);
-  for (int i = 0; i < kPartCount; ++i) {
+  program = argv[0];
+  const bool was_spawned = serve_parent_if_spawned();
+  for (int i = 0; i < kPartCount && !was_spawned; ++i) {
     if (!chosen[i]) continue;
     kParts[i].check();
     MPI_Barrier(MPI_COMM_WORLD);

@@ -13,6 +13,7 @@ int rank;
 int ranks;
 int left;
 int right;
+const char* program;
 
 void give_up(const char* file, int line, const char* condition) {
   fprintf(stderr, "mpi-check: rank %d: %s:%d: not true: %s\n", rank, file, line, condition);

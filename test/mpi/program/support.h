@@ -19,6 +19,7 @@ extern int rank;
 extern int ranks;
 extern int left;
 extern int right;
+extern const char* program;  // This one, as it was started.
 
 // Ends the job unless the condition holds.
 #define REQUIRE(condition) ((condition) ? (void)0 : give_up(__FILE__, __LINE__, #condition))
@@ -37,6 +38,8 @@ bool came_from_left(const unsigned char* buffer, int tag, int size);
 bool describes(const MPI_Status* status, int tag, int size);
 
 // The parts. Every rank calls each of them.
+void check_send_then_compute(void);
+void check_compute_then_receive(void);
 void check_modes(void);
 void check_persistent(void);
 void check_persistent_buffered(void);
@@ -59,3 +62,7 @@ void check_dynamic_window(void);
 void check_allocated_window(void);
 void check_shared_window(void);
 void check_threads(void);
+void check_spawn(void);
+
+// For the ranks that check_spawn() starts. False in any other.
+bool serve_parent_if_spawned(void);

@@ -1,0 +1,56 @@
+// How a worker passes from the program to the progress thread, and back.
+#include "worker/worker.hpp"
+
+namespace tether {
+
+void Worker::set_standby(Standby* standby) {
+  take_back();
+  standby_ = standby;
+  loop_.tell_of_work_left(standby != nullptr ? Callback<>::to<&Worker::on_work_left>(this) : Callback<>());
+}
+
+void Worker::on_work_left() {
+  if (attendance() >= Attendance::kWorkLeft) return;
+  set(Attendance::kWorkLeft);
+  standby_->on_work_left();
+}
+
+bool Worker::is_left_alone(bool is_regular_look) {
+  Attendance seen = Attendance::kPolled;
+  if (!is_regular_look) return attendance() == Attendance::kWorkLeft;
+  return !attendance_.compare_exchange_strong(seen, Attendance::kLookedAt, std::memory_order_relaxed) &&
+         seen < Attendance::kServed;
+}
+
+void Worker::serve() {
+  const Attendance before = attendance();
+  if (standby_ == nullptr || before == Attendance::kPolled || before == Attendance::kStopped) return;
+  if (before == Attendance::kServed) {
+    was_needed_ = was_needed_ || !loop_.has_alarm_rung();
+  } else if (standby_->watch(*this)) {
+    set(Attendance::kServed);
+    loop_.hand_to_thread();
+  }
+  loop_.look_at_every_socket();
+  if (!poll_loop() && is_served()) loop_.arm_for_sleepers();
+}
+
+// False if it has stopped.
+bool Worker::take_back() {
+  const Attendance before = attendance();
+  if (before == Attendance::kStopped) return false;
+  set(Attendance::kPolled);
+  if (before == Attendance::kServed) {
+    standby_->unwatch(*this);
+    loop_.take_from_thread();
+  }
+  if (before >= Attendance::kWorkLeft) standby_->on_program_back(std::exchange(was_needed_, false));
+  return true;
+}
+
+void Worker::stop() {
+  take_back();
+  set(Attendance::kStopped);
+}
+
+}  // namespace tether
