@@ -13,10 +13,10 @@ namespace tether {
 constexpr uint32_t kFavouriteStreak = 16;
 constexpr uint32_t kFavouritePeriod = 32;
 
-void set_timer_fd(int timer, Time due) {
+bool set_timer_fd(int timer, Time due) {
   const auto seconds = std::chrono::floor<std::chrono::seconds>(due);
   const itimerspec once{{}, {seconds.time_since_epoch().count(), (due - seconds).count()}};
-  timerfd_settime(timer, TFD_TIMER_ABSTIME, &once, nullptr);
+  return timerfd_settime(timer, TFD_TIMER_ABSTIME, &once, nullptr) == 0;
 }
 
 Status Watch::want(uint32_t events) {

@@ -20,7 +20,7 @@ namespace tether {
 class EventLoop;
 
 // Sets a timerfd to ring once.
-void set_timer_fd(int timer, Time due);
+bool set_timer_fd(int timer, Time due);
 
 // Work for a later poll. Destroying it cancels it, and it may destroy itself.
 class Task {

@@ -84,19 +84,19 @@ ProgressThread::~ProgressThread() {
 
 void ProgressThread::halt() {
   const NoCancellation no_cancellation;
-  {
-    const std::scoped_lock lock(mutex_);
-    is_halting_.store(true, std::memory_order_relaxed);
-    set_timer();
-  }
-  // The handler of a fault may call exit in this very thread.
-  if (thread_->joinable() && thread_->get_id() != std::this_thread::get_id()) thread_->join();
+  if (!thread_->joinable()) return;
+  std::unique_lock lock(mutex_);
+  is_halting_.store(true, std::memory_order_relaxed);
+  const bool is_woken = set_timer_fd(timer_.get(), kAtOnce);
+  lock.unlock();
+  // A program may have closed all descriptors, and the handler of a fault may call exit in this very thread.
+  is_woken && thread_->get_id() != std::this_thread::get_id() ? thread_->join() : thread_->detach();
 }
 
 Status ProgressThread::add(const std::shared_ptr<Worker>& worker) {
   if (const Status status = worker->loop().allow_sleep(); !status.ok()) return status;
   const std::scoped_lock lock(mutex_);
-  workers_.emplace(worker.get(), worker);
+  if (!workers_.emplace(worker.get(), worker).second) return {};
   worker->set_standby(this);
   schedule_.on_program_back(false);
   set_timer();
@@ -118,7 +118,7 @@ void ProgressThread::run() {
     if (epoll_wait(epoll_.get(), &event, 1, -1) == 1) {
       event.data.ptr == nullptr ? look() : serve(find(static_cast<Worker*>(event.data.ptr)));
     } else if (errno != EINTR) {
-      return log_warning("the progress thread ends, since the program has closed a descriptor of Tether's");
+      return;  // the program has closed the descriptor
     }
   }
 }

@@ -150,6 +150,7 @@ Test(backlog, the_budgets_grow_while_two_endpoints_hold_each_other_back) {
 }
 
 Test(backlog, a_budget_that_the_user_has_set_does_not_grow) {
+  use_manual_progress();
   const Variable messages("FI_TETHER_UNEXPECTED_MESSAGES", "1k");
   on_each_link([] {
     Pair pair;

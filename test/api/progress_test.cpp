@@ -296,6 +296,23 @@ Test(progress, polling_one_endpoint_of_a_domain_does_not_keep_the_thread_from_an
   });
 }
 
+Test(progress, endpoints_join_and_leave_a_worker_that_the_thread_serves) {
+  on_each_link([] {
+    Pair pair;
+    pair.receiver.compute();
+    const Owned<fi_info> info(fi_dupinfo(&pair.receiver.info()));
+    for (int round = 0; round < 3; ++round) {
+      Send(pair.sender, pair.receiver, kSmall, {.flags = FI_DELIVERY_COMPLETE}).finish();
+      fid_ep* opened = nullptr;
+      check_ok(fi_endpoint(pair.receiver.domain(), info.get(), &opened, nullptr), "fi_endpoint");
+      const Owned<fid_ep> endpoint(opened);
+      check_ok(fi_ep_bind(opened, &pair.receiver.av()->fid, 0), "binding the AV");
+      check_ok(fi_ep_bind(opened, &pair.receiver.cq()->fid, FI_TRANSMIT | FI_RECV), "binding the CQ");
+      check_ok(fi_enable(opened), "fi_enable");
+    }
+  });
+}
+
 Test(progress, calls_that_are_taken_and_then_closed_unanswered_use_up_the_timeout) {
   skip_unless_tested(kTcp);
   const Variable links("FI_TETHER_LINKS", "tcp");
@@ -482,6 +499,16 @@ Test(progress, fork_and_system_work_while_the_thread_serves_and_the_child_has_no
       add_one(pair.sender, pair.sender.peer(pair.receiver), word, i);
     }
   });
+}
+
+Test(progress, a_process_that_has_closed_all_descriptors_still_exits) {
+  Child child([](const Channel&) {
+    const Endpoint endpoint;
+    usleep(kTakeOver);
+    closefrom(STDERR_FILENO + 1);
+    std::exit(0);
+  });
+  child.join();
 }
 
 // The program's own clean-up may free the buffers of receives that are still posted.

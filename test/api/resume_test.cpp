@@ -278,6 +278,7 @@ Test(resume, peers_that_are_stopped_for_longer_than_the_timeout_lose_nothing) {
 
 // The links wait side by side.
 Test(resume, a_receiver_may_be_enabled_or_first_poll_seconds_after_the_send) {
+  use_manual_progress();
   const Variable shorter_than_the_wait("FI_TETHER_TIMEOUT", "1");
   const std::vector<Link> links = tested_links();
   std::deque<Latecomers> all(links.begin(), links.end());
