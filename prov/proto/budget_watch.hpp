@@ -25,6 +25,7 @@ class BudgetWatch {
   void look_soon() {
     if (look_.pending()) return;
     releases_ = budget_.releases();
+    returns_ = loop_.returns();
     loop_.at(now() + kPatience, look_);
   }
 
@@ -38,7 +39,7 @@ class BudgetWatch {
     }
     if (held_back == nullptr) return;
     // A program that computes may have receives posted, and is not stuck for that.
-    if (loop_.is_program_away()) return loop_.at(now() + kPauseWhileAway, look_);
+    if (loop_.has_program_stayed_away_since(returns_)) return loop_.at(now() + kPauseWhileAway, look_);
     if (budget_.can_grow() && (is_stuck || receive_queue_.awaits_any_source()))
       return budget_.releases() == releases_ ? budget_.grow() : look_soon();
     if (std::exchange(has_warned_, true)) return;
@@ -65,7 +66,9 @@ class BudgetWatch {
   ReceiveQueue& receive_queue_;
   EventLoop& loop_;
   const std::list<Peer>& peers_;
-  uint64_t releases_ = 0;  // when the next look was asked for
+  // When the next look was asked for.
+  uint64_t releases_ = 0;
+  uint32_t returns_ = 0;
   bool has_warned_ = false;
   Task look_{Callback<>::to<&BudgetWatch::look>(this)};
 };

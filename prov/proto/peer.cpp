@@ -34,15 +34,15 @@ Peer::Peer(Engine& engine, const Address& address)
                         payload,
                         nullptr,
                         payload.size()};
-  const bool is_routine =
-      !message.has(MessageHeader::kWantsAck) && source_.grant().has_plenty_for(message.cost());
-  ReceiveRequest* const request = is_routine ? receive_queue_.take_in_step(message) : nullptr;
-  if (request == nullptr) [[unlikely]]
+  if (message.has(MessageHeader::kWantsAck) || !source_.grant().has_plenty_for(message.cost())) [[unlikely]]
     return on_message(message.copy());
   source_.grant().spend(message.cost());
   session_.statistics().bytes += message.length;
-  ++accepted_;
-  session_.contain([&] { receive_queue_.requests().deliver_plainly(*request, message); });
+  session_.contain([&] {
+    if (!receive_queue_.deliver_in_step(message)) [[unlikely]]
+      return match(message.copy());
+    ++accepted_;
+  });
 }
 
 [[gnu::noinline]] void Peer::on_other_frame(Bytes frame) {
@@ -63,10 +63,12 @@ inline void Peer::count_request(uint8_t flags) {
   if (!source_.grant().charge(message.cost()))
     return reject_frame(message.rts != nullptr ? FrameType::kRts : FrameType::kEager);
   session_.statistics().bytes += message.length;
-  session_.contain([&] {
-    receive_queue_.on_message(message);
-    count_request(message.flags);
-  });
+  session_.contain([&] { match(message); });
+}
+
+[[gnu::noinline]] void Peer::match(const Message& message) {
+  receive_queue_.on_message(message);
+  count_request(message.flags);
   if (receive_queue_.is_crowded() && session_.stream() != nullptr && prefetched_-- == 0) prefetch_receives();
 }
 

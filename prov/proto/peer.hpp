@@ -39,6 +39,7 @@ class Peer final : private SessionUser, private Scheduler::Job {
   void on_frame(Bytes frame) override;
   void on_other_frame(Bytes frame);
   void on_message(const Message& message);
+  void match(const Message& message);
   void count_request(uint8_t flags);
   void prefetch_receives();
   bool on_other_request(Bytes frame);

@@ -23,14 +23,15 @@ class ReceiveQueue {
         unexpected_.in_use() == 0 && (source == nullptr || !source->session().has_ended());
     just_waits ? queues.posted.push(request) : match_or_queue(request, queues);
   }
-  // Programs that are in step need no search: their message is for the oldest receive, and fits it. This
-  // takes that receive out of the queue, if there is one.
-  ReceiveRequest* take_in_step(const Message& message) {
+  // Programs that are in step need no search: their message is for the oldest receive, and fits it. False if
+  // that is not so.
+  bool deliver_in_step(const Message& message) {
     PostedQueue& posted = queues_[message.has(MessageHeader::kTagged)].posted;
     auto* const request = static_cast<ReceiveRequest*>(posted.find_in_front({&message.source, message.tag}));
-    if (request == nullptr || !requests_.is_plain_copy(*request, message)) return nullptr;
+    if (request == nullptr || !requests_.is_plain_copy(*request, message)) return false;
     posted.remove(*request);
-    return request;
+    requests_.deliver_plainly(*request, message);
+    return true;
   }
   void on_message(const Message& message);
 

@@ -74,7 +74,7 @@ void EventLoop::note_input(Watch& watch) {
   if (input_streak_ < kFavouriteStreak || favourite_ != nullptr || watch.events_ != EPOLLIN) return;
   favourite_ = &watch;
   favourite_is_unlisted_ =
-      !may_be_watched_ && sleepers_ == 0 && epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, watch.fd(), nullptr) == 0;
+      !may_be_watched_ && !is_served_ && epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, watch.fd(), nullptr) == 0;
 }
 
 // False if epoll has no room for it, and it must be read directly for longer.
@@ -157,12 +157,18 @@ Status EventLoop::allow_watching() {
   return drop_favourite() ? allow_sleep() : Status::from_errno();
 }
 
-bool EventLoop::add_sleeper() {
+bool EventLoop::add(Sleeper& sleeper) {
   const Time due = prepare_to_sleep();
   if (due == kAtOnce) return false;
   set_alarm(due);
-  ++sleepers_;
+  sleepers_.push_back(sleeper);
   return true;
+}
+
+bool EventLoop::wake_sleepers() {
+  const bool had_any = has_sleepers();
+  sleepers_.clear_and_dispose([](Sleeper* sleeper) { sleeper->wake(); });
+  return had_any;
 }
 
 Time EventLoop::prepare_to_sleep() {

@@ -87,6 +87,11 @@ class Polled {
 
 class EventLoop {
  public:
+  // One of the program's wait objects, from when it is armed until it has been woken.
+  struct Sleeper {
+    Callback<> wake;
+    ListHook hook;
+  };
   explicit EventLoop(Fd epoll) : epoll_(std::move(epoll)) {}
 
   void poll();
@@ -116,9 +121,11 @@ class EventLoop {
   Status allow_watching();
   // While there is a sleeper, it is readable whenever there is something to poll for.
   int fd() const { return epoll_.get(); }
-  // False, and no sleeper is added, if there is something to poll for now.
-  bool add_sleeper();
-  void remove_sleeper() { --sleepers_; }
+  // False, and it is not added, if there is something to poll for now. It leaves by unlinking itself.
+  bool add(Sleeper& sleeper);
+  bool has_sleepers() const { return !sleepers_.empty(); }
+  // They leave. False if there was none.
+  bool wake_sleepers();
   // Each poll ends with this while there is a sleeper.
   void arm_for_sleepers() { set_alarm(prepare_to_sleep()); }
   bool has_alarm_rung() const { return now() >= alarm_due_; }
@@ -128,17 +135,15 @@ class EventLoop {
       set_alarm(kAtOnce);
   }
 
-  // The progress thread is a sleeper for as long as it serves this loop.
-  void hand_to_thread() {
-    is_served_ = true;
-    ++sleepers_;
-  }
+  // The progress thread counts as a sleeper for as long as it serves this loop.
+  void hand_to_thread() { is_served_ = true; }
   void take_from_thread() {
     is_served_ = false;
-    --sleepers_;
+    ++returns_;
   }
-  // Whether the program neither polls nor sleeps on fd(), so that it waits for nothing here.
-  bool is_program_away() const { return is_served_ && sleepers_ == 1; }
+  // How often the program has come back to it.
+  uint32_t returns() const { return returns_; }
+  bool has_program_stayed_away_since(uint32_t returns) const { return is_served_ && returns_ == returns; }
   void tell_of_work_left(Callback<> on_work_left) { on_work_left_ = on_work_left; }
   // Whether a thread does the work that the program leaves.
   bool has_standby() const { return static_cast<bool>(on_work_left_); }
@@ -197,7 +202,8 @@ class EventLoop {
   std::array<epoll_event, kBatch> events_{};
   std::span<epoll_event> batch_;  // the part of `events_` that is being handled
 
-  uint32_t sleepers_ = 0;
+  List<Sleeper, &Sleeper::hook> sleepers_;
+  uint32_t returns_ = 0;
   bool between_polls_with_sleepers_ = false;
   bool may_be_watched_ = false;
   bool is_served_ = false;
@@ -219,7 +225,7 @@ inline void EventLoop::poll() {
     poll_sockets_if_due();
   if (!ready_.empty()) [[unlikely]]
     run_tasks();
-  if (sleepers_ > 0) [[unlikely]]
+  if (is_served_ || has_sleepers()) [[unlikely]]
     arm_for_sleepers();
 }
 

@@ -21,10 +21,12 @@ template <class Share = NoShare>
 class PollSet : boost::noncopyable {
  public:
   struct Member {
+    bool is_armed() const { return sleeper.hook.is_linked(); }
+
     std::shared_ptr<Worker> worker;
     Share share = {};
-    bool is_armed = false;  // its event loop counts this set as a sleeper
-    size_t seats = 0;       // under the set's lock
+    EventLoop::Sleeper sleeper = {};
+    size_t seats = 0;  // under the set's lock
   };
 
   struct Leave {
@@ -45,7 +47,7 @@ class PollSet : boost::noncopyable {
     auto member = std::ranges::find(members_, worker, &Member::worker);
     if (member == members_.end()) {
       std::list<Member> added;
-      added.emplace_back(worker);
+      added.emplace_back(worker).sleeper.wake = Callback<>::to<&WaitObject::wake>(&wait_object_);
       const Worker::Lock worker_lock = worker->lock();
       if (const Status status = wait_object_.add(worker->loop()); !status.ok()) return status;
       if (wait_object_.has_fd()) worker->count_wait_object(1);
@@ -85,8 +87,8 @@ class PollSet : boost::noncopyable {
   // Under that worker's lock. An event loop that has a sleeper polls more slowly, so that ends here once the
   // sleeper has been woken.
   void poll(Member& member) {
-    if (member.is_armed && !wait_object_.is_armed()) [[unlikely]]
-      disarm(member);
+    if (member.is_armed() && !wait_object_.is_armed()) [[unlikely]]
+      member.sleeper.hook.unlink();
     member.worker->poll();
   }
   void poll() {
@@ -103,8 +105,8 @@ class PollSet : boost::noncopyable {
     for_each([&](Member& member) {
       // Nobody takes its events any more, so they would end every sleep.
       if (member.worker->has_stopped()) return wait_object_.remove(member.worker->loop());
-      member.is_armed = member.is_armed || (may_sleep && member.worker->loop().add_sleeper());
-      may_sleep = may_sleep && member.is_armed && is_quiet(member.share);
+      may_sleep = may_sleep && (member.is_armed() || member.worker->loop().add(member.sleeper)) &&
+                  is_quiet(member.share);
     });
     if (!may_sleep) wait_object_.wake();  // another thread may have been about to wake
     return may_sleep;
@@ -115,10 +117,6 @@ class PollSet : boost::noncopyable {
 
  private:
   using Place = typename std::list<Member>::iterator;
-
-  static void disarm(Member& member) {
-    if (std::exchange(member.is_armed, false)) member.worker->loop().remove_sleeper();
-  }
 
   void leave(Member& member) {
     const BiasedLock::Guard lock(mutex_);
@@ -134,7 +132,6 @@ class PollSet : boost::noncopyable {
   void erase(Place member) {
     const std::shared_ptr<Worker> worker = member->worker;
     const Worker::Lock lock(worker->mutex());
-    disarm(*member);
     wait_object_.remove(worker->loop());
     if (wait_object_.has_fd()) worker->count_wait_object(-1);
     members_.erase(member);

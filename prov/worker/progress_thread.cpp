@@ -14,6 +14,12 @@ using namespace std::chrono_literals;
 // A fork waits until no thread is serving, so that the child finds no descriptor or library call half made.
 // At exit the standby threads end first, since the program's buffers are about to go.
 struct ProgressThread::Roll {
+  // Both waits have this limit, since a signal handler that has interrupted Tether may be what forks or
+  // exits.
+  static constexpr Duration kPatience = 100ms;
+  // Exit handlers run newest first, so each thread adds one. They cannot be taken back.
+  static constexpr int kMostExitHandlers = 256;
+
   // Never destroyed: an application may close its endpoints from its own exit handlers.
   static Roll& instance() {
     static auto* const roll = new Roll;
@@ -23,14 +29,13 @@ struct ProgressThread::Roll {
   Roll() {
     pthread_atfork([] { instance().pause(); }, [] { --instance().forks; },
                    [] { instance().forget_parent(); });
-    std::atexit([] { instance().halt_for_exit(); });
   }
 
-  // The wait has a limit, since the one that forks may be a signal handler that has interrupted Tether.
   void pause() {
     ++forks;
     const NoCancellation no_cancellation;
-    for (const Time limit = now() + 100ms; serving > 0 && now() < limit;) std::this_thread::sleep_for(20us);
+    for (const Time limit = now() + kPatience; serving > 0 && now() < limit;)
+      std::this_thread::sleep_for(20us);
   }
   void forget_parent() {
     forks = serving = 0;
@@ -41,7 +46,7 @@ struct ProgressThread::Roll {
     const std::unique_lock lock(mutex, std::try_to_lock);
     if (!lock.owns_lock() || pid != getpid()) return;
     for (ProgressThread& thread : threads) {
-      if (!thread.is_automatic_) thread.halt();
+      if (!thread.is_automatic_) thread.halt_by(now() + kPatience);
     }
   }
 
@@ -50,6 +55,7 @@ struct ProgressThread::Roll {
   std::atomic<int> serving = 0;
   std::mutex mutex;  // of the rest
   List<ProgressThread, &ProgressThread::hook_> threads;
+  int exit_handlers = 0;
   pid_t pid = 0;  // that they run in
 };
 
@@ -64,6 +70,9 @@ Result<std::unique_ptr<ProgressThread>> ProgressThread::start(bool is_automatic)
   progress->thread_ = start_thread(Callback<>::to<&ProgressThread::run>(progress.get()));
   roll.threads.push_back(*progress);
   roll.pid = getpid();
+  if (roll.exit_handlers < Roll::kMostExitHandlers &&
+      std::atexit([] { Roll::instance().halt_for_exit(); }) == 0)
+    ++roll.exit_handlers;
   return progress;
 } catch (const std::system_error& error) {
   return Status(error.code().value());
@@ -79,18 +88,20 @@ ProgressThread::~ProgressThread() {
   if (!thread_) return;
   const std::scoped_lock lock(Roll::instance().mutex);
   hook_.unlink();
-  halt();
+  if (!halt_by(kNever)) thread_->detach();
 }
 
-void ProgressThread::halt() {
+// It takes no lock. False also if the program has closed the descriptors, so that nothing can wake the
+// thread.
+bool ProgressThread::halt_by(Time limit) {
   const NoCancellation no_cancellation;
-  if (!thread_->joinable()) return;
-  std::unique_lock lock(mutex_);
   is_halting_.store(true, std::memory_order_relaxed);
-  const bool is_woken = set_timer_fd(timer_.get(), kAtOnce);
-  lock.unlock();
-  // A program may have closed all descriptors, and the handler of a fault may call exit in this very thread.
-  is_woken && thread_->get_id() != std::this_thread::get_id() ? thread_->join() : thread_->detach();
+  while (!has_ended_.load(std::memory_order_relaxed)) {
+    if (now() >= limit || !set_timer_fd(timer_.get(), kAtOnce)) return false;
+    std::this_thread::sleep_for(20us);
+  }
+  if (thread_->joinable()) thread_->join();
+  return true;
 }
 
 Status ProgressThread::add(const std::shared_ptr<Worker>& worker) {
@@ -118,9 +129,10 @@ void ProgressThread::run() {
     if (epoll_wait(epoll_.get(), &event, 1, -1) == 1) {
       event.data.ptr == nullptr ? look() : serve(find(static_cast<Worker*>(event.data.ptr)));
     } else if (errno != EINTR) {
-      return;  // the program has closed the descriptor
+      break;  // the program has closed the descriptor
     }
   }
+  has_ended_.store(true, std::memory_order_relaxed);
 }
 
 std::shared_ptr<Worker> ProgressThread::find(Worker* worker) {
@@ -163,7 +175,7 @@ void ProgressThread::serve(const std::shared_ptr<Worker>& worker) {
 
 // Under the mutex.
 void ProgressThread::set_timer() {
-  const Time due = is_halting_.load(std::memory_order_relaxed) ? kAtOnce : schedule_.next();
+  const Time due = schedule_.next();
   if (std::exchange(timer_due_, due) != due) set_timer_fd(timer_.get(), due);
 }
 
@@ -179,6 +191,12 @@ void ProgressThread::unwatch(Worker& worker) {
 void ProgressThread::on_work_left() {
   const std::scoped_lock lock(mutex_);
   schedule_.on_work_left();
+  set_timer();
+}
+
+void ProgressThread::on_work_taken() {
+  const std::scoped_lock lock(mutex_);
+  schedule_.on_work_taken();
   set_timer();
 }
 

@@ -31,12 +31,13 @@ class ProgressThread final : private Standby, boost::noncopyable {
   void look();
   void serve(const std::shared_ptr<Worker>& worker);
   std::shared_ptr<Worker> find(Worker* worker);
-  void halt();
+  bool halt_by(Time limit);
   void set_timer();
 
   bool watch(Worker& worker) override;
   void unwatch(Worker& worker) override;
   void on_work_left() override;
+  void on_work_taken() override;
   void on_program_back(bool was_needed) override;
 
   const bool is_automatic_;
@@ -44,7 +45,9 @@ class ProgressThread final : private Standby, boost::noncopyable {
   Fd timer_;
   std::unique_ptr<std::thread> thread_;
   ListHook hook_;
-  std::atomic<bool> is_halting_ = false;  // relaxed: the timer's ring that follows it orders it
+  // Relaxed: the timer is rung until the second shows, and joining orders the rest.
+  std::atomic<bool> is_halting_ = false;
+  std::atomic<bool> has_ended_ = false;
 
   // It guards the rest, and comes after a worker's lock.
   std::mutex mutex_;

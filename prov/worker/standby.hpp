@@ -18,7 +18,9 @@ class Standby {
   virtual void unwatch(Worker& worker) = 0;
   // A call has left work behind, and the program may see no reason to poll for it.
   virtual void on_work_left() = 0;
-  // The program polls again, after that or after it was served.
+  // The program has polled for it after all.
+  virtual void on_work_taken() = 0;
+  // The program polls a worker that was served.
   virtual void on_program_back(bool was_needed) = 0;
 
  protected:
@@ -31,15 +33,21 @@ class LookSchedule {
   explicit LookSchedule(bool is_automatic) : longest_(is_automatic ? kShortest : kLongest) {}
 
   Time next() const { return std::min(regular_, extra_); }
-  void on_work_left() { extra_ = std::min(extra_, now() + kShortest); }
+  void on_work_left() {
+    ++workers_with_work_;
+    extra_ = std::min(extra_, now() + kShortest);
+  }
+  void on_work_taken() {
+    if (workers_with_work_ > 0 && --workers_with_work_ == 0) extra_ = kNever;
+  }
   void on_program_back(bool was_needed) {
     if (was_needed) period_ = kShortest;
-    extra_ = kNever;
     regular_ = std::min(regular_, now() + period_);
   }
 
   // False for an extra look, which is only for the workers that have work left.
   bool begin_look() {
+    workers_with_work_ = 0;
     extra_ = kNever;
     if (now() < regular_) return false;
     regular_ = kNever;
@@ -61,6 +69,7 @@ class LookSchedule {
   Duration period_ = longest_;
   Time regular_ = kNever;
   Time extra_ = kNever;
+  size_t workers_with_work_ = 0;  // that have asked for that look
 };
 
 }  // namespace tether

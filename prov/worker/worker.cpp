@@ -26,10 +26,14 @@ void Worker::serve() {
   const Attendance before = attendance();
   if (standby_ == nullptr || before == Attendance::kPolled || before == Attendance::kStopped) return;
   if (before == Attendance::kServed) {
-    was_needed_ = was_needed_ || !loop_.has_alarm_rung();
+    // They would have woken for what this poll takes, and may want more than a completion, such as room to
+    // send.
+    const bool had_sleepers = loop_.wake_sleepers();
+    was_needed_ = was_needed_ || (!had_sleepers && !loop_.has_alarm_rung());
   } else if (standby_->watch(*this)) {
     set(Attendance::kServed);
     loop_.hand_to_thread();
+    if (loop_.has_sleepers()) return;  // its descriptor says already when there is work
   }
   loop_.look_at_every_socket();
   if (!poll_loop() && is_served()) loop_.arm_for_sleepers();
@@ -43,8 +47,9 @@ bool Worker::take_back() {
   if (before == Attendance::kServed) {
     standby_->unwatch(*this);
     loop_.take_from_thread();
+    standby_->on_program_back(std::exchange(was_needed_, false));
   }
-  if (before >= Attendance::kWorkLeft) standby_->on_program_back(std::exchange(was_needed_, false));
+  if (before == Attendance::kWorkLeft) standby_->on_work_taken();
   return true;
 }
 

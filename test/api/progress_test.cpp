@@ -365,6 +365,7 @@ Test(progress, a_rank_that_is_stuck_elsewhere_reports_its_stall) {
 
 // A program that polled with that receive posted would be stuck, and its budget would grow.
 Test(progress, a_receiver_that_computes_keeps_its_budget_and_says_nothing) {
+  if (is_emulated()) skip("the emulator takes minutes to use up the usual budget");
   on_each_link([] {
     Pair pair;
     pair.flush();
@@ -388,6 +389,27 @@ Test(progress, a_receiver_that_computes_keeps_its_budget_and_says_nothing) {
     Send send(pair.sender, receiver, kSmall, {.tag = 1});
     last.expect(send);
     doze_until([&] { return waits_for_nothing(pair.sender); }, "the last FIN");
+  });
+}
+
+Test(progress, a_receiver_that_polls_now_and_then_for_a_later_message_has_its_budget_grow) {
+  if (is_emulated()) skip("the emulator takes minutes to use up the usual budget");
+  const Variable at_once("FI_TETHER_PROGRESS", "auto");
+  on_each_link([] {
+    Pair pair;
+    const Receive last(pair.receiver, kSmall, {.tag = 1});
+    pair.receiver.compute();
+    const fi_addr_t receiver = pair.sender.peer(pair.receiver);
+    constexpr size_t kCount = 90'000;  // Past the usual budget, its credit and the backlog.
+    size_t sent = 0;
+    for (Deadline deadline("room for the messages", Where::current()); sent < kCount; deadline.step()) {
+      while (sent < kCount && try_send(pair.sender.ep(), receiver, {}, kInjected, nullptr) == 0) ++sent;
+      usleep(5000);
+      pair.receiver.poll();
+    }
+    pair.receiver.resume();
+    Send send(pair.sender, receiver, kSmall, {.tag = 1});
+    last.expect(send);
   });
 }
 
@@ -462,7 +484,9 @@ Test(progress, a_sleeper_is_woken_though_the_thread_takes_its_event) {
     check_ok(fi_control(&pair.receiver.cq()->fid, FI_GETWAIT, &readable.fd), "FI_GETWAIT");
     fid* queue = &pair.receiver.cq()->fid;
     for (int round = 0; round < 5; ++round) {
-      const Receive receive(pair.receiver, kSmall);
+      // An unexpected message writes no completion.
+      std::optional<Receive> receive;
+      if (round % 2 == 0) receive.emplace(pair.receiver, kSmall);
       while (fi_trywait(pair.receiver.fabric(), &queue, 1) != 0) pair.receiver.poll();
       // The program has not gone to sleep yet, so only the thread can take the message.
       const uint64_t seen = requests_seen_by(pair.receiver);
@@ -470,8 +494,9 @@ Test(progress, a_sleeper_is_woken_though_the_thread_takes_its_event) {
       doze_until([&] { return requests_seen_by(pair.receiver) > seen; }, "the thread");
       usleep(kTakeOver);
       check_eq(poll(&readable, 1, 0), 1, "the descriptor's readiness");
+      if (!receive) receive.emplace(pair.receiver, kSmall);
       pair.receiver.poll();
-      receive.expect(send);
+      receive->expect(send);
     }
   });
 }
@@ -514,6 +539,7 @@ Test(progress, a_process_that_has_closed_all_descriptors_still_exits) {
 // The program's own clean-up may free the buffers of receives that are still posted.
 Test(progress, at_exit_the_thread_ends_before_the_handlers_that_were_there_before_it) {
   Child child([](const Channel&) {
+    Endpoint().close();  // An earlier thread has been and gone.
     std::atexit([] {
       await_threads(0);
       _exit(0);

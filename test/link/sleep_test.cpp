@@ -12,10 +12,14 @@ bool is_woken(Host& host, int milliseconds = 0) {
   return poll(&wait, 1, milliseconds) > 0;
 }
 
+// One host sleeps at a time.
+EventLoop::Sleeper the_sleeper;
+
 // Returns once the host has slept for a while undisturbed, with the sleeper still added.
 void fall_asleep(Host& host, const std::function<void()>& after_poll = [] {}) {
   constexpr int kLongerThanDelayedAck = 60;
-  must(host.loop().allow_sleep());
+  must(host.loop().allow_watching());
+  the_sleeper.hook.unlink();
   host.stalled = true;
   repeat_until(
       [&] {
@@ -23,9 +27,9 @@ void fall_asleep(Host& host, const std::function<void()>& after_poll = [] {}) {
         after_poll();
       },
       [&] {
-        if (!host.loop().add_sleeper()) return false;
+        if (!host.loop().add(the_sleeper)) return false;
         if (!is_woken(host, kLongerThanDelayedAck)) return true;
-        host.loop().remove_sleeper();
+        the_sleeper.hook.unlink();
         return false;
       });
 }
@@ -34,9 +38,9 @@ void fall_asleep(Host& host, const std::function<void()>& after_poll = [] {}) {
 void sleep_until(Rig& rig, Host& host, const std::function<bool()>& done) {
   rig.poll_until([&] {
     if (!is_woken(host)) return false;
-    host.loop().remove_sleeper();
+    the_sleeper.hook.unlink();
     do host.poll();
-    while (!done() && !host.loop().add_sleeper());
+    while (!done() && !host.loop().add(the_sleeper));
     return done();
   });
 }
@@ -58,12 +62,12 @@ TEST_ON_EACH_LINK(sleep, a_frame_wakes_the_reader) {
 
 TEST_ON_EACH_LINK(sleep, a_frame_that_came_just_before_is_not_slept_through) {
   Rig rig(kind);
-  must(rig.far_host.loop().allow_sleep());
+  must(rig.far_host.loop().allow_watching());
   for (size_t i = 0; i < 50; ++i) {
     rig.send(rig.near, noise(8, i));
-    if (rig.far_host.loop().add_sleeper()) {
+    if (rig.far_host.loop().add(the_sleeper)) {
       cr_assert(is_woken(rig.far_host, 10'000));
-      rig.far_host.loop().remove_sleeper();
+      the_sleeper.hook.unlink();
     }
     rig.poll_until([&] { return rig.far.has_everything(); });
   }

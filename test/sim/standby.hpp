@@ -39,6 +39,7 @@ class StandbyActor final : private Standby, boost::noncopyable {
     REQUIRE(std::exchange(is_watching_, false), "the program takes back what the thread does not have");
   }
   void on_work_left() override { schedule_.on_work_left(); }
+  void on_work_taken() override { schedule_.on_work_taken(); }
   void on_program_back(bool was_needed) override { schedule_.on_program_back(was_needed); }
 
   Worker& worker_;

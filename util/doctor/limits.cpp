@@ -45,7 +45,7 @@ void check_cross_memory_attach(Findings& findings) {
   findings.add({Verdict::kWarning, "cma",
                 std::string("cross-memory attach is denied by ") +
                     (scope > 0 ? "Yama" : "seccomp or a security module") +
-                    ", so a long message on this host moves only while its sender polls",
+                    ", so a long message on this host takes CPU time from a sender that computes",
                 scope > 0 ? "as root, run `sysctl kernel.yama.ptrace_scope=0`"
                           : "allow process_vm_readv; in a container, add CAP_SYS_PTRACE"});
 }
