@@ -182,6 +182,7 @@ Test(attach, a_long_message_from_a_sender_that_has_died_fails_as_a_death) {
 
 // A receiver's process id can be a stranger's by the time of any write, so there must be none.
 Test(attach, a_sender_never_writes_into_another_process) {
+  use_manual_progress();
   skip_unless_tested(kShm);
   delay_cross_memory_reads();
   run_in({kShm}, [] {
@@ -194,6 +195,11 @@ Test(attach, a_sender_never_writes_into_another_process) {
       for (int i = 0; i < kStreamed; ++i) {
         Operation send;
         check_ok(try_send(endpoint.ep(), peer, message.iov(), {}, &send), "sending");
+        if (i == 1) {  // It is late once, so that the receiver reads.
+          endpoint.pause();
+          parent.wait();
+          endpoint.resume();
+        }
         send.wait();
       }
     });
@@ -204,6 +210,7 @@ Test(attach, a_sender_never_writes_into_another_process) {
       Operation receive;
       check_ok(try_receive(endpoint.ep(), target.iov(), {}, &receive), "posting a receive");
       receive.wait();
+      if (i == 1) child.notify();
     }
     child.join();
     check(endpoint.close().reads > 0, "no one-sided read ran");
