@@ -89,7 +89,7 @@ template <uint64_t kind, Form form>
   }
 }
 
-const fi_msg_tagged& as_tagged(const fi_msg_tagged& message) { return message; }
+fi_msg_tagged as_tagged(const fi_msg_tagged& message) { return message; }
 fi_msg_tagged as_tagged(const fi_msg& message) {
   return {message.msg_iov, message.desc, message.iov_count, message.addr, 0, 0,
           message.context, message.data};

@@ -15,7 +15,7 @@ using namespace std::chrono_literals;
 
 template <class T, class Field>
 bool store(const std::optional<T>& parsed, Field& field) {
-  if (parsed) field = *parsed;
+  if (parsed) field = T{*parsed};
   return parsed.has_value();
 }
 

@@ -18,7 +18,7 @@ struct ProgressThread::Roll {
   // exits.
   static constexpr Duration kPatience = 100ms;
   // Exit handlers run newest first, so each thread adds one. They cannot be taken back.
-  static constexpr int kMostExitHandlers = 256;
+  static constexpr int kMostExitHandlers = 32;
 
   // Never destroyed: an application may close its endpoints from its own exit handlers.
   static Roll& instance() {

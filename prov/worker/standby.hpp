@@ -38,7 +38,8 @@ class LookSchedule {
     extra_ = std::min(extra_, now() + kShortest);
   }
   void on_work_taken() {
-    if (workers_with_work_ > 0 && --workers_with_work_ == 0) extra_ = kNever;
+    if (workers_with_work_ > 0) --workers_with_work_;
+    if (workers_with_work_ == 0) extra_ = kNever;
   }
   void on_program_back(bool was_needed) {
     if (was_needed) period_ = kShortest;

@@ -42,6 +42,7 @@ struct MeteredPair : Pair {
 }  // namespace
 
 Test(cost, a_small_send_is_one_work_request_and_no_registration) {
+  use_manual_progress();
   MeteredPair pair;
   for (const size_t size : {size_t{0}, size_t{8}, kSmall, 4 * kKiB}) {
     const Case name("%zu bytes", size);
@@ -58,6 +59,7 @@ Test(cost, a_small_send_is_one_work_request_and_no_registration) {
 }
 
 Test(cost, a_stream_signals_at_most_one_send_in_16) {
+  use_manual_progress();
   constexpr size_t kMessages = 1024;
   for (const size_t size : {size_t{8}, kKiB}) {
     MeteredPair pair;
@@ -77,6 +79,7 @@ Test(cost, a_stream_signals_at_most_one_send_in_16) {
 }
 
 Test(cost, an_aligned_contiguous_rendezvous_is_one_read) {
+  use_manual_progress();
   MeteredPair pair;
   for (const Arrival arrival : kArrivals) {
     const size_t posted = calls_of("RDMA READ");
@@ -95,6 +98,7 @@ Test(cost, an_aligned_contiguous_rendezvous_is_one_read) {
 }
 
 Test(cost, a_region_with_a_descriptor_is_registered_once) {
+  use_manual_progress();
   MeteredPair pair;
   const Meter sender(pair.sender);
   const Meter receiver(pair.receiver);
@@ -125,6 +129,7 @@ Test(cost, a_region_with_a_descriptor_is_registered_once) {
 }
 
 Test(cost, the_target_of_remote_accesses_is_registered_once) {
+  use_manual_progress();
   MeteredPair pair;
   const Meter target(pair.receiver);
   const size_t posted = calls_of("RDMA READ");
@@ -141,6 +146,7 @@ Test(cost, the_target_of_remote_accesses_is_registered_once) {
 }
 
 Test(cost, an_idle_peer_pins_no_memory) {
+  use_manual_progress();
   constexpr size_t kPeers = 8;
   Endpoint hub;
   const Variable depth("FI_TETHER_VERBS_DEPTH", "4");

@@ -66,6 +66,7 @@ struct Failover {
 }  // namespace
 
 Test(failover, a_stream_moves_to_tcp_and_back_five_times) {
+  use_manual_progress();
   Failover run;
   run.check_runs_on(FI_TETHER_LINK_VERBS);
   uint64_t reads_before_return = 0;
@@ -85,6 +86,7 @@ Test(failover, a_stream_moves_to_tcp_and_back_five_times) {
 }
 
 Test(failover, a_stream_moves_to_the_second_device_and_back) {
+  use_manual_progress();
   add_second_device();
   Failover run;
   run.check_runs_on_device("rxe0", "rxe1");

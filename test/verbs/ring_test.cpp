@@ -33,6 +33,7 @@ uint64_t pass_burst(Pair& pair, size_t count) {
 }  // namespace
 
 Test(ring, a_busy_peer_is_on_the_ring_and_an_idle_one_on_send_in_order) {
+  use_manual_progress();
   constexpr size_t kTrickle = 3;
   constexpr double kTricklePause = 0.2;
   Pair pair;
