@@ -123,6 +123,7 @@ Test(order, thousands_of_unmatched_messages_block_nothing_behind_them) {
 }
 
 Test(order, a_refused_send_has_no_effect_and_room_returns_by_polling) {
+  use_manual_progress();
   on_each_link([] {
     for (const bool connected : {false, true}) {
       const Case name(connected ? "to an idle peer" : "before the connection exists");
