@@ -99,6 +99,7 @@ Test(closing, it_gives_up_aloud_on_a_reader_that_takes_nothing) {
 }
 
 Test(closing, a_server_does_not_wait_for_a_client_that_has_gone) {
+  use_manual_progress();
   const Variable longer_than_the_test("FI_TETHER_TIMEOUT", "1h");
   skip_unless_tested(kTcp);
   run_in({kTcp}, [] {

@@ -205,6 +205,7 @@ Test(extension, past_1024_unread_events_the_oldest_are_dropped_and_counted) {
 
 // It needs no namespace, and so the sanitizers look for leaks after it.
 Test(extension, either_end_of_a_connection_may_cut_it_under_a_stream_with_any_address) {
+  use_manual_progress();
   on_each_network_link([] {
     Side server;
     Side client;

@@ -231,6 +231,7 @@ Test(rma, a_refused_access_touches_nothing_and_spares_the_endpoints) {
 // The region is blanked once it is closed. A later write would show in it, and a later read would bring
 // blanks to the initiator.
 Test(rma, a_region_that_closes_in_mid_transfer_is_left_alone) {
+  use_manual_progress();
   in_each_bulk_mode([] {
     constexpr size_t kSize = 6 * kMiB;
     Pair pair(kRma);

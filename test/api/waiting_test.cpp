@@ -210,6 +210,7 @@ Test(waiting, no_wake_up_is_lost_in_ten_thousand_races) {
 }
 
 Test(waiting, a_sender_asleep_on_a_full_link_is_woken) {
+  use_manual_progress();
   on_each_link([] {
     constexpr size_t kMostMessages = 400;
     PausedPair pair(kSleepy);

@@ -1,5 +1,6 @@
 // Endpoints that share a worker through their completion queue, and queues and counters that several workers
 // share.
+#include <malloc.h>
 #include <poll.h>
 #include <rdma/fi_tagged.h>
 
@@ -118,6 +119,7 @@ struct SharedQueue {
 
 Test(workers, an_idle_connection_costs_one_descriptor_32_kib_and_1_mib_of_address_space_at_most) {
   on_each_link_apart([] {
+    mallopt(M_ARENA_MAX, 1);  // Or a progress thread's first allocation maps 64 MiB, once.
     const int64_t count = unless_emulated(200, 12);
     ManyConnections connections;
     const auto add_after_traffic = [&] {
