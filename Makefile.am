@@ -2,7 +2,7 @@
 
 AM_CPPFLAGS = -I$(srcdir)/prov -I$(srcdir)/include -I$(srcdir) $(FABRIC_CFLAGS) $(VERSION_FLAGS)
 # Joining the stores of neighbouring fields in vector registers costs a small message more than it saves.
-AM_CXXFLAGS = -std=c++20 -pthread -fPIC -fvisibility=hidden -fno-tree-slp-vectorize $(WARNING_FLAGS) $(UNIT_WARNING_FLAGS)
+AM_CXXFLAGS = -std=c++20 -pthread -fPIC -fvisibility=hidden -fno-tree-slp-vectorize $(WARNING_FLAGS) $(GCC_FLAGS)
 ARFLAGS = cr
 AM_CFLAGS = -std=c11 -Wshadow $(WARNING_FLAGS)
 

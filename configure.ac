@@ -20,8 +20,10 @@ AC_ARG_ENABLE([werror],
 WARNING_FLAGS="-Wall -Wextra -Wconversion"
 AS_IF([test "$enable_werror" = yes], [WARNING_FLAGS="$WARNING_FLAGS -Werror"])
 AC_SUBST([WARNING_FLAGS])
-dnl In a unit of several files, GCC's warnings must leave out what one file sees of another.
-AC_CHECK_DECL([__clang__], [], [AC_SUBST([UNIT_WARNING_FLAGS], ["-Wshadow=local -Wno-subobject-linkage"])])
+dnl In a unit of several files, GCC must not warn of what one file sees of another, nor guess from it where a
+dnl virtual call goes.
+AC_CHECK_DECL([__clang__], [],
+  [AC_SUBST([GCC_FLAGS], ["-Wshadow=local -Wno-subobject-linkage -fno-devirtualize-speculatively"])])
 
 dnl The plugin needs these two.
 PKG_CHECK_MODULES([FABRIC], [libfabric >= 1.17])

@@ -10,11 +10,6 @@ namespace {
 static_assert(offsetof(Completion, source) == sizeof(fi_cq_tagged_entry) &&
               offsetof(Completion, data) == offsetof(fi_cq_tagged_entry, data));
 
-// A program that always finds its own send completions must still receive.
-constexpr uint32_t kMostReadsWithoutPoll = 16;
-// But not while it has this much to catch up on, or a peer's remote CQ data could outrun it.
-constexpr size_t kLongBacklog = 4096;
-
 // Every other error entry has a line of text as its data.
 bool has_text(int error) {
   return error != FI_ETRUNC && error != FI_ECANCELED && error != FI_ENOMSG && error != FI_EADDRNOTAVAIL;
@@ -26,7 +21,7 @@ const char* describe_error(fid_cq* /*cq*/, int error, const void* data, char* bu
 }
 
 [[gnu::flatten]] ssize_t read_at_once(fid_cq* cq, void* entries, size_t count) {
-  return guarded([&] { return Cq::of(cq).read(entries, count, nullptr); });
+  return Cq::of(cq).read_fast(entries, count);
 }
 
 // The condition is only a hint, and one entry is always worth returning.
@@ -77,6 +72,30 @@ Result<Cq::Workers::Seat> Cq::join(const std::shared_ptr<Worker>& worker) {
   return workers_.join(worker);
 }
 
+// The commonest read: of tagged entries, by the thread that has the bias of the one worker, which has only
+// memory to poll. Whatever else it meets, it leaves to the general read.
+inline ssize_t Cq::read_fast(void* entries, size_t count) {
+  Workers::Member* const member = first_.load(std::memory_order_acquire);
+  if (member == nullptr || workers_.size() != 1 || entry_size_ != sizeof(fi_cq_tagged_entry) ||
+      entries == nullptr || count == 0)
+    return read_generally(entries, count);
+  Worker& worker = *member->worker;
+  CompletionQueue& queue = member->share;
+  ssize_t result = -FI_EAGAIN;
+  const bool is_done = worker.mutex().try_with_bias([&] {
+    if (queue.empty() ? !worker.try_poll_quickly([&] { return !queue.empty(); }) : queue.is_poll_due())
+      return false;
+    if (queue.empty()) return worker.may_spin_on(false);
+    result = queue.pop_successes({static_cast<fi_cq_tagged_entry*>(entries), count});
+    return worker.may_spin_on(true) && result > 0;
+  });
+  return is_done ? result : read_generally(entries, count);
+}
+
+[[gnu::flatten]] ssize_t Cq::read_generally(void* entries, size_t count) {
+  return guarded([&] { return read(entries, count, nullptr); });
+}
+
 // With one worker, which is the rule, it takes that worker's lock and no other.
 inline ssize_t Cq::read(void* entries, size_t count, fi_addr_t* sources) {
   Workers::Member* const member = first_.load(std::memory_order_acquire);
@@ -107,9 +126,9 @@ ssize_t Cq::read_several(const Destination& destination, bool* should_yield) {
 
 inline void Cq::poll_if_due(Workers::Member& member, size_t wanted) {
   CompletionQueue& queue = member.share;
-  if (queue.empty() || wanted == 0 ||
-      (queue.count_read() % kMostReadsWithoutPoll == 0 && queue.size() < kLongBacklog))
-    workers_.poll(member);
+  if (!queue.empty() && wanted > 0 && !queue.is_poll_due()) return;
+  queue.note_poll();
+  workers_.poll(member);
 }
 
 // A thread that spins on an empty queue may reach no other cancellation point.

@@ -22,6 +22,7 @@ class Cq final : public Object<Cq, fid_cq> {
   std::shared_ptr<Worker> worker() const { return first_seat_ ? first_seat_->worker : nullptr; }
 
   ssize_t read(void* entries, size_t count, fi_addr_t* sources);
+  ssize_t read_fast(void* entries, size_t count);
   ssize_t read_blocking(void* entries, size_t count, fi_addr_t* sources, int timeout_ms);
   ssize_t read_error(fi_cq_err_entry* entry, uint64_t flags);
   int signal();
@@ -35,6 +36,7 @@ class Cq final : public Object<Cq, fid_cq> {
     fi_addr_t* sources;
   };
 
+  [[gnu::noinline]] ssize_t read_generally(void* entries, size_t count);
   [[gnu::noinline]] static ssize_t yield();
   [[gnu::noinline]] ssize_t read_several(const Destination& destination, bool* should_yield);
   void poll_if_due(Workers::Member& member, size_t wanted);

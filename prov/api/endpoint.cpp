@@ -164,13 +164,35 @@ Status Endpoint::start() {
     table.add(address_observer_);
     if ((caps_ & FI_SOURCE) != 0)
       engine.receive_queue().requests().report_sources_from(table, (caps_ & FI_SOURCE_ERR) != 0);
-    transmit_.caps = caps_ & kTransmitCaps;
   }
   transmit_.always = bindings_.forced_flags(true);
   receive_.always = bindings_.forced_flags(false);
   receive_.caps = caps_ & kReceiveCaps;
   is_enabled_ = true;
+  is_connection_ ? choose_fast_kinds() : allow_transmits();
   return {};
+}
+
+void Endpoint::allow_transmits() {
+  transmit_.caps = caps_ & kTransmitCaps;
+  choose_fast_kinds();
+}
+
+void Endpoint::choose_fast_kinds() {
+  if (!is_enabled_) return;
+  const auto kinds_of = [](const Side& side, bool may) { return may ? side.caps & kMessageCaps : 0; };
+  const auto only_completes = [](const Side& side, uint64_t unusual) {
+    return ((side.op_flags | side.always) & (FI_COMPLETION | unusual)) == FI_COMPLETION;
+  };
+  const Completer& sends = engine_->completers().send;
+  const bool injects = transmit_.can(FI_SEND) && sends.counter == nullptr;
+  fast_kinds_ = {
+      .injects = kinds_of(transmit_, injects),
+      .sends = kinds_of(transmit_,
+                        injects && sends.queue != nullptr &&
+                            only_completes(transmit_, FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE | FI_FENCE)),
+      .receives = kinds_of(receive_, receive_.can(FI_RECV) && only_completes(receive_, FI_MULTI_RECV) &&
+                                         engine_->receive_queue().requests().completes_plainly())};
 }
 
 void Endpoint::forget_address(fi_addr_t index) {
@@ -208,6 +230,7 @@ int Endpoint::exchange_op_flags(bool set, uint64_t& flags) {
   if ((flags & ~(direction | (direction == FI_TRANSMIT ? kTransmitOpFlags : kReceiveOpFlags))) != 0)
     return -FI_EBADFLAGS;
   side.op_flags = flags & ~direction;
+  choose_fast_kinds();
   return 0;
 }
 
@@ -261,7 +284,7 @@ int Endpoint::connect(const void* address, const void* data, size_t length) {
   const Lock lock(*this);
   if (connection_->has_begun()) return -FI_EOPBADSTATE;
   connection_->connect(*listener, *private_data);
-  transmit_.caps = caps_ & kTransmitCaps;
+  allow_transmits();
   return 0;
 }
 
@@ -273,7 +296,7 @@ int Endpoint::accept(const void* data, size_t length) {
   const Lock lock(*this);
   std::optional<ConnectionRequest> call = connection_->has_begun() ? std::nullopt : request_->take_call();
   if (!call) return -FI_EOPBADSTATE;
-  if (connection_->accept(*call, *private_data, *network_)) transmit_.caps = caps_ & kTransmitCaps;
+  if (connection_->accept(*call, *private_data, *network_)) allow_transmits();
   return 0;
 }
 
@@ -315,6 +338,7 @@ void Endpoint::wind_down() {
   const Time start = now();
   Worker::Lock lock = worker()->lock();
   if (!is_enabled_) return;
+  fast_kinds_ = {};
   if (connection_) connection_->raise_no_more_events();
   // It lets no exception out, since the worker's pools must get all of this endpoint's requests back.
   const auto poll = [this] {
@@ -341,12 +365,14 @@ void Endpoint::wind_down() {
 
 void Endpoint::stop() {
   is_enabled_ = false;
+  fast_kinds_ = {};
   connection_.reset();
   engine_.reset();
   network_.reset();
 }
 
 bool Endpoint::wind_down_for_exit() {
+  fast_kinds_ = {};
   if (connection_) connection_->raise_no_more_events();
   return !is_enabled_ || engine_->wind_down(Peer::Parting::kAsIfDead);
 }

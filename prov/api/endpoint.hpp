@@ -22,6 +22,13 @@ class Endpoint final : public Object<Endpoint, fid_ep> {
     bool can(uint64_t needed) const { return (caps & needed) == needed; }
   };
 
+  // For which of FI_MSG and FI_TAGGED the flags and bindings let a call try api/fast_path.hpp.
+  struct FastKinds {
+    uint64_t injects = 0;
+    uint64_t sends = 0;
+    uint64_t receives = 0;
+  };
+
   // For a control call: the lock of its worker, or before it has one that of the domain.
   class Lock {
    public:
@@ -46,6 +53,7 @@ class Endpoint final : public Object<Endpoint, fid_ep> {
   Engine& engine() { return *engine_; }
   const Side& transmit() const { return transmit_; }
   const Side& receive() const { return receive_; }
+  const FastKinds& fast_kinds() const { return fast_kinds_; }
   size_t inject_size() const { return inject_size_; }
   size_t multi_receive_minimum() const { return multi_receive_minimum_; }
   // Null on FI_EP_RDM, and until it is enabled.
@@ -84,6 +92,8 @@ class Endpoint final : public Object<Endpoint, fid_ep> {
  private:
   Status take_address(const Address& wanted);
   int exchange_op_flags(bool set, uint64_t& flags);
+  void allow_transmits();
+  void choose_fast_kinds();
   int enable();
   Status start();
   void forget_address(fi_addr_t index);
@@ -95,6 +105,7 @@ class Endpoint final : public Object<Endpoint, fid_ep> {
   Bindings bindings_{*domain_};
   Side transmit_;
   Side receive_;
+  FastKinds fast_kinds_;
   std::atomic<Worker*> worker_ = nullptr;  // release and acquire: it publishes the bindings and the resources
   WorkerResources* resources_ = nullptr;
   Params params_;

@@ -1,5 +1,6 @@
 // FI_MSG and FI_TAGGED. Every form of call becomes one send or one receive; untagged is tag 0 in its own
 // queues.
+#include "api/fast_path.hpp"
 #include "api/operations.hpp"
 #include "api/transmit.hpp"
 
@@ -101,6 +102,14 @@ template <uint64_t kind, class Table, class Struct, class... Tag>
 struct Calls {
   [[gnu::flatten]] static ssize_t recv(fid_ep* endpoint, void* buffer, size_t length, void* desc,
                                        fi_addr_t from, Tag... tag, Tag... ignore, void* context) {
+    if (try_receive_fast(endpoint, kind, from, uint64_t{tag...}, uint64_t{ignore...}, {buffer, length}, desc,
+                         context)) [[likely]]
+      return 0;
+    return receive_buffer(endpoint, buffer, length, desc, from, tag..., ignore..., context);
+  }
+  [[gnu::noinline, gnu::flatten]] static ssize_t receive_buffer(fid_ep* endpoint, void* buffer, size_t length,
+                                                                void* desc, fi_addr_t from, Tag... tag,
+                                                                Tag... ignore, void* context) {
     const iovec iov{buffer, length};
     return recvv(endpoint, &iov, &desc, 1, from, tag..., ignore..., context);
   }
@@ -114,9 +123,27 @@ struct Calls {
                               : -FI_EINVAL;
   }
 
+  template <class... Data>
+  static MessageHeader header_of(Data... data, Tag... tag) {
+    return {.type = FrameType::kEager,
+            .flags = (kind == FI_TAGGED ? MessageHeader::kTagged : 0) |
+                     (sizeof...(data) > 0 ? MessageHeader::kHasData : 0),
+            .tag = uint64_t{tag...},
+            .data = uint64_t{data...}};
+  }
   template <Form form, class... Data>
-  [[gnu::flatten]] static ssize_t send_buffer(fid_ep* endpoint, const void* buffer, size_t length, void* desc,
-                                              Data... data, fi_addr_t to, Tag... tag, void* context) {
+  [[gnu::flatten]] static ssize_t send_fast(fid_ep* endpoint, const void* buffer, size_t length, void* desc,
+                                            Data... data, fi_addr_t to, Tag... tag, void* context) {
+    if (try_send_fast(endpoint, to, header_of<Data...>(data..., tag...),
+                      {static_cast<const std::byte*>(buffer), length},
+                      {context, kind | FI_SEND, form != Form::kInject})) [[likely]]
+      return 0;
+    return send_buffer<form, Data...>(endpoint, buffer, length, desc, data..., to, tag..., context);
+  }
+  template <Form form, class... Data>
+  [[gnu::noinline, gnu::flatten]] static ssize_t send_buffer(fid_ep* endpoint, const void* buffer,
+                                                             size_t length, void* desc, Data... data,
+                                                             fi_addr_t to, Tag... tag, void* context) {
     const iovec iov{const_cast<void*>(buffer), length};
     return send<kind, form>(endpoint, {&iov, &desc, 1, to, uint64_t{tag...}, 0, context, uint64_t{data...}},
                             sizeof...(data) > 0 ? FI_REMOTE_CQ_DATA : 0);
@@ -132,19 +159,18 @@ struct Calls {
   template <class... Data>
   [[gnu::flatten]] static ssize_t inject(fid_ep* endpoint, const void* buffer, size_t length, Data... data,
                                          fi_addr_t to, Tag... tag) {
-    return send_buffer<Form::kInject, Data...>(endpoint, buffer, length, nullptr, data..., to, tag...,
-                                               nullptr);
+    return send_fast<Form::kInject, Data...>(endpoint, buffer, length, nullptr, data..., to, tag..., nullptr);
   }
 
   static constexpr Table kTable{.size = sizeof(Table),
                                 .recv = recv,
                                 .recvv = recvv,
                                 .recvmsg = recvmsg,
-                                .send = send_buffer<Form::kDefaults>,
+                                .send = send_fast<Form::kDefaults>,
                                 .sendv = sendv,
                                 .sendmsg = sendmsg,
                                 .inject = inject<>,
-                                .senddata = send_buffer<Form::kDefaults, uint64_t>,
+                                .senddata = send_fast<Form::kDefaults, uint64_t>,
                                 .injectdata = inject<uint64_t>};
 };
 

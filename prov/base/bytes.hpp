@@ -47,7 +47,7 @@ inline void copy_bytes(std::byte* target, Bytes source) {
 
 // The same, for sizes at which a call would cost more than the copy. Its moves are no wider than a word,
 // since a load that spans two recent stores waits until all earlier stores have reached the cache.
-inline void copy_few_bytes(std::byte* target, Bytes source) {
+[[gnu::always_inline]] inline void copy_few_bytes(std::byte* target, Bytes source) {
   const size_t size = source.size();
   const auto move_ends = [&](size_t width, size_t inset) {
     std::memcpy(target + inset, source.data() + inset, width);
@@ -55,7 +55,7 @@ inline void copy_few_bytes(std::byte* target, Bytes source) {
   };
   if (size > 32) {
     std::memcpy(target, source.data(), size);
-  } else if (size >= 8) {
+  } else if (size >= 8) [[likely]] {
     move_ends(8, 0);
     if (size > 16) move_ends(8, 8);
   } else if (size >= 4) {

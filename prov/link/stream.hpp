@@ -18,6 +18,8 @@ inline constexpr size_t kLargestFrame = (64 << 10) + 1024;
 // The part of a frame that is written in place.
 inline constexpr size_t kLargestHead = 256;
 inline constexpr size_t kLargestLastFrame = 48;
+// What a cache line holds of a frame.
+inline constexpr size_t kReadyRoom = 56;
 
 struct StreamLimits {
   LinkKind kind;
@@ -113,6 +115,10 @@ class Stream : boost::noncopyable {
   // its last frame the stream closes, once the peer's ring or kernel has every frame. Until then it may
   // deliver.
   [[nodiscard]] virtual Posted commit(Iov payload, Loan loan) = 0;
+  // A stream whose commit is an arrival may keep kReadyRoom bytes reserved for its next lasting frame, which
+  // saves a short one a call. Null if it has not.
+  std::byte* ready_room() const { return ready_room_; }
+  virtual void commit_ready_room(size_t /*length*/) noexcept {}
   // Stops using the memory of `loan` at once, by copying what is still needed.
   virtual void recall(Loan /*loan*/) {}
   // Within on_frame(): gives some of the frames that come next, if it has them at hand, and says how many.
@@ -132,6 +138,7 @@ class Stream : boost::noncopyable {
 
   StreamLimits limits_;
   Lane* lane_;
+  std::byte* ready_room_ = nullptr;
 };
 
 // The room that reserve() gives, for a stream that has none in the frame's final place.

@@ -35,7 +35,7 @@ class BudgetWatch {
     for (const Peer& peer : peers_) {
       if (!peer.source().grant().is_spent()) continue;
       held_back = &peer.session();
-      is_stuck = is_stuck || !peer.source().directed_receives().empty();
+      is_stuck = is_stuck || receive_queue_.awaits(peer.source());
     }
     if (held_back == nullptr) return;
     // A program that computes may have receives posted, and is not stuck for that.

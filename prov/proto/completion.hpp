@@ -1,11 +1,13 @@
 // How the end of an operation is made known: completion queues and counters.
 #pragma once
 
-#include <rdma/fabric.h>
+#include <rdma/fi_eq.h>
 
 #include <algorithm>
+#include <cstring>
 #include <list>
 #include <memory>
+#include <span>
 
 #include "base/counter.hpp"
 #include "base/status.hpp"
@@ -32,21 +34,48 @@ class CompletionQueue {
  public:
   // Asks for one call when the next entry is written.
   void wake_on_change(Callback<> wake) { wake_ = wake; }
-  // Gives the number of reads so far, for a reader that polls only now and then.
-  uint32_t count_read() { return ++reads_; }
+  // For each read that finds entries. A program that always finds its own send completions must still
+  // receive; but not while it has much to catch up on, or a peer's remote CQ data could outrun it.
+  bool is_poll_due() { return ++reads_ >= kMostReadsWithoutPoll && size() < kLongBacklog; }
+  void note_poll() { reads_ = 0; }
   bool empty() const { return head_ == tail_; }
   size_t size() const { return tail_ - head_; }
   size_t ever_written() const { return tail_; }
   const Completion& front() const { return entries_[head_ & mask_]; }
 
   void pop() {
-    if (front().peer != nullptr) [[unlikely]]
-      peers_.pop_front();
+    if (front().peer != nullptr) peers_.pop_front();
+    entries_[head_ & mask_] = {};
     pop_success();
   }
   void pop_success() {
     ++head_;
     ++free_;
+  }
+
+  // Takes entries up to the first error, and says how many. Neither it nor `entries` is empty.
+  ssize_t pop_successes(std::span<fi_cq_tagged_entry> entries) {
+    const Completion* const all = entries_.get();
+    const size_t first = head_;
+    const size_t end = first + std::min(entries.size(), size());
+    size_t next = first;
+    for (fi_cq_tagged_entry* entry = entries.data(); all[next & mask_].error == 0;) {
+      std::memcpy(entry++, &all[next & mask_], sizeof *entry);
+      if (++next == end) break;
+    }
+    head_ = next;
+    const auto taken = static_cast<ssize_t>(next - first);
+    free_ += taken;
+    return taken;
+  }
+
+  // Whether an entry can be reserved without memory.
+  bool has_room() const { return free_ > 0; }
+  bool has_sleeper() const { return static_cast<bool>(wake_); }
+  // For a success while it has room and no sleeper.
+  [[gnu::always_inline]] void push_plainly(const Completion& success) {
+    --free_;
+    append_success(success);
   }
 
   // It needs no memory while its caller holds a Reservation.
@@ -64,6 +93,21 @@ class CompletionQueue {
 
  private:
   friend class Reservation;
+
+  static constexpr uint32_t kMostReadsWithoutPoll = 16;
+  static constexpr size_t kLongBacklog = 4096;
+
+  // A free entry has no trace of an error.
+  [[gnu::always_inline]] void append_success(const Completion& success) {
+    Completion& entry = entries_[tail_++ & mask_];
+    entry.context = success.context;
+    entry.flags = success.flags;
+    entry.length = success.length;
+    entry.buffer = success.buffer;
+    entry.data = success.data;
+    entry.tag = success.tag;
+    entry.source = success.source;
+  }
 
   // The entry may outlive the endpoint. Without memory it goes without the name.
   [[gnu::noinline]] const Address* copy_of(const Address& peer) try {
@@ -105,8 +149,19 @@ class Reservation {
       queue->grow();
   }
   Reservation(Reservation&& other) noexcept : queue_(std::exchange(other.queue_, nullptr)) {}
-  ~Reservation() {
-    if (queue_ != nullptr) ++queue_->free_;
+  ~Reservation() { give_back(); }
+
+  // For one without a queue, while `queue` has room.
+  void renew(CompletionQueue& queue) {
+    --queue.free_;
+    queue_ = &queue;
+  }
+  // Writes a success into the room, while the queue has no sleeper. It then has no queue.
+  [[gnu::always_inline]] void fill(const Completion& success) {
+    std::exchange(queue_, nullptr)->append_success(success);
+  }
+  void give_back() {
+    if (queue_ != nullptr) ++std::exchange(queue_, nullptr)->free_;
   }
 
  private:

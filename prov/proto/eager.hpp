@@ -17,6 +17,15 @@ namespace tether {
   copy_bytes(head + offsetof(MessageHeader, data), bytes_of(uint64_t{header.data}));
 }
 
+// Into the room that `stream` has ready.
+[[gnu::always_inline]] inline void send_eager_in_place(Stream& stream, const MessageHeader& header,
+                                                       Bytes payload) {
+  std::byte* const room = stream.ready_room();
+  write_header(room, header);
+  copy_few_bytes(room + sizeof header, payload);
+  stream.commit_ready_room(sizeof header + payload.size());
+}
+
 // It is inlined into each of the program's calls, so a short message goes from its registers to the link.
 [[gnu::always_inline]] inline Posted send_eager(Stream& stream, const MessageHeader& header, Iov payload,
                                                 size_t length, Loan loan = kNoLoan) {

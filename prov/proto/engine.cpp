@@ -48,7 +48,7 @@ void Engine::sweep() {
     const Session& session = peer.session();
     peer.source().forget_spent_predecessors();
     if ((session.has_ended() || session.state() == Session::State::kIdle) && !named.contains(&peer) &&
-        !peer.source().grant().holds_any() && peer.source().directed_receives().empty())
+        !peer.source().grant().holds_any() && !receive_queue_.awaits(peer.source()))
       swept.push_back(&session);
   }
   manager_.drop(swept);

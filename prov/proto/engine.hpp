@@ -38,6 +38,10 @@ class Engine : boost::noncopyable {
   void forget(fi_addr_t index);
   // The one peer of a connected endpoint, which has no address table.
   Peer& make_only_peer() { return *(only_peer_ = &peer_of(manager_.session_for({}))); }
+  // What peer_at() gave last for `index`, if anything. It may have ended since.
+  Peer* last_peer_at(fi_addr_t index) const {
+    return index < by_index_.size() ? by_index_[index] : only_peer_;
+  }
   // Null if the table has nothing at `index`.
   Peer* peer_at(fi_addr_t index) {
     Peer* const known = last_peer_at(index);
@@ -71,8 +75,6 @@ class Engine : boost::noncopyable {
   bool wind_down(Peer::Parting parting = Peer::Parting::kGoodbye);
 
  private:
-  // What peer_at() gave last for an index of the table, if anything. It may have ended since.
-  Peer* last_peer_at(fi_addr_t index) const { return index < by_index_.size() ? by_index_[index] : nullptr; }
   Peer* meet(fi_addr_t index);
   Peer& meet_by_id(const Address& address);
   Peer& meet_by_place(const Address& address, Peer* last);

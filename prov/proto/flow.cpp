@@ -77,8 +77,9 @@ bool Budget::has_room_for_a_peer() const {
 void Grant::open() {
   is_open_ = is_due_ = true;
   ++budget_.peers_;
-  out_ = budget_.reserve_;
-  entries_out_ = out_.messages;
+  low_ = {};
+  plenty_ = budget_.reserve_;
+  entries_out_ = plenty_.messages;
 }
 
 void Grant::close() {
@@ -106,7 +107,7 @@ void Grant::release(const Amount& cost) {
 void Grant::renew(size_t unread_entries, const std::function<bool(const CreditFrame&)>& send) {
   const Amount room = budget_.room_beside(held_);
   const auto lack = [&](int64_t Amount::* kind) {
-    return room.*kind > 0 ? std::max<int64_t>(room.*kind - out_.*kind, 0) : 0;
+    return room.*kind > 0 ? std::max<int64_t>(room.*kind - out().*kind, 0) : 0;
   };
   const Amount more{lack(&Amount::messages), lack(&Amount::bytes)};
   const bool headers_only = room.bytes == 0;
@@ -121,10 +122,12 @@ void Grant::renew(size_t unread_entries, const std::function<bool(const CreditFr
     return;
   is_due_ = false;
   said_headers_only_ = headers_only;
-  out_ += more;
+  plenty_ = out();
+  plenty_ += more;
   entries_out_ += more_entries;
   entries_low_ = entries_room / 2;
   low_ = {room.messages / 2, room.bytes / 2};
+  plenty_ -= low_;
   starved_hook_.unlink();
   if (room.messages == 0 || room.bytes == 0) budget_.starved_.push_back(*this);
 }

@@ -52,14 +52,14 @@ class Grant {
 
   // Whether there is so much that a message of this cost calls for no renewal.
   bool has_plenty_for(const Amount& cost) const {
-    return out_.messages - cost.messages > low_.messages && out_.bytes - cost.bytes > low_.bytes;
+    return plenty_.messages > cost.messages && plenty_.bytes > cost.bytes;
   }
-  void spend(const Amount& cost) { out_ -= cost; }
+  void spend(const Amount& cost) { plenty_ -= cost; }
   // The same for any message. False if the peer had no credit for it.
   bool charge(const Amount& cost) {
-    const Amount before = out_;
+    const Amount before = out();
     const bool has_plenty = has_plenty_for(cost);
-    out_ -= cost;
+    spend(cost);
     if (has_plenty) return true;
     fall_due();
     return before.messages > 0 &&
@@ -81,7 +81,7 @@ class Grant {
   // `send` gives false if the link is full.
   void renew(size_t unread_entries, const std::function<bool(const CreditFrame&)>& send);
   // Whether a budget holds the peer back.
-  bool is_spent() const { return starved_hook_.is_linked() && (out_.messages <= 0 || out_.bytes <= 0); }
+  bool is_spent() const { return starved_hook_.is_linked() && (out().messages <= 0 || out().bytes <= 0); }
   // Nothing says when the queue is read, so such a grant must be made to fall due again later.
   bool lacks_entries() const { return is_open_ && entries_out_ <= 0; }
   void fall_due();
@@ -89,10 +89,13 @@ class Grant {
  private:
   friend class Budget;
 
+  // The credit that the peer will have once all frames have arrived.
+  Amount out() const { return {low_.messages + plenty_.messages, low_.bytes + plenty_.bytes}; }
+
   Budget& budget_;
   Callback<> on_due_;
-  Amount out_;  // as the peer will have it once all frames have arrived
-  Amount low_;  // at this level it is renewed
+  Amount low_;     // at this level it is renewed
+  Amount plenty_;  // above that
   Amount held_;
   int64_t entries_out_ = 0;
   int64_t entries_low_ = 0;

@@ -60,14 +60,11 @@ class PostedQueue {
     ++size_;
   }
 
-  // The oldest receive of all, if it accepts `envelope`.
-  PostedEntry* find_in_front(const Envelope& envelope) {
-    return size_ > 0 && entries_.front().pattern.accepts(envelope) ? &entries_.front() : nullptr;
-  }
-  // The oldest receive that accepts it.
+  bool empty() const { return size_ == 0; }
+  // The oldest receive that accepts `envelope`.
   PostedEntry* find(const Envelope& envelope) {
-    PostedEntry* const front = find_in_front(envelope);
-    return front != nullptr || size_ == 0 ? front : search(envelope);
+    if (empty()) return nullptr;
+    return entries_.front().pattern.accepts(envelope) ? &entries_.front() : search(envelope);
   }
 
   void remove(PostedEntry& entry) {

@@ -19,36 +19,38 @@ Peer::Peer(Engine& engine, const Address& address)
       target_(session_, engine.target_context(), protocols_, control_, sender_, receiver_),
       source_(session_, receiver_, engine.budget(), Callback<>::to<&Peer::schedule_answers>(this)) {}
 
-// The fields of an eager message are read one by one, so that it reaches its receive with no stop in memory.
+// An eager message for a receive that waits for it is the commonest frame by far. It reaches that receive
+// with no call, and its fields stop nowhere in memory.
 [[gnu::flatten]] void Peer::on_frame(Bytes frame) {
-  ++session_.statistics().frames;
-  if (frame.size() < sizeof(MessageHeader) || type_of(frame) != FrameType::kEager || is_winding_down())
-      [[unlikely]]
-    return on_other_frame(frame);
-  ++session_.statistics().eager;
+  constexpr uint16_t kFreeFlags = (MessageHeader::kTagged | MessageHeader::kHasData) << 8;
+  if (frame.size() < sizeof(MessageHeader) || is_winding_down()) [[unlikely]]
+    return on_any_frame(frame);
+  const auto type_and_flags = load_at<uint16_t>(frame, 0);
   const Bytes payload = frame.subspan(sizeof(MessageHeader));
   const Message message{source_,
-                        load_at<uint8_t>(frame, offsetof(MessageHeader, flags)),
+                        static_cast<uint8_t>(type_and_flags >> 8),
                         load_at<uint64_t>(frame, offsetof(MessageHeader, tag)),
                         load_at<uint64_t>(frame, offsetof(MessageHeader, data)),
                         payload,
                         nullptr,
                         payload.size()};
-  if (message.has(MessageHeader::kWantsAck) || !source_.grant().has_plenty_for(message.cost())) [[unlikely]]
-    return on_message(message.copy());
-  source_.grant().spend(message.cost());
-  session_.statistics().bytes += message.length;
-  session_.contain([&] {
-    if (!receive_queue_.deliver_in_step(message)) [[unlikely]]
-      return match(message.copy());
+  if ((type_and_flags & ~kFreeFlags) != static_cast<uint16_t>(FrameType::kEager) ||
+      !source_.grant().has_plenty_for(message.cost())) [[unlikely]]
+    return on_any_frame(frame);
+  const auto accept = [&] {
+    source_.grant().spend(message.cost());
+    session_.statistics().count_eager(message.length);
     ++accepted_;
-  });
+  };
+  if (!receive_queue_.try_deliver_plainly(message, accept)) [[unlikely]]
+    on_any_frame(frame);
 }
 
-[[gnu::noinline]] void Peer::on_other_frame(Bytes frame) {
+[[gnu::noinline]] void Peer::on_any_frame(Bytes frame) {
+  ++session_.statistics().frames;
   session_.contain([&] {
     const FrameType type = type_of(frame);
-    if (!(is_request(type) ? on_other_request(frame) : on_control(type, frame))) reject_frame(type);
+    if (!(is_request(type) ? on_request(frame) : on_control(type, frame))) reject_frame(type);
   });
 }
 
@@ -59,17 +61,13 @@ inline void Peer::count_request(uint8_t flags) {
     schedule_answers();
 }
 
-[[gnu::noinline]] void Peer::on_message(const Message& message) {
-  if (!source_.grant().charge(message.cost()))
-    return reject_frame(message.rts != nullptr ? FrameType::kRts : FrameType::kEager);
+bool Peer::on_message(const Message& message) {
+  if (!source_.grant().charge(message.cost())) return false;
   session_.statistics().bytes += message.length;
-  session_.contain([&] { match(message); });
-}
-
-[[gnu::noinline]] void Peer::match(const Message& message) {
   receive_queue_.on_message(message);
   count_request(message.flags);
   if (receive_queue_.is_crowded() && session_.stream() != nullptr && prefetched_-- == 0) prefetch_receives();
+  return true;
 }
 
 // The cache misses of the next few matches then overlap.
@@ -86,15 +84,18 @@ inline void Peer::count_request(uint8_t flags) {
 }
 
 // This and the next two give false for a frame that no honest peer sends.
-bool Peer::on_other_request(Bytes frame) {
+bool Peer::on_request(Bytes frame) {
   const auto header = take<MessageHeader>(frame);
   if (!header || is_winding_down()) return header.has_value();
+  if (header->type == FrameType::kEager) {
+    ++session_.statistics().eager;
+    return on_message({source_, header->flags, header->tag, header->data, frame, nullptr, frame.size()});
+  }
   if (header->type == FrameType::kRts) {
     const auto rts = Rts::decode(frame);
     if (!rts) return false;
     receiver_.on_rts(*rts);
-    on_message({source_, header->flags, header->tag, header->data, {}, &*rts, rts->length});
-    return true;
+    return on_message({source_, header->flags, header->tag, header->data, {}, &*rts, rts->length});
   }
   // A frame in shared memory may have changed its type.
   if (header->type < FrameType::kWrite || header->type > FrameType::kAtomic || control_.is_swamped() ||
@@ -156,7 +157,7 @@ bool Peer::on_answer(Bytes frame) {
 
 bool Peer::is_awaited() {
   return !send_queue_.is_idle() || !sender_.is_idle() || !receiver_.is_idle() ||
-         !source_.directed_receives().empty();
+         receive_queue_.awaits(source_);
 }
 
 // An ack must not pass the replies to the requests that it covers. When we close, the last frame covers them

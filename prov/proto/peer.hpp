@@ -37,12 +37,11 @@ class Peer final : private SessionUser, private Scheduler::Job {
   enum class State { kOpen, kWindingDown, kHasSaidSo };
 
   void on_frame(Bytes frame) override;
-  void on_other_frame(Bytes frame);
-  void on_message(const Message& message);
-  void match(const Message& message);
+  void on_any_frame(Bytes frame);
+  bool on_message(const Message& message);
   void count_request(uint8_t flags);
   void prefetch_receives();
-  bool on_other_request(Bytes frame);
+  bool on_request(Bytes frame);
   bool on_control(FrameType type, Bytes frame);
   bool on_answer(Bytes frame);
   void reject_frame(FrameType type);

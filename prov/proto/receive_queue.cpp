@@ -24,21 +24,38 @@ ReceiveQueue::Unexpected* ReceiveQueue::find_unexpected(Queues& queues, const Pa
   return static_cast<Unexpected*>(queues.unexpected.find(pattern));
 }
 
-void ReceiveQueue::match_or_queue(ReceiveRequest& request, Queues& queues) {
+void ReceiveQueue::file(ReceiveRequest& request, Queues& queues) {
+  request.join_source();
+  queues.posted.push(request);
+}
+
+void ReceiveQueue::file_recent(Queues& queues) {
+  queues.recent.clear_and_dispose([&](ReceiveRequest* request) { file(*request, queues); });
+}
+
+void ReceiveQueue::file_behind_recent(ReceiveRequest& request, Queues& queues) {
+  file_recent(queues);
+  file(request, queues);
+}
+
+// False if the request has to wait for a message.
+bool ReceiveQueue::try_match(ReceiveRequest& request, Queues& queues) {
   if (request.multi) [[unlikely]] {
-    if (!fill_multi(request, queues)) return;
+    if (!fill_multi(request, queues)) return true;
   } else if (Unexpected* const unexpected = find_unexpected(queues, request.pattern)) {
     queues.unexpected.remove(*unexpected);
     requests_.deliver(request, unexpected->message);
-    return release(*unexpected);
+    release(*unexpected);
+    return true;
   }
   const Source* const source = request.pattern.wanted.source;
   if (source != nullptr && source->session().state() == Session::State::kDead) [[unlikely]] {
     source->session().report_loss();
-    return requests_.fail(request, source->session().cause());
+    requests_.fail(request, source->session().cause());
+    return true;
   }
-  queues.posted.push(request);
   budget_.review();
+  return false;
 }
 
 // Packs what has arrived already. True if the buffer takes more.
@@ -60,14 +77,26 @@ bool ReceiveQueue::fill_multi(ReceiveRequest& buffer, Queues& queues) {
   return true;
 }
 
+// The oldest receive that accepts `envelope`. It leaves its queue, unless it is a multi-receive buffer. The
+// recent ones that are passed over are filed, so that no later search walks them.
+ReceiveRequest* ReceiveQueue::take_posted(Queues& queues, const Envelope& envelope) {
+  if (auto* const filed = static_cast<ReceiveRequest*>(queues.posted.find(envelope))) {
+    if (!filed->multi) queues.posted.remove(*filed);
+    return filed;
+  }
+  while (!queues.recent.empty()) {
+    ReceiveRequest& request = queues.recent.front();
+    queues.recent.pop_front();
+    if (request.pattern.accepts(envelope)) return &request;
+    file(request, queues);
+  }
+  return nullptr;
+}
+
 void ReceiveQueue::on_message(const Message& message) {
   Queues& queues = queues_[message.has(MessageHeader::kTagged)];
-  const Envelope envelope{&message.source, message.tag};
-  while (auto* const request = static_cast<ReceiveRequest*>(queues.posted.find(envelope))) {
-    if (!request->multi) {
-      queues.posted.remove(*request);
-      return requests_.deliver(*request, message);
-    }
+  while (ReceiveRequest* const request = take_posted(queues, {&message.source, message.tag})) {
+    if (!request->multi) return requests_.deliver(*request, message);
     const ReceiveRequests::Packing packing = requests_.pack(*request, message);
     if (packing.is_full) queues.posted.remove(*request);
     if (requests_.finish_packing(*request, packing, message)) return;
@@ -130,12 +159,16 @@ bool ReceiveQueue::cancel(const void* context) {
        known != by_context_.end() && known->first == context;) {
     ReceiveRequest* const request = requests_.pool().find(known->second);
     known = by_context_.erase(known);
-    if (request != nullptr && fail_if_posted(*request, Status(FI_ECANCELED))) return true;
+    // A spare keeps its handle when it is used again.
+    if (request != nullptr && request->report.context == context &&
+        fail_if_posted(*request, Status(FI_ECANCELED)))
+      return true;
   }
   return false;
 }
 
 void ReceiveQueue::index_contexts() {
+  file_all();
   if (by_context_.size() > 2 * requests_.pool().in_use()) {
     by_context_.clear();
     for (Queues& queues : queues_) queues.known_by_context = 0;
@@ -158,6 +191,7 @@ bool ReceiveQueue::fail_if_posted(ReceiveRequest& request, Status status) {
 }
 
 void ReceiveQueue::fail_receives_from(const Source& source, Status status) {
+  file_all();
   DirectedReceives& receives = source.directed_receives();
   for (auto next = receives.begin(); next != receives.end();)
     fail_if_posted(static_cast<ReceiveRequest&>(*next++), status);
@@ -165,6 +199,7 @@ void ReceiveQueue::fail_receives_from(const Source& source, Status status) {
 
 // Oldest first, they meet what `to` has sent already. No other receive can match that, or it would have.
 void ReceiveQueue::redirect(const Source& from, const Source& to) {
+  file_all();
   DirectedReceives& receives = from.directed_receives();
   receives.sort(
       [](const PostedEntry& left, const PostedEntry& right) { return left.sequence < right.sequence; });
@@ -177,11 +212,17 @@ void ReceiveQueue::redirect(const Source& from, const Source& to) {
         to.session().state() == Session::State::kDead || find_unexpected(queues, request.pattern) != nullptr;
     if (!request.hook.is_linked() || !ends_or_matches) continue;
     queues.posted.remove(request);
-    match_or_queue(request, queues);
+    if (!try_match(request, queues)) file(request, queues);
   }
 }
 
+bool ReceiveQueue::awaits(const Source& source) {
+  file_all();
+  return !source.directed_receives().empty();
+}
+
 bool ReceiveQueue::awaits_any_source() {
+  file_all();
   return std::ranges::any_of(queues_, [](Queues& queues) {
     return std::ranges::any_of(queues.posted.entries(), [](const PostedEntry& entry) {
       return entry.pattern.wanted.source == nullptr;
@@ -190,6 +231,7 @@ bool ReceiveQueue::awaits_any_source() {
 }
 
 void ReceiveQueue::add_to(Waits& waits) {
+  file_all();
   const auto tag_if = [](bool is_tagged, uint64_t tag) {
     return is_tagged ? std::optional(tag) : std::nullopt;
   };

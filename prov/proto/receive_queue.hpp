@@ -1,4 +1,8 @@
 // Matches an endpoint's receives with its messages, and keeps each until the other has come.
+//
+// Most receives are matched soon after they are posted. So a plain one first waits in a list of recent ones,
+// and is *filed*, in the matcher and with its source, only when something has to look for it there. Every
+// filed receive is older than every recent one.
 #pragma once
 
 #include <map>
@@ -21,19 +25,36 @@ class ReceiveQueue {
     const Source* const source = arguments.pattern.wanted.source;
     const bool just_waits =
         unexpected_.in_use() == 0 && (source == nullptr || !source->session().has_ended());
-    just_waits ? queues.posted.push(request) : match_or_queue(request, queues);
+    if (just_waits || !try_match(request, queues)) queue(request, queues);
   }
-  // Programs that are in step need no search: their message is for the oldest receive, and fits it. False if
-  // that is not so.
-  bool deliver_in_step(const Message& message) {
-    PostedQueue& posted = queues_[message.has(MessageHeader::kTagged)].posted;
-    auto* const request = static_cast<ReceiveRequest*>(posted.find_in_front({&message.source, message.tag}));
-    if (request == nullptr || !requests_.is_plain_copy(*request, message)) return false;
-    posted.remove(*request);
-    requests_.deliver_plainly(*request, message);
+  // The same for a plain receive whose source, if it has one, is connected. False, with no effect, if that
+  // takes memory or a search.
+  bool try_post_plainly(const ReceiveArguments& arguments) {
+    if (unexpected_.in_use() != 0 || !requests_.can_reuse()) return false;
+    queues_[arguments.tagged].recent.push_back(requests_.reuse(arguments));
     return true;
   }
+
   void on_message(const Message& message);
+  // The same for an eager message that fits one of the first few recent receives; `on_accepted` comes before
+  // the copy. False, with no effect, for any other.
+  template <class OnAccepted>
+  bool try_deliver_plainly(const Message& message, OnAccepted on_accepted) {
+    Queues& queues = queues_[message.has(MessageHeader::kTagged)];
+    if (!queues.posted.empty()) return false;
+    size_t left = kLongestWalk;
+    for (ReceiveRequest& request : queues.recent) {
+      if (request.pattern.accepts({&message.source, message.tag})) [[likely]] {
+        if (!requests_.can_deliver_plainly(request, message)) return false;
+        queues.recent.erase(Recent::s_iterator_to(request));
+        on_accepted();
+        requests_.deliver_plainly(request, message);
+        return true;
+      }
+      if (--left == 0) break;
+    }
+    return false;
+  }
 
   // With this many tagged receives posted, it pays to prefetch those that the next messages will match.
   bool is_crowded() const { return queues_[1].posted.is_crowded(); }
@@ -55,6 +76,8 @@ class ReceiveQueue {
   void fail_receives_from(const Source& source, Status status);
   // Receives directed at `from` are now directed at `to`.
   void redirect(const Source& from, const Source& to);
+  // Whether a receive is directed at `source`.
+  bool awaits(const Source& source);
   // Whether a receive is posted that takes a message from anybody.
   bool awaits_any_source();
 
@@ -71,14 +94,27 @@ class ReceiveQueue {
     Message message;
   };
 
+  using Recent = PlainList<ReceiveRequest, &ReceiveRequest::recent_hook>;
+  // Walking this many receives costs less than filing them.
+  static constexpr size_t kLongestWalk = 16;
+
   struct Queues {
-    PostedQueue posted;
+    Recent recent;
+    PostedQueue posted;  // the filed ones
     UnexpectedQueue unexpected;
     uint64_t known_by_context = 0;  // the sequence up to which posted receives are in `by_context_`
   };
 
   static Unexpected* find_unexpected(Queues& queues, const Pattern& pattern);
-  void match_or_queue(ReceiveRequest& request, Queues& queues);
+  static void queue(ReceiveRequest& request, Queues& queues) {
+    request.is_plain ? queues.recent.push_back(request) : file_behind_recent(request, queues);
+  }
+  static void file(ReceiveRequest& request, Queues& queues);
+  static void file_recent(Queues& queues);
+  static void file_behind_recent(ReceiveRequest& request, Queues& queues);
+  void file_all() { std::ranges::for_each(queues_, file_recent); }
+  static ReceiveRequest* take_posted(Queues& queues, const Envelope& envelope);
+  bool try_match(ReceiveRequest& request, Queues& queues);
   bool fill_multi(ReceiveRequest& buffer, Queues& queues);
   void discard(Unexpected& unexpected);
   void release(Unexpected& unexpected);

@@ -8,8 +8,31 @@ void ReceiveRequests::report_sources_from(const AddressTable& table, bool strang
   strangers_are_errors_ = strangers_are_errors;
 }
 
+Pool<ReceiveRequest>& ReceiveRequests::pool() {
+  while (spare_ != nullptr) pool_.release(*std::exchange(spare_, spare_->next_spare));
+  return pool_;
+}
+
+ReceiveRequest& ReceiveRequests::add(const ReceiveArguments& arguments) {
+  const bool is_plain = arguments.iov.size() == 1 && !arguments.multi_minimum &&
+                        arguments.report.on_success && completes_plainly();
+  if (is_plain && can_reuse()) return reuse(arguments);
+  return pool_.acquire(arguments, completer_.queue, is_plain);
+}
+
+void ReceiveRequests::release(ReceiveRequest& request) {
+  if (!request.is_plain) return pool_.release(request);
+  request.source_hook.unlink();
+  request.rendezvous.reset();
+  request.room.give_back();
+  request.next_spare = std::exchange(spare_, &request);
+}
+
 void ReceiveRequests::deliver(ReceiveRequest& request, const Message& message) {
-  if (request.whole == nullptr && is_plain_copy(request, message)) return deliver_plainly(request, message);
+  if (request.is_plain && message.rts == nullptr && can_deliver_plainly(request, message)) {
+    request.source_hook.unlink();
+    return deliver_plainly(request, message);
+  }
   Completion completion = completion_for(request.report, message);
   const size_t room = total_length(request.buffer());
   if (message.length > room) {
@@ -54,7 +77,7 @@ void ReceiveRequests::complete(ReceiveRequest& request, Completion completion) {
   } else {
     completer_.write(request.report, completion);
   }
-  pool_.release(request);
+  release(request);
 }
 
 // A message that would be cut short in what is left may fit the next buffer, so it ends this one.
@@ -63,6 +86,7 @@ ReceiveRequests::Packing ReceiveRequests::pack(ReceiveRequest& buffer, const Mes
   if (message.length > room.iov_len && buffer.multi->is_used) return {nullptr, true};
   const iovec place{room.iov_base, std::min(message.length, room.iov_len)};
   ReceiveRequest& part = add({false, {}, {&place, 1}, buffer.report, {}, buffer.desc});
+  part.is_plain = false;
   part.whole = &buffer;
   room = iovec_of(bytes_in(room).subspan(place.iov_len));
   buffer.multi->is_used = true;

@@ -46,20 +46,25 @@ struct ReceiveRequest : PostedEntry {
     IncomingTransfer transfer;
   };
 
-  ReceiveRequest(const ReceiveArguments& arguments, CompletionQueue* queue)
+  ReceiveRequest(const ReceiveArguments& arguments, CompletionQueue* queue, bool its_is_plain)
       : report{arguments.report.context, arguments.report.flags, arguments.report.on_success},
         only(arguments.iov.size() == 1 ? arguments.iov.front() : iovec{}),
         desc(arguments.desc),
         room(queue),
-        tagged(arguments.tagged) {
+        tagged(arguments.tagged),
+        is_plain(its_is_plain) {
     pattern = arguments.pattern;
-    if (pattern.wanted.source != nullptr) pattern.wanted.source->directed_receives().push_back(*this);
+    if (!is_plain) join_source();
     if (arguments.iov.size() > 1)
       several = std::make_unique<IovCopy>(arguments.iov.begin(), arguments.iov.end());
     if (arguments.multi_minimum)
       multi = std::make_unique<Multi>(Multi{*arguments.multi_minimum, only.iov_len});
   }
 
+  void join_source() {
+    if (pattern.wanted.source != nullptr && !source_hook.is_linked())
+      pattern.wanted.source->directed_receives().push_back(*this);
+  }
   Iov buffer() const { return several ? view_of(*several) : Iov(&only, 1); }
   // Null unless it is directed.
   const Address* source() const {
@@ -68,6 +73,8 @@ struct ReceiveRequest : PostedEntry {
   void finish_rendezvous(Status status);
 
   // With thousands posted, matching costs what its cache misses cost. So what it touches comes first.
+  PlainHook recent_hook;
+  ReceiveRequest* next_spare = nullptr;
   Report report;
   iovec only;  // empty if there are several; of a multi-receive buffer, what is left of it
   std::unique_ptr<IovCopy> several;
@@ -76,6 +83,7 @@ struct ReceiveRequest : PostedEntry {
   const void* desc;
   Reservation room;
   bool tagged;
+  bool is_plain;  // it has one buffer, and its success is one entry in a queue and no more
   boost::optional<Rendezvous> rendezvous;  // unlike std::optional, it has its flag in front
 };
 
@@ -91,35 +99,47 @@ class ReceiveRequests {
     return sources_ != nullptr ? source.index_in(*sources_) : FI_ADDR_NOTAVAIL;
   }
   const Completer& completer() const { return completer_; }
-  Pool<ReceiveRequest>& pool() { return pool_; }
+  // With only the requests that are under way.
+  Pool<ReceiveRequest>& pool();
+  // Whether a receive that wants a completion, and has one buffer, is plain.
+  bool completes_plainly() const {
+    return completer_.queue != nullptr && completer_.counter == nullptr && sources_ == nullptr;
+  }
 
-  ReceiveRequest& add(const ReceiveArguments& arguments) {
-    return pool_.acquire(arguments, completer_.queue);
+  ReceiveRequest& add(const ReceiveArguments& arguments);
+  // A plain request that has ended is kept as a spare, since little of it differs from the next.
+  bool can_reuse() const { return spare_ != nullptr && completer_.queue->has_room(); }
+  ReceiveRequest& reuse(const ReceiveArguments& arguments) {
+    ReceiveRequest& request = *std::exchange(spare_, spare_->next_spare);
+    request.room.renew(*completer_.queue);
+    request.pattern = arguments.pattern;
+    request.report.context = arguments.report.context;
+    request.report.flags = arguments.report.flags;
+    request.only = arguments.iov.front();
+    request.desc = arguments.desc;
+    request.tagged = arguments.tagged;
+    return request;
   }
 
   // For a request that is in no queue, and is no multi-receive buffer.
   void deliver(ReceiveRequest& request, const Message& message);
-  // The same where that is one copy and a success. The message then goes from the link to its buffer and its
+  // The same for a plain one in no list, and an eager message. That goes from the link to its buffer and its
   // completion queue with no stop in memory.
-  bool is_plain_copy(const ReceiveRequest& request, const Message& message) const {
-    return message.rts == nullptr && message.length <= request.only.iov_len && !request.multi &&
-           !strangers_are_errors_;
+  bool can_deliver_plainly(const ReceiveRequest& request, const Message& message) const {
+    return message.length <= request.only.iov_len && completer_.queue != nullptr &&
+           !completer_.queue->has_sleeper();
   }
   void deliver_plainly(ReceiveRequest& request, const Message& message) {
-    copy_few_bytes(bytes_in(request.only).data(), message.payload);
-    completer_.write(request.report, completion_for(request.report, message));
-    pool_.release(request);
+    request.room.fill(success_for(request.report, message));
+    request.next_spare = std::exchange(spare_, &request);
+    copy_few_bytes(bytes_in(request.only).data(), message.payload);  // last, so that it can be a jump
   }
   void fail(ReceiveRequest& request, Status status);
   void complete(ReceiveRequest& request, Completion completion);
   Completion completion_for(const Report& report, const Message& message) const {
-    const bool has_data = message.has(MessageHeader::kHasData);
-    return {.context = report.context,
-            .flags = report.flags | (has_data ? FI_REMOTE_CQ_DATA : 0),
-            .length = message.length,
-            .data = has_data ? message.data : 0,
-            .tag = message.tag,
-            .source = index_of(message.source)};
+    Completion completion = success_for(report, message);
+    completion.source = index_of(message.source);
+    return completion;
   }
 
   // For a multi-receive buffer, in two steps. Between them a full one must leave its queue.
@@ -132,6 +152,15 @@ class ReceiveRequests {
   bool finish_packing(ReceiveRequest& buffer, const Packing& packing, const Message& message);
 
  private:
+  static Completion success_for(const Report& report, const Message& message) {
+    const bool has_data = message.has(MessageHeader::kHasData);
+    return {.context = report.context,
+            .flags = report.flags | (has_data ? FI_REMOTE_CQ_DATA : 0),
+            .length = message.length,
+            .data = has_data ? message.data : 0,
+            .tag = message.tag};
+  }
+  void release(ReceiveRequest& request);
   void retire(ReceiveRequest& buffer, Status status);
   void complete_part(ReceiveRequest& buffer, Completion& completion);
 
@@ -139,6 +168,7 @@ class ReceiveRequests {
   const AddressTable* sources_ = nullptr;
   bool strangers_are_errors_ = false;
   Pool<ReceiveRequest> pool_;
+  ReceiveRequest* spare_ = nullptr;
 };
 
 }  // namespace tether

@@ -167,7 +167,7 @@ bool SendQueue::transmit_eager(SendRequest& request) {
   if (posted == Posted::kFault) requests_.finish(request, Status(EFAULT));
   if (!is_taken(posted)) return false;
   if (is_message(header.type)) allowance_.left -= Amount::of_eager(request.length);
-  count_eager(request.length);
+  session_.statistics().count_eager(request.length);
   note_sent(request);
   if (awaits_answer || posted == Posted::kBorrowed) {
     requests_.move(request, awaits_answer ? kAwaiting : kLent);

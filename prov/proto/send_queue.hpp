@@ -31,11 +31,29 @@ class SendQueue final : public Scheduler::Job {
     const Posted posted = send_eager(*session_.stream(), arguments.header, arguments.iov, arguments.length);
     if (!is_taken(posted)) [[unlikely]]
       return on_refusal(arguments.copy(), posted);
-    requests_.count_sent();
-    allowance_.left -= Amount::of_eager(arguments.length);
-    count_eager(arguments.length);
+    count_message(arguments.length);
     completer.write_success(arguments.report);
     return {};
+  }
+  // The same for one that fits the room which the stream has ready, and that no counter counts. False, with
+  // no effect, if it cannot leave like that.
+  [[gnu::always_inline]] bool try_send_in_place(const MessageHeader& header, Bytes payload,
+                                                const Report& report) {
+    constexpr size_t kLongest = kReadyRoom - sizeof header;
+    static_assert(kLongest <= Amount::kFreeLength);
+    if (payload.size() > kLongest || payload.size() >= at_once_below_ || allowance_.left.messages <= 0)
+      return false;
+    Stream& stream = *session_.stream();
+    if (stream.ready_room() == nullptr) return false;
+    if (report.on_success) {
+      CompletionQueue& queue = *context_.completers.send.queue;
+      if (!queue.has_room() || queue.has_sleeper()) return false;
+      queue.push_plainly(
+          {.context = report.context, .flags = report.flags});  // nobody reads it before we return
+    }
+    count_message(payload.size());
+    send_eager_in_place(stream, header, payload);
+    return true;
   }
   // Whether an injected message that cannot leave at once is copied, for a later poll to send.
   enum class Backlog { kAvoid, kJoin };
@@ -69,11 +87,11 @@ class SendQueue final : public Scheduler::Job {
   using State = SendRequests::State;
 
   void schedule() { scheduler_.add(*this); }
-  void count_eager(size_t length) {
-    Statistics& statistics = session_.statistics();
-    ++statistics.frames;
-    ++statistics.eager;
-    statistics.bytes += length;
+  // Of an eager one without a record.
+  [[gnu::always_inline]] void count_message(size_t length) {
+    requests_.count_sent();
+    allowance_.left -= Amount::of_eager(length);
+    session_.statistics().count_eager(length);
   }
   Status on_refusal(const SendArguments& arguments, Posted posted);
   Status refuse(const SendArguments& arguments, Status cause);

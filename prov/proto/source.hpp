@@ -18,7 +18,7 @@ class Source {
   RendezvousReceiver& receiver() const { return receiver_; }
   Grant& grant() { return grant_; }
   const Grant& grant() const { return grant_; }
-  // The receives that name it. The receive queue keeps the list, and a pattern knows its source only as
+  // The filed receives that name it. The receive queue keeps the list, and a pattern knows its source only as
   // const.
   DirectedReceives& directed_receives() const { return directed_receives_; }
 
@@ -73,8 +73,6 @@ class Source {
 // An eager frame or an RTS, decoded and checked.
 struct Message {
   bool has(uint8_t flag) const { return (flags & flag) != 0; }
-  // For a slow path. Made field by field, it lets the compiler keep the original in registers.
-  Message copy() const { return {source, flags, tag, data, {payload.data(), payload.size()}, rts, length}; }
 
   Source& source;
   uint8_t flags;  // these three are of its MessageHeader

@@ -11,6 +11,12 @@
 namespace tether {
 
 struct Statistics : WorkCounts {
+  void count_eager(size_t length) {
+    ++frames;
+    ++eager;
+    bytes += length;
+  }
+
   // In both directions.
   uint64_t peers = 0;
   uint64_t frames = 0;

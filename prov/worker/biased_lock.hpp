@@ -75,6 +75,16 @@ class BiasedLock {
     Guard& guard_;
   };
 
+  // Gives what `work` gives under the lock, or false unless this thread has the bias. `work` throws nothing.
+  template <class Work, class... Arguments>
+  [[gnu::always_inline]] bool try_with_bias(Work work, Arguments&... arguments) {
+    Slot* const slot = enter();
+    if (slot == nullptr) return false;
+    const bool is_done = work(arguments...);
+    leave(*slot);
+    return is_done;
+  }
+
   // Before its first use, for a lock that is known to change hands all the time.
   void never_bias() { may_bias_ = false; }
 

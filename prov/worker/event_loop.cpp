@@ -41,6 +41,25 @@ Fd Watch::release() {
   return std::move(socket_);
 }
 
+// A poll is no cancellation point. Disabling cancellation is too slow for a poll of memory alone, so each
+// part that may make a system call does it for itself.
+void EventLoop::finish_poll() {
+  if (const int64_t tick = kernel_tick(); tick != tick_) [[unlikely]]
+    on_tick(tick);
+  const auto polls = static_cast<uint32_t>(quick_polls_ >= 0 ? std::max(kQuickPolls - quick_polls_, 1) : 1);
+  const bool is_cold_turn = polls_until_sockets_ <= polls;
+  polls_until_sockets_ = is_cold_turn ? kColdPeriod : polls_until_sockets_ - polls;
+  ++passes_;
+  if (is_cold_turn || sockets_overdue_ || warm_passes_ > 0 || polled_.empty()) [[unlikely]]
+    poll_sockets_if_due();
+  if (!ready_.empty()) [[unlikely]]
+    run_tasks();
+  const bool is_watched = is_served_ || has_sleepers();
+  if (is_watched) [[unlikely]]
+    arm_for_sleepers();
+  quick_polls_ = is_watched || sockets_overdue_ || warm_passes_ > 0 || !ready_.empty() ? kBusy : kQuickPolls;
+}
+
 void EventLoop::on_tick(int64_t tick) {
   const NoCancellation no_cancellation;
   tick_ = tick;
@@ -173,7 +192,7 @@ bool EventLoop::wake_sleepers() {
 
 Time EventLoop::prepare_to_sleep() {
   between_polls_with_sleepers_ = true;
-  sockets_overdue_ = true;
+  look_at_every_socket();
   if (!ready_.empty() || (favourite_is_unlisted_ && !drop_favourite())) return kAtOnce;
   Time due = next_due();
   for (Polled& polled : polled_) due = std::min(due, polled.prepare_to_sleep());

@@ -94,19 +94,35 @@ class EventLoop {
   };
   explicit EventLoop(Fd epoll) : epoll_(std::move(epoll)) {}
 
-  void poll();
+  void poll() {
+    between_polls_with_sleepers_ = false;
+    poll_memory();
+    finish_poll();
+  }
+  // The two steps of that. While is_quiet(), a caller that has found what it wants after the first may leave
+  // the second out, with its look at the clock, if may_end_poll() says so.
+  bool is_quiet() const { return quick_polls_ > 0; }
+  void poll_memory() {
+    for (Polled& polled : polled_) polled.poll();
+  }
+  bool may_end_poll() { return --quick_polls_ > 0; }
+  void finish_poll();
   // Makes the next poll look at every socket, however quiet.
-  void look_at_every_socket() { sockets_overdue_ = true; }
+  void look_at_every_socket() {
+    sockets_overdue_ = true;
+    quick_polls_ = kBusy;
+  }
   void poll_everything() {
     look_at_every_socket();
     poll();
   }
-  // Counts polls, and wraps.
+  // It changes with each poll while the sockets are warm, and wraps.
   uint32_t passes() const { return passes_; }
 
   // Runs `task` at the end of this poll; or of the next, if this one has reached its tasks.
   void soon(Task& task) {
     if (!task.pending()) ready_.push_back(task);
+    quick_polls_ = kBusy;
     stir();
   }
   void at(Time due, Task& task);
@@ -136,7 +152,10 @@ class EventLoop {
   }
 
   // The progress thread counts as a sleeper for as long as it serves this loop.
-  void hand_to_thread() { is_served_ = true; }
+  void hand_to_thread() {
+    is_served_ = true;
+    quick_polls_ = kBusy;
+  }
   void take_from_thread() {
     is_served_ = false;
     ++returns_;
@@ -160,7 +179,10 @@ class EventLoop {
   // Not from within its own poll().
   static void remove(Polled& polled) { polled.hook_.unlink(); }
   // Says that a socket is in use, so that an answer is likely.
-  void warm_up() { warm_passes_ = kWarmPasses; }
+  void warm_up() {
+    warm_passes_ = kWarmPasses;
+    quick_polls_ = kBusy;
+  }
   // Says that `watch` had input. One that has it all is read directly, which saves an epoll_wait.
   void note_input(Watch& watch);
 
@@ -173,6 +195,10 @@ class EventLoop {
   static constexpr uint32_t kColdPeriod = 2048;
   static constexpr uint32_t kWarmPasses = 4096;
   static constexpr int kBatch = 64;
+  // One poll in so many is whole.
+  static constexpr int kQuickPolls = 16;
+  // None is quick while anything but memory waits for a poll.
+  static constexpr int kBusy = -1;
 
   [[gnu::noinline]] void on_tick(int64_t tick);
   [[gnu::noinline]] void poll_sockets_if_due();
@@ -191,6 +217,8 @@ class EventLoop {
   Tasks ready_;
   Tasks running_;
   Timers timers_;
+  int quick_polls_ = kBusy;  // that are left
+  uint32_t polls_until_sockets_ = kColdPeriod;
   int64_t tick_ = 0;
   bool sockets_overdue_ = false;
   uint32_t passes_ = 0;
@@ -211,22 +239,5 @@ class EventLoop {
   std::optional<Watch> alarm_;  // a timerfd
   Time alarm_due_ = kNever;
 };
-
-// A poll is no cancellation point. Disabling cancellation is too slow for a poll of memory alone, so each
-// part that may make a system call does it for itself.
-inline void EventLoop::poll() {
-  // The clock is read first: between a message's arrival and its completion there should be nothing.
-  const int64_t tick = kernel_tick();
-  between_polls_with_sleepers_ = false;
-  if (tick != tick_) [[unlikely]]
-    on_tick(tick);
-  for (Polled& polled : polled_) polled.poll();
-  if (++passes_ % kColdPeriod == 0 || sockets_overdue_ || warm_passes_ > 0 || polled_.empty()) [[unlikely]]
-    poll_sockets_if_due();
-  if (!ready_.empty()) [[unlikely]]
-    run_tasks();
-  if (is_served_ || has_sleepers()) [[unlikely]]
-    arm_for_sleepers();
-}
 
 }  // namespace tether

@@ -56,6 +56,18 @@ class alignas(128) Worker {
     if (attendance() == Attendance::kPolled || take_back()) [[likely]]
       poll_loop();
   }
+  // The same, cut short once `has_found` says true, as a rule. False, with no effect, if the worker has more
+  // to do than to poll memory.
+  template <class HasFound>
+  [[gnu::always_inline]] bool try_poll_quickly(HasFound has_found) noexcept {
+    if (attendance() != Attendance::kPolled || !loop_.is_quiet()) return false;
+    guarded([&] {
+      loop_.poll_memory();
+      if (!has_found() || !loop_.may_end_poll()) loop_.finish_poll();
+      return 0;
+    });
+    return true;
+  }
   void poll_even_if_stopped() noexcept {
     take_back();
     poll_loop();
@@ -74,11 +86,15 @@ class alignas(128) Worker {
   // After a read that does not block. A program that has spun for a while in vain may be keeping its peer off
   // this core: then this gives true, and the caller lets go of the lock and yields.
   bool should_yield(bool was_fruitful) {
-    fruitless_reads_ = was_fruitful ? 0 : fruitless_reads_ + 1;
-    if (fruitless_reads_ != kReadsBeforeYield) [[likely]]
+    if (may_spin_on(was_fruitful)) [[likely]]
       return false;
     fruitless_reads_ = 0;
     return true;
+  }
+  // For a caller that cannot yield: false from when that is due.
+  bool may_spin_on(bool was_fruitful) {
+    fruitless_reads_ = was_fruitful ? 0 : fruitless_reads_ + 1;
+    return fruitless_reads_ < kReadsBeforeYield;
   }
 
  private:

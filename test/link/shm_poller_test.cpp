@@ -6,14 +6,18 @@
 namespace tether {
 namespace {
 
-struct PolledRing {
+struct PolledRing final : FrameSink {  // NOLINT(cppcoreguidelines-virtual-class-destructor): it is final
   void ring_once() {
     cr_assert(writer.has_room(1));
     writer.publish(RecordKind::kFrame, 1);
     poller.poll();
-    cr_assert(!reader.ready());
+    cr_assert(std::exchange(frames, 0) == 1);
   }
-  void drain() { reader.pop(*reader.front()); }
+  void on_frame(Bytes /*frame*/) override { ++frames; }
+  std::byte* place(uint64_t /*label*/, size_t /*length*/) override { return nullptr; }
+  void on_placed(uint64_t /*label*/, size_t /*length*/) override {}
+  void on_writable() override {}
+  bool is_awaited() override { return false; }
   bool is_hot() const { return ring->bell == 0; }
 
   std::unique_ptr<EventLoop> loop = open_loop();
@@ -21,8 +25,8 @@ struct PolledRing {
   std::atomic<uint64_t> doorbell = 0;
   RingPoller poller{*loop, doorbell};
   RingWriter writer{*ring, doorbell, {}};
-  RingReader reader{*ring, {}};
-  RingPoller::Member member{poller, reader, writer, Callback<>::to<&PolledRing::drain>(this), {}};
+  RingPoller::Member member{poller, {*ring, {}}, writer, *this, {}, {}};
+  int frames = 0;
 };
 
 }  // namespace

@@ -87,7 +87,7 @@ class Bench:
 class Instructions(Bench):
     """What callgrind counts for one message of the solo test: its send, its receive and their loop."""
 
-    ROUNDS = 10_000
+ROUNDS = 100_000
 
     def measure(self, host: Host, seconds: float) -> float:
         counts = host.scratch / f"callgrind-{self.provider}"

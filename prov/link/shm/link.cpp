@@ -15,11 +15,10 @@ constexpr StreamLimits kShmLimits{.kind = LinkKind::kShm,
                                   .shortest_bulk = 16 << 10,
                                   .largest_bulk = 64 << 10,
                                   .commit_is_arrival = true};
-static_assert(slots_for(kLargestLastFrame) == 1);
+static_assert(slots_for(kLargestLastFrame) == 1 && slots_for(kReadyRoom) == 1);
 
 // Of a pooled frame, so that its header and the start of its payload miss together.
 constexpr size_t kPrefetchedBytes = 1024;
-constexpr uint32_t kRecordsPerPoll = 64;
 
 // What lies from `offset` to the end of the pool, or of the reserve of `ring`. `home` is that ring's
 // writer's.
@@ -48,8 +47,8 @@ ShmLink::ShmLink(ShmHome& home, ShmPeer peer, uint64_t salt, StreamSink& sink)
       peer_(std::move(peer)),
       writer_(peer_.pair->rings[peer_.ring_out], peer_.home->doorbell,
               Callback<>::to<&ShmLink::wake_peer>(this)),
-      reader_(peer_.pair->rings[peer_.ring_in], Callback<>::to<&ShmLink::wake_peer>(this)),
-      member_(home.poller, reader_, writer_, Callback<>::to<&ShmLink::drain>(this),
+      member_(home.poller, {peer_.pair->rings[peer_.ring_in], Callback<>::to<&ShmLink::wake_peer>(this)},
+              writer_, sink, Callback<>::to<&ShmLink::on_pooled>(this),
               Callback<>::to<&ShmLink::on_room>(this)),
       chunks_(home.pool, writer_),
       cma_(home.loop, home.guards, peer_.pid, salt),
@@ -85,8 +84,19 @@ std::byte* ShmLink::pooled_frame() const {
 Posted ShmLink::commit(Iov payload, Loan /*loan*/) {
   if (!payload.empty() || reserved_.special != Special::kNo) [[unlikely]]
     return commit_unusual(payload);
-  writer_.publish(RecordKind::kFrame, reserved_.length);
+  publish(RecordKind::kFrame, reserved_.length);
   return Posted::kAccepted;
+}
+
+void ShmLink::commit_ready_room(size_t length) noexcept {
+  writer_.stamp(RecordKind::kFrame, length, 1);
+  ready_room_ = writer_.ready_record();
+  writer_.ring_bell();
+}
+
+inline void ShmLink::publish(RecordKind record, size_t length) {
+  writer_.publish(record, length);
+  ready_room_ = writer_.ready_record();
 }
 
 [[gnu::noinline]] Posted ShmLink::commit_unusual(Iov payload) {
@@ -98,7 +108,7 @@ Posted ShmLink::commit(Iov payload, Loan /*loan*/) {
   if (special == Special::kLast)
     peer_.pair->rings[peer_.ring_in].reader_gone.store(1, std::memory_order_relaxed);
   gather(writer_.next_record() + reserved_.head, payload);
-  writer_.publish(RecordKind::kFrame, reserved_.length);
+  publish(RecordKind::kFrame, reserved_.length);
   if (special == Special::kLast) end({});
   return Posted::kAccepted;
 }
@@ -107,7 +117,7 @@ Posted ShmLink::commit_pooled(RecordKind record, Iov payload) {
   const auto [special, head, length, offset] = reserved_;
   copier_.copy(pooled_frame() + head, payload, length - head);
   copy_bytes(writer_.next_record(), bytes_of(PoolReference{offset, static_cast<uint32_t>(length)}));
-  writer_.publish(record, sizeof(PoolReference));
+  publish(record, sizeof(PoolReference));
   if (note_pooled_frame() && record == RecordKind::kPooledFrame && offset < kPoolBytes) {
     // The next frame tends to be as long.
     const size_t next = align_up(offset + length, kLine);
@@ -121,7 +131,7 @@ Posted ShmLink::commit_pooled(RecordKind record, Iov payload) {
 // the peer's frames are being answered.
 bool ShmLink::note_pooled_frame() {
   const bool is_answer =
-      std::exchange(heard_at_, reader_.position()) != reader_.position() && !reader_.ready();
+      std::exchange(heard_at_, reader().position()) != reader().position() && !reader().ready();
   return std::exchange(home_.latest_in_pool, this) == this && is_answer;
 }
 
@@ -140,50 +150,36 @@ void ShmLink::wake_peer() {
   ::send(watch_.fd(), "", 1, MSG_NOSIGNAL);  // a full socket has woken it already
 }
 
-// Only while the reader is ready.
-void ShmLink::drain() {
-  for (uint32_t left = kRecordsPerPoll; open_;) {
-    const auto record = reader_.front();
-    if (record && record->kind == RecordKind::kFrame) [[likely]] {
-      sink_.on_frame(record->bytes);
-      reader_.pop(*record);
-    } else if (!deliver_pooled()) {
-      return end(Status(EPROTO));
-    }
-    if (!reader_.ready() || --left == 0) return;
-  }
+void ShmLink::on_pooled() {
+  if (!deliver_pooled()) end(Status(EPROTO));
 }
 
 size_t ShmLink::peek(std::span<Bytes> frames) const {
   size_t count = 0;
-  RingReader ahead = reader_;
-  for (auto record = ahead.front(); record && record->kind == RecordKind::kFrame && count < frames.size();) {
-    ahead.skip(*record);
-    record = ahead.ready() ? ahead.front() : std::nullopt;
-    if (record && record->kind == RecordKind::kFrame) frames[count++] = record->bytes;
+  for (RingReader ahead = member_.reader(); count < frames.size() && ahead.ready(); ++count) {
+    const uint32_t length = ahead.length_if(RecordKind::kFrame);
+    if (length > kLongestRecord) break;
+    frames[count] = ahead.take(length);
   }
   return count;
 }
 
-[[gnu::noinline]] bool ShmLink::deliver_pooled() {
-  const auto record = reader_.front();
-  Bytes bytes = record ? record->bytes : Bytes();
-  const auto reference = take<PoolReference>(bytes);
-  if (!reference) return false;
-  const Bytes rest = pooled_from(reference->offset, *peer_.home, *peer_.pair, peer_.ring_in);
-  if (reference->length > std::min(rest.size(), kLargestFrame)) return false;
-  Bytes frame = rest.first(reference->length);
+bool ShmLink::deliver_pooled() {
+  const bool is_bulk = reader().length_if(RecordKind::kPooledBulk) == sizeof(PoolReference);
+  if (!is_bulk && reader().length_if(RecordKind::kPooledFrame) != sizeof(PoolReference)) return false;
+  const auto reference = load_at<PoolReference>(reader().take(sizeof(PoolReference)), 0);
+  const Bytes rest = pooled_from(reference.offset, *peer_.home, *peer_.pair, peer_.ring_in);
+  if (reference.length > std::min(rest.size(), kLargestFrame)) return false;
+  Bytes frame = rest.first(reference.length);
   for (size_t at = 0; at < std::min(frame.size(), kPrefetchedBytes); at += kLine)
     __builtin_prefetch(&frame[at]);
-  if (record->kind == RecordKind::kPooledFrame) {
+  if (!is_bulk) {
     sink_.on_frame(frame);
-  } else {
-    const auto label = take<uint64_t>(frame);
-    if (record->kind != RecordKind::kPooledBulk || !label || frame.empty()) return false;
-    sink_.land(*label, frame);
+    return true;
   }
-  reader_.pop(*record);
-  reader_.publish();  // the writer may be waiting for the chunk
+  const auto label = take<uint64_t>(frame);
+  if (!label || frame.empty()) return false;
+  sink_.land(*label, frame);
   return true;
 }
 
@@ -191,7 +187,9 @@ void ShmLink::on_socket(uint32_t events) {
   std::array<std::byte, 64> wake_ups;
   if (events == EPOLLIN && recv(watch_.fd(), wake_ups.data(), wake_ups.size(), 0) != 0) return;
   // A ring holds no more than this, so a peer that writes on cannot keep us here.
-  for (uint32_t i = 0; i < kRingSlots && reader_.ready(); i += kRecordsPerPoll) drain();
+  for (const uint32_t start = reader().position();
+       reader().position() - start < kRingSlots && reader().ready();)
+    member_.drain();
   end(Status(FI_ECONNRESET));
 }
 
@@ -199,6 +197,8 @@ void ShmLink::end(Status status) {
   if (!std::exchange(open_, false)) return;
   end_status_ = status;
   writer_.close();
+  ready_room_ = nullptr;
+  reader().stop();
   cma_.halt();
   // Release: it pairs with the peer's look for a reader that has gone.
   peer_.pair->rings[peer_.ring_in].reader_gone.store(1, std::memory_order_release);

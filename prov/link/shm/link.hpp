@@ -23,6 +23,7 @@ class ShmLink final : public Stream {
 
   std::byte* reserve(FrameKind kind, size_t head, size_t payload) override;
   Posted commit(Iov payload, Loan loan) override;
+  void commit_ready_room(size_t length) noexcept override;
   size_t peek(std::span<Bytes> frames) const override;
   void close(Arrivals /*arrivals*/) override { end(Status(FI_ECONNABORTED)); }
 
@@ -40,13 +41,15 @@ class ShmLink final : public Stream {
   std::byte* reserve_unusual(FrameKind kind);
   Posted commit_unusual(Iov payload);
   Posted commit_pooled(RecordKind record, Iov payload);
+  void publish(RecordKind record, size_t length);
   std::byte* pooled_frame() const;
   bool note_pooled_frame();
   std::byte* refuse();
   void on_room();
   void wake_peer();
 
-  void drain();
+  RingReader& reader() { return member_.reader(); }
+  void on_pooled();
   bool deliver_pooled();
 
   void on_socket(uint32_t events);
@@ -59,7 +62,6 @@ class ShmLink final : public Stream {
   bool open_ = true;
   Reserved reserved_{};
   RingWriter writer_;
-  RingReader reader_;
   RingPoller::Member member_;
   ChunkPool::Holder chunks_;
   FrameCopier copier_;

@@ -15,9 +15,25 @@ constexpr uint32_t kIdleTicksBeforeBell = 2;
 // An endpoint that sleeps often leaves its bells set, and so has no missed bell to allow for.
 constexpr uint32_t kDrowsyTicks = 4;
 
-RingPoller::Member::Member(RingPoller& poller, RingReader& ring, RingWriter& out, Callback<> drain,
-                           Callback<> on_room)
-    : poller_(poller), ring_(ring), out_(out), drain_(drain), on_room_(on_room) {
+// With as many pooled records in one poll, the other rings have waited long enough.
+constexpr uint32_t kPooledRecordsPerPoll = 64;
+
+template <class Leaves>
+void RingPoller::remove_hot_if(Leaves leaves) {
+  for (Member** place = &first_hot_; *place != nullptr;) {
+    Member& member = **place;
+    if (leaves(member)) {
+      *place = member.next_hot_;
+      --hot_count_;
+    } else {
+      place = &member.next_hot_;
+    }
+  }
+}
+
+RingPoller::Member::Member(RingPoller& poller, const RingReader& ring, RingWriter& out, FrameSink& sink,
+                           Callback<> on_pooled, Callback<> on_room)
+    : ring_(ring), sink_(sink), poller_(poller), out_(out), on_pooled_(on_pooled), on_room_(on_room) {
   const size_t index = poller.next_bell_++ % kBells;
   bell_ = uint64_t{1} << index;
   poller.by_bell_[index].push_back(*this);
@@ -29,7 +45,7 @@ RingPoller::Member::Member(RingPoller& poller, RingReader& ring, RingWriter& out
 RingPoller::Member::~Member() {
   ring_.set_bell(0);
   poller_.assume_rung(*this);
-  if (hot_) poller_.hot_.erase(std::ranges::find(poller_.hot_, this));
+  if (hot_) poller_.remove_hot_if([this](const Member& member) { return &member == this; });
   if (--poller_.members_ == 0) EventLoop::remove(poller_);
 }
 
@@ -40,11 +56,32 @@ void RingPoller::Member::await_room() {
   poller_.loop_.stir();
 }
 
-void RingPoller::poll() {
-  for (Member* member : hot_) {
+void RingPoller::Member::drain() {
+  do {
+    const uint32_t length = ring_.length_if(RecordKind::kFrame);
+    if (length > kLongestRecord) [[unlikely]]
+      return drain_pooled();
+    sink_.on_frame(ring_.take(length));
+    if (ring_.owes_batch()) [[unlikely]]
+      return ring_.publish();
+  } while (ring_.ready());
+}
+
+// It takes the plain frames among them too.
+[[gnu::noinline]] void RingPoller::Member::drain_pooled() {
+  for (uint32_t left = kPooledRecordsPerPoll; left > 0 && ring_.ready(); --left) {
+    const uint32_t length = ring_.length_if(RecordKind::kFrame);
+    length <= kLongestRecord ? sink_.on_frame(ring_.take(length)) : on_pooled_();
+    // The writer may be waiting for the chunk.
+    if (length > kLongestRecord || ring_.owes_batch()) ring_.publish();
+  }
+}
+
+[[gnu::flatten]] void RingPoller::poll() {
+  for (Member* member = first_hot_; member != nullptr; member = member->next_hot_) {
     if (!member->ring_.ready()) continue;
     member->idle_ticks_ = 0;
-    member->drain_();
+    member->drain();
   }
   if ((doorbell_.load(std::memory_order_relaxed) | assumed_) != 0) [[unlikely]]
     answer_doorbell();
@@ -76,15 +113,16 @@ void RingPoller::answer_doorbell() {
       if (member.hot_ || !member.ring_.ready()) continue;
       // A peer that speaks once would only keep a busy one out.
       const bool is_lively = std::exchange(member.rung_at_, ticks_) == ticks_;
-      if (is_lively && hot_.size() < kMostHot && drowsy_ticks_ == 0) heat(member);
-      member.drain_();
+      if (is_lively && hot_count_ < kMostHot && drowsy_ticks_ == 0) heat(member);
+      member.drain();
       if (!member.hot_ && member.ring_.ready()) assume_rung(member);
     }
   }
 }
 
 void RingPoller::heat(Member& member) {
-  hot_.push_back(&member);
+  member.next_hot_ = std::exchange(first_hot_, &member);
+  ++hot_count_;
   member.hot_ = true;
   member.idle_ticks_ = 0;
   member.ring_.set_bell(0);
@@ -106,18 +144,18 @@ void RingPoller::tick() {
   assumed_ = std::exchange(assumed_lately_, 0);
   ++ticks_;
   if (drowsy_ticks_ > 0) --drowsy_ticks_;
-  for (size_t i = hot_.size(); i-- > 0;) {
-    Member& member = *hot_[i];
-    if (++member.idle_ticks_ < kIdleTicksBeforeBell) continue;
-    hot_.erase(hot_.begin() + static_cast<ptrdiff_t>(i));
-    cool(member);
-  }
+  remove_hot_if([this](Member& member) {
+    if (++member.idle_ticks_ >= kIdleTicksBeforeBell) cool(member);
+    return !member.hot_;
+  });
 }
 
 Time RingPoller::prepare_to_sleep() {
   drowsy_ticks_ = kDrowsyTicks;
-  for (Member* member : hot_) cool(*member);
-  hot_.clear();
+  remove_hot_if([this](Member& member) {
+    cool(member);
+    return true;
+  });
   // Sequentially consistent: it races with the writers' fetch_or, and orders the bells before the looks
   // below.
   if ((doorbell_.fetch_or(kAsleep) & ~kAsleep) != 0) return kAtOnce;

@@ -8,11 +8,18 @@ namespace tether {
 
 class RingPoller final : public Polled {
  public:
-  // A link's rings, and what to call when there are records or room. Neither call may destroy it.
+  // A link's rings, and where its frames go. No upcall may destroy it.
   class Member : boost::noncopyable {
    public:
-    Member(RingPoller& poller, RingReader& ring, RingWriter& out, Callback<> drain, Callback<> on_room);
+    // `on_pooled` takes the next record, which is no plain frame, or stops the reader.
+    Member(RingPoller& poller, const RingReader& ring, RingWriter& out, FrameSink& sink, Callback<> on_pooled,
+           Callback<> on_room);
     ~Member();
+
+    RingReader& reader() { return ring_; }
+    const RingReader& reader() const { return ring_; }
+    // Only while the reader is ready. It takes at most one batch of records.
+    void drain();
 
     // Asks for one call when the peer has read on from where the writer last saw it.
     void await_room();
@@ -20,10 +27,14 @@ class RingPoller final : public Polled {
    private:
     friend class RingPoller;
 
+    void drain_pooled();
+
+    RingReader ring_;
+    FrameSink& sink_;
+    Member* next_hot_ = nullptr;
     RingPoller& poller_;
-    RingReader& ring_;
     RingWriter& out_;
-    Callback<> drain_;
+    Callback<> on_pooled_;
     Callback<> on_room_;
     uint64_t bell_;
     bool hot_ = false;
@@ -44,15 +55,18 @@ class RingPoller final : public Polled {
   static constexpr size_t kMostHot = 16;
   static constexpr size_t kBells = 63;
 
-  void answer_doorbell();
-  void look_for_room();
+  [[gnu::noinline]] void answer_doorbell();
+  [[gnu::noinline]] void look_for_room();
+  template <class Leaves>
+  void remove_hot_if(Leaves leaves);
   void heat(Member& member);
   void cool(Member& member);
   void assume_rung(const Member& member);
 
   EventLoop& loop_;
   std::atomic<uint64_t>& doorbell_;
-  boost::container::static_vector<Member*, kMostHot> hot_;
+  Member* first_hot_ = nullptr;
+  size_t hot_count_ = 0;
   std::array<List<Member, &Member::hook_>, kBells> by_bell_;
   uint64_t assumed_ = 0;         // bells that count as rung
   uint64_t assumed_lately_ = 0;  // those of them that date from this tick

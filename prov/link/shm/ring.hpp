@@ -33,6 +33,10 @@ class RingWriter {
            consumed;  // races with the reader's exchange
   }
 
+  // Null unless the reader is known to have left room for a one-slot record.
+  std::byte* ready_record() {
+    return position_ + 1 + kKeptFree - consumed_ <= capacity_ ? next_record() : nullptr;
+  }
   // One more one-slot record always fits after this one, for the link's last frame.
   bool has_room(size_t length) {
     const uint32_t end = position_ + slots_for(length) + kKeptFree;
@@ -44,18 +48,27 @@ class RingWriter {
   std::byte* next_record() { return record_at(slot_at(position_)); }
 
   [[gnu::always_inline]] void publish(RecordKind kind, size_t length) {
+    stamp(kind, length, slots_for(length));
+    ring_bell();
+  }
+
+  // The two steps of that, for a record of that many slots.
+  [[gnu::always_inline]] void stamp(RecordKind kind, size_t length, uint32_t slots) {
     Slot& slot = slot_at(position_);
     const uint32_t stamp = position_ + 1;
-    unstamped_[position_++ % kRingSlots] = false;
-    for (uint32_t i = slots_for(length); i > 1; --i) unstamped_[position_++ % kRingSlots] = true;
+    uint32_t next = stamp;
+    for (; slots > 1; --slots) unstamped_[next++ % kRingSlots] = true;
+    position_ = next;
     // The reader looks at the next slot at once, and must not take old payload there for a stamp.
-    if (unstamped_[position_ % kRingSlots]) [[unlikely]] {
-      slot_at(position_).stamp.store(position_, std::memory_order_relaxed);
+    if (unstamped_[next % kRingSlots]) [[unlikely]] {
+      unstamped_[next % kRingSlots] = false;
+      slot_at(next).stamp.store(next, std::memory_order_relaxed);
     }
     slot.shape.store(static_cast<uint32_t>(kind) << 24 | static_cast<uint32_t>(length),
                      std::memory_order_relaxed);
     slot.stamp.store(stamp, std::memory_order_release);  // pairs with RingReader::ready()
-
+  }
+  [[gnu::always_inline]] void ring_bell() {
     // No fence orders this load after the stamp; RingPoller allows for a reader that set the bell just now.
     const uint64_t bell = ring_.bell.load(std::memory_order_relaxed);
     // Release: pairs with the exchange that answers the doorbell.
@@ -82,42 +95,43 @@ class RingWriter {
 
 class RingReader {
  public:
-  struct Record {
-    RecordKind kind;
-    Bytes bytes;
-  };
-
   RingReader(Ring& ring, Callback<> wake_writer)
       : ring_(ring), wake_writer_(wake_writer), slot_(ring.slots.data()) {}
 
   // Acquire: pairs with RingWriter::publish().
-  bool ready() const { return slot_->stamp.load(std::memory_order_acquire) == position_ + 1; }
+  bool ready() const { return slot_->stamp.load(std::memory_order_acquire) == stamp_; }
 
-  uint32_t position() const { return position_; }
+  uint32_t position() const { return stamp_ - 1; }
 
-  // Only when ready(). Nothing for a length that would leave the ring.
-  std::optional<Record> front() const {
-    const uint32_t shape = slot_->shape.load(std::memory_order_relaxed);  // ordered by the stamp
-    const size_t length = shape & 0xffffffU;
-    if (length > kLongestRecord) return std::nullopt;
-    return Record{static_cast<RecordKind>(shape >> 24), {record_at(*slot_), length}};
+  // Only when ready(): the next record's length if it is of this kind, and otherwise more than
+  // kLongestRecord. So is a length that would leave the ring.
+  uint32_t length_if(RecordKind kind) const {
+    return slot_->shape.load(std::memory_order_relaxed) -
+           (static_cast<uint32_t>(kind) << 24);  // ordered by the stamp
   }
 
-  // For a copy that looks ahead: the writer is not told.
-  void skip(const Record& record) {
-    position_ += slots_for(record.bytes.size());
-    slot_ = &ring_.slots[position_ % kRingSlots];
+  // Passes that record. Its bytes stay until the next publish().
+  Bytes take(uint32_t length) {
+    const Bytes record(record_at(*slot_), length);
+    stamp_ += slots_for(length);
+    slot_ = &ring_.slots[position() % kRingSlots];
+    return record;
+  }
+  // From here on it is never ready.
+  void stop() {
+    static Slot blank;
+    slot_ = &blank;
+    stamp_ = 1;
+    batch_end_ = kBatch;
+    is_stopped_ = true;
   }
 
-  void pop(const Record& record) {
-    skip(record);
-    if (position_ - published_ >= kBatch) publish();
-  }
-
+  bool owes_batch() const { return static_cast<int32_t>(stamp_ - batch_end_) > 0; }
   // Release: pairs with RingWriter::refresh_consumed().
   void publish() {
-    published_ = position_;
-    if ((ring_.consumed.exchange(position_, std::memory_order_release) & kAsleep) != 0) wake_writer_();
+    if (is_stopped_) return;
+    batch_end_ = position() + kBatch;
+    if ((ring_.consumed.exchange(position(), std::memory_order_release) & kAsleep) != 0) wake_writer_();
   }
 
   // Relaxed: see RingWriter::publish().
@@ -130,9 +144,11 @@ class RingReader {
 
   Ring& ring_;
   Callback<> wake_writer_;
-  Slot* slot_;  // at `position_`
-  uint32_t position_ = 0;
-  uint32_t published_ = 0;
+  // Of the next record.
+  Slot* slot_;
+  uint32_t stamp_ = 1;
+  uint32_t batch_end_ = kBatch;  // the position at which it is to publish
+  bool is_stopped_ = false;
 };
 
 }  // namespace tether
