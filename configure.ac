@@ -25,7 +25,8 @@ dnl virtual call goes.
 AC_CHECK_DECL([__clang__], [],
   [AC_SUBST([GCC_FLAGS], ["-Wshadow=local -Wno-subobject-linkage -fno-devirtualize-speculatively"])])
 
-dnl The plugin needs these two.
+dnl The plugin needs these three.
+PKG_CHECK_MODULES([ISAL], [libisal], [], [AC_MSG_ERROR([ISA-L is missing (Debian: libisal-dev)])])
 PKG_CHECK_MODULES([FABRIC], [libfabric >= 1.17])
 dnl Its headers do not pass our warnings, which matters where it has a prefix of its own.
 FABRIC_CFLAGS=`echo " $FABRIC_CFLAGS" | sed 's/ -I/ -isystem /g'`
@@ -40,7 +41,6 @@ AC_DEFUN([TETHER_OPTIONAL], [
     PKG_CHECK_MODULES(m4_toupper([$1]), [$2], [AC_DEFINE(HAVE_[]m4_toupper([$1])) have_$1=yes],
       [AS_IF([test "$with_$1" = yes], [AC_MSG_ERROR([--with-$1 needs $4])])])])])
 TETHER_OPTIONAL([verbs], [libibverbs >= 1.14 librdmacm], [RDMA], [rdma-core])
-TETHER_OPTIONAL([isal], [libisal], [integrity checks], [ISA-L])
 TETHER_OPTIONAL([sodium], [libsodium], [keys], [libsodium])
 AM_CONDITIONAL([HAVE_VERBS], [test "$have_verbs" = yes])
 CPPFLAGS="$CPPFLAGS $ISAL_CFLAGS $SODIUM_CFLAGS $VERBS_CFLAGS"
@@ -75,7 +75,6 @@ AC_MSG_NOTICE([
 
   Tether $PACKAGE_VERSION
     RDMA:          $have_verbs
-    integrity:     $have_isal
     keys:          $have_sodium
     tether-doctor: $have_doctor
     tether-bench:  $have_bench

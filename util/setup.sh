@@ -8,9 +8,9 @@ build_dir=$source_dir/build
 
 # By their names in Debian 12.
 packages=(
-  g++ make autoconf automake pkgconf libfabric-dev libboost-dev # The plugin needs these.
-  libibverbs-dev librdmacm-dev                                  # RDMA.
-  libisal-dev libsodium-dev                                     # Integrity and keys.
+  g++ make autoconf automake pkgconf                            # The build.
+  libfabric-dev libboost-dev libisal-dev                        # The plugin needs these.
+  libibverbs-dev librdmacm-dev libsodium-dev                    # RDMA and keys.
   libcli11-dev libhwloc-dev nlohmann-json3-dev lowdown          # The tools and the manual.
   libfabric-bin libopenmpi-dev openmpi-bin iproute2             # The demonstration.
   python3 gnuplot-nox valgrind                                  # util/compare.

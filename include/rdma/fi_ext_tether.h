@@ -46,6 +46,7 @@ struct fi_tether_stats {
   uint64_t by_tcp;
   uint64_t by_datagram;
   uint64_t by_cm;
+  uint64_t streamed;
 };
 
 enum fi_tether_state {

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <bit>
 
-#include "base/crc.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
 
@@ -98,10 +97,8 @@ bool parse_replay_bytes(std::string_view value, Params& params) {
 }
 
 bool parse_integrity(std::string_view value, Params& params) {
-  if (!store(parse_switch(value), params.integrity)) return false;
-  if (!params.integrity || has_crc32c()) return true;
-  log_warning("FI_TETHER_INTEGRITY needs ISA-L, and this build lacks it");
-  return false;
+  params.integrity = parse_switch(value);
+  return params.integrity.has_value();
 }
 
 bool parse_key(std::string_view value, Params& params) {
@@ -149,7 +146,8 @@ constexpr auto kTable = std::to_array<ParamSpec>({
     {"VERBS_DEPTH",
      "The work requests that one peer may have on its send queue. Every other RDMA queue is sized from it.",
      "a whole number from 1 to 16384", "128; 32 on FI_EP_MSG", parse_verbs_depth},
-    {"EAGER_MAX", "The largest eager message. Longer ones go by rendezvous.",
+    {"EAGER_MAX",
+     "The largest eager message. If it is set, all longer ones go by rendezvous, and none is streamed.",
      "a size from 0 to 64 KiB, such as 8192, 8k or 8 KiB", "8 KiB on shm, 16 KiB on verbs, 64 KiB on tcp",
      parse_eager_max},
     {"READ_ALIGN", "Overrides the alignment of the ranges that a rendezvous reads from this sender.",
@@ -179,8 +177,9 @@ constexpr auto kTable = std::to_array<ParamSpec>({
      "The unacknowledged frames that are kept for each peer on a network, which is at least one frame.",
      "a size from 1 to 1 GiB", "4 MiB", parse_replay_bytes},
     {"INTEGRITY",
-     "Checks all data with CRC32C, and sends again what is damaged. It holds if either side sets it.",
-     "0 or 1", "0", parse_integrity},
+     "Checks all data with CRC32C, and sends again what is damaged. With 1 on either side every link is "
+     "checked, and with 0 on both sides none.",
+     "0 or 1", "only tcp is checked", parse_integrity},
     {"AUTH_KEY",
      "The secret that peers must share, unless the program gives an auth_key. Letter case matters.",
      "1 to 1024 bytes", "none", parse_key, true},

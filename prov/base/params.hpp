@@ -57,7 +57,7 @@ struct Params {
   size_t most_unexpected_bytes = size_t{8} << 30;
   size_t most_unexpected_messages = 2 << 20;
   size_t replay_bytes = 4 << 20;
-  bool integrity = false;
+  std::optional<bool> integrity;  // unset: on TCP alone
   Key key;
   bool has_key_from_program = false;
   FaultChances faults;

@@ -15,7 +15,6 @@ namespace tether {
 struct LaneLimits {
   size_t alignment;  // of a read's source and length. 0: it reads no longer, which may happen at any time.
   size_t largest_read;
-  bool is_offloaded;  // a device moves the bytes, so a read costs neither process a copy
 };
 
 struct RemoteRead {
@@ -31,6 +30,9 @@ class Lane {
  public:
   const LaneLimits& limits() const { return limits_; }
   bool can_read() const { return limits_.alignment != 0; }
+
+  // Whether a read is now faster than two copies through the stream, of which each side makes one.
+  virtual bool beats_copies() const { return true; }
 
   // Lets the peer read `memory`, once a frame has brought it the key. An empty key means that it cannot.
   virtual RemoteKey expose(Bytes memory, MemoryRegion* region) = 0;

@@ -24,18 +24,20 @@ inline constexpr size_t kReadyRoom = 56;
 struct StreamLimits {
   LinkKind kind;
   size_t eager_max;  // up to here, copying through the stream beats a rendezvous
-  // Of a bulk frame's payload. Shorter ones than the largest let the two sides' copies overlap.
-  size_t shortest_bulk;
-  size_t largest_bulk;
-  bool commit_is_arrival;       // a committed frame already lies in the peer's memory
-  size_t largest_streamed = 0;  // up to here, waiting for a CTS costs more than a body that may be wasted
+  // Of the pieces that a longer message is cut into. Short ones let the two sides' copies overlap.
+  size_t shortest_piece;
+  size_t largest_bulk;               // of a bulk frame's payload; 0 if it has no such frames
+  bool commit_is_arrival;            // a committed frame already lies in the peer's memory
+  size_t largest_streamed = 0;       // up to here, pieces that follow their header at once beat a rendezvous
   size_t largest_unlent = SIZE_MAX;  // a longer payload of a lasting frame is worth lending
+  bool is_checked = false;           // by a CRC, which fails if a payload changes while it is being sent
   uint32_t rank = 0;                 // of its port among those of this kind; 0 is the best
 };
 
 enum class FrameKind : uint8_t {
   kLasting,    // if this stream loses it, the session sends it again on the next
-  kLeading,    // a lasting frame that a bulk frame follows at once. It may wait for that one.
+  kLeading,    // a lasting frame that another is to follow at once. It may wait for that one, up to the next
+               // poll.
   kTransient,  // it means something on this stream alone
   kBulk,       // transient. Its head is a label of 8 bytes, and its payload lands where the receiver says.
   kLast        // it has no payload, and fits however full the stream is. See Stream::commit().
@@ -68,11 +70,12 @@ class FrameSink {
  public:
   // `frame` is valid until this returns, and the peer may still be able to change it.
   virtual void on_frame(Bytes frame) = 0;
-  // Where the next `length` bytes of a bulk frame go; null drops them. Some or all of them are written
-  // at once, and on_placed() says how many.
+  // Where the next `length` bytes of bulk with that label go; null drops them. A stream that writes them over
+  // several polls asks again in each. At last it says how many it has placed, or that they are damaged.
   virtual std::byte* place(uint64_t label, size_t length) = 0;
   virtual void on_placed(uint64_t label, size_t length) = 0;
-  // Both, for bytes that the stream has at hand.
+  virtual void on_damaged(uint64_t /*label*/) {}  // only after begin_checking() at the other end
+  // The first two, for bytes that the stream has at hand.
   void land(uint64_t label, Bytes bytes) {
     std::byte* const target = place(label, bytes.size());
     if (target == nullptr) return;
@@ -119,6 +122,11 @@ class Stream : boost::noncopyable {
   // saves a short one a call. Null if it has not.
   std::byte* ready_room() const { return ready_room_; }
   virtual void commit_ready_room(size_t /*length*/) noexcept {}
+  // Whether frames with this many bytes in all are likely to be taken without a refusal.
+  virtual bool has_room_for(size_t /*length*/) { return true; }
+  // Only before the first frame, on a link that can: it sends a CRC with each. A damaged frame ends the
+  // peer's stream with FI_ECRC, unless it is bulk.
+  virtual void begin_checking() {}
   // Stops using the memory of `loan` at once, by copying what is still needed.
   virtual void recall(Loan /*loan*/) {}
   // Within on_frame(): gives some of the frames that come next, if it has them at hand, and says how many.

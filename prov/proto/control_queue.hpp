@@ -19,8 +19,14 @@ class ControlQueue final : public Scheduler::Job {
 
   template <FixedLayout Frame>
   void send(const Frame& frame, Control why = Control::kAnswer, Iov payload = {}) {
-    if (!empty() || session_.stream() == nullptr || !post(bytes_of(frame), payload))
+    const bool may_leave = empty() && session_.stream() != nullptr;
+    if (may_leave && !payload.empty() && session_.stream()->limits().is_checked) {
+      // It may be a region that keeps changing, so the check must be of a copy.
       keep(bytes_of(frame), payload, why);
+      send_waiting();
+    } else if (!may_leave || !post(bytes_of(frame), payload)) {
+      keep(bytes_of(frame), payload, why);
+    }
   }
 
   bool empty() const { return frames_.empty(); }
@@ -64,7 +70,7 @@ class ControlQueue final : public Scheduler::Job {
 
   Session& session_;
   Scheduler& scheduler_;
-  FrameQueue frames_;
+  FrameQueue frames_{session_.buffers()};
   size_t cost_of_answers_ = 0;
 };
 

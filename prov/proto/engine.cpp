@@ -19,7 +19,9 @@ Engine::Engine(EventLoop& loop, Params params, RegionTable& regions, RequestPool
       transmit_{pools.sends, completers_, budget_},
       rendezvous_{regions, pools.descriptors, pools.bounce_buffers, Faults(params_.faults)},
       target_{regions, pools.accesses, completers_},
-      manager_(loop, params_, budget_.opening_credit(), std::bind_front(&Engine::add_peer, this)),
+      receive_queue_(completers_.receive, budget_, pools.buffers),
+      manager_(loop, pools.buffers, params_, budget_.opening_credit(),
+               std::bind_front(&Engine::add_peer, this)),
       sweep_at_(kFewestSweptPeers) {
   if (params_.stall_report == 0s) return;
   stall_watch_.emplace(
@@ -154,7 +156,7 @@ bool Engine::is_waiting() {
 std::string Engine::describe_waits() {
   Waits waits(table_);
   receive_queue_.add_to(waits);
-  for (Peer& peer : peers_) waits.add(peer.send_queue().requests(), peer.source());
+  for (Peer& peer : peers_) peer.add_to(waits);
   return waits.text();
 }
 

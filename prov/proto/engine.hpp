@@ -15,6 +15,7 @@ struct RequestPools {
   Pool<AccessRequest> accesses;
   Pool<TxDescriptor> descriptors;
   Pool<BounceBuffer> bounce_buffers;
+  BufferPool buffers;
 };
 
 class Engine : boost::noncopyable {
@@ -97,7 +98,7 @@ class Engine : boost::noncopyable {
   TransmitContext transmit_;
   RendezvousContext rendezvous_;
   TargetContext target_;
-  ReceiveQueue receive_queue_{completers_.receive, budget_};
+  ReceiveQueue receive_queue_;
   ConnectionManager manager_;
   std::list<Peer> peers_;
   std::unordered_map<const Session*, Peer*> by_session_;

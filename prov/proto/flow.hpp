@@ -1,8 +1,8 @@
 // Flow control: the credit that bounds an endpoint's unexpected messages, as its receiver and senders keep
 // it.
 //
-// Credit is spent while any is left, so one message may overdraw it, and the next grant repays that. So no
-// message is too large for any budget.
+// Credit is spent while any is left, so one eager message may overdraw it, and the next grant repays that. So
+// none is too large for any budget. A streamed one needs credit for all of its bytes.
 #pragma once
 
 #include "base/callback.hpp"
@@ -66,7 +66,9 @@ class Grant {
            (before.bytes > 0 || cost.bytes <= static_cast<int64_t>(Amount::kFreeLength));
   }
 
-  // The same for each write or atomic with remote CQ data.
+  bool has_bytes_for(size_t length) const { return std::cmp_greater_equal(out().bytes, length); }
+
+  // The same as charge() for each write or atomic with remote CQ data.
   bool charge_entry() {
     if (--entries_out_ <= entries_low_) fall_due();
     return entries_out_ >= 0;

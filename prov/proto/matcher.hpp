@@ -78,6 +78,7 @@ class PostedQueue {
   // The first of the entries that were pushed after `sequence`.
   Entries::iterator first_after(uint64_t sequence);
 
+  size_t size() const { return size_; }
   // Whether the receives have outgrown the cache.
   bool is_crowded() const { return size_ > 2048 && !classes_.empty(); }
   // Fetches what taking these would touch, a step at a time for all of them, so that their misses overlap.

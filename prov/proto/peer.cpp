@@ -23,7 +23,7 @@ Peer::Peer(Engine& engine, const Address& address)
 // with no call, and its fields stop nowhere in memory.
 [[gnu::flatten]] void Peer::on_frame(Bytes frame) {
   constexpr uint16_t kFreeFlags = (MessageHeader::kTagged | MessageHeader::kHasData) << 8;
-  if (frame.size() < sizeof(MessageHeader) || is_winding_down()) [[unlikely]]
+  if (frame.size() < sizeof(MessageHeader) || state_ != State::kOpen) [[unlikely]]
     return on_any_frame(frame);
   const auto type_and_flags = load_at<uint16_t>(frame, 0);
   const Bytes payload = frame.subspan(sizeof(MessageHeader));
@@ -61,7 +61,7 @@ inline void Peer::count_request(uint8_t flags) {
     schedule_answers();
 }
 
-bool Peer::on_message(const Message& message) {
+[[gnu::flatten]] bool Peer::on_message(const Message& message) {
   if (!source_.grant().charge(message.cost())) return false;
   session_.statistics().bytes += message.length;
   receive_queue_.on_message(message);
@@ -83,10 +83,12 @@ bool Peer::on_message(const Message& message) {
   receive_queue_.prefetch({envelopes.data(), envelopes.size()});
 }
 
-// This and the next two give false for a frame that no honest peer sends.
+// This and the next four give false for a frame that no honest peer sends.
 bool Peer::on_request(Bytes frame) {
   const auto header = take<MessageHeader>(frame);
   if (!header || is_winding_down()) return header.has_value();
+  if (state_ == State::kInMessage) return false;
+  if (header->type == FrameType::kStreamed) return on_streamed(*header, frame);
   if (header->type == FrameType::kEager) {
     ++session_.statistics().eager;
     return on_message({source_, header->flags, header->tag, header->data, frame, nullptr, frame.size()});
@@ -106,17 +108,47 @@ bool Peer::on_request(Bytes frame) {
   return true;
 }
 
+bool Peer::on_streamed(const MessageHeader& header, Bytes body) {
+  const uint64_t length = take<uint64_t>(body).value_or(0);
+  const Message message{source_, header.flags, header.tag, header.data, {}, nullptr, length};
+  if (length == 0 || length > kLargestStreamed || !source_.grant().has_bytes_for(length) ||
+      !source_.grant().charge(message.cost()))
+    return false;
+  ++session_.statistics().streamed;
+  session_.statistics().bytes += length;
+  streamed_.on_header(message);
+  state_ = State::kInMessage;
+  return true;
+}
+
+// An ack covers only whole messages, so a streamed one counts at its end.
+bool Peer::on_piece(Bytes frame) {
+  const auto piece = take<PieceFrame>(frame);
+  if (!piece || streamed_.message() == nullptr) return piece && is_winding_down();
+  const uint8_t flags = streamed_.message()->flags;
+  if (piece->refusal != Refusal::kNone) {
+    streamed_.end(status_of(piece->refusal));
+  } else if (!streamed_.on_piece(frame)) {
+    return false;
+  }
+  if (streamed_.message() != nullptr) return true;
+  state_ = State::kOpen;
+  count_request(flags);
+  return true;
+}
+
 bool Peer::on_control(FrameType type, Bytes frame) {
   switch (type) {
-    case FrameType::kCts:
-    case FrameType::kCheck: {
+    case FrameType::kPiece:
+      return on_piece(frame);
+    case FrameType::kCts: {
       const auto cts = take<CtsFrame>(frame);
       return cts && !control_.is_swamped() && sender_.on_cts(*cts);
     }
-    case FrameType::kChecksum: {
-      const auto checksum = take<ChecksumFrame>(frame);
-      if (checksum) receiver_.on_checksum(*checksum);
-      return checksum.has_value();
+    case FrameType::kCopiedPiece: {
+      const auto piece = take<CopiedPieceFrame>(frame);
+      if (piece && !frame.empty()) land(piece->label, frame);
+      return piece && !frame.empty();
     }
     case FrameType::kFin:
     case FrameType::kWithdrawal: {
@@ -150,14 +182,23 @@ bool Peer::on_answer(Bytes frame) {
 [[gnu::noinline]] void Peer::reject_frame(FrameType type) {
   log_warning(
       "%s sent a frame of type %d that is malformed or past a limit, and is cut off; check that it runs the "
-      "same release, and set FI_TETHER_INTEGRITY=1 if the network may damage data",
+      "same release, and set FI_TETHER_INTEGRITY=1 if its link may damage data",
       session_.address().where().c_str(), static_cast<int>(type));
   session_.cut(Status(EPROTO));
 }
 
 bool Peer::is_awaited() {
-  return !send_queue_.is_idle() || !sender_.is_idle() || !receiver_.is_idle() ||
+  return !send_queue_.is_idle() || !sender_.is_idle() || !receiver_.is_idle() || streamed_.is_matched() ||
          receive_queue_.awaits(source_);
+}
+
+void Peer::add_to(Waits& waits) {
+  waits.add(send_queue_.requests(), source_);
+  if (const Message* const message = streamed_.message()) {
+    waits.add({Waits::Kind::kFetching, &source_, streamed_.is_matched() ? "receive" : "message",
+               message->has(MessageHeader::kTagged) ? std::optional(message->tag) : std::nullopt},
+              message->length);
+  }
 }
 
 // An ack must not pass the replies to the requests that it covers. When we close, the last frame covers them
@@ -190,7 +231,8 @@ void Peer::wind_down(Parting parting) {
   state_ = State::kWindingDown;
   send_queue_.close();
   receiver_.stop();
-  control_.drop_if([](FrameType type) { return type == FrameType::kCts || type == FrameType::kCheck; });
+  streamed_.end(Status(FI_ECANCELED));
+  control_.drop_if([](FrameType type) { return type == FrameType::kCts; });
   session_.contain([this] { sender_.withdraw_for_close(); });
   if (session_.has_ended()) return;
   session_.begin_closing(
@@ -257,6 +299,7 @@ void Peer::on_ended() {
   const bool has_died = session_.state() == Session::State::kDead;
   source_.grant().close();
   control_.drop_if([](FrameType /*type*/) { return true; });
+  streamed_.end(session_.end_status());
   receiver_.fail_all();
   sender_.fail_all(session_.end_status());
   send_queue_.fail_all(session_.end_status());

@@ -3,9 +3,9 @@
 #pragma once
 
 #include "proto/peer_events.hpp"
-#include "proto/receive_queue.hpp"
 #include "proto/rma_target.hpp"
 #include "proto/send_queue.hpp"
+#include "proto/streamed/receiver.hpp"
 
 namespace tether {
 
@@ -24,17 +24,23 @@ class Peer final : private SessionUser, private Scheduler::Job {
   Peer& real() { return merged_into_ != nullptr ? *merged_into_ : *this; }
   // Whether an operation or a directed receive waits for it.
   bool is_awaited() override;
+  void add_to(Waits& waits);
 
   enum class Parting { kGoodbye, kAsIfDead };
   // For a closing endpoint: cancels what awaits a completion, sends what the program takes for sent, and ends
   // the session.
   void wind_down(Parting parting = Parting::kGoodbye);
-  bool is_winding_down() const { return state_ != State::kOpen; }
+  bool is_winding_down() const { return state_ >= State::kWindingDown; }
   // After that: whether the lane has yet to return a read into the program's memory.
   bool is_reading() const { return !receiver_.is_idle(); }
 
  private:
-  enum class State { kOpen, kWindingDown, kHasSaidSo };
+  enum class State {
+    kOpen,
+    kInMessage,  // a streamed one has begun to arrive
+    kWindingDown,
+    kHasSaidSo
+  };
 
   void on_frame(Bytes frame) override;
   void on_any_frame(Bytes frame);
@@ -42,11 +48,14 @@ class Peer final : private SessionUser, private Scheduler::Job {
   void count_request(uint8_t flags);
   void prefetch_receives();
   bool on_request(Bytes frame);
+  bool on_streamed(const MessageHeader& header, Bytes body);
+  bool on_piece(Bytes frame);
   bool on_control(FrameType type, Bytes frame);
   bool on_answer(Bytes frame);
   void reject_frame(FrameType type);
   std::byte* place(uint64_t label, size_t length) override { return receiver_.place(label, length); }
   void on_placed(uint64_t label, size_t length) override { receiver_.on_placed(label, length); }
+  void on_damaged(uint64_t label) override { receiver_.on_damaged(label); }
   void on_writable() override { scheduler_.run(); }
 
   void schedule_answers() { scheduler_.add_answers(*this); }
@@ -82,6 +91,7 @@ class Peer final : private SessionUser, private Scheduler::Job {
   SendQueue send_queue_;
   RmaTarget target_;
   Source source_;
+  StreamedReceiver streamed_{receive_queue_, session_.buffers()};
   Task renew_entries_{Callback<>::to<&Grant::fall_due>(&source_.grant())};
 };
 

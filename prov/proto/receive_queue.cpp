@@ -3,14 +3,17 @@
 
 namespace tether {
 
-ReceiveQueue::Unexpected::Unexpected(const Message& arrived)
-    : rts(arrived.rts != nullptr ? std::make_unique<Rts>(*arrived.rts) : nullptr), message(arrived) {
+ReceiveQueue::Unexpected::Unexpected(const Message& arrived, BufferPool::Buffer its_storage)
+    : storage(std::move(its_storage)),
+      rts(arrived.rts != nullptr ? std::make_unique<Rts>(*arrived.rts) : nullptr),
+      message(arrived) {
+  envelope = {&arrived.source, arrived.tag};
+  if (!storage.empty()) return;
   Bytes& kept = arrived.rts != nullptr ? rts->edges : message.payload;
   bytes.resize(kept.size(), boost::container::default_init);
   copy_bytes(bytes.data(), kept);  // from a span's iterators, Boost would copy byte by byte
   kept = {bytes.data(), bytes.size()};
   message.rts = rts.get();
-  envelope = {&arrived.source, arrived.tag};
 }
 
 ReceiveQueue::Unexpected* ReceiveQueue::find_unexpected(Queues& queues, const Pattern& pattern) {
@@ -68,7 +71,9 @@ bool ReceiveQueue::fill_multi(ReceiveRequest& buffer, Queues& queues) {
       requests_.fail(buffer, Status(FI_ENOMEM));  // the message waits for the next buffer
       return false;
     }
-    if (requests_.finish_packing(buffer, packing, unexpected->message)) {
+    if (packing.is_full) requests_.retire(buffer, {});
+    if (packing.part != nullptr) {
+      requests_.deliver(*packing.part, unexpected->message);
       queues.unexpected.remove(*unexpected);
       release(*unexpected);
     }
@@ -77,36 +82,57 @@ bool ReceiveQueue::fill_multi(ReceiveRequest& buffer, Queues& queues) {
   return true;
 }
 
-// The oldest receive that accepts `envelope`. It leaves its queue, unless it is a multi-receive buffer. The
-// recent ones that are passed over are filed, so that no later search walks them.
+// The oldest receive that accepts `envelope`. It leaves its queue, unless it is a multi-receive buffer. After
+// a long walk the recent ones that were passed over are filed, so that no later search repeats it.
 ReceiveRequest* ReceiveQueue::take_posted(Queues& queues, const Envelope& envelope) {
   if (auto* const filed = static_cast<ReceiveRequest*>(queues.posted.find(envelope))) {
     if (!filed->multi) queues.posted.remove(*filed);
+    queues.files_at_once = queues.posted.size() > kLongestWalk;
     return filed;
   }
-  while (!queues.recent.empty()) {
-    ReceiveRequest& request = queues.recent.front();
-    queues.recent.pop_front();
-    if (request.pattern.accepts(envelope)) return &request;
-    file(request, queues);
+  queues.files_at_once = false;
+  size_t passed = 0;
+  for (auto next = queues.recent.begin(); next != queues.recent.end();) {
+    ReceiveRequest& request = *next++;
+    if (request.pattern.accepts(envelope)) {
+      queues.recent.erase(Recent::s_iterator_to(request));
+      return &request;
+    }
+    if (++passed < kLongestWalk) continue;
+    queues.recent.erase_and_dispose(queues.recent.begin(), next,
+                                    [&](ReceiveRequest* old) { file(*old, queues); });
+  }
+  return nullptr;
+}
+
+ReceiveRequest* ReceiveQueue::match(const Message& message) {
+  Queues& queues = queues_[message.has(MessageHeader::kTagged)];
+  while (ReceiveRequest* const request = take_posted(queues, {&message.source, message.tag})) {
+    if (!request->multi) return request;
+    const ReceiveRequests::Packing packing = requests_.pack(*request, message);
+    if (packing.is_full) {
+      queues.posted.remove(*request);
+      requests_.retire(*request, {});
+    }
+    if (packing.part != nullptr) return packing.part;
   }
   return nullptr;
 }
 
 void ReceiveQueue::on_message(const Message& message) {
-  Queues& queues = queues_[message.has(MessageHeader::kTagged)];
-  while (ReceiveRequest* const request = take_posted(queues, {&message.source, message.tag})) {
-    if (!request->multi) return requests_.deliver(*request, message);
-    const ReceiveRequests::Packing packing = requests_.pack(*request, message);
-    if (packing.is_full) queues.posted.remove(*request);
-    if (requests_.finish_packing(*request, packing, message)) return;
-  }
-  queues.unexpected.push(unexpected_.acquire(message));
+  ReceiveRequest* const request = match(message);
+  request != nullptr ? requests_.deliver(*request, message) : keep(message);
+}
+
+[[gnu::noinline]] void ReceiveQueue::keep(const Message& message, BufferPool::Buffer storage) {
+  queues_[message.has(MessageHeader::kTagged)].unexpected.push(
+      unexpected_.acquire(message, std::move(storage)));
   message.source.grant().hold(message.cost());
 }
 
 void ReceiveQueue::release(Unexpected& unexpected) {
   unexpected.message.source.grant().release(unexpected.message.cost());
+  if (!unexpected.storage.empty()) buffers_.give(std::move(unexpected.storage));
   unexpected_.release(unexpected);
 }
 

@@ -15,7 +15,8 @@ namespace tether {
 
 class ReceiveQueue {
  public:
-  ReceiveQueue(const Completer& completer, Budget& budget) : requests_(completer), budget_(budget) {}
+  ReceiveQueue(const Completer& completer, Budget& budget, BufferPool& buffers)
+      : requests_(completer), budget_(budget), buffers_(buffers) {}
 
   ReceiveRequests& requests() { return requests_; }
 
@@ -30,12 +31,17 @@ class ReceiveQueue {
   // The same for a plain receive whose source, if it has one, is connected. False, with no effect, if that
   // takes memory or a search.
   bool try_post_plainly(const ReceiveArguments& arguments) {
-    if (unexpected_.in_use() != 0 || !requests_.can_reuse()) return false;
-    queues_[arguments.tagged].recent.push_back(requests_.reuse(arguments));
+    Queues& queues = queues_[arguments.tagged];
+    if (unexpected_.in_use() != 0 || queues.files_at_once || !requests_.can_reuse()) return false;
+    queues.recent.push_back(requests_.reuse(arguments));
     return true;
   }
 
+  // Takes the receive that a message is for out of the queue. Null if none is posted.
+  ReceiveRequest* match(const Message& message);
   void on_message(const Message& message);
+  // For one that no receive matches. `storage` is empty, or holds its payload.
+  void keep(const Message& message, BufferPool::Buffer storage = {});
   // The same for an eager message that fits one of the first few recent receives; `on_accepted` comes before
   // the copy. False, with no effect, for any other.
   template <class OnAccepted>
@@ -56,8 +62,8 @@ class ReceiveQueue {
     return false;
   }
 
-  // With this many tagged receives posted, it pays to prefetch those that the next messages will match.
-  bool is_crowded() const { return queues_[1].posted.is_crowded(); }
+  // While messages match among this many tagged receives, it pays to prefetch those for the next ones.
+  bool is_crowded() const { return queues_[1].files_at_once && queues_[1].posted.is_crowded(); }
   void prefetch(std::span<const Envelope> envelopes) {
     queues_[1].posted.prefetch(envelopes, sizeof(ReceiveRequest) - sizeof(ReceiveRequest::Rendezvous),
                                [](const PostedEntry& entry) {
@@ -87,9 +93,11 @@ class ReceiveQueue {
 
  private:
   struct Unexpected : UnexpectedEntry {
-    explicit Unexpected(const Message& arrived);
+    Unexpected(const Message& arrived, BufferPool::Buffer its_storage);
 
-    boost::container::small_vector<std::byte, 64> bytes;  // its payload, or the edges of its RTS
+    BufferPool::Buffer storage;  // of a streamed payload
+
+    boost::container::small_vector<std::byte, 64> bytes;  // an eager one, or the edges of its RTS
     std::unique_ptr<Rts> rts;
     Message message;
   };
@@ -101,13 +109,16 @@ class ReceiveQueue {
   struct Queues {
     Recent recent;
     PostedQueue posted;  // the filed ones
+    bool files_at_once =
+        false;  // the latest message matched one of many filed receives, so the next will too
     UnexpectedQueue unexpected;
     uint64_t known_by_context = 0;  // the sequence up to which posted receives are in `by_context_`
   };
 
   static Unexpected* find_unexpected(Queues& queues, const Pattern& pattern);
   static void queue(ReceiveRequest& request, Queues& queues) {
-    request.is_plain ? queues.recent.push_back(request) : file_behind_recent(request, queues);
+    request.is_plain && !queues.files_at_once ? queues.recent.push_back(request)
+                                              : file_behind_recent(request, queues);
   }
   static void file(ReceiveRequest& request, Queues& queues);
   static void file_recent(Queues& queues);
@@ -125,6 +136,7 @@ class ReceiveQueue {
   ReceiveRequests requests_;
   Pool<Unexpected> unexpected_;
   Budget& budget_;
+  BufferPool& buffers_;
   std::unordered_multimap<const void*, Unexpected*> claimed_;
   // Only cancelling adds to it, so that posting costs nothing. Most of those in it may have ended since.
   std::multimap<const void*, Handle> by_context_;

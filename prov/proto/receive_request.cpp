@@ -33,6 +33,16 @@ void ReceiveRequests::deliver(ReceiveRequest& request, const Message& message) {
     request.source_hook.unlink();
     return deliver_plainly(request, message);
   }
+  const Completion completion = outcome_of(request, message);
+  if (message.rts != nullptr) {
+    request.rendezvous.emplace(*this, request, message.source, completion);
+    return message.source.receiver().start(request.rendezvous->transfer, *message.rts);
+  }
+  scatter(request.buffer(), 0, message.payload);
+  complete(request, completion);
+}
+
+Completion ReceiveRequests::outcome_of(const ReceiveRequest& request, const Message& message) const {
   Completion completion = completion_for(request.report, message);
   const size_t room = total_length(request.buffer());
   if (message.length > room) {
@@ -43,22 +53,21 @@ void ReceiveRequests::deliver(ReceiveRequest& request, const Message& message) {
     completion.error = FI_EADDRNOTAVAIL;
     completion.peer = &message.source.session().address();
   }
-  if (message.rts != nullptr) {
-    request.rendezvous.emplace(*this, request, message.source, completion);
-    return message.source.receiver().start(request.rendezvous->transfer, *message.rts);
-  }
-  scatter(request.buffer(), 0, message.payload);
-  complete(request, completion);
+  return completion;
 }
 
 void ReceiveRequest::finish_rendezvous(Status status) {
-  Completion& completion = rendezvous->completion;
+  rendezvous->owner.finish(*this, rendezvous->completion, rendezvous->source, status);
+}
+
+void ReceiveRequests::finish(ReceiveRequest& request, Completion outcome, const Source& source,
+                             Status status) {
   if (!status.ok()) {
-    completion.length = completion.overflow = 0;
-    completion.error = status.error();
-    completion.peer = &rendezvous->source.session().address();
+    outcome.length = outcome.overflow = 0;
+    outcome.error = status.error();
+    outcome.peer = &source.session().address();
   }
-  rendezvous->owner.complete(*this, completion);
+  complete(request, outcome);
 }
 
 void ReceiveRequests::fail(ReceiveRequest& request, Status status) {
@@ -93,12 +102,6 @@ ReceiveRequests::Packing ReceiveRequests::pack(ReceiveRequest& buffer, const Mes
   ++buffer.multi->holds;
   return {&part,
           room.iov_len < buffer.multi->minimum || room.iov_len == 0 || --buffer.multi->messages_left == 0};
-}
-
-bool ReceiveRequests::finish_packing(ReceiveRequest& buffer, const Packing& packing, const Message& message) {
-  if (packing.is_full) retire(buffer, {});
-  if (packing.part != nullptr) deliver(*packing.part, message);
-  return packing.part != nullptr;
 }
 
 // The release is reported whatever was asked for, and only once every message has landed.

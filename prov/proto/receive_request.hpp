@@ -134,6 +134,9 @@ class ReceiveRequests {
     request.next_spare = std::exchange(spare_, &request);
     copy_few_bytes(bytes_in(request.only).data(), message.payload);  // last, so that it can be a jump
   }
+  // For a message that takes several frames: its completion, and the end of its receive.
+  Completion outcome_of(const ReceiveRequest& request, const Message& message) const;
+  void finish(ReceiveRequest& request, Completion outcome, const Source& source, Status status);
   void fail(ReceiveRequest& request, Status status);
   void complete(ReceiveRequest& request, Completion completion);
   Completion completion_for(const Report& report, const Message& message) const {
@@ -142,14 +145,14 @@ class ReceiveRequests {
     return completion;
   }
 
-  // For a multi-receive buffer, in two steps. Between them a full one must leave its queue.
+  // For a multi-receive buffer. A full one must then leave its queue, and retire.
   struct Packing {
     ReceiveRequest* part;  // null if the message is for the next buffer
     bool is_full;
   };
   Packing pack(ReceiveRequest& buffer, const Message& message);
-  // True if the message was taken. A full buffer may not outlive this.
-  bool finish_packing(ReceiveRequest& buffer, const Packing& packing, const Message& message);
+  // It takes no more messages, and may not outlive this.
+  void retire(ReceiveRequest& buffer, Status status);
 
  private:
   static Completion success_for(const Report& report, const Message& message) {
@@ -161,7 +164,6 @@ class ReceiveRequests {
             .tag = message.tag};
   }
   void release(ReceiveRequest& request);
-  void retire(ReceiveRequest& buffer, Status status);
   void complete_part(ReceiveRequest& buffer, Completion& completion);
 
   const Completer& completer_;

@@ -8,13 +8,25 @@ namespace tether {
 // In the order of preference.
 enum class Protocol : uint8_t {
   kEager,     // one frame; see eager.hpp
-  kStreamed,  // an RTS, and the pieces right behind it, without a CTS; see rendezvous/copy.hpp
+  kStreamed,  // a message's header, and its pieces right behind it; see streamed/
+  kPushed,    // an RTS, and its pieces right behind it, without a CTS; see rendezvous/copy.hpp
   kGet,       // an RTS, the receiver's one-sided reads, and a FIN; see rendezvous/get.hpp
   kCopy       // an RTS, a CTS for each range, its pieces, and a FIN; see rendezvous/copy.hpp
 };
 
 // What one CTS asks for at most, and so what its failure wastes.
 inline constexpr uint64_t kLargestCts = 4 << 20;
+
+// Up to here, waiting for a CTS costs more than a body that may find no receive.
+inline constexpr uint64_t kLargestPushedMessage = 512 << 10;
+
+// Where the two sides copy at once, only the first piece and the last do not overlap. So there are 4 or more,
+// of equal length.
+inline size_t piece_length(size_t length, const StreamLimits& limits, size_t longest = kLargestEager - 1024) {
+  const size_t pieces =
+      std::max(std::min<size_t>(length / limits.shortest_piece, 4), (length + longest - 1) / longest);
+  return std::min(align_up((length + pieces - 1) / pieces, 64), longest);
+}
 
 class ProtocolTable {
  public:
@@ -30,16 +42,18 @@ class ProtocolTable {
     const Params& params = session.params();
     const StreamLimits& stream = session.stream()->limits();
     const size_t eager_max = params.eager_max.value_or(stream.eager_max);
-    const bool streams =
-        stream.largest_streamed > 0 && alignment(session) == 1 && !session.checks_integrity();
+    // A user who sets any of these wants to see a rendezvous.
+    const bool streams = !params.eager_max && !params.read_align && params.bulk == BulkMode::kAuto;
+    const bool pushes = session.lane() == nullptr && stream.largest_bulk > 0 && alignment(session) == 1;
     const bool reads = session.lane() != nullptr && params.bulk != BulkMode::kPipeline;
     row(Protocol::kEager) = up_to(eager_max);
-    row(Protocol::kStreamed) = streams ? Row{eager_max + 1, {stream.largest_streamed, kLargestCts}} : Row{};
+    row(Protocol::kStreamed) = streams ? Row{eager_max + 1, {stream.largest_streamed, 0}} : Row{};
+    row(Protocol::kPushed) = pushes ? Row{eager_max + 1, {kLargestPushedMessage, kLargestCts}} : Row{};
     row(Protocol::kGet) = reads ? up_to(SIZE_MAX) : Row{};
   }
 
   // The first protocol from `first` on that takes this length. A caller skips those that its operation rules
-  // out. The sender's choice is only between the first two and the rest, since the receiver chooses among
+  // out. The sender's choice is only between the first three and the rest, since the receiver chooses among
   // those.
   Protocol pick(Protocol first, Operation operation, size_t length) const {
     auto index = static_cast<size_t>(first);
@@ -64,7 +78,7 @@ class ProtocolTable {
   static Row up_to(size_t longest) { return {0, {longest, longest}}; }
   Row& row(Protocol protocol) { return rows_[static_cast<size_t>(protocol)]; }
 
-  std::array<Row, 4> rows_{Row{}, Row{}, Row{}, up_to(SIZE_MAX)};
+  std::array<Row, 5> rows_{Row{}, Row{}, Row{}, Row{}, up_to(SIZE_MAX)};
 };
 
 }  // namespace tether

@@ -83,7 +83,7 @@ template <class Request>
 Protocol SendQueue::protocol_of(const Request& request, Protocol first) const {
   const FrameType type = request.header.type;
   if (type != FrameType::kEager && type != FrameType::kWrite) return Protocol::kEager;
-  return protocols_.pick(request.level == CompletionLevel::kMatch ? Protocol::kStreamed : first,
+  return protocols_.pick(request.level == CompletionLevel::kMatch ? Protocol::kPushed : first,
                          type == FrameType::kWrite ? ProtocolTable::kRma : ProtocolTable::kMessage,
                          request.length);
 }
@@ -98,8 +98,9 @@ std::optional<Protocol> SendQueue::protocol_within_credit(const Request& request
     if (allowance_.left.bytes > 0 || request.length <= Amount::kFreeLength) return protocol;
     if (!allowance_.headers_only) return std::nullopt;
   }
+  if (protocol == Protocol::kStreamed && !request.inject && can_stream(request.length)) return protocol;
   if (!request.inject || requests_.copied_bytes() < session_.params().unexpected_bytes)
-    return protocol_of(request, Protocol::kStreamed);
+    return protocol_of(request, Protocol::kPushed);
   if (!std::exchange(context_.has_warned_of_copies, true)) {
     log_new_warning(
         "injects to %s wait until it receives earlier ones, whose copies fill FI_TETHER_UNEXPECTED_BYTES; "
@@ -107,6 +108,14 @@ std::optional<Protocol> SendQueue::protocol_within_credit(const Request& request
         session_.address().where().c_str());
   }
   return std::nullopt;
+}
+
+// What the stream cannot take at once would wait for this program's next poll, while a read would not.
+bool SendQueue::can_stream(size_t length) const {
+  const Lane* const lane = session_.lane();
+  return std::cmp_greater_equal(allowance_.left.bytes, length) &&
+         (lane == nullptr || !lane->can_read() ||
+          (!lane->beats_copies() && session_.stream()->has_room_for(length)));
 }
 
 // After close(), the earlier requests are all eager, which the stream keeps in order, or are parked.
@@ -118,6 +127,7 @@ bool SendQueue::is_fenced_off(const SendRequest& request) const {
 }
 
 bool SendQueue::send_waiting() {
+  if (!finish_streaming()) return false;
   SendRequests::Requests& held = requests_.in(kHeld);  // older than all that are queued
   while (!held.empty()) {
     const auto protocol = protocol_within_credit(held.front());
@@ -150,31 +160,66 @@ bool SendQueue::send_waiting() {
 }
 
 bool SendQueue::transmit(SendRequest& request, Protocol protocol) {
-  return protocol == Protocol::kEager ? transmit_eager(request) : transmit_rts(request, protocol);
+  return protocol == Protocol::kEager      ? transmit_eager(request)
+         : protocol == Protocol::kStreamed ? transmit_streamed(request)
+                                           : transmit_rts(request, protocol);
 }
 
-bool SendQueue::transmit_eager(SendRequest& request) {
+// These three are for eager and streamed requests.
+MessageHeader SendQueue::header_of(const SendRequest& request) const {
   MessageHeader header = request.header;
-  const bool awaits_answer = request.level > level_on_commit_;
-  if (awaits_answer && !request.expects_data()) header.flags |= MessageHeader::kWantsAck;
-  const FrameParts parts = with_ranges(request.ranges, view_of(request.iov));
-  const Iov payload(parts.data(), parts.size());
-  // Only a program that awaits a completion leaves its buffer alone until then.
-  const bool lends = !awaits_answer && !request.inject && request.report.on_success && payload.size() == 1 &&
+  if (awaits_answer(request) && !request.expects_data()) header.flags |= MessageHeader::kWantsAck;
+  return header;
+}
+
+// Only a program that awaits a completion leaves its buffer alone until then.
+Loan SendQueue::loan_of(const SendRequest& request) const {
+  const bool lends = !awaits_answer(request) && !request.inject && request.report.on_success &&
                      request.length > session_.stream()->limits().largest_unlent;
-  const Posted posted =
-      send_eager(*session_.stream(), header, payload, total_length(payload), lends ? kEagerLoan : kNoLoan);
-  if (posted == Posted::kFault) requests_.finish(request, Status(EFAULT));
-  if (!is_taken(posted)) return false;
-  if (is_message(header.type)) allowance_.left -= Amount::of_eager(request.length);
-  session_.statistics().count_eager(request.length);
-  note_sent(request);
-  if (awaits_answer || posted == Posted::kBorrowed) {
-    requests_.move(request, awaits_answer ? kAwaiting : kLent);
+  return lends ? kEagerLoan : kNoLoan;
+}
+
+void SendQueue::on_last_frame(SendRequest& request, Posted posted) {
+  if (awaits_answer(request) || posted == Posted::kBorrowed) {
+    requests_.move(request, awaits_answer(request) ? kAwaiting : kLent);
   } else {
     requests_.finish(request, {});
   }
+}
+
+bool SendQueue::transmit_eager(SendRequest& request) {
+  const FrameParts parts = with_ranges(request.ranges, view_of(request.iov));
+  const Iov payload(parts.data(), parts.size());
+  const Posted posted = send_eager(*session_.stream(), header_of(request), payload, total_length(payload),
+                                   payload.size() == 1 ? loan_of(request) : kNoLoan);
+  if (posted == Posted::kFault) requests_.finish(request, Status(EFAULT));
+  if (!is_taken(posted)) return false;
+  if (is_message(request.header.type)) allowance_.left -= Amount::of_eager(request.length);
+  session_.statistics().count_eager(request.length);
+  note_sent(request);
+  on_last_frame(request, posted);
   return true;
+}
+
+bool SendQueue::transmit_streamed(SendRequest& request) {
+  if (!streamed_.send_header(request, header_of(request))) return false;
+  allowance_.left -= Amount::of_eager(request.length);
+  ++session_.statistics().streamed;
+  session_.statistics().bytes += request.length;
+  note_sent(request);
+  requests_.move(request, kStreaming);
+  return finish_streaming();
+}
+
+// True once the next request may leave.
+bool SendQueue::finish_streaming() {
+  if (requests_.count(kStreaming) == 0) return streamed_.send_owed_refusal();
+  SendRequest& request = requests_.in(kStreaming).front();
+  Posted posted = Posted::kRefused;
+  session_.contain([&] { posted = streamed_.send_pieces(request, loan_of(request)); });
+  if (posted == Posted::kFault) streamed_.give_up(Status(EFAULT), Refusal::kBadMemory);
+  if (is_taken(posted)) on_last_frame(request, posted);
+  return is_taken(posted);
 }
 
 bool SendQueue::transmit_rts(SendRequest& request, Protocol protocol) {
@@ -229,7 +274,8 @@ void SendQueue::close() {
     }
   };
   // Closing cuts transfers short, and what is fenced behind one must not happen.
-  bool has_gap = requests_.count(kAccessing, kRtsSent) > 0;
+  bool has_gap = requests_.count(kStreaming, kAccessing, kRtsSent) > 0;
+  streamed_.give_up(Status(FI_ECANCELED), Refusal::kClosing);
   bool is_behind_fence = false;
   for_each_in({kHeld, kQueued}, [&](SendRequest& request) {
     is_behind_fence = is_behind_fence || (request.fence && has_gap && request.stage == kQueued);
@@ -258,7 +304,7 @@ void SendQueue::on_peer_closing() {
 void SendQueue::fail_all(Status status) {
   requests_.end_loans();
   at_once_below_ = 0;
-  for (const SendRequest::Stage stage : {kAwaiting, kHeld, kQueued}) {
+  for (const SendRequest::Stage stage : {kAwaiting, kStreaming, kHeld, kQueued}) {
     while (requests_.count(stage) > 0) requests_.finish(requests_.in(stage).front(), status);
   }
 }

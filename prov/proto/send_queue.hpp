@@ -4,7 +4,7 @@
 
 #include "proto/eager.hpp"
 #include "proto/rendezvous/sender.hpp"
-#include "proto/send_request.hpp"
+#include "proto/streamed/sender.hpp"
 
 namespace tether {
 
@@ -59,7 +59,9 @@ class SendQueue final : public Scheduler::Job {
   enum class Backlog { kAvoid, kJoin };
   // The same for any kind of request.
   Status enqueue(const SendArguments& arguments, Backlog backlog = Backlog::kAvoid);
-  bool has_backlog() const { return requests_.count(SendRequest::kQueued, SendRequest::kHeld) > 0; }
+  bool has_backlog() const {
+    return requests_.count(SendRequest::kQueued, SendRequest::kHeld, SendRequest::kStreaming) > 0;
+  }
   bool send_waiting() override;
 
   void on_connected(OpeningCredit credit);
@@ -71,7 +73,8 @@ class SendQueue final : public Scheduler::Job {
   SendRequests& requests() { return requests_; }
   // The requests that only this side has.
   size_t owed() const {
-    return requests_.count(SendRequest::kQueued, SendRequest::kHeld, SendRequest::kParked);
+    return requests_.count(SendRequest::kQueued, SendRequest::kHeld, SendRequest::kStreaming,
+                           SendRequest::kParked);
   }
   bool is_idle() const { return owed() + in_flight() == 0; }
 
@@ -102,7 +105,14 @@ class SendQueue final : public Scheduler::Job {
   std::optional<Protocol> protocol_within_credit(const Request& request) const;
   bool is_fenced_off(const SendRequest& request) const;
   bool transmit(SendRequest& request, Protocol protocol);
+  bool can_stream(size_t length) const;
+  bool awaits_answer(const SendRequest& request) const { return request.level > level_on_commit_; }
+  MessageHeader header_of(const SendRequest& request) const;
+  Loan loan_of(const SendRequest& request) const;
+  void on_last_frame(SendRequest& request, Posted posted);
   bool transmit_eager(SendRequest& request);
+  bool transmit_streamed(SendRequest& request);
+  bool finish_streaming();
   bool transmit_rts(SendRequest& request, Protocol protocol);
   void note_sent(SendRequest& request);
   size_t in_flight() const {
@@ -116,6 +126,7 @@ class SendQueue final : public Scheduler::Job {
   CompletionLevel level_on_commit_ = CompletionLevel::kInject;
   Allowance allowance_;
   SendRequests requests_;
+  StreamedSender streamed_{session_, requests_};
   const ProtocolTable& protocols_;
   Scheduler& scheduler_;
   ControlQueue& control_;

@@ -106,7 +106,8 @@ bool SendRequests::on_reply(SendRequest& request, const AnswerFrame& answer, Byt
 }
 
 void SendRequests::end_loans() {
-  if (count(SendRequest::kLent) > 0 && session_.stream() != nullptr) session_.stream()->recall(kEagerLoan);
+  if (count(SendRequest::kLent, SendRequest::kStreaming) > 0 && session_.stream() != nullptr)
+    session_.stream()->recall(kEagerLoan);
   while (count(SendRequest::kLent) > 0) finish(in(SendRequest::kLent).front(), {});
 }
 

@@ -47,7 +47,8 @@ struct SendRequest {
   enum Stage {
     kQueued,
     kHeld,       // a message without credit, which other requests may pass
-    kLent,       // an eager message whose buffer the stream uses until the next poll
+    kLent,       // a message whose buffer the stream uses until the next poll
+    kStreaming,  // a streamed message with pieces left to send. Nothing else leaves meanwhile.
     kAwaiting,   // an answer
     kAccessing,  // a read or write by rendezvous
     kRtsSent,    // a message by rendezvous
@@ -155,7 +156,7 @@ class SendRequests {
   Task end_loans_{Callback<>::to<&SendRequests::end_loans>(this)};
 };
 
-// The loan of every eager message. No transfer has this id.
+// The loan of every eager or streamed message. No transfer has this id.
 inline constexpr Loan kEagerLoan = UINT64_MAX;
 
 }  // namespace tether

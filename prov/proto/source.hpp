@@ -70,7 +70,7 @@ class Source {
   std::vector<Address> aliases_;
 };
 
-// An eager frame or an RTS, decoded and checked.
+// An eager frame, the header of a streamed message or an RTS, decoded and checked.
 struct Message {
   bool has(uint8_t flag) const { return (flags & flag) != 0; }
 
@@ -79,7 +79,7 @@ struct Message {
   uint64_t tag;
   uint64_t data;
   Bytes payload;   // of an eager frame
-  const Rts* rts;  // null for that
+  const Rts* rts;  // null for the others
   size_t length;
 
   Amount cost() const {

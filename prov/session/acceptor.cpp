@@ -3,7 +3,6 @@
 
 #include <tuple>
 
-#include "base/crc.hpp"
 #include "base/log.hpp"
 #include "base/random.hpp"
 #include "session/attempt.hpp"
@@ -107,7 +106,6 @@ Verdict Acceptor::screen(const Incoming& incoming, const Hello& hello, const Wir
   // The caller proves first, so that a stranger gets nothing to try guesses against.
   if (key_ && !incoming.challenge) return Verdict::kChallenge;
   if (key_ && !wire.is_proven(key_, *incoming.challenge)) return Verdict::kWrongKey;
-  if (hello.terms.has(Terms::kIntegrity) && !has_crc32c()) return Verdict::kIncompatible;
   return transports_[incoming.carrier->kind()] != nullptr ? Verdict::kAccepted : Verdict::kLinkBarred;
 }
 

@@ -1,7 +1,6 @@
 // A call to one of a peer's IPs, on one link after another, up to the answer or the last failure.
 #include "session/attempt.hpp"
 
-#include "base/crc.hpp"
 #include "base/random.hpp"
 
 namespace tether {
@@ -19,7 +18,7 @@ std::string LastingRefusal::text() const {
     return "FI_TETHER_LINKS there and here leaves no link that joins the two";
   if (verdict == Verdict::kWrongKey)
     return "the two do not have the same key (auth_key or FI_TETHER_AUTH_KEY)";
-  if (version == WireHello::kVersion) return "one of the two builds lacks FI_TETHER_INTEGRITY";
+  if (version == WireHello::kVersion) return "it does not take this kind of call";
   return "it speaks version " + std::to_string(version) + " of Tether's wire, and this process version " +
          std::to_string(WireHello::kVersion) + "; run the same release on both";
 }
@@ -119,8 +118,6 @@ void Attempt::on_hello(const WireHello& wire) {
   if (!is_wanted) return on_refused({.verdict = Verdict::kStranger});
   const Key& key = caller_.params.key;
   if (key && !wire.is_proven(key, request_->nonce)) return on_refused({.verdict = Verdict::kWrongKey});
-  if (answer->terms.has(Terms::kIntegrity) && !has_crc32c())
-    return on_refused({.verdict = Verdict::kIncompatible});
   sink_.on_answer(*this, *answer, std::move(carrier_));
 }
 

@@ -1,6 +1,7 @@
 // A call to one of a peer's IPs, on one link after another, up to the answer or the last failure.
 #pragma once
 
+#include "base/buffer_pool.hpp"
 #include "base/params.hpp"
 #include "link/transport.hpp"
 #include "worker/event_loop.hpp"
@@ -10,6 +11,7 @@ namespace tether {
 // What every call from one endpoint needs.
 struct Caller {
   EventLoop& loop;
+  BufferPool& buffers;
   const Params& params;
   OpeningCredit credit;
   Transports transports = {};

@@ -1,7 +1,5 @@
-// FI_TETHER_INTEGRITY for frames: each starts with a CRC32C, and a damaged one ends the stream with FI_ECRC.
-//
-// Bulk frames pass unchecked. proto/rendezvous/check.hpp checks their bytes where they land, as it does those
-// of reads.
+// FI_TETHER_INTEGRITY over a link that cannot check its own bytes. Each frame starts with a CRC32C, and a
+// damaged one ends the stream with FI_ECRC. It has no bulk frames and no lane, so all data is in frames.
 #pragma once
 
 #include "base/crc.hpp"
@@ -13,18 +11,22 @@ class CheckedStream final : public StreamLayer {
  public:
   explicit CheckedStream(StreamSink& above) : StreamLayer(above) {}
 
+  void check(std::unique_ptr<Stream> below) {
+    lay_over(std::move(below));
+    limits_.is_checked = true;
+    limits_.largest_bulk = 0;
+    lane_ = nullptr;
+  }
+
   std::byte* reserve(FrameKind kind, size_t head, size_t payload) override {
-    head_ = {};
-    if (kind == FrameKind::kBulk) return below().reserve(kind, head, payload);
     payload_.reserve(payload);
     std::byte* const room = below().reserve(kind, sizeof(uint32_t) + head, payload);
-    if (room != nullptr) head_ = {room + sizeof(uint32_t), head};
+    head_ = room != nullptr ? MutableBytes(room + sizeof(uint32_t), head) : MutableBytes();
     return head_.data();
   }
 
-  // The CRC is of a copy, since the payload may be a region that other threads are changing.
-  Posted commit(Iov payload, Loan loan) override {
-    if (head_.data() == nullptr) return below().commit(payload, loan);
+  // The CRC is of a copy, since the payload may be memory that other threads are changing.
+  Posted commit(Iov payload, Loan /*loan*/) override {
     std::vector<std::byte> copy = std::move(payload_);
     append(copy, payload);
     copy_bytes(head_.data() - sizeof(uint32_t), bytes_of(crc32c(copy, crc32c(head_))));
@@ -36,8 +38,9 @@ class CheckedStream final : public StreamLayer {
     const auto crc = take<uint32_t>(frame);
     crc && *crc == crc32c(frame) ? above().on_frame(frame) : fail(Status(FI_ECRC));
   }
+  std::byte* place(uint64_t /*label*/, size_t /*length*/) override { return nullptr; }
 
-  // Of the frame that is reserved, unless that is bulk.
+  // Of the frame that is reserved.
   MutableBytes head_;
   std::vector<std::byte> payload_;
 };

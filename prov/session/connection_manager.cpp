@@ -9,9 +9,9 @@ namespace tether {
 // An end that is forgotten only makes a send to that peer fail later, at the timeout.
 constexpr size_t kMostRememberedEnds = 8192;
 
-ConnectionManager::ConnectionManager(EventLoop& loop, const Params& params, OpeningCredit credit,
-                                     MakeSession make_session)
-    : caller_{loop, params, credit},
+ConnectionManager::ConnectionManager(EventLoop& loop, BufferPool& buffers, const Params& params,
+                                     OpeningCredit credit, MakeSession make_session)
+    : caller_{loop, buffers, params, credit},
       make_session_(std::move(make_session)),
       acceptor_(loop, params, Purpose::kSession,
                 Callback<ConnectionRequest&>::to<&ConnectionManager::on_admitted>(this)) {}

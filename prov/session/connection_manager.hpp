@@ -19,7 +19,8 @@ class ConnectionManager {
   using MakeSession = std::function<Session&(const Address&)>;
 
   // `params` must outlive it.
-  ConnectionManager(EventLoop& loop, const Params& params, OpeningCredit credit, MakeSession make_session);
+  ConnectionManager(EventLoop& loop, BufferPool& buffers, const Params& params, OpeningCredit credit,
+                    MakeSession make_session);
 
   // While `has_room` says no, new peers are turned away. They call again until their timeout.
   void ask_for_room(std::function<bool()> has_room) { has_room_ = std::move(has_room); }

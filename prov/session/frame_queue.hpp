@@ -1,9 +1,9 @@
-// Copies of frames, oldest first, and the memory that they cost. A steady exchange of short ones allocates
-// nothing.
+// Copies of frames, oldest first, and the memory that they cost. A steady exchange allocates little.
 #pragma once
 
 #include <list>
 
+#include "base/buffer_pool.hpp"
 #include "base/iov.hpp"
 
 namespace tether {
@@ -19,6 +19,8 @@ class FrameQueue {
   };
   using Position = std::list<Frame>::iterator;
 
+  explicit FrameQueue(BufferPool& buffers) : buffers_(buffers) {}
+
   static size_t cost_of(size_t length) { return length + kOverhead; }
 
   bool empty() const { return frames_.empty(); }
@@ -31,10 +33,11 @@ class FrameQueue {
 
   // A frame joins the queue in three steps, of which only this first one can fail.
   void reserve(size_t length) {
-    if (!spare_.empty() && is_too_long(spare_.front())) spare_.pop_front();  // for a frame that was refused
     if (spare_.empty()) spare_.emplace_back();
-    spare_.front().bytes.clear();
-    spare_.front().bytes.reserve(length);
+    Frame& frame = spare_.front();
+    shorten(frame);  // after one that was refused
+    frame.bytes.clear();
+    length > kLongestSpare ? void(frame.bytes = buffers_.take(length)) : frame.bytes.reserve(length);
   }
   void write_head(Bytes head) { spare_.front().bytes.assign(head.begin(), head.end()); }
   void push_copy(Iov payload, uint8_t kind = 0) {
@@ -48,7 +51,6 @@ class FrameQueue {
     cost_ += cost_of(spare_.front().length());
     frames_.splice(frames_.end(), spare_, spare_.begin());
   }
-  bool has_loans() const { return lent_ > 0; }
   void end_loans() {
     for (auto frame = frames_.rbegin(); lent_ > 0; ++frame) {
       lent_ -= frame->lent.size();
@@ -60,7 +62,8 @@ class FrameQueue {
   Position erase(Position frame) {
     cost_ -= cost_of(frame->length());
     lent_ -= frame->lent.size();
-    if (spare_.size() >= kMostSpares || is_too_long(*frame)) return frames_.erase(frame);
+    shorten(*frame);
+    if (spare_.size() >= kMostSpares) return frames_.erase(frame);
     spare_.splice(spare_.begin(), frames_, frame++);
     return frame;
   }
@@ -70,7 +73,11 @@ class FrameQueue {
   static constexpr size_t kMostSpares = 8;
   static constexpr size_t kLongestSpare = 256;
 
-  static bool is_too_long(const Frame& spare) { return spare.bytes.capacity() > kLongestSpare; }
+  void shorten(Frame& frame) {
+    if (frame.bytes.capacity() > kLongestSpare) buffers_.give(std::move(frame.bytes));
+  }
+
+  BufferPool& buffers_;
 
   std::list<Frame> frames_;
   std::list<Frame> spare_;

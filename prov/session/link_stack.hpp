@@ -15,24 +15,27 @@ class LinkStack {
   // Opens the next link, and begins the replay on it. `theirs` are the peer's terms. A failure has no effect.
   Status take(const Caller& caller, StreamSink& sink, LinkKind kind, const Terms& theirs,
               const OpenLink& open) {
-    const bool checks = caller.params.integrity || theirs.has(Terms::kIntegrity);
+    // RDMA has a 32-bit check of its own, but the 16 bits of TCP let damage through. So its link has ours.
+    const std::optional<bool> integrity = caller.params.integrity;
+    const bool link_checks = kind == LinkKind::kTcp && !(integrity == false && theirs.has(Terms::kUnchecked));
+    const bool layer_checks = kind != LinkKind::kTcp && (integrity == true || theirs.has(Terms::kIntegrity));
     std::unique_ptr<ReplayLog> new_log;
     if (log_ == nullptr && !would_be_plain(kind, theirs))
-      new_log = std::make_unique<ReplayLog>(caller.loop, sink, caller.params.replay_bytes, checks);
+      new_log = std::make_unique<ReplayLog>(caller.loop, caller.buffers, sink, caller.params.replay_bytes);
     ReplayLog* const log = new_log ? new_log.get() : log_;
     StreamSink& above = log != nullptr ? *log : sink;
-    auto check = checks ? std::make_unique<CheckedStream>(above) : nullptr;
+    auto check = layer_checks ? std::make_unique<CheckedStream>(above) : nullptr;
 
     auto link = open(check ? *check : above);
     if (!link.ok()) return link.status();
+    if (link_checks) (*link)->begin_checking();
     if (check) {
-      check->lay_over(std::move(*link));
+      check->check(std::move(*link));
       *link = std::move(check);
     }
     if (log != nullptr) log->resume(std::move(*link), theirs.accepted);
     if (log_ == nullptr) top_ = new_log ? std::move(new_log) : std::move(*link);
     log_ = log;
-    checks_integrity_ = checks;
     return {};
   }
   void on_link_closed() {
@@ -51,7 +54,6 @@ class LinkStack {
   Stream& top() const { return *top_; }
   // Null unless the session can be resumed.
   const ReplayLog* log() const { return log_; }
-  bool checks_integrity() const { return checks_integrity_; }
 
   // As those of the log.
   uint64_t accepted() const { return log_ != nullptr ? log_->accepted() : 0; }
@@ -63,7 +65,6 @@ class LinkStack {
  private:
   std::unique_ptr<Stream> top_;
   ReplayLog* log_ = nullptr;  // `top_`, if that is a log
-  bool checks_integrity_ = false;
 };
 
 }  // namespace tether

@@ -12,8 +12,6 @@ constexpr Duration kAckDelay = 50ms;
 constexpr Duration kAckPatience = 1s;
 // Several demands for an ack are out before the log is full, so that a steady stream never waits.
 constexpr size_t kAsksPerLog = 4;
-// A lent frame that is acknowledged in time is never copied.
-constexpr size_t kAsksPerLentLog = 16;
 
 // Frames that no program waits for, or whose operations have not completed at this end.
 constexpr std::array kOfNoImport{FrameType::kAck,       FrameType::kCredit, FrameType::kRts,
@@ -78,7 +76,8 @@ Posted ReplayLog::commit(Iov payload, Loan loan) {
       return below().commit(payload, loan);
     case FrameKind::kLast:
       state_ = State::kHoldsLastFrame;
-      if (is_checked_) loop_.at(now() + kAckPatience, stop_awaiting_ack_);
+      // The peer may find a frame damaged after its kernel has taken it.
+      if (limits_.is_checked) loop_.at(now() + kAckPatience, stop_awaiting_ack_);
       replay();
       return Posted::kAccepted;
     default:
@@ -87,10 +86,8 @@ Posted ReplayLog::commit(Iov payload, Loan loan) {
 }
 
 Posted ReplayLog::commit_logged(Iov payload, Loan loan) {
-  // In a dialogue, acks ride on the answers.
-  const size_t asks_per_log = loan != kNoLoan && log_.has_loans() ? kAsksPerLentLog : kAsksPerLog;
   const size_t cost = FrameQueue::cost_of(head_.size() + total_length(payload));
-  const bool asks = unasked_ + cost >= log_limit_ / asks_per_log;
+  const bool asks = unasked_ + cost >= log_limit_ / kAsksPerLog;
   stamp(head_.data(), SessionHeader::kLogged | (asks ? SessionHeader::kWantsAck : 0));
   log_.write_head(head_);
   if (const Posted posted = below().commit(payload, kNoLoan); posted != Posted::kAccepted) return posted;
@@ -128,8 +125,13 @@ void ReplayLog::replay() {
 }
 
 void ReplayLog::close_if_ready() {
-  if (state_ != State::kHoldsLastFrame || is_replaying() || (stop_awaiting_ack_.pending() && holds_news()))
+  if (state_ != State::kHoldsLastFrame || is_replaying()) return;
+  if (stop_awaiting_ack_.pending() && holds_news()) {
+    // Without a demand, the ack would come only after kAckDelay.
+    if (unasked_ > 0 && !is_blocked_ && send_own(FrameKind::kTransient, SessionHeader::kWantsAck, {}, {}))
+      unasked_ = 0;
     return;
+  }
   state_ = State::kClosing;
   send_own(FrameKind::kLast, 0, {last_frame_.data(), last_frame_.size()}, {});
 }
@@ -146,10 +148,8 @@ void ReplayLog::on_frame(Bytes frame) {
   if (newly_acknowledged > on_link_) return fail(Status(EPROTO));
   forget(newly_acknowledged);
   on_link_ -= newly_acknowledged;
-  if ((header->flags & SessionHeader::kLogged) != 0) {
-    ++accepted_;
-    schedule_ack((header->flags & SessionHeader::kWantsAck) != 0);
-  }
+  if ((header->flags & SessionHeader::kLogged) != 0) ++accepted_;
+  if (header->flags != 0) schedule_ack((header->flags & SessionHeader::kWantsAck) != 0);
   if (!frame.empty()) above().on_frame(frame);
   if (newly_acknowledged > 0) state_ == State::kOpen ? offer_room() : close_if_ready();
 }

@@ -14,9 +14,8 @@ namespace tether {
 
 class ReplayLog final : public StreamLayer {
  public:
-  // `is_checked`: the peer may find a frame damaged after its kernel has taken it.
-  ReplayLog(EventLoop& loop, StreamSink& above, size_t log_limit, bool is_checked)
-      : StreamLayer(above), loop_(loop), log_limit_(log_limit), is_checked_(is_checked) {}
+  ReplayLog(EventLoop& loop, BufferPool& buffers, StreamSink& above, size_t log_limit)
+      : StreamLayer(above), loop_(loop), log_limit_(log_limit), log_(buffers) {}
 
   // Counts of logged frames. While there is no link, neither changes.
   uint64_t accepted() const { return accepted_; }
@@ -60,7 +59,6 @@ class ReplayLog final : public StreamLayer {
 
   EventLoop& loop_;
   size_t log_limit_;
-  bool is_checked_;
   State state_ = State::kOpen;
   FrameKind kind_{};           // of the frame that is reserved
   MutableBytes head_;          // the same, with its SessionHeader

@@ -17,7 +17,9 @@ Session::Session(ConnectionManager& manager, Address address, SessionUser& user)
 // Calling.
 
 Terms Session::terms(uint32_t epoch) const {
-  const int features = (params().integrity ? Terms::kIntegrity : 0) | (params().key ? Terms::kKeyed : 0) |
+  const int features = (params().integrity == true ? Terms::kIntegrity : 0) |
+                       (params().integrity == false ? Terms::kUnchecked : 0) |
+                       (params().key ? Terms::kKeyed : 0) |
                        (links_.log() != nullptr ? Terms::kResumable : 0) |
                        (caller_.transports[LinkKind::kVerbs] != nullptr ? Terms::kVerbs : 0);
   return {.features = static_cast<uint16_t>(features),

@@ -64,6 +64,7 @@ class Session final : private StreamSink, private ConnectorSink, boost::noncopya
 
   const Address& address() const { return address_; }
   EventLoop& loop() const { return caller_.loop; }
+  BufferPool& buffers() const { return caller_.buffers; }
   const Params& params() const { return caller_.params; }
   State state() const { return state_; }
   bool has_ended() const { return state_ >= State::kDeparted; }
@@ -80,7 +81,6 @@ class Session final : private StreamSink, private ConnectorSink, boost::noncopya
   // Of the latest link. Both sides give a link the same epoch.
   std::optional<LinkKind> link_kind() const { return link_kind_; }
   uint32_t epoch() const { return epoch_; }
-  bool checks_integrity() const { return links_.checks_integrity(); }
   Statistics& statistics() const { return *statistics_; }
 
   // Null unless connected.
@@ -202,6 +202,7 @@ class Session final : private StreamSink, private ConnectorSink, boost::noncopya
   void on_first_frame(Bytes frame);
   std::byte* place(uint64_t label, size_t length) override { return user_.place(label, length); }
   void on_placed(uint64_t label, size_t length) override { user_.on_placed(label, length); }
+  void on_damaged(uint64_t label) override { user_.on_damaged(label); }
   void on_writable() override { user_.on_writable(); }
   bool is_awaited() override { return user_.is_awaited(); }
 

@@ -28,9 +28,11 @@ constexpr auto kFields = std::to_array<std::pair<const char*, uint64_t Statistic
     {"by_tcp", &Statistics::by_tcp},
     {"by_datagram", &Statistics::by_datagram},
     {"by_cm", &Statistics::by_cm},
+    {"streamed", &Statistics::streamed},
 });
-// The rest are on the line for verbs alone.
-constexpr size_t kCommonFields = kFields.size() - sizeof(WorkCounts) / sizeof(uint64_t);
+// The counts of work, from this field on, are on the line for verbs alone.
+constexpr size_t kFirstWorkCount = 12;
+constexpr size_t kWorkCounts = sizeof(WorkCounts) / sizeof(uint64_t);
 
 std::vector<uint64_t> values_of(const Statistics& statistics) {
   std::vector<uint64_t> values;
@@ -42,10 +44,11 @@ std::vector<uint64_t> values_of(const Statistics& statistics) {
 std::string describe(const PerLinkKind<Statistics>& statistics) {
   std::string text;
   for (const LinkKind kind : kLinkKinds) {
-    if (statistics[kind].eager + statistics[kind].rendezvous == 0) continue;
+    if (statistics[kind].eager + statistics[kind].streamed + statistics[kind].rendezvous == 0) continue;
     text.append("tether: link=").append(name_of(kind));
-    for (const auto& [name, field] :
-         std::span(kFields).first(kind == LinkKind::kVerbs ? kFields.size() : kCommonFields)) {
+    for (size_t index = 0; index < kFields.size(); ++index) {
+      if (index == kFirstWorkCount && kind != LinkKind::kVerbs) index += kWorkCounts;
+      const auto& [name, field] = kFields[index];
       text.append(" ").append(name).append("=").append(std::to_string(statistics[kind].*field));
     }
     text += '\n';

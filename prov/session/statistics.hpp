@@ -22,6 +22,7 @@ struct Statistics : WorkCounts {
   uint64_t frames = 0;
   uint64_t bytes = 0;  // of messages
   uint64_t eager = 0;
+  uint64_t streamed = 0;
   uint64_t rendezvous = 0;
   // As the receiver of a rendezvous.
   uint64_t reads = 0;         // one-sided

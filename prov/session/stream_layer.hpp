@@ -19,6 +19,7 @@ class StreamLayer : public Stream, public StreamSink {
   }
   bool has_link() const { return below_ != nullptr; }
 
+  bool has_room_for(size_t length) override { return below_->has_room_for(length); }
   void recall(Loan loan) override { below_->recall(loan); }
   void close(Arrivals arrivals) override { below_->close(arrivals); }
 
@@ -35,6 +36,7 @@ class StreamLayer : public Stream, public StreamSink {
 
   std::byte* place(uint64_t label, size_t length) override { return above_.place(label, length); }
   void on_placed(uint64_t label, size_t length) override { above_.on_placed(label, length); }
+  void on_damaged(uint64_t label) override { above_.on_damaged(label); }
   void on_writable() override { above_.on_writable(); }
   bool is_awaited() override { return above_.is_awaited(); }
   void on_closed(const StreamEnd& end) override {

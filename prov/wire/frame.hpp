@@ -16,8 +16,10 @@ enum class FrameType : uint8_t {
   kWriteRts,   // remote ranges, and an RTS body
   kRead,       // remote ranges
   kAtomic,     // remote ranges, the operands, and the values to compare with
+  kStreamed,   // the message's length; its pieces follow
 
-  kFin = 16,
+  kPiece = 15,
+  kFin,
   kWithdrawal,
   kCredit,
   // Answers: an AnswerFrame, which also acknowledges every earlier request.
@@ -29,11 +31,12 @@ enum class FrameType : uint8_t {
 
   // These mean something only on the link that carries them, and are never replayed.
   kCts = 32,
-  kCheck,
-  kChecksum
+  kCopiedPiece
 };
 
-constexpr bool is_request(FrameType type) { return type >= FrameType::kEager && type <= FrameType::kAtomic; }
+constexpr bool is_request(FrameType type) {
+  return type >= FrameType::kEager && type <= FrameType::kStreamed;
+}
 
 constexpr bool is_message(FrameType type) { return type == FrameType::kEager || type == FrameType::kRts; }
 constexpr bool is_replayed(FrameType type) { return type < FrameType::kGoodbye; }
@@ -63,6 +66,21 @@ struct MessageHeader {
   bool has(uint8_t flag) const { return (flags & flag) != 0; }
 };
 
+inline constexpr uint64_t kLargestStreamed = 256 << 10;
+
+struct StreamedFrame {
+  MessageHeader header;
+  uint64_t length;
+};
+
+// The next bytes of the streamed message follow it. With a refusal there are none, and the message has
+// failed.
+struct PieceFrame {
+  FrameType type = FrameType::kPiece;
+  Refusal refusal = Refusal::kNone;
+  std::array<uint8_t, 6> reserved{};
+};
+
 // Part of a region that the target has registered.
 struct RemoteRange {
   uint64_t address;  // or an offset, as the target's domain has it
@@ -72,23 +90,26 @@ struct RemoteRange {
 
 using RemoteRanges = boost::container::static_vector<RemoteRange, kIovLimit>;
 
-// kCts: asks the sender of a rendezvous for a range of its message, which comes in bulk frames with that
-// label. kCheck: asks for the CRC32C of a range, of at most kLargestCheck bytes.
+// Asks the sender of a rendezvous for a range of its message, which comes in pieces with that label.
 struct CtsFrame {
+  // The receiver reads the range if it does not come, so a sender whose program is away does not answer.
+  static constexpr uint8_t kOptional = 1;
+  // The pieces are to be frames, made from a copy, instead of bulk.
+  static constexpr uint8_t kFromCopy = 2;
+
   FrameType type = FrameType::kCts;
-  std::array<uint8_t, 7> reserved{};
+  uint8_t flags = 0;
+  std::array<uint8_t, 6> reserved{};
   uint64_t transfer;
   uint64_t label;
   uint64_t offset;  // in the message
   uint64_t length;
 };
 
-inline constexpr uint64_t kLargestCheck = 64 << 10;
-
-struct ChecksumFrame {
-  FrameType type = FrameType::kChecksum;
-  std::array<uint8_t, 3> reserved{};
-  uint32_t crc;
+// The bytes that follow it count as those of a bulk frame.
+struct CopiedPieceFrame {
+  FrameType type = FrameType::kCopiedPiece;
+  std::array<uint8_t, 7> reserved{};
   uint64_t label;
 };
 
@@ -119,7 +140,7 @@ struct AnswerFrame {
 };
 
 static_assert(sizeof(MessageHeader) == 24 && sizeof(RemoteRange) == 24 && sizeof(CtsFrame) == 40 &&
-              sizeof(ChecksumFrame) == 16 && sizeof(CreditFrame) == 24 && sizeof(FinFrame) == 16 &&
-              sizeof(AnswerFrame) == 16);
+              sizeof(StreamedFrame) == 32 && sizeof(PieceFrame) == 8 && sizeof(CopiedPieceFrame) == 16 &&
+              sizeof(CreditFrame) == 24 && sizeof(FinFrame) == 16 && sizeof(AnswerFrame) == 16);
 
 }  // namespace tether

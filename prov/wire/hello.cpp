@@ -1,16 +1,14 @@
 // The hello: the first bytes in each direction of every connection.
 #include "wire/hello.hpp"
 
-#include <boost/crc.hpp>
+#include "base/crc.hpp"
 
 namespace tether {
 
-// Every build must check this, since a wrong count would lose frames; so it cannot rest on ISA-L.
 uint32_t WireHello::expected_checksum() const {
   WireHello covered = *this;
   covered.checksum = 0;
-  return static_cast<uint32_t>(
-      boost::crc<32, 0x1edc6f41, 0xffffffff, 0xffffffff, true, true>(&covered, sizeof covered));
+  return crc32c(bytes_of(covered));
 }
 
 bool WireHello::is_proven(const Key& key, const Nonce& challenge) const {

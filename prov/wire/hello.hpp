@@ -18,7 +18,7 @@ enum class Verdict : uint8_t {
   // These go to callers that are not admitted, and say nothing of the endpoint.
   kStranger,      // this is not the endpoint that you want
   kLinkBarred,    // FI_TETHER_LINKS bars this link here
-  kIncompatible,  // a different wire version, or a feature that this build lacks
+  kIncompatible,  // a different wire version, or a hello that is out of place
   kChallenge,     // send the request again, with a proof of the key for this nonce
   kWrongKey,
   kTryAgain,  // your hello has not been read, and others need the room
@@ -52,6 +52,7 @@ struct Terms {
   // The request asks for no link: its sender is closing, and `accepted` counts the logged frames that it
   // sent.
   static constexpr uint16_t kGoodbye = 16;
+  static constexpr uint16_t kUnchecked = 32;  // TCP has no integrity checks if both name it
 
   uint16_t features = 0;
   // Numbers the sessions between two endpoints from 0. With kEnded: that of the next, if there can be one.

@@ -16,7 +16,7 @@ std::optional<Rts> Rts::decode(Bytes body) {
   rts.transfer = header->transfer;
   rts.alignment = header->alignment;
   rts.epoch = header->epoch;
-  rts.is_streamed = header->is_streamed != 0;
+  rts.is_pushed = header->is_pushed != 0;
   uint64_t edge_bytes = 0;
   for (uint32_t i = 0; i < header->segment_count; ++i) {
     const auto segment = take<Segment>(body);
@@ -32,8 +32,8 @@ std::optional<Rts> Rts::decode(Bytes body) {
 }
 
 RtsBody::RtsBody(uint64_t transfer, uint32_t alignment, uint32_t epoch, const Segments& segments, Iov source,
-                 bool is_streamed)
-    : header_{transfer, static_cast<uint16_t>(alignment), static_cast<uint8_t>(segments.size()), is_streamed,
+                 bool is_pushed)
+    : header_{transfer, static_cast<uint16_t>(alignment), static_cast<uint8_t>(segments.size()), is_pushed,
               epoch} {
   iov_.push_back(iovec_of(bytes_of(header_)));
   iov_.push_back(iovec_of(std::as_bytes(std::span(segments.data(), segments.size()))));

@@ -44,14 +44,14 @@ constexpr SegmentParts parts_of(const Segment& segment, uint64_t alignment) {
 }
 
 // No CTS has it.
-inline constexpr uint64_t kStreamedLabel = 0;
+inline constexpr uint64_t kPushedLabel = 0;
 
 struct RtsHeader {
   uint64_t transfer;  // the sender's name for it
   uint16_t alignment;
   uint8_t segment_count;
-  uint8_t is_streamed;  // the body follows unasked, as bulk with kStreamedLabel
-  uint32_t epoch;       // of the link that the keys are good on
+  uint8_t is_pushed;  // the body follows unasked, as bulk with kPushedLabel
+  uint32_t epoch;     // of the link that the keys are good on
 };
 static_assert(sizeof(RtsHeader) == 16 && sizeof(Segment) == 32);
 
@@ -61,7 +61,7 @@ struct Rts {
   uint64_t transfer = 0;
   uint32_t alignment = 1;
   uint32_t epoch = 0;
-  bool is_streamed = false;
+  bool is_pushed = false;
   Segments segments;
   uint64_t length = 0;  // of all the segments
   Bytes edges;          // the heads and tails, inside the frame that was decoded
@@ -76,7 +76,7 @@ class RtsBody : boost::noncopyable {
  public:
   // `segments` describes `source`, entry for entry. Both must outlive this object.
   RtsBody(uint64_t transfer, uint32_t alignment, uint32_t epoch, const Segments& segments, Iov source,
-          bool is_streamed = false);
+          bool is_pushed = false);
 
   Iov iov() const { return {iov_.data(), iov_.size()}; }
 

@@ -152,6 +152,7 @@ class EventLoop {
   }
 
   // The progress thread counts as a sleeper for as long as it serves this loop.
+  bool is_served() const { return is_served_; }
   void hand_to_thread() {
     is_served_ = true;
     quick_polls_ = kBusy;

@@ -38,8 +38,8 @@ void check_few_reconnects(const Pair& pair) {
 Test(bad_memory, a_send_on_tcp_fails_with_efault) {
   skip_unless_tested(kTcp);
   run_in({kTcp}, [] {
-    // Eager, pushed and pulled.
-    for (const size_t size : {32 * kKiB, 256 * kKiB, 2 * kMiB}) {
+    // Eager, streamed, pushed and pulled.
+    for (const size_t size : {32 * kKiB, 80 * kKiB, 256 * kKiB, 2 * kMiB}) {
       for (const size_t hole : {size_t{0}, size / 2, size - kPage}) {
         const Case name("%zu bytes with a hole at %zu", size, hole);
         Pair pair;

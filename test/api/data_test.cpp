@@ -162,7 +162,7 @@ Test(data, tcp_pushes_a_body_unasked_but_pauses_after_one_that_found_no_receive)
   use_manual_progress();
   skip_unless_tested(kTcp);
   run_in({kTcp}, [] {
-    constexpr size_t kSize = kTcp.eager_max + 1;
+    constexpr size_t kSize = kTcp.largest_streamed + 1;
     Pair pair;
     pair.flush();
     // A pull would need the sender to poll.

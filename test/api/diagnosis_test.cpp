@@ -60,13 +60,13 @@ Test(diagnosis, receives_messages_and_rendezvous_are_listed_by_peer_and_tag) {
                                          "posted receive peer=any count=1 bytes=40\n" +
                                          "posted receive peer=any tag=0x100 ignore=0xf count=1 bytes=30\n" +
                                          "unexpected message " + peer + " tag=0x7 count=1 bytes=100\n" +
-                                         "unexpected message " + peer + " tag=0x8 count=1 bytes=150001\n")
+                                         "unexpected message " + peer + " tag=0x8 count=1 bytes=270001\n")
                                             .c_str());
-    check_text(waits_of(pair.sender), ("offered send " + peer + " tag=0x8 count=1 bytes=150001\n").c_str());
+    check_text(waits_of(pair.sender), ("offered send " + peer + " tag=0x8 count=1 bytes=270001\n").c_str());
 
     const Receive taker(pair.receiver, kLarge, {.tag = 8});
     check_contains(waits_of(pair.receiver),
-                   ("fetching receive " + peer + " tag=0x8 count=1 bytes=150001\n").c_str());
+                   ("fetching receive " + peer + " tag=0x8 count=1 bytes=270001\n").c_str());
     taker.expect(large);
     check_text(waits_of(pair.sender), "");
   });

@@ -1,9 +1,10 @@
-// FI_TETHER_INTEGRITY, against a relay that flips bits between two endpoints.
+// The integrity checks, against a relay that flips bits between two endpoints.
 #include <rdma/fi_atomic.h>
 
 #include <cinttypes>
 #include <cstdio>
 #include <cstring>
+#include <thread>
 
 #include "harness/extension.hpp"
 #include "harness/relay.hpp"
@@ -17,7 +18,7 @@ API_SUITE(integrity);
 namespace {
 
 Endpoint relayed_endpoint(Toward side, bool has_integrity) {
-  const Variable integrity("FI_TETHER_INTEGRITY", has_integrity ? "1" : nullptr);
+  const Variable integrity("FI_TETHER_INTEGRITY", has_integrity ? nullptr : "0");
   const std::string port = std::to_string(kEndpointPorts[side]);
   return Endpoint(
       {.caps = kAccessCaps, .node = "127.0.0.1", .service = port.c_str(), .getinfo_flags = FI_SOURCE});
@@ -34,6 +35,8 @@ struct Cargo {
 
 constexpr Cargo kCargoes[] = {
     {"an eager message", Carriage::kMessage, 4096, kTarget},
+    {"a long eager message", Carriage::kMessage, 50'000, kTarget},
+    {"a streamed message", Carriage::kMessage, kMiddling, kTarget},
     {"a rendezvous", Carriage::kMessage, kLarge, kTarget},
     {"a small write", Carriage::kWrite, 4096, kTarget},
     {"a bulk write", Carriage::kWrite, kLarge, kTarget},
@@ -186,11 +189,11 @@ void through_the_relay(Body body) {
 
 }  // namespace
 
-Test(integrity, without_it_a_flipped_bit_reaches_every_kind_of_buffer) {
+Test(integrity, with_0_on_both_sides_a_flipped_bit_reaches_every_kind_of_buffer) {
   through_the_relay([] { flip_each_payload(false, false); });
 }
 
-Test(integrity, on_either_side_it_keeps_a_flipped_bit_out_of_every_kind_of_buffer) {
+Test(integrity, the_default_on_either_side_keeps_a_flipped_bit_out_of_every_kind_of_buffer) {
   through_the_relay([] {
     flip_each_payload(true, true);
     flip_each_payload(true, false);
@@ -203,6 +206,33 @@ Test(integrity, a_bit_flipped_in_any_header_does_no_harm) { through_the_relay(fl
 Test(integrity, a_bit_flipped_in_a_hello_does_no_harm) { through_the_relay(flip_each_hello); }
 
 Test(integrity, a_stream_survives_100_flipped_bits) { through_the_relay(flip_a_stream); }
+
+Test(integrity, a_read_of_memory_that_keeps_changing_succeeds) {
+  const Variable integrity("FI_TETHER_INTEGRITY", "1");
+  const Variable retransmits("FI_TETHER_MAX_RETRANSMITS", "0");
+  on_each_link([] {
+    Pair pair({.caps = kAccessCaps});
+    Region region(pair.receiver, kMiB);
+    Buffer copy(kMiB);
+    const std::jthread writer([&](const std::stop_token& stop) {
+      for (int value = 0; !stop.stop_requested(); ++value) std::memset(region.bytes(), value, kMiB);
+    });
+    // On TCP it goes on until a check has failed, which takes a change in mid-send.
+    const bool must_differ = configuration().link == kTcp;
+    for (int round = 0; round < 10 || (must_differ && live_statistics(pair.sender.ep()).mismatches == 0);
+         ++round) {
+      for (const size_t size : {4 * kKiB, 60 * kKiB, kMiB}) {
+        Operation read;
+        post([&] {
+          return fi_read(pair.sender.ep(), copy.data(), size, nullptr, pair.sender.peer(pair.receiver), 0,
+                         kRegionKey, &read);
+        });
+        read.wait();
+      }
+    }
+    check_eq(live_statistics(pair.sender.ep()).reconnects, 0, "reconnects");
+  });
+}
 
 Test(integrity, an_undisturbed_stream_has_no_mismatch) {
   const Variable integrity("FI_TETHER_INTEGRITY", "1");

@@ -288,29 +288,3 @@ Test(limits, an_answer_to_a_connection_with_257_bytes_of_data_is_refused) {
     pass_message(client, server, kSmall);
   });
 }
-
-Test(limits, with_integrity_a_read_of_memory_that_keeps_changing_runs_out_of_retransmits) {
-  use_manual_progress();
-  const Variable integrity("FI_TETHER_INTEGRITY", "1");
-  on_each_reading_link("get", [] {
-    Pair pair({.caps = kAccessCaps});
-    Region region(pair.receiver, kLarge);
-    pair.flush();
-    const StderrCapture hides_the_warning;
-    const Access read(pair.sender, pair.receiver, kLarge, {region.all()}, {.kind = FI_READ});
-    pair.sender.pause();
-    pair.receiver.pause();
-    uint64_t seed = 0;
-    progress_until(
-        [&] {
-          for (const Endpoint* endpoint : {&pair.sender, &pair.receiver}) {
-            region.buffer.fill(++seed);
-            endpoint->poll();
-          }
-          return read.done.load();
-        },
-        "the read");
-    read.wait(FI_EIO);
-    check_eq(pair.sender.close().retransmits, 5, "retransmits");
-  });
-}

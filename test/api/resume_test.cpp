@@ -177,12 +177,12 @@ Test(resume, a_stream_survives_100_resets) {
   });
 }
 
-Test(resume, a_stream_survives_100_resets_with_integrity_on) {
+Test(resume, a_stream_survives_100_resets_with_integrity_the_other_way) {
   use_manual_progress();
-  const Variable integrity("FI_TETHER_INTEGRITY", "1");
+  const Variable integrity("FI_TETHER_INTEGRITY", is_tested(kVerbs) ? "1" : "0");
   with_a_narrow_window([] {
     StreamingPair both;
-    survive_resets("resets with integrity", both.traffic, both.near);
+    survive_resets("resets with integrity the other way", both.traffic, both.near);
   });
 }
 

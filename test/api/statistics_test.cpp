@@ -18,7 +18,8 @@ Test(statistics, count_what_was_sent_and_received) {
       check_text(statistics.links, configuration().link.name);
       check_eq(statistics.peers, 1, "peers");
       check_eq(statistics.eager, 3, "eager");
-      check_eq(statistics.rendezvous, 2, "rendezvous");
+      check_eq(statistics.streamed, configuration().link.largest_streamed > 0, "streamed");
+      check_eq(statistics.streamed + statistics.rendezvous, 2, "streamed and rendezvous");
       check(statistics.frames >= 5, "there are fewer frames than messages");
       check(statistics.bytes >= kSmall + 2 * eager_max + 1 + kLarge, "there are fewer bytes than were sent");
       check_eq(statistics.bounce_reads + statistics.retransmits + statistics.reconnects, 0, "mishaps");

@@ -53,7 +53,8 @@ Test(truncation, around_the_slot_inject_and_eager_limits) {
       for (const size_t size : {limit - 1, limit, limit + 1}) truncate_at_every_pair_of_offsets(pair, size);
     }
     const Statistics statistics = pair.receiver.close();
-    check(statistics.eager > 0 && statistics.rendezvous > 0, "the sizes do not span the eager limit");
+    check(statistics.eager > 0 && statistics.streamed + statistics.rendezvous > 0,
+          "the sizes do not span the eager limit");
   });
 }
 
@@ -75,6 +76,7 @@ Test(truncation, around_the_sizes_at_which_bulk_is_split) {
 
 Test(truncation, of_a_rendezvous_on_every_path_and_under_every_fault) {
   in_each_configuration([] {
+    const Variable unstreamed("FI_TETHER_EAGER_MAX", std::to_string(configuration().link.eager_max).c_str());
     Pair pair;
     truncate_at_every_offset(pair, configuration().link.eager_max + 1);
     truncate_at_every_offset(pair, configuration().link.eager_max + 64);
@@ -97,7 +99,7 @@ Test(truncation, keeps_the_cq_data_and_flags_of_either_kind_of_message) {
   on_each_link([] {
     Pair pair;
     for (const Kind& kind : kKinds) {
-      for (const size_t size : {kSmall, kLarge}) {
+      for (const size_t size : {kSmall, kMiddling, kLarge}) {
         const Case name("%s, %zu bytes", kind.name, size);
         const Envelope sent{.kind = kind.flag, .form = Form::kData, .tag = 77, .data = ~size};
         for (const Arrival arrival : kArrivals) {

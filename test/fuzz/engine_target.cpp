@@ -1,6 +1,5 @@
 // Fuzzes the engine, its sessions and its acceptor, with a script of what two peers, their links and the
 // application do.
-#include "base/crc.hpp"
 #include "test/fuzz/application.hpp"
 #include "test/fuzz/engine_script.hpp"
 #include "test/fuzz/scripted_peer.hpp"
@@ -22,7 +21,7 @@ Params params_from(uint8_t limits, uint8_t features) {
   if (has_bit(limits, 6)) params.max_retransmits = 0;
   if (has_bit(limits, 7)) params.faults = {.bulk = 0.3, .bounce = 0.3, .second_post = 0.3};
   params.bulk = static_cast<BulkMode>((features & 3) % 3);
-  params.integrity = has_bit(features, 2) && has_crc32c();
+  if (has_bit(features, 2)) params.integrity = !has_bit(features, 7);
   params.links[LinkKind::kShm] = has_bit(features, 3);
   if (has_bit(features, 4)) params.read_align = 64;
   if (auto key = has_bit(features, 5) ? Key::from(bytes_of(uint8_t{1})) : Key(); key.ok()) params.key = *key;

@@ -5,9 +5,9 @@ namespace tether {
 namespace {
 
 // Small, so that short messages take every path.
-constexpr StreamLimits kFakeShm{LinkKind::kShm, 150, 4096, 4096, true};
-constexpr LaneLimits kFakeLane{64, 8192, false};
-constexpr StreamLimits kFakeTcp{LinkKind::kTcp, 64 << 10, 16 << 10, 16 << 10, false};
+constexpr StreamLimits kFakeShm{LinkKind::kShm, 150, 4096, 4096, true, 20'000};
+constexpr LaneLimits kFakeLane{64, 8192};
+constexpr StreamLimits kFakeTcp{LinkKind::kTcp, 64 << 10, 16 << 10, 16 << 10, false, 80'000};
 
 void touch(Bytes memory) {
   if (memory.empty()) return;
@@ -120,11 +120,12 @@ void FakeLink::deliver(Bytes frame) {
   sink_.on_frame(copy);
 }
 
-void FakeLink::deliver_bulk(uint64_t label, size_t length) {
+void FakeLink::deliver_bulk(uint64_t label, size_t length, bool is_damaged) {
   std::byte* const target = !end_ && length > 0 ? sink_.place(label, length) : nullptr;
   if (target == nullptr) return;
   forge({target, length});
-  sink_.on_placed(label, length);
+  if (is_damaged) target[length / 2] = ~kForgedByte;
+  is_damaged ? sink_.on_damaged(label) : sink_.on_placed(label, length);
 }
 
 void FakeLink::drain(size_t frames) {

@@ -46,6 +46,7 @@ class FakeLink final : public Stream, private Lane {
   using Stream::limits;
   std::byte* reserve(FrameKind kind, size_t head, size_t payload) override;
   Posted commit(Iov payload, Loan loan) override;
+  void begin_checking() override { Stream::limits_.is_checked = true; }
   void recall(Loan loan) override {
     if (loan == loan_) borrowed_ = {};
   }
@@ -53,7 +54,7 @@ class FakeLink final : public Stream, private Lane {
 
   // The other end's doings.
   void deliver(Bytes frame);
-  void deliver_bulk(uint64_t label, size_t length);
+  void deliver_bulk(uint64_t label, size_t length, bool is_damaged = false);
   // A full link refuses everything. One that borrows is full from its next bulk frame on.
   void fill() { room_ = 0; }
   void borrow() { borrows_ = true; }
@@ -65,6 +66,7 @@ class FakeLink final : public Stream, private Lane {
   void touch_memory() const;
 
  private:
+  bool beats_copies() const override { return false; }
   RemoteKey expose(Bytes memory, MemoryRegion* region) override;
   void revoke(const RemoteKey& key) override { exposed_.erase(key.words[0]); }
   void get(const RemoteRead& read, MemoryRegion* /*region*/) override { reads_.push_back(read); }

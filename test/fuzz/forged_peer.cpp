@@ -101,7 +101,7 @@ void ForgedPeer::hear_hellos() {
   const Terms both{.features = static_cast<uint16_t>(said_.features | heard->terms.features)};
   epoch_ = std::max(said_.epoch, heard->terms.epoch);
   has_header_ = line_->kind != LinkKind::kShm || both.has(Terms::kResumable);
-  has_crc_ = both.has(Terms::kIntegrity);
+  has_crc_ = line_->kind != LinkKind::kTcp && both.has(Terms::kIntegrity);
 }
 
 FrameCopy ForgedPeer::wrap(Bytes frame, uint8_t session_flags) {

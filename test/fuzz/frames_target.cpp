@@ -1,6 +1,7 @@
 // Fuzzes the decoders of frames: the reader of a TCP stream, and RTS with the plans made from them.
 #include <sys/socket.h>
 
+#include "base/crc.hpp"
 #include "base/fd.hpp"
 #include "base/params.hpp"
 #include "link/tcp/prefix.hpp"
@@ -26,10 +27,16 @@ struct Transcript final : StreamSink {
   std::byte* place(uint64_t label, size_t length) override {
     require(length > 0 && length <= kLargestTcpBulk, "bulk has a length that is allowed");
     if (!is_wanted(label)) return nullptr;
-    landing = std::make_unique_for_overwrite<std::byte[]>(length);
+    if (!landing) landing = std::make_unique_for_overwrite<std::byte[]>(length);
     return landing.get();
   }
-  void on_placed(uint64_t label, size_t length) override { add_bulk(label, {landing.get(), length}); }
+  void on_placed(uint64_t label, size_t length) override {
+    add_bulk(label, {std::exchange(landing, nullptr).get(), length});
+  }
+  void on_damaged(uint64_t label) override {
+    landing.reset();
+    labels += label + 1;
+  }
   void add_bulk(uint64_t label, Bytes bytes) {
     append_to(bulk, bytes);
     labels += label * bytes.size();
@@ -55,10 +62,16 @@ int read_whole(Bytes stream, Transcript& transcript) {
     if (!prefix->is_intact(*label)) return FI_ECRC;
     const size_t length = prefix->length();
     if (length == 0 || length > (prefix->is_bulk() ? kLargestTcpBulk : kLargestFrame)) return EPROTO;
-    const Bytes body = stream.first(std::min(length, stream.size()));
-    stream = stream.subspan(body.size());
-    if (prefix->is_bulk() && Transcript::is_wanted(*label)) transcript.add_bulk(*label, body);
-    if (!prefix->is_bulk() && body.size() == length) transcript.on_frame(body);
+    if (stream.size() < length + prefix->crc_length()) break;
+    const Bytes body = stream.first(length);
+    stream = stream.subspan(length);
+    const bool is_damaged = prefix->crc_length() > 0 && take<uint32_t>(stream) != crc32c(body);
+    if (!prefix->is_bulk()) {
+      if (is_damaged) return FI_ECRC;
+      transcript.on_frame(body);
+    } else if (Transcript::is_wanted(*label)) {
+      is_damaged ? transcript.on_damaged(*label) : transcript.add_bulk(*label, body);
+    }
   }
   return FI_ECONNRESET;
 }
@@ -81,9 +94,13 @@ ByteStream make_stream(FuzzInput& input) {
     const bool is_bulk = has_bit(kind, 1);
     const auto length = static_cast<uint32_t>(has_bit(kind, 2) ? input.value<uint32_t>() : input.length());
     const uint64_t label = is_bulk ? input.byte() * 0x0101010101010101U : 0;
-    append_to(stream, bytes_of(TcpPrefix::of(length | (is_bulk ? TcpPrefix::kBulk : 0), label)));
+    append_to(stream, bytes_of(TcpPrefix::of(length | (is_bulk ? TcpPrefix::kBulk : 0) |
+                                                 (has_bit(kind, 3) ? TcpPrefix::kChecked : 0),
+                                             label)));
     if (is_bulk) append_to(stream, bytes_of(label));
-    append_to(stream, Bytes(filler).first(length < filler.size() ? length : 100));
+    const Bytes body = Bytes(filler).first(length < filler.size() ? length : 100);
+    append_to(stream, body);
+    if (has_bit(kind, 3)) append_to(stream, bytes_of(crc32c(body, has_bit(kind, 4) ? 1 : 0)));
   }
   return stream;
 }

@@ -1,7 +1,6 @@
 // A peer of the engine target: makes frames from a script, in answer to those that it has heard.
 #include "test/fuzz/scripted_peer.hpp"
 
-#include "base/crc.hpp"
 #include "proto/atomics.hpp"
 
 namespace tether {
@@ -41,8 +40,8 @@ void ScriptedPeer::send(Bytes header, Bytes body) {
 
 void ScriptedPeer::greet(FuzzInput& script, Verdict verdict) {
   const uint8_t options = script.byte();
-  peer_.features =
-      static_cast<uint16_t>(options & (Terms::kResumable | (has_crc32c() ? Terms::kIntegrity : 0)));
+  peer_.features = static_cast<uint16_t>(options & (Terms::kResumable | Terms::kIntegrity)) |
+                   (has_bit(options, 6) ? Terms::kUnchecked : 0);
   peer_.credit = has_bit(options, 2) ? OpeningCredit{2, 100} : OpeningCredit{256, 128 << 10};
   Hello hello = peer_.hello(verdict);
   if (has_bit(options, 3)) hello.callee = kUnknownId;
@@ -65,7 +64,7 @@ void ScriptedPeer::hear(Bytes frame) {
   const FrameType type = type_of(frame);
   if (is_request(type)) return hear_request(frame);
   if (type == FrameType::kReplyRts && take<AnswerFrame>(frame)) return hear_start(frame);
-  if (type != FrameType::kCts && type != FrameType::kCheck) return;
+  if (type != FrameType::kCts) return;
   if (const auto pull = take<CtsFrame>(frame)) pulls_.push_back(*pull);
 }
 
@@ -77,7 +76,8 @@ void ScriptedPeer::hear_request(Bytes frame) {
     length += take<RemoteRange>(frame).value_or(RemoteRange{}).length;
   if (header.type == FrameType::kRts || header.type == FrameType::kWriteRts) return hear_start(frame);
   const bool wants_data = header.type == FrameType::kRead || header.has(MessageHeader::kFetches);
-  if (!is_message(header.type)) asked_.push_back({requests_, wants_data ? length : 0});
+  if (!is_message(header.type) && header.type != FrameType::kStreamed)
+    asked_.push_back({requests_, wants_data ? length : 0});
 }
 
 void ScriptedPeer::hear_start(Bytes body) {
@@ -91,10 +91,10 @@ FrameCopy ScriptedPeer::make_start(FuzzInput& script, uint64_t length) {
   const uint32_t epoch = (peer_.heard ? peer_.heard->terms.epoch : 0) - (has_bit(options, 5) ? 1 : 0);
   // A handle that is in use already is a lie, too.
   if (!has_bit(options, 6)) ++last_send_;
-  const bool is_streamed = has_bit(options, 7);
-  if (is_streamed)
-    pulls_.push_back({.transfer = last_send_, .label = kStreamedLabel, .offset = 0, .length = length});
-  FrameCopy body = flatten({bytes_of(RtsHeader{last_send_, alignment, count, is_streamed, epoch})}, {});
+  const bool is_pushed = has_bit(options, 7);
+  if (is_pushed)
+    pulls_.push_back({.transfer = last_send_, .label = kPushedLabel, .offset = 0, .length = length});
+  FrameCopy body = flatten({bytes_of(RtsHeader{last_send_, alignment, count, is_pushed, epoch})}, {});
   uint64_t edge_bytes = 0;
   for (size_t i = 1; i <= count; ++i) {
     const Segment segment{
@@ -113,6 +113,12 @@ void ScriptedPeer::message(FuzzInput& script, FrameType type) {
                              .flags = static_cast<uint8_t>(options & 7),
                              .tag = has_bit(options, 0) ? options >> 3 & 3U : 0};
   const size_t length = script.length();
+  if (type == FrameType::kEager && has_bit(options, 7)) {
+    left_to_stream_ = length;
+    StreamedFrame frame{header, length};
+    frame.header.type = FrameType::kStreamed;
+    return send(bytes_of(frame));
+  }
   type == FrameType::kEager ? send(bytes_of(header), forged_bytes(length))
                             : send(bytes_of(header), make_start(script, length));
 }
@@ -161,11 +167,11 @@ void ScriptedPeer::credit(FuzzInput& script) {
 
 void ScriptedPeer::pull(FuzzInput& script) {
   const Offered offer = offered_.empty() ? Offered{} : offered_[script.below(offered_.size())];
-  const FrameType type = script.one_of({FrameType::kCts, FrameType::kCheck});
+  const auto flags = static_cast<uint8_t>(script.below(4));
   const uint64_t offset = std::min<uint64_t>(script.length(), offer.length);
   const uint64_t length = offer.length - offset - std::min<uint64_t>(script.length(), offer.length - offset);
   send(bytes_of(
-      CtsFrame{.type = type, .transfer = offer.transfer, .label = 1, .offset = offset, .length = length}));
+      CtsFrame{.flags = flags, .transfer = offer.transfer, .label = 1, .offset = offset, .length = length}));
 }
 
 void ScriptedPeer::fin(FuzzInput& script) {
@@ -183,6 +189,12 @@ void ScriptedPeer::withdraw(FuzzInput& script) {
 }
 
 void ScriptedPeer::serve(FuzzInput& script) {
+  if (left_to_stream_ > 0) {
+    const Refusal refusal = script.below(8) == 7 ? refusal_from(script) : Refusal::kNone;
+    const Bytes piece = forged_bytes(std::min<uint64_t>(script.length(), left_to_stream_));
+    left_to_stream_ -= refusal == Refusal::kNone ? piece.size() : left_to_stream_;
+    return send(bytes_of(PieceFrame{.refusal = refusal}), piece);
+  }
   if (pulls_.empty() || peer_.link() == nullptr) return;
   const uint8_t options = script.byte();
   const auto pull = pulls_.begin() + static_cast<ptrdiff_t>(options % 4 % pulls_.size());
@@ -190,9 +202,9 @@ void ScriptedPeer::serve(FuzzInput& script) {
   const uint64_t length = has_bit(options, 2) ? script.length() : asked.length;
   pull->length -= std::min(length, asked.length);
   if (pull->length == 0 && !has_bit(options, 3)) pulls_.erase(pull);
-  if ((asked.type == FrameType::kCts) != has_bit(options, 4))
-    return peer_.link()->deliver_bulk(asked.label, length);
-  send(bytes_of(ChecksumFrame{.crc = crc32c(forged_bytes(length)), .label = asked.label}));
+  if (has_bit(options, 4))
+    return send(bytes_of(CopiedPieceFrame{.label = asked.label}), forged_bytes(length));
+  peer_.link()->deliver_bulk(asked.label, length, has_bit(options, 5));
 }
 
 }  // namespace tether

@@ -26,7 +26,7 @@ class ScriptedPeer {
   void pull(FuzzInput& script);
   void fin(FuzzInput& script);
   void withdraw(FuzzInput& script);
-  // Answers a pull or a check.
+  // Sends a piece of its streamed message, or else answers a pull.
   void serve(FuzzInput& script);
   void send(Bytes header, Bytes body = {});
 
@@ -58,6 +58,7 @@ class ScriptedPeer {
   std::vector<Offered> offered_;
   std::deque<CtsFrame> pulls_;
   Handle last_send_ = 0;
+  uint64_t left_to_stream_ = 0;
 };
 
 }  // namespace tether

@@ -27,6 +27,7 @@ void End::on_hello(const WireHello& hello) {
   answer.verdict = Verdict::kAccepted;
   if (!said_hello_) must(carrier_->send(answer));
   link = must(std::exchange(carrier_, nullptr)->into_link(*this));
+  if (said_hello_ && link->limits().kind == LinkKind::kTcp) link->begin_checking();  // so each way has a test
 }
 
 Posted End::send(Bytes frame, FrameKind kind) {
@@ -109,6 +110,8 @@ void End::PostedRead::on_done(Status status) {
   end.check_upcall();
   cr_assert(end.reads.emplace(token, status).second, "a read came back twice");
 }
+
+void End::on_damaged(uint64_t /*label*/) { cr_assert_fail("a bulk frame fails its check"); }
 
 void End::on_writable() {
   check_upcall();

@@ -80,6 +80,7 @@ class End final : public StreamSink, public CarrierSink {
   void on_frame(Bytes frame) override;
   std::byte* place(uint64_t label, size_t length) override;
   void on_placed(uint64_t label, size_t length) override;
+  void on_damaged(uint64_t label) override;
   void on_writable() override;
   bool is_awaited() override { return true; }
   void on_closed(const StreamEnd& end) override;

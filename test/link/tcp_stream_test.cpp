@@ -11,6 +11,10 @@ namespace {
 constexpr std::string_view kGoldenStream =
     "03000000 2c6da6da aabbcc  02000080 1947e76b 0102030405060708 ddee  01000040 be180afe ff";
 
+// The first two again, checked.
+constexpr std::string_view kGoldenCheckedStream =
+    "03000020 afbc8f0a aabbcc aa2989e1  020000a0 9c96d09b 0102030405060708 ddee 80970445";
+
 struct StreamEnds {
   StreamEnds() {
     std::array<int, 2> ends{};
@@ -25,8 +29,11 @@ struct StreamEnds {
 
 struct Tap final : StreamSink {
   void on_frame(Bytes frame) override { frames.emplace_back(frame.begin(), frame.end()); }
-  std::byte* place(uint64_t label, size_t /*length*/) override { return labels.push_back(label), nullptr; }
-  void on_placed(uint64_t /*label*/, size_t /*length*/) override {}
+  std::byte* place(uint64_t /*label*/, size_t length) override {
+    return landing.resize(length), landing.data();
+  }
+  void on_placed(uint64_t label, size_t /*length*/) override { labels.push_back(label); }
+  void on_damaged(uint64_t /*label*/) override { ++damaged; }
   void on_writable() override {}
   bool is_awaited() override { return false; }
   void on_closed(const StreamEnd& /*end*/) override {}
@@ -40,6 +47,8 @@ struct Tap final : StreamSink {
 
   std::vector<Buffer> frames;
   std::vector<uint64_t> labels;
+  Buffer landing;
+  int damaged = 0;
 };
 
 }  // namespace
@@ -58,6 +67,32 @@ TIMED_TEST(stream_tcp, the_golden_bytes_are_written_and_read) {
   must(tap.take_in(from_hex(kGoldenStream)));
   cr_expect((tap.frames == std::vector{from_hex("aabbcc"), from_hex("ff")}));
   cr_expect(tap.labels == std::vector<uint64_t>{0x0807060504030201});
+}
+
+TIMED_TEST(stream_tcp, a_checked_frame_ends_in_its_crc_and_no_flipped_bit_passes) {
+  const StreamEnds ends;
+  TcpWriter writer(ends.near.get());
+  writer.begin_checking();
+  must(writer.write(from_hex("aabbcc"), {}, TcpWriter::Pace::kAlone));
+  must(writer.write_bulk(0x0807060504030201, from_hex("ddee")));
+  Buffer golden(100);
+  golden.resize(static_cast<size_t>(recv(ends.far.get(), golden.data(), golden.size(), 0)));
+  cr_assert(same_bytes(golden, from_hex(kGoldenCheckedStream)));
+  Tap whole;
+  must(whole.take_in(golden));
+  cr_expect(whole.frames.size() == 1 && whole.labels.size() == 1 && whole.landing == from_hex("ddee"));
+
+  constexpr size_t kBulkStart = 15;
+  constexpr size_t kBulkBytesStart = kBulkStart + 16;
+  for (size_t bit = 0; bit < 8 * golden.size(); ++bit) {
+    Buffer stream = golden;
+    stream[bit / 8] ^= std::byte{1} << bit % 8;
+    Tap tap;
+    const bool goes_on = bit / 8 >= kBulkBytesStart;
+    cr_expect(tap.take_in(stream).error() == (goes_on ? 0 : FI_ECRC) && tap.damaged == goes_on &&
+                  tap.labels.empty() && tap.frames.size() == (bit / 8 >= kBulkStart),
+              "bit %zu", bit);
+  }
 }
 
 TIMED_TEST(stream_tcp, a_frame_that_finds_no_memory_leaves_no_part_in_the_stream) {
@@ -88,7 +123,7 @@ TIMED_TEST(stream_tcp, any_flipped_bit_of_a_prefix_or_label_breaks_the_link) {
 
 TIMED_TEST(stream_tcp, a_length_is_from_1_to_its_limit) {
   for (const auto& [bulk, limit] : {std::pair{0U, 66560U}, {TcpPrefix::kBulk, 1U << 20}}) {
-    for (const uint32_t length : {0U, 1U, limit, limit + 1, TcpPrefix::kInBurst - 1}) {
+    for (const uint32_t length : {0U, 1U, limit, limit + 1, TcpPrefix::kChecked - 1}) {
       const TcpPrefix prefix = TcpPrefix::of(bulk | length, 0);
       const Status status = Tap().take_in(flatten({bytes_of(prefix), Buffer(bulk != 0 ? 8 : 0)}, {}));
       cr_expect(status.error() == (length >= 1 && length <= limit ? 0 : EPROTO), "shape %#x", prefix.shape);

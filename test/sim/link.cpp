@@ -9,14 +9,14 @@
 namespace tether::sim {
 namespace {
 
-StreamLimits draw_limits(LinkKind kind, bool pushes) {
+StreamLimits draw_limits(LinkKind kind, size_t largest_streamed) {
   const auto bulk = dice.pick<size_t>({200, 4096});
   return {.kind = kind,
           .eager_max = kind == LinkKind::kTcp ? 2 * kLeastEager : kLeastEager,
-          .shortest_bulk = bulk,
+          .shortest_piece = std::min(bulk, dice.pick<size_t>({100, 4096})),
           .largest_bulk = bulk,
           .commit_is_arrival = kind == LinkKind::kShm,
-          .largest_streamed = kind == LinkKind::kTcp && pushes ? size_t{64 << 10} : 0};
+          .largest_streamed = largest_streamed};
 }
 
 void scribble_on(MutableBytes target) {
@@ -34,8 +34,8 @@ std::string opening_of(Bytes frame) {
 }  // namespace
 
 FakeLink::FakeLink(End& end, StreamSink& sink)
-    : Stream(draw_limits(end.kind, end.host.net().plan().pushes)),
-      Lane({dice.pick<size_t>({4, 64}), dice.pick<size_t>({256, 4096}), end.kind == LinkKind::kVerbs}),
+    : Stream(draw_limits(end.kind, end.host.net().plan().largest_streamed)),
+      Lane({dice.pick<size_t>({4, 64}), dice.pick<size_t>({256, 4096})}),
       end_(end),
       sink_(sink),
       most_waiting_(dice.pick<size_t>({1, 2, 16})) {
@@ -73,6 +73,11 @@ std::byte* FakeLink::reserve(FrameKind kind, size_t head, size_t /*payload*/) {
   REQUIRE(head <= (kind == FrameKind::kLast ? kLargestLastFrame : kLargestHead), "a head has %zu bytes",
           head);
   return !is_down() && (kind == FrameKind::kLast || admits_frame()) ? head_.reserve(kind, head) : nullptr;
+}
+
+void FakeLink::begin_checking() {
+  REQUIRE(end_.kind == LinkKind::kTcp, "wire %zu is to check, and cannot", end_.wire);
+  Stream::limits_.is_checked = true;
 }
 
 Posted FakeLink::commit(Iov payload, Loan loan) {
@@ -209,6 +214,8 @@ void FakeLink::flush() {
 void FakeLink::deliver(const Packet& packet) {
   TRACE("node %zu gets on wire %zu: kind %d, %zu bytes:%s", end_.host.node(), end_.wire, packet.kind,
         packet.bytes.size(), packet.kind == Packet::kFrame ? opening_of(packet.bytes).c_str() : "");
+  const bool is_found_damaged = packet.is_damaged && limits().is_checked;
+  if (packet.kind == Packet::kFrame && is_found_damaged) return end(Status(FI_ECRC));
   if (packet.kind == Packet::kFrame) return in_provider([&] { sink_.on_frame(packet.bytes); });
   REQUIRE(packet.kind != Packet::kHello, "wire %zu has a hello where a frame belongs", end_.wire);
   if (packet.kind != Packet::kBulk)
@@ -217,7 +224,7 @@ void FakeLink::deliver(const Packet& packet) {
   std::byte* const target = sink_.place(packet.label, dice.one_in(2) ? packet.left : packet.bytes.size());
   if (target == nullptr) return;
   copy_bytes(target, packet.bytes);
-  sink_.on_placed(packet.label, packet.bytes.size());
+  is_found_damaged ? sink_.on_damaged(packet.label) : sink_.on_placed(packet.label, packet.bytes.size());
 }
 
 void FakeLink::serve_reads() {
@@ -255,10 +262,6 @@ Status FakeLink::copy(const RemoteRead& read) {
           "a read on wire %zu goes past what is exposed", end_.wire);
   if (is_awkward(10)) return Status(FI_EIO);
   copy_bytes(read.target.data(), exposure->memory.subspan(offset, read.target.size()));
-  if (end_.host.plan().params.integrity && is_awkward(10)) {
-    count(Total::kFlips);
-    read.target[dice.below(read.target.size())] ^= std::byte{4};
-  }
   return {};
 }
 

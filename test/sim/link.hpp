@@ -16,6 +16,8 @@ class FakeLink final : public Stream, private Lane, private EndUser {
   using Stream::limits;
   std::byte* reserve(FrameKind kind, size_t head, size_t payload) override;
   Posted commit(Iov payload, Loan loan) override;
+  bool has_room_for(size_t /*length*/) override { return !is_awkward(3); }
+  void begin_checking() override;
   void recall(Loan loan) override;
   void close(Arrivals arrivals) override;
 
@@ -40,6 +42,7 @@ class FakeLink final : public Stream, private Lane, private EndUser {
   Posted send_bulk(Bytes payload, Loan loan);
   Posted send_last_frame();
   void end_loan(Waiting& waiting);
+  bool beats_copies() const override { return !is_shared_memory() || is_awkward(4); }
   RemoteKey expose(Bytes memory, MemoryRegion* region) override;
   void revoke(const RemoteKey& key) override;
   void get(const RemoteRead& read, MemoryRegion* region) override;

@@ -30,7 +30,7 @@ constexpr uint64_t kRepeatPeriod = 64;
 // Of real time for that many seeds. It ends a loop inside one poll.
 constexpr unsigned kPatienceSeconds = 60;
 
-#if defined(HAVE_ISAL) && defined(HAVE_SODIUM)
+#ifdef HAVE_SODIUM
 constexpr bool kHasEveryFeature = true;
 #else
 constexpr bool kHasEveryFeature = false;
@@ -92,7 +92,7 @@ int report(const Options& options) {
               options.first, milliseconds / static_cast<double>(options.seeds));
   if (has_every_fault || options.seeds < kSeedsForEveryFault) return EXIT_SUCCESS;
   std::puts(kHasEveryFeature ? "FAILED: a kind of fault never happened"
-                             : "skipped: the check of the totals, which needs ISA-L and libsodium");
+                             : "skipped: the check of the totals, which needs libsodium");
   return kHasEveryFeature ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 

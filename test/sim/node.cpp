@@ -54,6 +54,7 @@ Node::~Node() {
     count(Total::kReconnects, statistics.reconnects);
     count(Total::kReplayed, statistics.replayed);
     count(Total::kMismatches, statistics.mismatches);
+    count(Total::kStreamed, statistics.streamed);
     count(Total::kReads, statistics.reads);
     count(Total::kPulls, statistics.pulls);
     count(Total::kBounceReads, statistics.bounce_reads);

@@ -1,7 +1,6 @@
 // What a seed decides before its run starts: the nodes, their settings, and what will befall them.
 #include "test/sim/plan.hpp"
 
-#include "base/crc.hpp"
 #include "test/sim/chance.hpp"
 #include "test/sim/report.hpp"
 
@@ -58,11 +57,13 @@ Params draw_params(const Plan& plan, Pace pace) {
   if (plan.links[LinkKind::kVerbs] && dice.one_in(4)) params.links[LinkKind::kTcp] = false;
   draw_timeouts(plan, params);
   params.most_pending = plan.most_pending;
-  if (dice.one_in(2)) params.eager_max = dice.pick<size_t>({0, 16, 100, kMostEager});
-  if (dice.one_in(2)) params.read_align = dice.pick<size_t>({4, 64});
-  params.bulk = dice.pick({BulkMode::kAuto, BulkMode::kAuto, BulkMode::kGet, BulkMode::kPipeline});
+  if (dice.one_in(2)) {  // With any of these it streams no message.
+    if (dice.one_in(2)) params.eager_max = dice.pick<size_t>({0, 16, 100, kMostEager});
+    if (dice.one_in(2)) params.read_align = dice.pick<size_t>({4, 64});
+    params.bulk = dice.pick({BulkMode::kAuto, BulkMode::kGet, BulkMode::kPipeline});
+  }
   params.max_retransmits = plan.may_run_out_of_retransmits ? dice.below(3) : 200;
-  params.integrity = dice.one_in(4) && has_crc32c();
+  if (dice.one_in(2)) params.integrity = dice.one_in(2);
   if (dice.one_in(5)) params.faults = {0.15, 0.15, 0.15, dice.next()};
   if (dice.one_in(3)) return params;
   draw_budgets(params, pace == Pace::kLastFirst);
@@ -133,8 +134,9 @@ void trace_plan(const Plan& plan) {
   for (const NodePlan& node : plan.nodes) {
     const Params& params = node.params;
     TRACE("node: pace %d, NAT %d, integrity %d, bulk %d, unexpected %zu (%zu B), replay %zu B, pending %zu",
-          static_cast<int>(node.pace), node.is_behind_nat, params.integrity, static_cast<int>(params.bulk),
-          params.unexpected_messages, params.unexpected_bytes, params.replay_bytes, params.most_pending);
+          static_cast<int>(node.pace), node.is_behind_nat, params.integrity ? int{*params.integrity} : -1,
+          static_cast<int>(params.bulk), params.unexpected_messages, params.unexpected_bytes,
+          params.replay_bytes, params.most_pending);
     TRACE("      timeouts %g s and %g s, TCP %d, descriptors %u, directs %d, packs %d, peeks %d",
           in_seconds(params.timeout), in_seconds(params.connect_timeout), params.links[LinkKind::kTcp],
           params.descriptors, node.directs_receives, node.packs_untagged, node.peeks);
@@ -153,7 +155,7 @@ Plan Plan::draw() {
   plan.has_bare_addresses = !plan.is_connection && dice.one_in(5);
   plan.may_run_out_of_retransmits = dice.one_in(12);
   plan.has_awkward_links = dice.one_in(2);
-  plan.pushes = dice.one_in(2);
+  plan.largest_streamed = dice.pick<size_t>({0, 1500, 64 << 10});
   plan.most_pending = dice.one_in(3) ? dice.between(1, 3) : kMostPending;
   plan.operations = dice.between(2, 40);
   plan.faults = dice.pick<size_t>({0, 1, 2, 4, 8, 16, 32});

@@ -89,8 +89,8 @@ struct Plan {
   bool is_connection;       // node 0 connects to node 1, as FI_EP_MSG does
   bool has_bare_addresses;  // a host and a port, without the id
   bool may_run_out_of_retransmits;
-  bool has_awkward_links;  // they refuse posts, and fail reads
-  bool pushes;             // its TCP links send bulk unasked
+  bool has_awkward_links;   // they refuse posts, and fail reads
+  size_t largest_streamed;  // of its links
   bool has_short_timeouts;
   Duration longest_timeout;
   size_t most_pending;  // the wire fixes it, so it is the same on all nodes

@@ -24,6 +24,7 @@ enum class Total {
   kReconnects,
   kReplayed,
   kMismatches,
+  kStreamed,
   kReads,
   kPulls,
   kBounceReads,

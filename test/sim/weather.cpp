@@ -13,6 +13,11 @@ constexpr Duration kLongestShortage = 500ms;
 // The longest frame that a narrow path lets through.
 constexpr size_t kNarrowPath = 120;
 
+bool is_checked(LinkKind kind, const Params& one, const Params& other) {
+  const bool by_default = kind == LinkKind::kTcp;
+  return one.integrity.value_or(by_default) || other.integrity.value_or(by_default);
+}
+
 }  // namespace
 
 void Weather::start_storm() {
@@ -52,7 +57,8 @@ void Weather::on_packet(End& sender) {
     case 5:
     case 6:
     case 7:
-      if (sender.host.plan().params.integrity || receiver.host.plan().params.integrity) return flip(receiver);
+      if (is_checked(sender.kind, sender.host.plan().params, receiver.host.plan().params))
+        return flip(receiver);
       [[fallthrough]];
     default:
       End& deaf = dice.one_in(2) ? sender : receiver;
@@ -94,6 +100,7 @@ void Weather::flip(End& receiver) {
   } else {
     const size_t bit = dice.below(8 * packet.bytes.size());
     packet.bytes[bit / 8] ^= std::byte{1} << bit % 8;
+    packet.is_damaged = true;
   }
   if (packet.kind != Packet::kBulk) receiver.was_spoilt = true;
   calm_at_ = std::max(calm_at_, packet.arrival + kLongestFault);

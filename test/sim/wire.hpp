@@ -20,6 +20,7 @@ struct Packet {
   uint64_t label = 0;
   size_t left = 0;  // of its bulk frame, with these bytes
   Time arrival = {};
+  bool is_damaged = false;
 };
 
 // The carrier or the link that has an end.

@@ -8,11 +8,11 @@ namespace tether {
 
 // The peer is at index 0, and a region of 128 KiB has key 0.
 struct Forgery {
-  explicit Forgery(const Params& params = {}) : subject(params) {
+  explicit Forgery(const Params& params = {}, LinkKind kind = LinkKind::kTcp) : subject(params) {
     setenv("FI_LOG_LEVEL", "warn", 1);  // warnings then go to libfabric's log, which is not open
     subject.table.insert(peer.address());
     must(subject.regions.add({region, FI_REMOTE_READ | FI_REMOTE_WRITE}, 0));
-    cr_assert(peer.connect(LinkKind::kTcp) == Verdict::kAccepted);
+    cr_assert(peer.connect(kind) == Verdict::kAccepted);
     peer.send(bytes_of(AnswerFrame{.type = FrameType::kAck, .accepted = 0}));
   }
 

@@ -92,20 +92,53 @@ TIMED_TEST(forgery, more_than_4096_pulls) {
   expect_last_straw(forgery, bytes_of(pull));
 }
 
-TIMED_TEST(forgery, a_check_of_more_than_64_kib) {
-  need_integrity();
+TIMED_TEST(forgery, a_streamed_message_that_breaks_a_rule) {
+  const auto header_of = [](uint64_t length) {
+    return frame_of(StreamedFrame{{FrameType::kStreamed}, length});
+  };
+  const auto piece_of = [](size_t length) { return flatten({bytes_of(PieceFrame{}), noise(length)}, {}); };
+  const struct {
+    const char* name;
+    std::vector<Buffer> allowed;
+    Buffer refused;
+  } cases[] = {
+      {"no length", {}, header_of(0)},
+      {"its length",
+       {header_of(kLargestStreamed), frame_of(PieceFrame{.refusal = Refusal::kClosing})},
+       header_of(kLargestStreamed + 1)},
+      {"a piece of nothing", {header_of(9), piece_of(9)}, piece_of(1)},
+      {"a byte too many", {header_of(9), piece_of(8)}, piece_of(2)},
+      {"a message within it", {header_of(9), frame_of(CreditFrame{.messages = 1, .bytes = 1})}, eager_of(0)},
+      {"a read within it", {header_of(9)}, access_of({FrameType::kRead}, 1, 9)}};
+  for (const auto& test : cases) {
+    Forgery forgery;
+    forgery.hear();
+    for (const Buffer& frame : test.allowed) forgery.peer.send(frame);
+    expect_last_straw(forgery, test.refused, test.name);
+  }
   Params params;
-  params.integrity = true;
+  params.unexpected_bytes = params.most_unexpected_bytes = 1000;
   Forgery forgery(params);
-  CtsFrame check{.type = FrameType::kCheck,
-                 .transfer = offer_of(forgery, 100'000),
-                 .label = 1,
-                 .offset = 1,
-                 .length = 64 << 10};
-  forgery.peer.send(bytes_of(check));
-  cr_expect(type_of(forgery.hear().at(0)) == FrameType::kChecksum);
-  ++check.length;
-  expect_last_straw(forgery, bytes_of(check));
+  forgery.peer.send(header_of(600));
+  forgery.peer.send(piece_of(600));
+  expect_last_straw(forgery, header_of(401), "its credit");
+}
+
+TIMED_TEST(forgery, what_is_left_after_damaged_bulk_is_asked_for_from_a_copy) {
+  Forgery forgery;
+  const auto next_cts = [&] { return load_at<CtsFrame>(forgery.hear().at(0), 0); };
+  forgery.hear();
+  forgery.peer.send(access_of({FrameType::kWriteRts}, 1, 10'000, start_body_of(1, 10'000)));
+  const CtsFrame first = next_cts();
+  forgery.peer.link()->deliver_bulk(first.label, 4096);
+  forgery.peer.link()->deliver_bulk(first.label, 4096, true);
+  const CtsFrame second = next_cts();
+  cr_assert(first.flags == 0 && second.flags == CtsFrame::kFromCopy && second.offset == 4096 &&
+            second.length == 5904);
+  forgery.peer.send(
+      flatten({bytes_of(CopiedPieceFrame{.label = second.label}), Buffer(5904, kForgedByte)}, {}));
+  cr_expect(type_of(forgery.hear().at(0)) == FrameType::kFin &&
+            std::ranges::count(forgery.region, kForgedByte) == 10'000);
 }
 
 TIMED_TEST(forgery, a_pull_of_what_is_not_offered) {
@@ -115,8 +148,7 @@ TIMED_TEST(forgery, a_pull_of_what_is_not_offered) {
   } cases[] = {{"a byte past the end", [](CtsFrame& pull) { ++pull.length; }},
                {"an offset that wraps", [](CtsFrame& pull) { pull.offset = UINT64_MAX; }},
                {"no byte", [](CtsFrame& pull) { pull.length = 0; }},
-               {"another rendezvous", [](CtsFrame& pull) { ++pull.transfer; }},
-               {"a check without integrity", [](CtsFrame& pull) { pull.type = FrameType::kCheck; }}};
+               {"another rendezvous", [](CtsFrame& pull) { ++pull.transfer; }}};
   for (const auto& test : cases) {
     Forgery forgery;
     CtsFrame pull{.transfer = offer_of(forgery, 100'000), .label = 1, .offset = 99'990, .length = 10};
@@ -134,7 +166,7 @@ TIMED_TEST(forgery, a_frame_that_is_a_byte_short) {
         access_of({kRead}, 1, 9), access_of({kAtomic}, 1, 9, noise(9)), frame_of(FinFrame{.transfer = 1}),
         frame_of(FinFrame{.type = kWithdrawal, .refusal = Refusal::kClosing, .transfer = 1}),
         frame_of(CreditFrame{.messages = 1, .bytes = 1}), frame_of(AnswerFrame{.type = kAck, .accepted = 0}),
-        frame_of(ChecksumFrame{.crc = 0, .label = 1})}) {
+        frame_of(CopiedPieceFrame{.label = 1}, uint8_t{0})}) {
     Forgery forgery;
     forgery.peer.send(frame);
     expect_last_straw(forgery, Bytes(frame).first(frame.size() - 1),
@@ -161,7 +193,7 @@ TIMED_TEST(forgery, a_frame_past_a_limit_on_size) {
        frame_of(CreditFrame{.messages = 1, .bytes = kMostCredit + 1})},
       {"a balance", frame_of(CreditFrame{.messages = kMostCredit, .bytes = 0}),
        frame_of(CreditFrame{.messages = 1, .bytes = 0})},
-      {"the type", frame_of(ChecksumFrame{.crc = 0, .label = 1}), from_hex("23", 40)}};
+      {"the type", from_hex("21", 40), from_hex("22", 40)}};
   for (const auto& test : cases) {
     Forgery forgery;
     forgery.peer.send(test.allowed);

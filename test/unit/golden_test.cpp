@@ -115,15 +115,31 @@ TIMED_TEST(golden, the_numbers_of_verdicts_refusals_and_records) {
 TIMED_TEST(golden, the_session_header_and_the_crc) {
   expect_bytes(bytes_of(SessionHeader{.flags = SessionHeader::kWantsAck, .accepted = 0x04030201}),
                "02 000000 01020304");
-  need_integrity();
   cr_expect(crc32c(from_hex("313233343536373839")) == 0xe3069283);
   cr_expect(crc32c(from_hex("3536373839"), crc32c(from_hex("31323334"))) == 0xe3069283);
   Params params;
   params.integrity = true;
-  const Forgery forgery(params);
-  // The engine's first frame: an ack, which is logged, and which says that ours has been accepted.
-  expect_bytes(forgery.peer.line()->frames.at(0),
-               "9191290c  01 000000 01000000  13 00 000000000000 0000000000000000");
+  // The engine's first frame is an ack. On TCP it is logged, and says that ours has been accepted.
+  expect_bytes(Forgery(params).peer.line()->frames.at(0),
+               "01 000000 01000000  13 00 000000000000 0000000000000000");
+  expect_bytes(Forgery(params, LinkKind::kShm).peer.line()->frames.at(0),
+               "a6d2ae47  13 00 000000000000 0000000000000000");
+}
+
+TIMED_TEST(golden, a_streamed_message) {
+  Forgery forgery({}, LinkKind::kShm);
+  forgery.hear();
+  const std::array iov{iovec_of(noise(200)), iovec_of(noise(100, 1))};
+  must(forgery.known().send_queue().enqueue(
+      {.header = {.type = FrameType::kEager, .flags = MessageHeader::kTagged, .tag = kGoldenOne},
+       .iov = iov,
+       .length = 300,
+       .report = {&forgery, FI_SEND, true}}));
+  const std::vector<Buffer> frames = forgery.hear();
+  cr_assert(frames.size() == 3);
+  expect_bytes(frames[0], "07 05 00 00 00 000000 1112131415161718 0000000000000000 2c01000000000000");
+  for (size_t i = 0; i < iov.size(); ++i)
+    cr_expect(frames[1 + i] == flatten({from_hex("0f 00 000000000000"), bytes_in(iov[i])}, {}));
 }
 
 TIMED_TEST(golden, a_start_that_is_pushed) {
@@ -193,7 +209,7 @@ TIMED_TEST(golden, the_replies_that_an_engine_sends) {
   expect_bytes(reply_to("05 00 01", "0100000000000000 0200000000000000 0700000000000000"),
                "14 02 000000000000 0200000000000000");
   expect_bytes(reply_to("05 00 01", "0000000000000000 0900000000000000 0000000000000000"),
-               "15 00 000000000000 0300000000000000  0100000000000000 0100 0100 01000000 "
+               "15 00 000000000000 0300000000000000  0100000000000000 0100 01 01 01000000 "
                "0000000000000000 0900000000000000 00000000000000000000000000000000");
   // A compare and swap of one 16-bit word.
   expect_bytes(reply_to("06 08 01 0c 03", "0200000000000000 0200000000000000 0000000000000000  c2c3 b2b3"),
@@ -217,11 +233,9 @@ TIMED_TEST(golden, the_other_frames) {
                "17 00 000000000000 1112131415161718");
   expect_bytes(bytes_of(CtsFrame{.transfer = kGoldenOne, .label = kGoldenTwo, .offset = 3, .length = 4}),
                "20 00000000000000 1112131415161718 2122232425262728 0300000000000000 0400000000000000");
-  expect_bytes(bytes_of(CtsFrame{
-                   .type = kCheck, .transfer = kGoldenOne, .label = kGoldenTwo, .offset = 3, .length = 4}),
-               "21 00000000000000 1112131415161718 2122232425262728 0300000000000000 0400000000000000");
-  expect_bytes(bytes_of(ChecksumFrame{.crc = 0x04030201, .label = kGoldenOne}),
-               "22 000000 01020304 1112131415161718");
+  cr_expect(CtsFrame::kOptional == 1 && CtsFrame::kFromCopy == 2 && offsetof(CtsFrame, flags) == 1);
+  expect_bytes(bytes_of(CopiedPieceFrame{.label = kGoldenOne}), "21 00000000000000 1112131415161718");
+  expect_bytes(bytes_of(PieceFrame{.refusal = Refusal::kBadMemory}), "0f 05 000000000000");
   for (unsigned type = 1; type <= 34; ++type)
     cr_expect(is_replayed(static_cast<FrameType>(type)) == (type <= 22));
 }

@@ -57,7 +57,7 @@ struct Dialling {
 TIMED_TEST(mishap, a_push_that_is_withdrawn_before_its_match_fails_the_receive) {
   Forgery forgery;
   const FinFrame withdrawal{.type = FrameType::kWithdrawal, .refusal = Refusal::kClosing, .transfer = 7};
-  const RtsHeader start{.transfer = 7, .alignment = 1, .segment_count = 1, .is_streamed = 1, .epoch = 1};
+  const RtsHeader start{.transfer = 7, .alignment = 1, .segment_count = 1, .is_pushed = 1, .epoch = 1};
   forgery.peer.send(flatten(
       {bytes_of(MessageHeader{FrameType::kRts}), bytes_of(start), bytes_of(Segment{0, 100, {}})}, {}));
   forgery.peer.send(bytes_of(withdrawal));

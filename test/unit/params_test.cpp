@@ -181,12 +181,12 @@ TIMED_TEST(params, a_refusal_names_the_variable_the_value_and_what_is_allowed) {
   }
 }
 
-TIMED_TEST(params, integrity_is_off_until_it_is_switched_on) {
-  need_integrity();
+TIMED_TEST(params, integrity_is_on_off_or_left_to_the_link) {
   for (const char* text : {"1", " Yes", "TRUE"})
-    cr_expect(must(parse_one("INTEGRITY", text)).integrity, "%s", text);
-  for (const char* text : {"0", "Off", ""})
-    cr_expect(!must(parse_one("INTEGRITY", text)).integrity, "%s", text);
+    cr_expect(must(parse_one("INTEGRITY", text)).integrity == true, "%s", text);
+  for (const char* text : {"0", "Off"})
+    cr_expect(must(parse_one("INTEGRITY", text)).integrity == false, "%s", text);
+  cr_expect(!must(parse_one("INTEGRITY", "")).integrity.has_value());
 }
 
 TIMED_TEST(params, a_key_is_its_exact_text_without_the_space_around_it) {

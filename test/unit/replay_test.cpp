@@ -38,7 +38,8 @@ class DeafSink final : public StreamSink {  // NOLINT(cppcoreguidelines-virtual-
 TIMED_TEST(replay, a_lent_frame_is_copied_when_its_link_ends_unless_it_was_acknowledged) {
   const std::unique_ptr<EventLoop> loop = open_loop();
   DeafSink sink;
-  ReplayLog log(*loop, sink, 1 << 20, false);
+  BufferPool buffers;
+  ReplayLog log(*loop, buffers, sink, 1 << 20);
   StreamSink& from_below = log;
   std::vector<Buffer> sent;
   log.resume(std::make_unique<RecordingLink>(sent), 0);

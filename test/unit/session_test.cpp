@@ -66,7 +66,7 @@ Params with_timeout(Params params, Duration timeout) {
 struct Node {
   explicit Node(Params its_params, const Settings& settings = {})
       : params(with_timeout(std::move(its_params), settings.timeout)),
-        manager(*loop, params, {}, [this](const Address& peer) -> Session& {
+        manager(*loop, buffers, params, {}, [this](const Address& peer) -> Session& {
           return probes.emplace_back(manager, peer).session;
         }) {
     network = must(Network::open(params, devices, Address::at(settings.location), Network::Role::kListens));
@@ -90,6 +90,7 @@ struct Node {
   std::unique_ptr<EventLoop> loop = open_loop();
   SharedLinks links{*loop};
   std::unique_ptr<Network> network;
+  BufferPool buffers;
   ConnectionManager manager;
   std::list<Probe> probes;
 };

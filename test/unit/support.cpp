@@ -6,7 +6,6 @@
 
 #include <random>
 
-#include "base/crc.hpp"
 #include "base/fd.hpp"
 #include "base/text.hpp"
 
@@ -93,10 +92,6 @@ Key key_or_skip(std::string_view secret) {
   auto key = Key::from(std::as_bytes(std::span(secret)));
   if (key.status().error() == FI_ENOSYS) cr_skip_test("this build has no libsodium");
   return must(key);
-}
-
-void need_integrity() {
-  if (!has_crc32c()) cr_skip_test("this build has no ISA-L");
 }
 
 Ip loopback(uint8_t host) { return Ip(bytes_of(std::array<uint8_t, 4>{127, 0, 0, host})); }

@@ -59,9 +59,8 @@ std::string stderr_of(const std::function<void()>& action);
 // Runs `action` while operator new refuses more than `largest` bytes. True if bad_alloc came out of it.
 bool runs_out_of_memory(size_t largest, const std::function<void()>& action);
 
-// Each skips the test in a build without the library.
+// It skips the test in a build without libsodium.
 Key key_or_skip(std::string_view secret);
-void need_integrity();
 
 // 127.0.0.`host`.
 Ip loopback(uint8_t host = 1);

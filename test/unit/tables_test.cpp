@@ -1,29 +1,16 @@
-// The engine's small pieces of bookkeeping: pools, the address table, and the choice of a way for bulk.
+// The engine's small pieces of bookkeeping: pools, the address table, and the lengths of pieces.
 #include "base/pool.hpp"
 #include "proto/address_table.hpp"
-#include "proto/rendezvous/bulk_choice.hpp"
+#include "proto/select.hpp"
 #include "test/unit/support.hpp"
 
 namespace tether {
 namespace {
 
-using namespace std::chrono_literals;
-
 struct Removals {
   void note(fi_addr_t index) { indexes.push_back(index); }
   std::vector<fi_addr_t> indexes;
 };
-
-// Gives how many of `count` transfers from a sender that never answers in time began as copies.
-int copies_from_absent_sender(BulkChoice& choice, uint64_t length, int count) {
-  int copies = 0;
-  for (int i = 0; i < count; ++i) {
-    if (!choice.takes_copy(length)) continue;
-    ++copies;
-    choice.on_late(BulkChoice::patience(length), BulkChoice::patience(length));
-  }
-  return copies;
-}
 
 }  // namespace
 
@@ -95,30 +82,41 @@ TIMED_TEST(address_table, a_peer_is_found_by_its_id_and_else_by_a_bare_location)
   cr_assert(table.find(peer) == FI_ADDR_NOTAVAIL);
 }
 
-TIMED_TEST(bulk_choice, a_sender_that_stays_away_is_seldom_asked) {
-  for (const uint64_t length : {16U << 10, 1U << 20}) {
-    BulkChoice choice;
-    cr_expect(copies_from_absent_sender(choice, length, 1000) <= 8);
+TIMED_TEST(pieces, they_are_about_equal_and_within_the_limits) {
+  const StreamLimits limits{.kind = LinkKind::kShm,
+                            .eager_max = 0,
+                            .shortest_piece = 8 << 10,
+                            .largest_bulk = 0,
+                            .commit_is_arrival = true};
+  for (const auto& [length, piece] : {std::pair<size_t, size_t>{1, 64},
+                                      {8193, 8256},
+                                      {16384, 8192},
+                                      {65536, 16384},
+                                      {200'000, 50'000},
+                                      {200'001, 40'064}}) {
+    const size_t found = piece_length(length, limits, 50'000);
+    cr_expect(found == piece, "%zu bytes go in pieces of %zu", length, found);
   }
 }
 
-TIMED_TEST(bulk_choice, after_prompt_copies_a_hiccup_costs_few_reads_and_a_long_message_none) {
-  BulkChoice choice;
-  copies_from_absent_sender(choice, 1 << 20, 1000);
-  for (int copied = 0; copied < 20;) {
-    if (!choice.takes_copy(1 << 20)) continue;
-    ++copied;
-    choice.on_copied();
+TIMED_TEST(buffer_pool, it_gives_a_buffer_again_and_keeps_no_more_than_8_mib) {
+  BufferPool pool;
+  for (const size_t length : {size_t{1}, size_t{768}, size_t{769}, size_t{65'600}, size_t{256 << 10}}) {
+    BufferPool::Buffer buffer = pool.take(length);
+    cr_assert(buffer.empty() && buffer.capacity() >= length && buffer.capacity() < 2 * length + 768);
+    buffer.resize(length);
+    pool.give(std::move(buffer));
+    cr_expect(!runs_out_of_memory(0, [&] { buffer = pool.take(length); }) && buffer.empty(), "%zu bytes",
+              length);
   }
-  choice.on_late(50us, 50us);
-  cr_expect(choice.takes_copy(16 << 20));
-  for (const bool copies : {false, false, true}) cr_expect(choice.takes_copy(64 << 10) == copies);
-}
-
-TIMED_TEST(bulk_choice, a_wait_that_the_receiver_spent_away_ends_copying_for_long) {
-  BulkChoice choice;
-  choice.on_late(1ms, 50us);
-  for (int i = 0; i < 100; ++i) cr_assert(!choice.takes_copy(64 << 10));
+  std::vector<BufferPool::Buffer> buffers(40);
+  for (BufferPool::Buffer& buffer : buffers) buffer = pool.take(256 << 10);
+  for (BufferPool::Buffer& buffer : buffers) pool.give(std::move(buffer));
+  size_t kept = 0;
+  cr_assert(runs_out_of_memory(0, [&] {
+    for (;; ++kept) pool.take(256 << 10);
+  }));
+  cr_expect(kept == 31);
 }
 
 }  // namespace tether

@@ -23,7 +23,7 @@ WireHello encoded_hello(Verdict verdict) {
 
 // An RTS's body before it is flattened: 3 bytes of head, two words, and 5 bytes of tail.
 struct StartParts {
-  RtsHeader header{.transfer = 7, .alignment = 64, .segment_count = 1, .is_streamed = 0, .epoch = 1};
+  RtsHeader header{.transfer = 7, .alignment = 64, .segment_count = 1, .is_pushed = 0, .epoch = 1};
   std::vector<Segment> segments{Segment{0x1000 - 3, 3 + 128 + 5, {{1, 2}}}};
   size_t edge_bytes = 8;
 

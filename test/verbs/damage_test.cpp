@@ -37,6 +37,7 @@ Test(damage, reaches_the_buffer_only_without_integrity) {
       Pair pair;
       check_eq(arrives_intact_despite_damage(pair, size), is_checked, "whether the buffer is right");
       check_eq(verbs_statistics(pair.receiver).mismatches, is_checked, "mismatches");
+      if (is_checked) check_eq(verbs_statistics(pair.receiver).reads, 0, "reads, which nothing would check");
     }
   }
 }

@@ -62,7 +62,7 @@ Finding why_unreached(const TransferFailed& failure, const std::string& cause, c
       return finding("the call was refused: nobody listens at that address, or a firewall rejects it",
                      "start `tether-doctor --listen` there, and let TCP through to the port that it prints");
     case FI_ECRC:
-      return finding(cause, "set FI_TETHER_INTEGRITY=1, and have the network checked");
+      return finding(cause, "have the network checked");
     default:
       return finding(cause, "see what the doctor on the other host says");
   }

@@ -39,6 +39,13 @@ std::optional<uint32_t> ChunkPool::Holder::allocate(size_t length) {
   return static_cast<uint32_t>(holds_.back().chunk * kChunkBytes + std::exchange(filled, filled + length));
 }
 
+// At worst, each frame fills just over half of a chunk.
+bool ChunkPool::Holder::has_room_for(size_t length) {
+  const auto has_room = [&] { return holds_.size() + 2 * length / kChunkBytes + 1 < kMostHolds; };
+  if (!has_room()) release_consumed();
+  return has_room() && !pool_.is_short();
+}
+
 // Makes the newest hold one on the chunk that is being filled, with room for `length` bytes.
 bool ChunkPool::Holder::take_chunk(size_t length) {
   const bool has_room = pool_.filled_ + length <= kChunkBytes;

@@ -25,6 +25,7 @@ class ChunkPool {
     // The offset of `length` bytes, a multiple of a line, for the one-slot record that is published next.
     // Nothing only while this link's own reader has yet to pass earlier ones.
     std::optional<uint32_t> allocate(size_t length);
+    bool has_room_for(size_t length);
     // For when the reader is gone.
     void release_all();
     // For a link that ends while its reader may read on. They stay taken until they are dropped.
@@ -52,8 +53,6 @@ class ChunkPool {
 
   ChunkPool();
 
-  // Behind the last allocation.
-  size_t left_in_chunk() const { return kChunkBytes - filled_; }
   void drop(uint32_t chunk);
 
  private:

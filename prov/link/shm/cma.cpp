@@ -10,8 +10,7 @@ namespace tether {
 namespace {
 
 constexpr LaneLimits kCmaLimits{.alignment = 64,
-                                .largest_read = 2 << 20,  // a few hundred microseconds without polling
-                                .is_offloaded = false};
+                                .largest_read = 2 << 20};  // a few hundred microseconds without polling
 
 iovec remote(uint64_t address, size_t length) { return {reinterpret_cast<void*>(address), length}; }
 
@@ -41,8 +40,8 @@ void GuardPool::release(Guard& guard) {
   free_.push_back(&guard);
 }
 
-CmaLane::CmaLane(EventLoop& loop, GuardPool& guards, pid_t peer, uint64_t salt)
-    : Lane(kCmaLimits), loop_(loop), guards_(guards), peer_(peer), salt_(salt) {
+CmaLane::CmaLane(EventLoop& loop, GuardPool& guards, const bool& is_crowded, pid_t peer, uint64_t salt)
+    : Lane(kCmaLimits), loop_(loop), guards_(guards), is_crowded_(is_crowded), peer_(peer), salt_(salt) {
   if (peer == 0) stop_reading();
 }
 

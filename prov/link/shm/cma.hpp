@@ -37,9 +37,11 @@ class GuardPool {
 class CmaLane final : public Lane, boost::noncopyable {
  public:
   // `peer` is 0 if it lies outside our PID namespace.
-  CmaLane(EventLoop& loop, GuardPool& guards, pid_t peer, uint64_t salt);
+  CmaLane(EventLoop& loop, GuardPool& guards, const bool& is_crowded, pid_t peer, uint64_t salt);
   ~CmaLane() { halt(); }
 
+  // Two copies win by running at once, and from the cache. They do neither with more ranks than CPUs.
+  bool beats_copies() const override { return is_crowded_; }
   RemoteKey expose(Bytes memory, MemoryRegion* region) override;
   void revoke(const RemoteKey& key) override;
   void get(const RemoteRead& read, MemoryRegion* region) override;
@@ -59,6 +61,7 @@ class CmaLane final : public Lane, boost::noncopyable {
 
   EventLoop& loop_;
   GuardPool& guards_;
+  const bool& is_crowded_;
   pid_t peer_;
   uint64_t salt_;
   bool is_halted_ = false;

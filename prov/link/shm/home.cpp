@@ -2,6 +2,7 @@
 #include "link/shm/home.hpp"
 
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <csignal>
 
@@ -19,6 +20,12 @@ Result<std::shared_ptr<HomeMemory>> ShmHome::map_home_of(pid_t peer, const Fd& i
   if (!mapped.ok()) return mapped.status();
   std::shared_ptr<HomeMemory> mapping = std::move(*mapped);
   peer_homes_[key] = mapping;
+  long processes = 1;
+  const pid_t own = getpid();
+  for (pid_t previous = own; const auto& [home, its_mapping] : peer_homes_) {
+    if (home.first != own && std::exchange(previous, home.first) != home.first) ++processes;
+  }
+  is_crowded = processes > sysconf(_SC_NPROCESSORS_ONLN);
   return mapping;
 }
 

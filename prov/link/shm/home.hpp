@@ -27,7 +27,7 @@ struct ShmHome {
   std::shared_ptr<HomeMemory> memory;
   ChunkPool pool;
   GuardPool guards;
-  const Stream* latest_in_pool = nullptr;  // only to compare with
+  bool is_crowded = false;  // at its latest link, it and its peers were more processes than the host has CPUs
   RingPoller poller{loop, memory->doorbell};
 
  private:

@@ -12,9 +12,10 @@ namespace {
 
 constexpr StreamLimits kShmLimits{.kind = LinkKind::kShm,
                                   .eager_max = 8 << 10,
-                                  .shortest_bulk = 16 << 10,
+                                  .shortest_piece = 8 << 10,
                                   .largest_bulk = 64 << 10,
-                                  .commit_is_arrival = true};
+                                  .commit_is_arrival = true,
+                                  .largest_streamed = kLargestStreamed};
 static_assert(slots_for(kLargestLastFrame) == 1 && slots_for(kReadyRoom) == 1);
 
 // Of a pooled frame, so that its header and the start of its payload miss together.
@@ -51,7 +52,7 @@ ShmLink::ShmLink(ShmHome& home, ShmPeer peer, uint64_t salt, StreamSink& sink)
               writer_, sink, Callback<>::to<&ShmLink::on_pooled>(this),
               Callback<>::to<&ShmLink::on_room>(this)),
       chunks_(home.pool, writer_),
-      cma_(home.loop, home.guards, peer_.pid, salt),
+      cma_(home.loop, home.guards, home.is_crowded, peer_.pid, salt),
       watch_(home.loop, std::move(peer_.socket), Callback<uint32_t>::to<&ShmLink::on_socket>(this)) {}
 
 std::byte* ShmLink::reserve(FrameKind kind, size_t head, size_t payload) {
@@ -88,6 +89,10 @@ Posted ShmLink::commit(Iov payload, Loan /*loan*/) {
   return Posted::kAccepted;
 }
 
+bool ShmLink::has_room_for(size_t length) {
+  return writer_.has_room(kLongestRecord) && chunks_.has_room_for(length);
+}
+
 void ShmLink::commit_ready_room(size_t length) noexcept {
   writer_.stamp(RecordKind::kFrame, length, 1);
   ready_room_ = writer_.ready_record();
@@ -101,9 +106,7 @@ inline void ShmLink::publish(RecordKind record, size_t length) {
 
 [[gnu::noinline]] Posted ShmLink::commit_unusual(Iov payload) {
   const Special special = std::exchange(reserved_.special, Special::kNo);
-  if (special > Special::kLast)
-    return commit_pooled(special == Special::kPooledBulk ? RecordKind::kPooledBulk : RecordKind::kPooledFrame,
-                         payload);
+  if (special > Special::kLast) return commit_pooled(special, payload);
   // The last frame publishes this, so a peer that ends on that frame gets its chunks back.
   if (special == Special::kLast)
     peer_.pair->rings[peer_.ring_in].reader_gone.store(1, std::memory_order_relaxed);
@@ -113,26 +116,13 @@ inline void ShmLink::publish(RecordKind record, size_t length) {
   return Posted::kAccepted;
 }
 
-Posted ShmLink::commit_pooled(RecordKind record, Iov payload) {
-  const auto [special, head, length, offset] = reserved_;
-  copier_.copy(pooled_frame() + head, payload, length - head);
+Posted ShmLink::commit_pooled(Special special, Iov payload) {
+  const auto [none, head, length, offset] = reserved_;
+  gather(pooled_frame() + head, payload);
   copy_bytes(writer_.next_record(), bytes_of(PoolReference{offset, static_cast<uint32_t>(length)}));
-  publish(record, sizeof(PoolReference));
-  if (note_pooled_frame() && record == RecordKind::kPooledFrame && offset < kPoolBytes) {
-    // The next frame tends to be as long.
-    const size_t next = align_up(offset + length, kLine);
-    const size_t likely = std::min(next - align_down(offset, kLine), home_.pool.left_in_chunk());
-    copier_.claim(std::span(home_.memory->pool).subspan(next, likely));
-  }
+  publish(special == Special::kPooledBulk ? RecordKind::kPooledBulk : RecordKind::kPooledFrame,
+          sizeof(PoolReference));
   return Posted::kAccepted;
-}
-
-// Gives whether a pause is likely to follow it. None does in a stream, among many peers, or while
-// the peer's frames are being answered.
-bool ShmLink::note_pooled_frame() {
-  const bool is_answer =
-      std::exchange(heard_at_, reader().position()) != reader().position() && !reader().ready();
-  return std::exchange(home_.latest_in_pool, this) == this && is_answer;
 }
 
 [[gnu::noinline]] std::byte* ShmLink::refuse() {

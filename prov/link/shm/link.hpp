@@ -1,7 +1,6 @@
 // A link between two processes on one host: a ring each way, and a Unix socket for wake-ups and hang-up.
 #pragma once
 
-#include "link/shm/frame_copier.hpp"
 #include "link/shm/home.hpp"
 
 namespace tether {
@@ -23,6 +22,7 @@ class ShmLink final : public Stream {
 
   std::byte* reserve(FrameKind kind, size_t head, size_t payload) override;
   Posted commit(Iov payload, Loan loan) override;
+  bool has_room_for(size_t length) override;
   void commit_ready_room(size_t length) noexcept override;
   size_t peek(std::span<Bytes> frames) const override;
   void close(Arrivals /*arrivals*/) override { end(Status(FI_ECONNABORTED)); }
@@ -40,10 +40,9 @@ class ShmLink final : public Stream {
 
   std::byte* reserve_unusual(FrameKind kind);
   Posted commit_unusual(Iov payload);
-  Posted commit_pooled(RecordKind record, Iov payload);
+  Posted commit_pooled(Special special, Iov payload);
   void publish(RecordKind record, size_t length);
   std::byte* pooled_frame() const;
-  bool note_pooled_frame();
   std::byte* refuse();
   void on_room();
   void wake_peer();
@@ -64,8 +63,6 @@ class ShmLink final : public Stream {
   RingWriter writer_;
   RingPoller::Member member_;
   ChunkPool::Holder chunks_;
-  FrameCopier copier_;
-  uint32_t heard_at_ = 0;  // the reader's position at the latest pooled frame
   CmaLane cma_;
   Watch watch_;
   Status end_status_;

@@ -7,12 +7,13 @@ namespace tether {
 
 using namespace std::chrono_literals;
 
-constexpr StreamLimits kTcpLimits{.kind = LinkKind::kTcp,
-                                  .eager_max = 64 << 10,
-                                  .shortest_bulk = kLargestTcpBulk,
-                                  .largest_bulk = kLargestTcpBulk,
-                                  .commit_is_arrival = false,
-                                  .largest_streamed = 512 << 10};
+constexpr StreamLimits kTcpLimits{
+    .kind = LinkKind::kTcp,
+    .eager_max = 64 << 10,
+    .shortest_piece = kLargestTcpBulk,
+    .largest_bulk = kLargestTcpBulk,
+    .commit_is_arrival = false,
+    .largest_streamed = 96 << 10};  // beyond it, two more copies cost more than a FIN
 
 // The kernel's buffer is the real one; this only saves calls while that is full.
 constexpr size_t kLargestBacklog = 64 << 10;
@@ -39,6 +40,11 @@ TcpLink::TcpLink(EventLoop& loop, SpareBuffer& spare, Fd socket, const Watchdog&
   burst_.release();
 }
 
+void TcpLink::begin_checking() {
+  limits_.is_checked = true;
+  writer_.begin_checking();
+}
+
 // Once anything is refused, so is everything, or small frames could keep a bulk frame out for ever.
 std::byte* TcpLink::reserve(FrameKind kind, size_t head, size_t /*payload*/) {
   if (state_ != State::kOpen) return nullptr;
@@ -58,11 +64,12 @@ Posted TcpLink::send_frame(Iov payload) {
   using enum TcpWriter::Pace;
   const bool leads = head_.kind() == FrameKind::kLeading;
   const bool in_burst = !leads && burst_.takes_frame(head_.bytes().size() + total_length(payload));
-  const TcpWriter::Pace pace = leads ? kWithBulk : !in_burst ? kAlone : is_reading_ ? kDeferred : kInBurst;
+  const TcpWriter::Pace pace = leads ? kWithNext : !in_burst ? kAlone : is_reading_ ? kDeferred : kInBurst;
   const Status status = writer_.write(head_.bytes(), payload, pace);
   if (pace != kDeferred && !after_write(status))
     return status.error() == EFAULT ? Posted::kFault : Posted::kRefused;
   if (in_burst) burst_.hold();
+  writer_.has_lead() ? loop_.soon(send_deferred_) : send_deferred_.cancel();
   return Posted::kAccepted;
 }
 
@@ -123,6 +130,11 @@ void TcpLink::on_ready(uint32_t events) {
     }
   }
   if (((events & EPOLLOUT) != 0 || writer_.has_deferred()) && state_ != State::kReadOnly) on_room();
+}
+
+// No frame has followed a leading one after all.
+void TcpLink::send_deferred() {
+  if (writer_.has_lead() && (state_ == State::kOpen || state_ == State::kClosing)) on_room();
 }
 
 void TcpLink::on_room() {

@@ -16,6 +16,7 @@ class TcpLink final : public Stream {
 
   std::byte* reserve(FrameKind kind, size_t head, size_t payload) override;
   Posted commit(Iov payload, Loan loan) override;
+  void begin_checking() override;
   void recall(Loan loan) override;
   void close(Arrivals arrivals) override;
 
@@ -34,6 +35,7 @@ class TcpLink final : public Stream {
   void stop_writing();
   void on_ready(uint32_t events);
   void on_room();
+  void send_deferred();
   void watch_peer();
   void linger();
   void end(Status status);
@@ -55,6 +57,7 @@ class TcpLink final : public Stream {
   std::optional<Time> safe_since_;  // when that was acknowledged
   StreamEnd end_;
   Task watch_peer_{Callback<>::to<&TcpLink::watch_peer>(this)};
+  Task send_deferred_{Callback<>::to<&TcpLink::send_deferred>(this)};
   Task linger_{Callback<>::to<&TcpLink::linger>(this)};
   Task report_end_{Callback<>::to<&TcpLink::report_end>(this)};
 };

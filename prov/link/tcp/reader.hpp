@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "link/stream.hpp"
+#include "link/tcp/prefix.hpp"
 
 namespace tether {
 
@@ -26,19 +27,33 @@ class TcpReader {
   std::optional<uint64_t> unwritable() const { return unwritable_; }
 
  private:
+  // The bulk frame that is arriving.
+  struct Bulk {
+    size_t left() const { return prefix.length() - landed; }
+
+    TcpPrefix prefix;
+    uint64_t label;
+    size_t landed = 0;
+    uint32_t crc = 0;
+    bool is_wanted = true;
+  };
+
   Status read_into_buffer(int socket);
   // Sets `drained` if the socket had less than was asked for.
   Status receive(int socket, bool& drained);
   size_t read_ahead() const;
   Status parse();
+  // False if it needs more input.
+  bool take_bulk(Bytes& input);
+  std::byte* bulk_place();
+  void note_landed(Bytes part);
 
   StreamSink* sink_;
   SpareBuffer& spare_;
   std::unique_ptr<std::byte[]> buffer_;
   size_t buffered_ = 0;       // the start of one frame
   size_t latest_length_ = 0;  // the next frame tends to be as long, unless that one was bulk
-  uint64_t bulk_label_ = 0;
-  size_t bulk_left_ = 0;
+  std::optional<Bulk> bulk_;
   std::optional<uint64_t> unwritable_;
   bool is_in_burst_ = false;
 };

@@ -17,12 +17,15 @@ class TcpWriter {
     kAlone,
     kInBurst,
     kDeferred,  // in a burst, and it only joins the backlog. The caller must flush().
-    kWithBulk   // it may wait for write_bulk(), and share its system call
+    kWithNext   // if it is short, it may wait for the next frame or flush(), and share that system call
   };
+
+  void begin_checking() { checked_ = TcpPrefix::kChecked; }
 
   // These two take the frame whatever the backlog is. An error is final.
   Status write(Bytes header, Iov payload, Pace pace);
   bool has_deferred() const { return has_deferred_; }
+  bool has_lead() const { return !lead_.empty(); }
   // Only while idle(). It borrows what the socket leaves of `payload`.
   Status write_bulk(uint64_t label, Bytes payload);
   Status flush();
@@ -38,16 +41,20 @@ class TcpWriter {
   uint64_t acknowledged() const;                                     // by the peer's kernel
 
  private:
-  Result<size_t> transmit(Iov parts);
+  Result<size_t> transmit_behind_lead(Iov parts, bool has_more);
+  Result<size_t> transmit(Iov parts, bool has_more);
+  Status flush_borrowed();
 
   int socket_;
+  uint32_t checked_ = 0;  // the flag of each prefix
   bool has_deferred_ = false;
   // What is still to go, in this order.
-  std::vector<std::byte> lead_;  // the frame that waited for a bulk frame, and that one's prefix
+  std::vector<std::byte> lead_;  // a frame that waits for the next, and the prefix of a bulk frame
   Bytes borrowed_;
-  std::vector<std::byte> backlog_;
+  std::vector<std::byte> backlog_;  // while a checked frame is borrowed, it starts with room for the CRC
   size_t backlog_sent_ = 0;
 
+  uint32_t crc_ = 0;  // of what has been sent of the bulk frame
   std::vector<std::byte> recalled_;
   uint64_t taken_ = 0;
   uint64_t sent_ = 0;

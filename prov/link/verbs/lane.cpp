@@ -10,8 +10,7 @@ constexpr const char* kThroughBuffers = "long messages are copied through buffer
 VerbsLane::VerbsLane(QueuePair& pair, PieceWriter& writer)
     : Lane({.alignment = 64,
             .largest_read =
-                align_down(std::min<size_t>(pair.nic().largest_message(), 1 << 30), kLargestReadAlign),
-            .is_offloaded = true}),
+                align_down(std::min<size_t>(pair.nic().largest_message(), 1 << 30), kLargestReadAlign)}),
       pair_(pair),
       writer_(writer) {}
 

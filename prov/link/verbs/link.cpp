@@ -18,7 +18,7 @@ constexpr Duration kReceiveFlush = std::chrono::milliseconds(1);
 StreamLimits limits_on(const Nic& nic) {
   return {.kind = LinkKind::kVerbs,
           .eager_max = 16 << 10,  // four pieces cost less than registering both buffers
-          .shortest_bulk = kLargestPiece - sizeof(uint64_t),
+          .shortest_piece = kLargestPiece - sizeof(uint64_t),
           .largest_bulk = kLargestPiece - sizeof(uint64_t),
           .commit_is_arrival = false,
           .rank = nic.rank()};

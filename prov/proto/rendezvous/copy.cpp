@@ -1,68 +1,79 @@
-// Rendezvous copy, and the streamed protocol: their stages in order.
+// Rendezvous copy: its stages in order.
 #include "proto/rendezvous/copy.hpp"
-
-#include <bit>
 
 namespace tether {
 
 // An RTS that was replayed has left its body on the earlier link.
 void CopyReceiver::on_rts(const Rts& rts) {
-  if (!rts.is_streamed) return;
+  if (!rts.is_pushed) return;
   // Its sender has withdrawn the earlier transfer, whose place this body must not take.
-  if (TxDescriptor* const earlier = waiting_.find(kStreamedLabel)) earlier->label = ++latest_label_;
-  streamed_ =
-      rts.epoch == session_.epoch() ? std::optional(Streamed{rts.transfer, rts.length}) : std::nullopt;
+  if (TxDescriptor* const earlier = waiting_.find(kPushedLabel)) earlier->label = ++latest_label_;
+  pushed_ = rts.epoch == session_.epoch() ? std::optional(Pushed{rts.transfer, rts.length}) : std::nullopt;
 }
 
-void CopyReceiver::forget_streamed(std::optional<uint64_t> only_id) {
-  if (streamed_ && only_id.value_or(streamed_->id) == streamed_->id) streamed_.reset();
+void CopyReceiver::forget_pushed(std::optional<uint64_t> only_id) {
+  if (pushed_ && only_id.value_or(pushed_->id) == pushed_->id) pushed_.reset();
 }
 
 void CopyReceiver::post(TxDescriptor& descriptor) {
   const Read& read = descriptor.read;
   const uint64_t id = descriptor.transfer.id;
-  if (streamed_ && streamed_->id == id && streamed_->length == read.length && !read.bounce) {
-    descriptor.label = kStreamedLabel;
-    streamed_.reset();
+  if (pushed_ && pushed_->id == id && pushed_->length == read.length && !read.bounce) {
+    descriptor.label = kPushedLabel;
+    pushed_.reset();
   } else {
     descriptor.label = ++latest_label_;
-    control_.send(
-        CtsFrame{.transfer = id, .label = descriptor.label, .offset = read.offset, .length = read.length},
-        Control::kOwn);
+    const int flags = (descriptor.is_optional ? CtsFrame::kOptional : 0) |
+                      (descriptor.transfer.has_met_damage ? CtsFrame::kFromCopy : 0);
+    control_.send(CtsFrame{.flags = static_cast<uint8_t>(flags),
+                           .transfer = id,
+                           .label = descriptor.label,
+                           .offset = read.offset,
+                           .length = read.length},
+                  Control::kOwn);
   }
   waiting_.push_back(descriptor);
   ++session_.statistics().pulls;
   if (read.bounce) ++session_.statistics().bounce_reads;
 }
 
-void CopySender::add(OutgoingTransfer& transfer, uint64_t label, uint64_t offset, uint64_t length) {
-  ranges_.push_back({&transfer, label, offset, length});
+void CopySender::add(OutgoingTransfer& transfer, const CtsFrame& cts) {
+  ranges_.push_back({&transfer, cts});
   scheduler_.add(*this);
 }
 
-// Where the two sides copy at once, only the first piece and the last do not overlap. So there are about 32.
 bool CopySender::send_waiting() {
-  const StreamLimits& limits = session_.stream()->limits();
   while (!ranges_.empty()) {
-    auto& [transfer, label, offset, length] = ranges_.front();
-    const size_t longest = std::clamp(std::bit_floor(total_length(transfer->memory) / 32),
-                                      limits.shortest_bulk, limits.largest_bulk);
-    const Bytes rest = contiguous_at(transfer->memory, offset);
-    const Bytes piece = rest.first(std::min({rest.size(), length, longest}));
-    if (!is_taken(
-            session_.send(FrameKind::kBulk, bytes_of(label), std::array{iovec_of(piece)}, transfer->id)))
-      return false;
-    offset += piece.size();
-    length -= piece.size();
-    if (length == 0) ranges_.erase(ranges_.begin());
+    size_t length = 0;
+    if (!is_taken(send_piece(ranges_.front(), length))) return false;
+    CtsFrame& left = ranges_.front().left;
+    left.offset += length;
+    left.length -= length;
+    if (left.length == 0) ranges_.erase(ranges_.begin());
   }
   return true;
 }
 
+Posted CopySender::send_piece(const Range& range, size_t& length) {
+  const auto& [transfer, left] = range;
+  const StreamLimits& limits = session_.stream()->limits();
+  const bool is_bulk = (left.flags & CtsFrame::kFromCopy) == 0 && limits.largest_bulk > 0;
+  const Bytes rest = contiguous_at(transfer->memory, left.offset);
+  length = std::min({rest.size(), left.length,
+                     piece_length(total_length(transfer->memory), limits,
+                                  is_bulk ? limits.largest_bulk : limits.eager_max)});
+  if (is_bulk)
+    return session_.send(FrameKind::kBulk, bytes_of(left.label), std::array{iovec_of(rest.first(length))},
+                         transfer->id);
+  const std::vector<std::byte> copy = flatten({rest.first(length)}, {});
+  return session_.send(FrameKind::kTransient, bytes_of(CopiedPieceFrame{.label = left.label}),
+                       std::array{iovec_of(copy)});
+}
+
 std::byte* CopyReceiver::place(uint64_t label, size_t length) {
-  if (label == kStreamedLabel) streamed_.reset();
+  if (label == kPushedLabel) pushed_.reset();
   const TxDescriptor* const descriptor = waiting_.find(label);
-  if (descriptor == nullptr) return nullptr;  // it was read instead, aborted, or streamed in vain
+  if (descriptor == nullptr) return nullptr;  // it was read instead, aborted, or pushed in vain
   if (length <= descriptor->read.length - descriptor->landed) return descriptor->landing + descriptor->landed;
   session_.cut(Status(EPROTO));
   return nullptr;

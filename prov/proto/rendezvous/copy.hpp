@@ -2,10 +2,12 @@
 //
 //  1. The receiver sends a CTS for each TX descriptor.
 //  2. The sender answers it with pieces, which are bulk frames that carry the descriptor's label.
-//  3. The link lands each piece in its place.
+//  3. The link lands each piece in its place. If one fails its check, the receiver asks for the rest as
+//  frames,
+//     which the sender makes from a copy. So memory that keeps changing fails only once.
 //
-// The streamed protocol is the same without step 1: the whole body follows its RTS at once, under a fixed
-// label. If no receive is ready for it, the receiver drops it, and later sends a CTS after all.
+// A pushed transfer is the same without step 1: the whole body follows its RTS at once, under a fixed label.
+// If the receiver is not ready for it, it drops it, and later sends a CTS after all.
 #pragma once
 
 #include "proto/rendezvous/transfer.hpp"
@@ -25,11 +27,11 @@ class CopyReceiver {
 
   // Those that await pieces, oldest first.
   TxDescriptors& waiting() { return waiting_; }
-  // The body of a streamed transfer may never come once its link is lost, or its sender has withdrawn it.
-  void forget_streamed(std::optional<uint64_t> only_id = {});
+  // The body of a pushed transfer may never come once its link is lost, or its sender has withdrawn it.
+  void forget_pushed(std::optional<uint64_t> only_id = {});
 
  private:
-  struct Streamed {
+  struct Pushed {
     uint64_t id;
     uint64_t length;
   };
@@ -37,8 +39,8 @@ class CopyReceiver {
   Session& session_;
   ControlQueue& control_;
   TxDescriptors waiting_;
-  uint64_t latest_label_ = kStreamedLabel;
-  std::optional<Streamed> streamed_;  // whose body is on its way, until a byte of that has come
+  uint64_t latest_label_ = kPushedLabel;
+  std::optional<Pushed> pushed_;  // whose body is on its way, until a byte of that has come
 };
 
 class CopySender final : public Scheduler::Job {
@@ -50,7 +52,7 @@ class CopySender final : public Scheduler::Job {
   // After this, the next add() cannot fail.
   void make_room() { ranges_.reserve(ranges_.size() + 1); }
   // It is sent after the frames behind its CTS are read, one of which may be the FIN that makes it needless.
-  void add(OutgoingTransfer& transfer, uint64_t label, uint64_t offset, uint64_t length);
+  void add(OutgoingTransfer& transfer, const CtsFrame& cts);
   bool send_waiting() override;
 
   // From here on neither this nor the stream touches the transfer's memory.
@@ -61,14 +63,14 @@ class CopySender final : public Scheduler::Job {
  private:
   struct Range {
     OutgoingTransfer* transfer;
-    uint64_t label;
-    uint64_t offset;
-    uint64_t length;
+    CtsFrame left;
   };
+
+  Posted send_piece(const Range& range, size_t& length);
 
   Session& session_;
   Scheduler& scheduler_;
-  std::vector<Range> ranges_;  // what is left of each, oldest first
+  std::vector<Range> ranges_;  // oldest first
 };
 
 }  // namespace tether

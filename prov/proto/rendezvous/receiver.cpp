@@ -8,6 +8,9 @@
 
 namespace tether {
 
+// A piece counts only if all of it lands, which a long one may never do on a slow link that keeps breaking.
+constexpr uint64_t kCtsAfterBreak = 64 << 10;
+
 void RendezvousReceiver::on_rts(const Rts& rts) {
   ++session_.statistics().rendezvous;
   copies_.on_rts(rts);
@@ -41,7 +44,9 @@ void RendezvousReceiver::plan(IncomingTransfer& transfer, const Rts& rts) {
   }
   const Protocol first = get::is_possible(session_, transfer) ? Protocol::kGet : Protocol::kCopy;
   transfer.protocol = protocols_.pick(first, ProtocolTable::kMessage, length);
-  copy_watch_.begin(transfer, length);
+  if (transfer.protocol == Protocol::kGet && session_.params().bulk == BulkMode::kAuto &&
+      !session_.lane()->beats_copies())
+    transfer.protocol = Protocol::kCopy;  // until the watch says otherwise
 }
 
 void RendezvousReceiver::post_waiting() {
@@ -68,8 +73,10 @@ void RendezvousReceiver::post_next(IncomingTransfer& transfer) {
       return retire(descriptor, Outcome::kFailed);
     if (transfer.protocol == Protocol::kGet)
       return get::post(session_, descriptor, context_.regions.described_by(transfer.desc));
+    descriptor.is_optional =
+        session_.params().bulk == BulkMode::kAuto && get::is_possible(session_, transfer);
     copies_.post(descriptor);
-    copy_watch_.on_cts(transfer);
+    if (descriptor.is_optional) copy_watch_.on_optional_cts();
   } catch (const std::bad_alloc&) {
     retire(descriptor, Outcome::kFailed);
     throw;
@@ -77,9 +84,9 @@ void RendezvousReceiver::post_next(IncomingTransfer& transfer) {
 }
 
 TxDescriptor& RendezvousReceiver::acquire_descriptor(IncomingTransfer& transfer) {
-  const uint64_t longest = std::min<uint64_t>(
-      transfer.protocol == Protocol::kGet ? session_.lane()->limits().largest_read : kLargestCts,
-      checks_.largest_piece());
+  const uint64_t longest = transfer.protocol == Protocol::kGet ? session_.lane()->limits().largest_read
+                           : transfer.was_interrupted          ? kCtsAfterBreak
+                                                               : kLargestCts;
   transfer.unposted.reserve(std::bit_ceil(transfer.unposted.size() + transfer.outstanding));  // for retire()
   Read rest = transfer.unposted.back();
   const Read read = rest.take_front(longest);
@@ -98,8 +105,24 @@ void RendezvousReceiver::on_read(TxDescriptor& descriptor, Status status) {
   session_.contain([&] { inspect(descriptor, get::outcome_of(session_, descriptor, status)); });
 }
 
-void RendezvousReceiver::on_placed(uint64_t label, size_t length) {
+std::byte* RendezvousReceiver::place(uint64_t label, size_t length) {
   copy_watch_.on_piece();
+  return copies_.place(label, length);
+}
+
+// Frames that fail their check end the link instead, so this needs no limit.
+void RendezvousReceiver::on_damaged(uint64_t label) {
+  TxDescriptor& copy = *copies_.waiting().find(label);
+  copy.transfer.has_met_damage = true;
+  ++session_.statistics().mismatches;
+  ++session_.statistics().retransmits;
+  session_.contain([&] {
+    take_back(copy);
+    post_waiting();
+  });
+}
+
+void RendezvousReceiver::on_placed(uint64_t label, size_t length) {
   if (TxDescriptor* const descriptor = copies_.on_placed(label, length))
     session_.contain([&] { inspect(*descriptor, Outcome::kLanded); });
 }
@@ -108,14 +131,7 @@ void RendezvousReceiver::inspect(TxDescriptor& descriptor, Outcome outcome) {
   if (outcome == Outcome::kLanded &&
       context_.faults.spoils({descriptor.landing, descriptor.read.length}, descriptor.read.bounce))
     outcome = Outcome::kFailed;
-  if (outcome != Outcome::kLanded || !checks_.hold(descriptor)) retire(descriptor, outcome);
-  post_waiting();
-}
-
-void RendezvousReceiver::on_checksum(const ChecksumFrame& checksum) {
-  TxDescriptor* const descriptor = checks_.waiting().find(checksum.label);
-  if (descriptor == nullptr) return;  // it was aborted
-  retire(*descriptor, checks_.judge(*descriptor, checksum.crc));
+  retire(descriptor, outcome);
   post_waiting();
 }
 
@@ -168,7 +184,6 @@ void RendezvousReceiver::end_round_if_last(IncomingTransfer& transfer) {
 void RendezvousReceiver::finish(IncomingTransfer& transfer) {
   if (state_ == State::kStopped) return end(transfer, Status(FI_ECANCELED));  // the goodbye tells the peer
   control_.send(FinFrame{.refusal = transfer.refusal, .transfer = transfer.id}, transfer.fin);
-  copy_watch_.end(transfer);
   end(transfer, status_of(transfer.refusal));
 }
 
@@ -183,9 +198,9 @@ void RendezvousReceiver::decline(const Rts& rts, Refusal why, Control fin) {
   session_.contain([&] { control_.send(FinFrame{.refusal = why, .transfer = rts.transfer}, fin); });
 }
 
-// What has landed stays, unless it would go unchecked.
+// What has landed stays.
 void RendezvousReceiver::take_back(TxDescriptor& copy) {
-  const uint64_t kept = session_.checks_integrity() ? 0 : align_down(copy.landed, kLargestReadAlign);
+  const uint64_t kept = align_down(copy.landed, kLargestReadAlign);
   copy.read.take_front(kept);
   if (kept > 0) ++progress_;
   retire(copy, Outcome::kReturned);
@@ -197,7 +212,7 @@ void RendezvousReceiver::read_instead_of_copying() {
     TxDescriptors& copies = copies_.waiting();
     for (auto behind = copies.end(); behind != copies.begin();) {
       TxDescriptor& copy = *std::prev(behind);
-      if (!get::is_possible(session_, copy.transfer)) {
+      if (!copy.is_optional) {
         --behind;
         continue;
       }
@@ -212,12 +227,10 @@ void RendezvousReceiver::abort(IncomingTransfer& transfer, Refusal refusal) {
   if (std::exchange(transfer.stage, Stage::kAborted) == Stage::kAborted) return;
   transfer.refusal = refusal;
   transfer.waiting_hook.unlink();
-  copies_.forget_streamed(transfer.id);
+  copies_.forget_pushed(transfer.id);
   ++transfer.outstanding;
-  for (TxDescriptors* descriptors : {&copies_.waiting(), &checks_.waiting()}) {
-    for (auto next = descriptors->begin(); next != descriptors->end();) {
-      if (TxDescriptor& descriptor = *next++; &descriptor.transfer == &transfer) release(descriptor);
-    }
+  for (auto next = copies_.waiting().begin(); next != copies_.waiting().end();) {
+    if (TxDescriptor& descriptor = *next++; &descriptor.transfer == &transfer) release(descriptor);
   }
   end_round_if_last(transfer);
   post_waiting();
@@ -235,7 +248,7 @@ void RendezvousReceiver::abort_all_between(uint64_t first_id, uint64_t last_id, 
 
 // A peer may have given one id to several.
 void RendezvousReceiver::on_withdrawal(const FinFrame& withdrawal) {
-  copies_.forget_streamed(withdrawal.transfer);
+  copies_.forget_pushed(withdrawal.transfer);
   abort_all_between(withdrawal.transfer, withdrawal.transfer, withdrawal.refusal);
 }
 
@@ -251,11 +264,10 @@ void RendezvousReceiver::suspend() {
 
 void RendezvousReceiver::on_interrupted(const StreamEnd& end) {
   suspend();
-  copies_.forget_streamed();
+  copies_.forget_pushed();
   if (TxDescriptor* const unwritable = end.unwritable ? copies_.waiting().find(*end.unwritable) : nullptr)
     abort(unwritable->transfer, Refusal::kBadMemory);
   while (!copies_.waiting().empty()) take_back(copies_.waiting().back());
-  while (!checks_.waiting().empty()) retire(checks_.waiting().back(), Outcome::kReturned);
 }
 
 // Every descriptor is back, so each transfer starts a new round.
@@ -265,6 +277,7 @@ void RendezvousReceiver::resume() {
   waiting_.clear();
   for (IncomingTransfer& transfer : transfers_) {
     transfer.stage = Stage::kPosting;
+    transfer.was_interrupted = true;
     waiting_.push_back(transfer);
   }
   post_waiting();
@@ -274,9 +287,7 @@ void RendezvousReceiver::fail_all() {
   state_ = State::kStopped;
   for (IncomingTransfer& transfer : transfers_)
     ++transfer.outstanding;  // so that none ends with its last descriptor
-  for (TxDescriptors* descriptors : {&copies_.waiting(), &checks_.waiting()}) {
-    while (!descriptors->empty()) release(descriptors->front());
-  }
+  while (!copies_.waiting().empty()) release(copies_.waiting().front());
   while (!transfers_.empty()) end(*transfers_.begin(), session_.end_status());
 }
 

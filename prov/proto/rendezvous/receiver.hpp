@@ -3,12 +3,12 @@
 //
 // A transfer goes in rounds. A round posts pieces until one fails; once every descriptor of the round is
 // back, the next round posts what is still missing. GET or copy moves each piece. What comes back passes the
-// injected faults and the integrity check, of which neither protocol knows.
+// injected faults, of which neither protocol knows.
 #pragma once
 
-#include "proto/rendezvous/check.hpp"
 #include "proto/rendezvous/copy.hpp"
 #include "proto/rendezvous/copy_watch.hpp"
+#include "proto/rendezvous/get.hpp"
 
 namespace tether {
 
@@ -27,9 +27,9 @@ class RendezvousReceiver {
   void decline(const Rts& rts, Refusal why, Control fin);
 
   void on_read(TxDescriptor& descriptor, Status status);
-  std::byte* place(uint64_t label, size_t length) { return copies_.place(label, length); }
+  std::byte* place(uint64_t label, size_t length);
   void on_placed(uint64_t label, size_t length);
-  void on_checksum(const ChecksumFrame& checksum);
+  void on_damaged(uint64_t label);
 
   // Each ends a transfer as soon as the lane has returned its reads.
   void abort(IncomingTransfer& transfer, Refusal refusal);
@@ -76,8 +76,7 @@ class RendezvousReceiver {
   uint32_t descriptors_ = 0;
   uint64_t progress_ = 0;  // pieces that have landed, whole or in part, and transfers that have ended
   CopyReceiver copies_{session_, control_};
-  PieceCheck checks_{session_, control_};
-  CopyWatch copy_watch_{session_, copies_.waiting(),
+  CopyWatch copy_watch_{session_.loop(), copies_.waiting(),
                         Callback<>::to<&RendezvousReceiver::read_instead_of_copying>(this)};
 };
 

@@ -1,12 +1,11 @@
 // The sender's side of rendezvous with one peer: sends the RTS, answers each CTS, and ends on the FIN.
 #include "proto/rendezvous/sender.hpp"
 
-#include "proto/rendezvous/check.hpp"
 #include "proto/rendezvous/get.hpp"
 
 namespace tether {
 
-// A peer that had no receive ready for one streamed body tends to have none for the next.
+// A peer that had no receive ready for one pushed body tends to have none for the next.
 constexpr uint32_t kPauseAfterWastedBody = 32;
 
 OutgoingTransfer& RendezvousSender::add(OutgoingTransfer& transfer) {
@@ -16,51 +15,49 @@ OutgoingTransfer& RendezvousSender::add(OutgoingTransfer& transfer) {
   return transfer;
 }
 
-// One body is streamed at a time, and only one that the peer would ask for in a single CTS.
+// One body is pushed at a time, and only one that the peer would ask for in a single CTS.
 RtsBody RendezvousSender::prepare(OutgoingTransfer& transfer, Protocol protocol) {
-  if (protocol == Protocol::kStreamed && transfer.memory.size() == 1 && !has_pieces_waiting()) {
+  if (protocol == Protocol::kPushed && transfer.memory.size() == 1 && !has_pieces_waiting()) {
     copies_.make_room();  // nothing may fail once the RTS has promised the body
-    unstreamed_ == 0 ? void(transfer.protocol = protocol) : void(--unstreamed_);
+    unpushed_ == 0 ? void(transfer.protocol = protocol) : void(--unpushed_);
   }
   get::expose(session_, transfer, regions_.described_by(transfer.desc));
-  return {transfer.id,     ProtocolTable::alignment(session_),      transfer.epoch, transfer.segments,
-          transfer.memory, transfer.protocol == Protocol::kStreamed};
+  return {transfer.id,     ProtocolTable::alignment(session_),    transfer.epoch, transfer.segments,
+          transfer.memory, transfer.protocol == Protocol::kPushed};
 }
 
 void RendezvousSender::on_rts_sent(OutgoingTransfer& transfer) {
   ++session_.statistics().rendezvous;
-  if (transfer.protocol != Protocol::kStreamed) return;
-  copy(transfer, kStreamedLabel, 0, total_length(transfer.memory));
+  if (transfer.protocol != Protocol::kPushed) return;
+  copy(
+      transfer,
+      {.transfer = transfer.id, .label = kPushedLabel, .offset = 0, .length = total_length(transfer.memory)});
   copies_.send_waiting();
 }
 
 bool RendezvousSender::on_cts(const CtsFrame& cts) {
   const auto transfer = transfers_.find(cts.transfer);
   const Params& params = session_.params();
-  const bool is_check = cts.type == FrameType::kCheck;
   if (transfer == transfers_.end() || cts.length == 0 ||
       !fits(cts.offset, cts.length, total_length(transfer->memory)) ||
-      copies_.backlog() >= std::max(params.most_cts, params.most_cts_of_a_transfer * (open_ + 1)) ||
-      (is_check && (cts.length > kLargestCheck || !session_.checks_integrity())))
+      copies_.backlog() >= std::max(params.most_cts, params.most_cts_of_a_transfer * (open_ + 1)))
     return false;
   if (transfer->withdrawn != Refusal::kNone) {
     // The first withdrawal may have come before the message was matched. This one ends it, on whatever link.
     if (!std::exchange(transfer->has_refused_a_cts, true)) announce_withdrawal(*transfer, Control::kAnswer);
-  } else if (is_check) {
-    control_.send(PieceCheck::answer(cts, transfer->memory));
-  } else {
-    if (std::exchange(transfer->protocol, Protocol::kCopy) == Protocol::kStreamed)
-      unstreamed_ = kPauseAfterWastedBody;
-    copy(*transfer, cts.label, cts.offset, cts.length);
+  } else if ((cts.flags & CtsFrame::kOptional) == 0 || !session_.loop().is_served()) {
+    if (std::exchange(transfer->protocol, Protocol::kCopy) == Protocol::kPushed)
+      unpushed_ = kPauseAfterWastedBody;
+    copy(*transfer, cts);
   }
   return true;
 }
 
-void RendezvousSender::copy(OutgoingTransfer& transfer, uint64_t label, uint64_t offset, uint64_t length) {
+void RendezvousSender::copy(OutgoingTransfer& transfer, const CtsFrame& cts) {
   if (std::exchange(transfer.copy_epoch, session_.epoch()) != session_.epoch() &&
-      std::exchange(transfer.first_copied, offset) != offset)
+      std::exchange(transfer.first_copied, cts.offset) != cts.offset)
     ++progress_;
-  copies_.add(transfer, label, offset, length);
+  copies_.add(transfer, cts);
 }
 
 void RendezvousSender::on_fin(const FinFrame& fin) {

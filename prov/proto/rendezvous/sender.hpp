@@ -17,13 +17,13 @@ class RendezvousSender {
     const auto abandon = [this](OutgoingTransfer* refused) { remove(*refused); };
     std::unique_ptr<OutgoingTransfer, decltype(abandon)> opening(&add(transfer), abandon);
     const RtsBody rts = prepare(transfer, protocol);
-    if (!send_rts(transfer.protocol == Protocol::kStreamed ? FrameKind::kLeading : FrameKind::kLasting,
+    if (!send_rts(transfer.protocol == Protocol::kPushed ? FrameKind::kLeading : FrameKind::kLasting,
                   rts.iov()))
       return false;
     on_rts_sent(*opening.release());
     return true;
   }
-  // A CTS or a check. False for a frame that no honest peer sends.
+  // False for a frame that no honest peer sends.
   bool on_cts(const CtsFrame& cts);
   void on_fin(const FinFrame& fin);
 
@@ -46,7 +46,7 @@ class RendezvousSender {
   OutgoingTransfer& add(OutgoingTransfer& transfer);
   RtsBody prepare(OutgoingTransfer& transfer, Protocol protocol);
   void on_rts_sent(OutgoingTransfer& transfer);
-  void copy(OutgoingTransfer& transfer, uint64_t label, uint64_t offset, uint64_t length);
+  void copy(OutgoingTransfer& transfer, const CtsFrame& cts);
   void finish(OutgoingTransfer& transfer, Status outcome);
   void remove(OutgoingTransfer& transfer);
   void revoke(OutgoingTransfer& transfer, Refusal why);
@@ -59,8 +59,8 @@ class RendezvousSender {
   Tree<OutgoingTransfer, &OutgoingTransfer::hook, TransferId> transfers_;
   size_t open_ = 0;  // of `transfers_`
   uint64_t latest_id_ = 0;
-  uint64_t progress_ = 0;    // how often copied bytes are known to have got through
-  uint32_t unstreamed_ = 0;  // transfers that are still to wait for their CTS, though they could be streamed
+  uint64_t progress_ = 0;  // how often copied bytes are known to have got through
+  uint32_t unpushed_ = 0;  // transfers that are still to wait for their CTS, though they could be pushed
 };
 
 }  // namespace tether

@@ -37,7 +37,7 @@ struct OutgoingTransfer {
   const void* desc;
   Callback<Status> on_finished;
   OnClose on_close = OnClose::kCancel;
-  Protocol protocol = Protocol::kCopy;  // as far as the sender knows
+  Protocol protocol = Protocol::kCopy;  // or kPushed, until a CTS comes
 
   uint64_t id = 0;
   TreeHook hook;
@@ -73,7 +73,8 @@ struct TxDescriptor {
   Read read;
   BounceBuffer* bounce = nullptr;
   std::byte* landing = nullptr;
-  // While it awaits pieces or a checksum from the peer.
+  // While it awaits pieces from the peer.
+  bool is_optional = false;  // as its CTS says
   uint64_t label = 0;
   uint64_t landed = 0;
   ListHook hook;
@@ -105,6 +106,8 @@ struct IncomingTransfer {
   Stage stage = Stage::kPosting;
   Protocol protocol = Protocol::kCopy;
   Refusal refusal = Refusal::kNone;
+  bool has_met_damage = false;
+  bool was_interrupted = false;
 
   uint32_t epoch = 0;  // of the link that it can be read on; 0 if there is none
   RendezvousReceiver* receiver = nullptr;

@@ -3,7 +3,6 @@
 
 #include <cinttypes>
 #include <cstdio>
-#include <span>
 #include <string_view>
 
 namespace tether::test {
@@ -37,8 +36,10 @@ constexpr struct {
     {"by_tcp", &Statistics::by_tcp},
     {"by_datagram", &Statistics::by_datagram},
     {"by_cm", &Statistics::by_cm},
+    {"streamed", &Statistics::streamed},
 };
-constexpr size_t kFieldsOfEveryLink = 12;
+constexpr size_t kFirstFieldOfVerbs = 12;
+constexpr size_t kLastFieldOfVerbs = 19;
 
 void add_line(Statistics& sum, const std::string& line) {
   char link[16];
@@ -51,7 +52,9 @@ void add_line(Statistics& sum, const std::string& line) {
   sum.links.append(sum.links.empty() ? "" : ",").append(link);
   const char* rest = line.c_str();
   const bool is_verbs = std::string_view(link) == kVerbs.name;
-  for (const auto& field : std::span(kFields).first(is_verbs ? std::size(kFields) : kFieldsOfEveryLink)) {
+  for (size_t index = 0; index < std::size(kFields); ++index) {
+    if (!is_verbs && index >= kFirstFieldOfVerbs && index <= kLastFieldOfVerbs) continue;
+    const auto& field = kFields[index];
     rest += length;
     char name[16];
     uint64_t value = 0;

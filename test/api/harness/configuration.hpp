@@ -14,9 +14,11 @@ namespace tether::test {
 constexpr size_t kKiB = 1024;
 constexpr size_t kMiB = 1024 * kKiB;
 
-// A size that is eager on every link by default, and one that is a rendezvous on every link.
+// By default, a size that is eager on every link, one that is streamed on each link that streams, and one
+// that is a rendezvous on every link.
 constexpr size_t kSmall = 100;
-constexpr size_t kLarge = 150'001;
+constexpr size_t kMiddling = 80'001;
+constexpr size_t kLarge = 270'001;
 
 struct Link {
   bool operator==(const Link& other) const { return std::string_view(name) == other.name; }
@@ -24,11 +26,12 @@ struct Link {
   const char* name;
   size_t eager_max;  // The default.
   bool can_read;
+  size_t largest_streamed;
 };
 
-constexpr Link kShm{"shm", 8 * kKiB, true};
-constexpr Link kTcp{"tcp", 64 * kKiB, false};
-constexpr Link kVerbs{"verbs", 16 * kKiB, true};
+constexpr Link kShm{"shm", 8 * kKiB, true, 256 * kKiB};
+constexpr Link kTcp{"tcp", 64 * kKiB, false, 96 * kKiB};
+constexpr Link kVerbs{"verbs", 16 * kKiB, true, 0};
 
 // What "each link" means: those that TETHER_TEST_LINKS lists, or else shm and tcp.
 std::vector<Link> tested_links();
@@ -60,6 +63,7 @@ struct Statistics {
   uint64_t pulls = 0;
   uint64_t replayed = 0;
   uint64_t mismatches = 0;
+  uint64_t streamed = 0;
   // Only the line for verbs has the rest.
   uint64_t work_requests = 0;
   uint64_t signalled = 0;

@@ -24,6 +24,10 @@ class Filter {
   }
 
   void load() { check_ok(seccomp_load(context_.get()), "seccomp_load"); }
+  void load_in_every_thread() {
+    check_ok(seccomp_attr_set(context_.get(), SCMP_FLTATR_CTL_TSYNC, 1), "seccomp_attr_set");
+    load();
+  }
 
   // Loads a filter that has SCMP_ACT_NOTIFY, and gives its listener. Negative if the kernel has none.
   int load_with_listener() {
@@ -41,8 +45,10 @@ inline void filter_call(int call, uint32_t action) {
 }
 
 inline void deny_cross_memory_attach() {
-  filter_call(SCMP_SYS(process_vm_readv), SCMP_ACT_ERRNO(EPERM));
-  filter_call(SCMP_SYS(process_vm_writev), SCMP_ACT_ERRNO(EPERM));
+  Filter filter;
+  for (const int call : {SCMP_SYS(process_vm_readv), SCMP_SYS(process_vm_writev)})
+    filter.add(SCMP_ACT_ERRNO(EPERM), call);
+  filter.load_in_every_thread();
   check(process_vm_readv(getpid(), nullptr, 0, nullptr, 0, 0) < 0 && errno == EPERM,
         "the filter has no effect");
 }
