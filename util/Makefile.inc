@@ -3,7 +3,7 @@
 EXTRA_DIST += util/about.sh util/check util/demo util/demo-resets util/hpccinf.txt util/isolate util/jobs.sh \
 	util/mpirun-tether util/setup.sh util/with-resets
 EXTRA_DIST += util/compare util/comparison/__main__.py util/comparison/host.py \
-	util/comparison/mpi_ping_pong.c util/comparison/plot.py util/comparison/probes.py \
+	util/comparison/mpi_patterns.c util/comparison/plot.py util/comparison/probes.py \
 	util/comparison/report.py util/comparison/results.py util/comparison/rows.py
 
 noinst_LIBRARIES += util/examples/libsetup.a

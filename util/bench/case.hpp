@@ -28,7 +28,8 @@ enum class Test {
   kGetinfo,
   kConnections,
   kThreads,
-  kPassive
+  kPassive,
+  kExchange
 };
 
 struct TestTraits {
@@ -54,6 +55,7 @@ inline constexpr auto kTests = std::to_array<TestTraits>({
     {"connections", "one way, on one of the connections that share a completion queue", 2, false},
     {"threads", "between two endpoints of each thread, all in one domain", 1, false},
     {"passive", "one fetch-and-add at a time, on a target that computes", 2, false},
+    {"exchange", "both sides send at once", 2, true},
 });
 
 constexpr const TestTraits& traits(Test test) { return kTests.at(static_cast<std::size_t>(test)); }

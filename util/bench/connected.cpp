@@ -69,6 +69,9 @@ void Connected::add_silent_peers(std::size_t count) {
       if (!opens) ours.send(theirs, greeting, kLoadTag);
     }
   }
+  // They are idle only once their timers have run out, and their threads have gone to sleep.
+  const auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds(200);
+  while (std::chrono::steady_clock::now() < end) poll();
 }
 
 void Connected::post_unmatched(std::size_t count) {

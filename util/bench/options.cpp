@@ -92,7 +92,7 @@ void add_conditions(CLI::App& app, Case& common) {
   app.add_option("--offset", common.offset, "Start every buffer this many bytes into a cache line")
       ->check(CLI::Range(0, 63))
       ->option_text("N");
-  app.add_flag("--fresh", common.fresh, "In latency, write and read every payload in full");
+  app.add_flag("--fresh", common.fresh, "In latency and exchange, write and read every payload in full");
   app.add_option("--ranks", common.ranks, "Processes in crowd (default: 16)")
       ->check(CLI::Range(2, 64))
       ->option_text("N");
@@ -183,7 +183,8 @@ void check_combination(const Options& options) {
   const std::vector<unsigned>& cpus = options.cpus;
   require(options.posted.empty() || test == Test::kMatch, "--posted",
           "only the match test keeps receives posted");
-  require(!options.common.fresh || test == Test::kLatency, "--fresh", "only the latency test has it");
+  require(!options.common.fresh || test == Test::kLatency || test == Test::kExchange, "--fresh",
+          "only the latency and exchange tests have it");
   require(options.common.ranks == 0 || test == Test::kCrowd, "--ranks", "only the crowd test has it");
   require(options.connect.empty() || traits(test).two_hosts, "--connect", "this test needs one host");
   require(cpus.empty() || (cpus.size() == 2 && cpus[0] != cpus[1]), "--cpus",

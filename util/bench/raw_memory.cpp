@@ -100,7 +100,8 @@ class Pipeline : public Workload {
   }
 
  private:
-  static constexpr auto kChunks = std::to_array<std::size_t>({8 << 10, 16 << 10, 32 << 10, 64 << 10});
+  static constexpr auto kChunks =
+      std::to_array<std::size_t>({4 << 10, 8 << 10, 16 << 10, 32 << 10, 64 << 10});
   static constexpr auto kDepths = std::to_array<std::size_t>({8, 32, 64});
 
   struct Ring {

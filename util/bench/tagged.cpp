@@ -1,4 +1,4 @@
-// Defines three tests: a ping-pong, a stream of windows, and a stream into many posted receives.
+// Defines four tests: a ping-pong, an exchange, a stream of windows, and a stream into many posted receives.
 #include <algorithm>
 #include <numeric>
 #include <random>
@@ -25,6 +25,36 @@ class TaggedCarrier : public Connected {
     endpoint().receive(partner(), message, kDataTag);
     endpoint().wait();
   }
+};
+
+// As with the halo of a grid, each side posts its receive, sends, and waits for both.
+class Exchange final : public Connected {
+ public:
+  Exchange(const Case& subject, const Team& team)
+      : Connected(subject, team), out_(allocate_one(subject.size)), in_(allocate_one(subject.size)) {}
+
+  void prepare(std::uint64_t batch) override { out_.fill_body(batch); }
+
+  void run(std::uint64_t rounds) override {
+    for (std::uint64_t round = 0; round < rounds; ++round) {
+      endpoint().receive(partner(), in_, kDataTag);
+      out_.stamp(++serial_);
+      if (subject().fresh) out_.paint_body(serial_);
+      endpoint().send(partner(), out_, kDataTag);
+      endpoint().wait();
+      in_.check_stamp(serial_);
+      if (subject().fresh) in_.check_paint(serial_);
+    }
+  }
+
+  void verify(std::uint64_t batch) override {
+    if (!subject().fresh) in_.check_body(batch);
+  }
+
+ private:
+  Message& out_;
+  Message& in_;
+  std::uint64_t serial_ = 0;
 };
 
 // Draws the receives that each window is aimed at. Both sides draw the same ones. No fixed order would do:
@@ -156,6 +186,10 @@ class Match final : public Windowed {
 
 std::unique_ptr<Workload> make_latency(const Case& subject, const Team& team) {
   return std::make_unique<PingPong<TaggedCarrier>>(subject, team);
+}
+
+std::unique_ptr<Workload> make_exchange(const Case& subject, const Team& team) {
+  return std::make_unique<Exchange>(subject, team);
 }
 
 std::unique_ptr<Workload> make_stream(const Case& subject, const Team& team) {

@@ -10,9 +10,9 @@ namespace tether::bench {
 namespace {
 
 // In the order of `Test`.
-constexpr std::array kMakers{make_latency, make_stream,      make_match,   make_reset,  make_busy,
-                             make_crowd,   make_solo,        make_write,   make_read,   make_atomic,
-                             make_getinfo, make_connections, make_threads, make_passive};
+constexpr std::array kMakers{make_latency, make_stream,      make_match,   make_reset,   make_busy,
+                             make_crowd,   make_solo,        make_write,   make_read,    make_atomic,
+                             make_getinfo, make_connections, make_threads, make_passive, make_exchange};
 static_assert(kMakers.size() == kTests.size());
 
 constexpr auto kLimits = std::to_array<Limit>({

@@ -10,14 +10,14 @@ namespace tether::bench {
 
 using MakeWorkload = std::unique_ptr<Workload>(const Case& subject, const Team& team);
 
-MakeWorkload make_latency, make_stream, make_match;  // tagged.cpp
-MakeWorkload make_reset, make_busy;                  // delivery.cpp
-MakeWorkload make_crowd;                             // crowd.cpp
-MakeWorkload make_solo, make_getinfo, make_memcpy;   // alone.cpp
-MakeWorkload make_write, make_read, make_atomic;     // one_sided.cpp
-MakeWorkload make_connections;                       // connections.cpp
-MakeWorkload make_threads;                           // threads.cpp
-MakeWorkload make_passive;                           // passive.cpp
+MakeWorkload make_latency, make_exchange, make_stream, make_match;  // tagged.cpp
+MakeWorkload make_reset, make_busy;                                 // delivery.cpp
+MakeWorkload make_crowd;                                            // crowd.cpp
+MakeWorkload make_solo, make_getinfo, make_memcpy;                  // alone.cpp
+MakeWorkload make_write, make_read, make_atomic;                    // one_sided.cpp
+MakeWorkload make_connections;                                      // connections.cpp
+MakeWorkload make_threads;                                          // threads.cpp
+MakeWorkload make_passive;                                          // passive.cpp
 
 // The machine's limits: the latency test with no protocol in the way.
 MakeWorkload make_line_ring, make_pipeline, make_cma, make_split_cma;  // raw_memory.cpp

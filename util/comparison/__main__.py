@@ -113,7 +113,7 @@ def compare(options: argparse.Namespace, scratch: Path) -> int:
     host, description = survey(options, scratch)
     options.output.mkdir(parents=True, exist_ok=True)
     print(f"# {description}, median of {options.runs} interleaved x {options.time:g} s, payload checked")
-    print("# Microseconds or instructions per message. ^ marks a target that the machine's limit has raised.")
+    print("# Microseconds or instructions per message. Bare is the machine's limit.")
     print(report.HEADING, flush=True)
     count = len(options.rows)
     results = [

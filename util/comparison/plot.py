@@ -28,7 +28,7 @@ AXES = {"latency": ("latency", "Microseconds, one way"), "stream": ("bandwidth",
 # The colours stay apart for colour-blind readers, and the points and dashes for those who print.
 STYLES = {
     "Tether": 'with linespoints linewidth 2 pointtype 7 pointsize 0.5 linecolor "#0072b2"',
-    "machine's limit": 'with lines linewidth 1.5 dashtype 2 linecolor "#666666"',
+    "bare": 'with lines linewidth 1.5 dashtype 2 linecolor "#666666"',
 }
 PEER_STYLE = 'with linespoints linewidth 2 pointtype 5 pointsize 0.5 linecolor "#d55e00"'
 
@@ -41,7 +41,7 @@ def curves(results: Sequence[Result]) -> dict[tuple[str, str], Series]:
         if row.curve is None:
             continue
         named = {"Tether": row.tether, **{peer.name: peer for peer in row.targets}}
-        for name, probe in [*named.items(), ("machine's limit", result.fastest_limit())]:
+        for name, probe in named.items():
             if time := result.typical(probe):
                 panels[row.curve][name].append(
                     (row.size, time if row.curve[1] == "latency" else row.size / time)

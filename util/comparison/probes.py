@@ -35,11 +35,13 @@ def find(pattern: str, output: str) -> re.Match[str]:
 def tether_settings(host: Host, link: str | None) -> dict[str, object]:
     """Tether's defaults, but for a forced link. The statistics are printed as an endpoint closes."""
     settings = {"FI_PROVIDER_PATH": host.build, "FI_TETHER_IFACE": "lo", "FI_TETHER_STATS": 1}
-    return settings | ({"FI_TETHER_LINKS": link} if link == "tcp" else {})
+    if link == "unchecked":
+        settings["FI_TETHER_INTEGRITY"] = 0
+    return settings | ({"FI_TETHER_LINKS": "tcp"} if link in ("tcp", "unchecked") else {})
 
 
 def require_link(output: str, link: str) -> None:
-    if f"tether: link={link} " not in output:
+    if f"tether: link={'tcp' if link == 'unchecked' else link} " not in output:
         raise Failed(f"the run did not use Tether's {link} link:\n{output.strip()}")
 
 
@@ -61,7 +63,7 @@ class Bench:
 
     provider: str
     arguments: tuple[object, ...]
-    link: str | None = None  # The one that Tether must use.
+    link: str | None = None  # That Tether must use: shm, tcp, or unchecked for TCP without its checks.
     label: str | None = None
 
     @property
@@ -84,10 +86,36 @@ class Bench:
             raise
 
 
+@dataclasses.dataclass(frozen=True)
+class Bare:
+    """The fastest of the machine's limits in each turn."""
+
+    limits: tuple[Bench, ...]
+    name = "bare"
+
+    def measure(self, host: Host, seconds: float) -> float:
+        figures = [self.limits[0].measure(host, seconds)]
+        for limit in self.limits[1:]:
+            with contextlib.suppress(Absent):
+                figures.append(limit.measure(host, seconds))
+        return min(figures)
+
+
+@dataclasses.dataclass(frozen=True)
+class Count:
+    """A stated number of instructions, for a target that is no ratio to a peer."""
+
+    name: str
+    count: int
+
+    def measure(self, host: Host, seconds: float) -> float:
+        return self.count
+
+
 class Instructions(Bench):
     """What callgrind counts for one message of the solo test: its send, its receive and their loop."""
 
-ROUNDS = 100_000
+    ROUNDS = 100_000
 
     def measure(self, host: Host, seconds: float) -> float:
         counts = host.scratch / f"callgrind-{self.provider}"
@@ -141,24 +169,32 @@ class Ucx:
             time.sleep(0.005)
 
 
+@dataclasses.dataclass(frozen=True)
+class MpiWork:
+    """The first few of ping-pong, exchange, allreduce and alltoall, at doubling sizes."""
+
+    least: int
+    most: int
+    patterns: int
+
+
 @functools.cache
-def ping_pong_for(host: Host, library: str, headers: str) -> Path:
+def program_for(host: Host, library: str, headers: str) -> Path:
     """Compiles the MPI program. Each argument is the variable that names a prefix."""
     lib = installed(library, "lib/libmpi.so").parent
     include = installed(headers, "include/mpi.h").parent
-    source = Path(__file__).with_name("mpi_ping_pong.c")
-    program = host.scratch / f"ping-pong-{library}"
-    libraries = [f"-L{lib}", f"-Wl,-rpath,{lib}", "-lmpi"]
+    source = Path(__file__).with_name("mpi_patterns.c")
+    program = host.scratch / f"patterns-{library}"
+    libraries = [f"-L{lib}", f"-Wl,-rpath,{lib}", "-lmpi", "-lm"]
     run(["cc", "-std=c11", "-O2", f"-I{include}", source, *libraries, "-o", program])
     return program
 
 
-def run_ping_pong(
-    launcher: Words, program: Path, host: Host, size: int, seconds: float, settings: dict[str, object]
+def run_mpi(
+    launcher: Words, program: Path, host: Host, work: MpiWork, seconds: float, settings: dict[str, object]
 ) -> tuple[float, str]:
-    output = run(
-        [*launcher, "-n", 2, program, size, seconds, *host.cpus], settings | {"TMPDIR": host.scratch}
-    )
+    arguments = [work.patterns, work.least, work.most, seconds, *host.cpus]
+    output = run([*launcher, "-n", 2, program, *arguments], settings | {"TMPDIR": host.scratch})
     return float(find(r"^microseconds: (\S+)$", output)[1]), output
 
 
@@ -166,7 +202,7 @@ def run_ping_pong(
 class OpenMpi:
     """Open MPI 5, on Tether as tether-mpi(7) says or on its own shared memory."""
 
-    size: int
+    work: MpiWork
     on_tether: bool
 
     @property
@@ -174,7 +210,7 @@ class OpenMpi:
         return "tether" if self.on_tether else "Open MPI"
 
     def measure(self, host: Host, seconds: float) -> float:
-        program = ping_pong_for(host, "TETHER_OPENMPI5", "TETHER_OPENMPI5")
+        program = program_for(host, "TETHER_OPENMPI5", "TETHER_OPENMPI5")
         launcher = [installed("TETHER_OPENMPI5", "bin/mpirun"), "--allow-run-as-root", "--bind-to", "none"]
         settings: dict[str, object] = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,sm"}
         if self.on_tether:
@@ -185,7 +221,7 @@ class OpenMpi:
                 "OMPI_MCA_btl": "self,ofi",
                 "OMPI_MCA_opal_common_ofi_provider_include": "tether",
             }
-        figure, output = run_ping_pong(launcher, program, host, self.size, seconds, settings)
+        figure, output = run_mpi(launcher, program, host, self.work, seconds, settings)
         if self.on_tether:
             require_link(output, "shm")
         return figure
@@ -195,11 +231,11 @@ class OpenMpi:
 class IntelMpi:
     """Intel MPI on its own shared memory. Its runtime has no headers, and shares MPICH's binary interface."""
 
-    size: int
+    work: MpiWork
     name = "Intel MPI"
 
     def measure(self, host: Host, seconds: float) -> float:
-        program = ping_pong_for(host, "TETHER_INTEL_MPI", "TETHER_MPICH")
+        program = program_for(host, "TETHER_INTEL_MPI", "TETHER_MPICH")
         launcher = installed("TETHER_INTEL_MPI", "bin/mpiexec")
         settings = {
             "PATH": f"{launcher.parent}:{os.environ['PATH']}",
@@ -208,4 +244,4 @@ class IntelMpi:
             "I_MPI_HYDRA_IFACE": "lo",
             "I_MPI_PIN": 0,
         }
-        return run_ping_pong([launcher], program, host, self.size, seconds, settings)[0]
+        return run_mpi([launcher], program, host, self.work, seconds, settings)[0]

@@ -12,8 +12,8 @@ from results import Result
 
 Record = Sequence[object]
 
-LINE = "{:<28} {:>9}  {:<11} {:>9} {:>6} {:>11} {:>7} {:<8} {}"
-HEADING = LINE.format("row", "Tether", "peer", "its", "ratio", "spread", "target", "verdict", "limit")
+LINE = "{:<28} {:>9}  {:<11} {:>9} {:>6} {:>11} {:>7} {}"
+HEADING = LINE.format("row", "Tether", "peer", "its", "ratio", "spread", "target", "verdict")
 
 
 def figure(value: float | None) -> str:
@@ -25,7 +25,7 @@ def figure(value: float | None) -> str:
 
 
 def table_lines(result: Result) -> Iterator[str]:
-    row, limit = result.row, result.fastest_limit()
+    row = result.row
     for comparison in result.comparisons():
         ratios, target = comparison.ratios, comparison.target
         yield LINE.format(
@@ -35,9 +35,8 @@ def table_lines(result: Result) -> Iterator[str]:
             figure(result.typical(comparison.peer)),
             f"{median(ratios):.2f}" if ratios else "-",
             f"{min(ratios):.2f}-{max(ratios):.2f}" if len(ratios) > 1 else "-",
-            "-" if target is None else f"{'^' if target != comparison.stated else ''}{target:.2f}",
+            "-" if target is None else f"{target:.2f}",
             comparison.verdict,
-            f"{figure(result.typical(limit))} {limit.name}" if limit else "",
         ).rstrip()
 
 
@@ -74,18 +73,16 @@ def rounded(record: Record) -> Record:
 
 def write_table(path: Path, results: Sequence[Result]) -> None:
     def records(result: Result) -> Iterator[Record]:
-        row, limit = result.row, result.fastest_limit()
+        row = result.row
         for each in result.comparisons():
             spread = (median(each.ratios), min(each.ratios), max(each.ratios)) if each.ratios else (None,) * 3
             yield (
                 *(row.name, row.size, row.unit, result.typical(row.tether)),
                 *(each.peer.name, result.typical(each.peer), *spread),
-                *(each.stated, each.target, each.verdict, limit and limit.name, result.typical(limit)),
+                *(each.target, each.verdict),
             )
 
-    heading = (
-        "row bytes unit tether peer peer_figure ratio lowest highest stated target verdict limit limit_figure"
-    )
+    heading = "row bytes unit tether peer peer_figure ratio lowest highest target verdict"
     write_csv(path, heading, (record for result in results for record in records(result)))
 
 

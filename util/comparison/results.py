@@ -20,8 +20,7 @@ class Comparison:
     peer: Probe
     verdict: str  # holds, MISSED, skipped, FAILED, or nothing where there is no target.
     ratios: Sequence[float] = ()  # One for each turn.
-    stated: float | None = None
-    target: float | None = None  # Higher than stated, if the machine's limit raised it.
+    target: float | None = None
 
 
 class Result:
@@ -47,29 +46,20 @@ class Result:
                         self.figures.clear()
                         return
 
-    def typical(self, probe: Probe | None) -> float | None:
-        return median(self.figures[probe]) if probe and probe in self.figures else None
-
-    def fastest_limit(self) -> Probe | None:
-        limits = [probe for probe in self.row.limits if probe in self.figures]
-        return min(limits, key=lambda probe: median(self.figures[probe])) if limits else None
+    def typical(self, probe: Probe) -> float | None:
+        return median(self.figures[probe]) if probe in self.figures else None
 
     def ratios(self, probe: Probe, peer: Probe) -> list[float]:
         """Each run is compared with its neighbour in time, which cancels drift in the machine's speed."""
         return [ours / theirs for ours, theirs in zip(self.figures[probe], self.figures[peer], strict=True)]
 
     def comparisons(self) -> list[Comparison]:
-        return [self.compare(peer, stated) for peer, stated in self.row.targets.items()]
+        return [self.compare(peer, target) for peer, target in self.row.targets.items()]
 
-    def compare(self, peer: Probe, stated: float | None) -> Comparison:
+    def compare(self, peer: Probe, target: float | None) -> Comparison:
         if trouble := self.troubles.get(self.row.tether) or self.troubles.get(peer):
-            return Comparison(
-                peer, "skipped" if isinstance(trouble, Absent) else "FAILED", (), stated, stated
-            )
+            return Comparison(peer, "skipped" if isinstance(trouble, Absent) else "FAILED", (), target)
         ratios = self.ratios(self.row.tether, peer)
-        if stated is None:
+        if target is None:
             return Comparison(peer, "", ratios)
-        target = stated
-        if self.row.yields_to_limit and (limit := self.fastest_limit()):
-            target = max(stated, median(self.ratios(limit, peer)))
-        return Comparison(peer, "holds" if median(ratios) <= target else "MISSED", ratios, stated, target)
+        return Comparison(peer, "holds" if median(ratios) <= target else "MISSED", ratios, target)
