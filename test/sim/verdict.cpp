@@ -90,6 +90,11 @@ void Judge::check_holds_nothing(Node& node) const {
   // It closes with receives posted, and with messages that it never took.
   if (is_closed(node.index())) return;
   check("receives and unexpected messages", node.engine().receive_queue().in_use());
+  // The start of a streamed message stays for as long as its session may resume.
+  if (std::ranges::any_of(node.engine().peers(), [](const Peer& peer) {
+        return peer.session().state() == Session::State::kResuming && peer.source().grant().holds_any();
+      }))
+    return;
   check("messages of the budget", static_cast<size_t>(node.engine().budget().held().messages));
   check("bytes of the budget", static_cast<size_t>(node.engine().budget().held().bytes));
 }
