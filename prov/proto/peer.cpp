@@ -125,7 +125,6 @@ bool Peer::on_streamed(const MessageHeader& header, Bytes body) {
 bool Peer::on_piece(Bytes frame) {
   const auto piece = take<PieceFrame>(frame);
   if (!piece || streamed_.message() == nullptr) return piece && is_winding_down();
-  const uint8_t flags = streamed_.message()->flags;
   if (piece->refusal != Refusal::kNone) {
     streamed_.end(status_of(piece->refusal));
   } else if (!streamed_.on_piece(frame)) {
@@ -133,7 +132,7 @@ bool Peer::on_piece(Bytes frame) {
   }
   if (streamed_.message() != nullptr) return true;
   state_ = State::kOpen;
-  count_request(flags);
+  count_request(piece->flags);
   return true;
 }
 

@@ -36,7 +36,6 @@ Status SendQueue::enqueue(const SendArguments& arguments, Backlog backlog) {
     context_.budget.note_waiting();
     return Status(FI_EAGAIN);
   }
-  if (arguments.fence) requests_.end_loans();
   session_.connect();
   SendRequest& request = requests_.add(arguments);
   const Handle handle = Pool<SendRequest>::handle_of(request);
@@ -137,6 +136,7 @@ bool SendQueue::send_waiting() {
   for (SendRequests::Requests& queued = requests_.in(kQueued); !queued.empty();) {
     SendRequest& request = queued.front();
     if (is_fenced_off(request)) return true;
+    if (request.fence) requests_.end_loans();
     if (!is_message(request.header.type)) {
       // The target cuts off a peer that has too many accesses open, or that sends remote CQ data without
       // credit. There a read is open until its FIN comes, which may be in the control queue.
@@ -165,14 +165,8 @@ bool SendQueue::transmit(SendRequest& request, Protocol protocol) {
                                            : transmit_rts(request, protocol);
 }
 
-// These three are for eager and streamed requests.
-MessageHeader SendQueue::header_of(const SendRequest& request) const {
-  MessageHeader header = request.header;
-  if (awaits_answer(request) && !request.expects_data()) header.flags |= MessageHeader::kWantsAck;
-  return header;
-}
-
-// Only a program that awaits a completion leaves its buffer alone until then.
+// These two are for eager and streamed requests. Only a program that awaits a completion leaves its buffer
+// alone until then.
 Loan SendQueue::loan_of(const SendRequest& request) const {
   const bool lends = !awaits_answer(request) && !request.inject && request.report.on_success &&
                      request.length > session_.stream()->limits().largest_unlent;
@@ -190,7 +184,9 @@ void SendQueue::on_last_frame(SendRequest& request, Posted posted) {
 bool SendQueue::transmit_eager(SendRequest& request) {
   const FrameParts parts = with_ranges(request.ranges, view_of(request.iov));
   const Iov payload(parts.data(), parts.size());
-  const Posted posted = send_eager(*session_.stream(), header_of(request), payload, total_length(payload),
+  MessageHeader header = request.header;
+  if (awaits_answer(request) && !request.expects_data()) header.flags |= MessageHeader::kWantsAck;
+  const Posted posted = send_eager(*session_.stream(), header, payload, total_length(payload),
                                    payload.size() == 1 ? loan_of(request) : kNoLoan);
   if (posted == Posted::kFault) requests_.finish(request, Status(EFAULT));
   if (!is_taken(posted)) return false;
@@ -202,7 +198,7 @@ bool SendQueue::transmit_eager(SendRequest& request) {
 }
 
 bool SendQueue::transmit_streamed(SendRequest& request) {
-  if (!streamed_.send_header(request, header_of(request))) return false;
+  if (!streamed_.send_header(request)) return false;
   allowance_.left -= Amount::of_eager(request.length);
   ++session_.statistics().streamed;
   session_.statistics().bytes += request.length;
@@ -216,7 +212,8 @@ bool SendQueue::finish_streaming() {
   if (requests_.count(kStreaming) == 0) return streamed_.send_owed_refusal();
   SendRequest& request = requests_.in(kStreaming).front();
   Posted posted = Posted::kRefused;
-  session_.contain([&] { posted = streamed_.send_pieces(request, loan_of(request)); });
+  session_.contain(
+      [&] { posted = streamed_.send_pieces(request, loan_of(request), awaits_answer(request)); });
   if (posted == Posted::kFault) streamed_.give_up(Status(EFAULT), Refusal::kBadMemory);
   if (is_taken(posted)) on_last_frame(request, posted);
   return is_taken(posted);

@@ -107,7 +107,6 @@ class SendQueue final : public Scheduler::Job {
   bool transmit(SendRequest& request, Protocol protocol);
   bool can_stream(size_t length) const;
   bool awaits_answer(const SendRequest& request) const { return request.level > level_on_commit_; }
-  MessageHeader header_of(const SendRequest& request) const;
   Loan loan_of(const SendRequest& request) const;
   void on_last_frame(SendRequest& request, Posted posted);
   bool transmit_eager(SendRequest& request);

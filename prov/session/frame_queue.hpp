@@ -41,11 +41,11 @@ class FrameQueue {
   }
   void write_head(Bytes head) { spare_.front().bytes.assign(head.begin(), head.end()); }
   void push_copy(Iov payload, uint8_t kind = 0) {
-    spare_.front().kind = kind;
     append(spare_.front().bytes, payload);
-    push_loan({});
+    push_loan({}, kind);
   }
-  void push_loan(Bytes payload) {
+  void push_loan(Bytes payload, uint8_t kind) {
+    spare_.front().kind = kind;
     spare_.front().lent = payload;
     lent_ += payload.size();
     cost_ += cost_of(spare_.front().length());

@@ -13,7 +13,8 @@ constexpr Duration kAckPatience = 1s;
 // Several demands for an ack are out before the log is full, so that a steady stream never waits.
 constexpr size_t kAsksPerLog = 4;
 
-// Frames that no program waits for, or whose operations have not completed at this end.
+// Frames that no program waits for, or whose operations have not completed at this end. A leading frame is of
+// no import either: it is of no use without the one that follows.
 constexpr std::array kOfNoImport{FrameType::kAck,       FrameType::kCredit, FrameType::kRts,
                                  FrameType::kWriteRts,  FrameType::kRead,   FrameType::kClosing,
                                  FrameType::kWithdrawal};
@@ -21,7 +22,7 @@ constexpr std::array kOfNoImport{FrameType::kAck,       FrameType::kCredit, Fram
 bool ReplayLog::holds_news() const {
   return std::ranges::any_of(log_.frames(), [](const FrameQueue::Frame& frame) {
     const FrameType type = type_of(Bytes(frame.bytes).subspan(sizeof(SessionHeader)));
-    return std::ranges::count(kOfNoImport, type) == 0;
+    return FrameKind{frame.kind} != FrameKind::kLeading && std::ranges::count(kOfNoImport, type) == 0;
   });
 }
 
@@ -94,7 +95,8 @@ Posted ReplayLog::commit_logged(Iov payload, Loan loan) {
   ++on_link_;
   unasked_ = asks ? 0 : unasked_ + cost;
   // While the frame is on its way.
-  loan != kNoLoan ? log_.push_loan(bytes_in(payload.front())) : log_.push_copy(payload);
+  const auto kind = static_cast<uint8_t>(kind_);
+  loan != kNoLoan ? log_.push_loan(bytes_in(payload.front()), kind) : log_.push_copy(payload, kind);
   return loan != kNoLoan ? Posted::kBorrowed : Posted::kAccepted;
 }
 

@@ -78,7 +78,8 @@ struct StreamedFrame {
 struct PieceFrame {
   FrameType type = FrameType::kPiece;
   Refusal refusal = Refusal::kNone;
-  std::array<uint8_t, 6> reserved{};
+  uint8_t flags = 0;  // kWantsAck of MessageHeader. That of the last piece counts.
+  std::array<uint8_t, 5> reserved{};
 };
 
 // Part of a region that the target has registered.

@@ -188,6 +188,22 @@ Test(completion, selective_completion_never_hides_an_error) {
   });
 }
 
+// They wait for the connection, so one poll sends them all.
+Test(completion, queued_sends_complete_before_a_fence) {
+  use_manual_progress();
+  on_each_link([] {
+    for (const size_t size : {size_t{12'000}, kMiddling}) {
+      Pair pair({.caps = FI_TAGGED | FI_FENCE});
+      const Send first(pair.sender, pair.receiver, size);
+      const Send fenced(pair.sender, pair.receiver, 8, {.flags = FI_FENCE});
+      const Receive receive(pair.receiver, size);
+      pair.sender.pause();
+      for (const Send* send : {&first, &fenced})
+        check(next_entry(pair.sender.cq()).op_context == &send->context, "a completion is out of order");
+    }
+  });
+}
+
 Test(completion, long_eager_sends_need_no_receiver_and_complete_before_a_fence) {
   use_manual_progress();
   on_each_network_link([] {

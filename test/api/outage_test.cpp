@@ -132,6 +132,21 @@ Test(outage, a_master_that_waits_for_any_source_gets_the_message_of_a_worker_tha
   });
 }
 
+Test(outage, closing_does_not_wait_for_a_streamed_message_that_it_cancels) {
+  use_manual_progress();
+  const Variable one_frame_at_a_time("FI_TETHER_REPLAY_BYTES", "1");
+  on_tcp_with(kPacketFilter, [] {
+    Pair pair;
+    connect_and_rest(pair);
+    const Blackout blackout;
+    const Send unfinished(pair.sender, pair.receiver, kMiddling);
+    cut_at_both_ends(pair);
+    StderrCapture capture;
+    check_eq(pair.sender.close().streamed, 1, "streamed");
+    check_eq(lines_with(capture.so_far(), "FI_TETHER_TIMEOUT"), 0, "warnings");
+  });
+}
+
 Test(outage, the_deadline_starts_when_something_begins_to_wait) {
   const Variable timeout("FI_TETHER_TIMEOUT", "500ms");
   on_tcp_with(kPacketFilter, [] {

@@ -235,7 +235,8 @@ TIMED_TEST(golden, the_other_frames) {
                "20 00000000000000 1112131415161718 2122232425262728 0300000000000000 0400000000000000");
   cr_expect(CtsFrame::kOptional == 1 && CtsFrame::kFromCopy == 2 && offsetof(CtsFrame, flags) == 1);
   expect_bytes(bytes_of(CopiedPieceFrame{.label = kGoldenOne}), "21 00000000000000 1112131415161718");
-  expect_bytes(bytes_of(PieceFrame{.refusal = Refusal::kBadMemory}), "0f 05 000000000000");
+  expect_bytes(bytes_of(PieceFrame{.refusal = Refusal::kBadMemory, .flags = MessageHeader::kWantsAck}),
+               "0f 05 04 0000000000");
   for (unsigned type = 1; type <= 34; ++type)
     cr_expect(is_replayed(static_cast<FrameType>(type)) == (type <= 22));
 }

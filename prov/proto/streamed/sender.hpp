@@ -16,14 +16,17 @@ class StreamedSender {
   StreamedSender(Session& session, SendRequests& requests) : session_(session), requests_(requests) {}
 
   // Only while idle. False if the stream has refused it.
-  bool send_header(const SendRequest& request, MessageHeader header) {
+  bool send_header(const SendRequest& request) {
+    MessageHeader header = request.header;
     header.type = FrameType::kStreamed;
     sent_ = 0;
     return is_taken(session_.send(FrameKind::kLeading, bytes_of(StreamedFrame{header, request.length})));
   }
 
-  // Sends the pieces of `request` that are left. Gives what became of the last that it tried.
-  Posted send_pieces(const SendRequest& request, Loan loan) {
+  // Sends the pieces of `request` that are left. Gives what became of the last that it tried. They ask for
+  // the ack, since whether one is needed depends on the link that carries the last of them.
+  Posted send_pieces(const SendRequest& request, Loan loan, bool wants_ack) {
+    const PieceFrame frame{.flags = wants_ack ? MessageHeader::kWantsAck : uint8_t{0}};
     const size_t longest = piece_length(request.length, session_.stream()->limits());
     Posted posted = Posted::kAccepted;
     while (is_taken(posted) && sent_ < request.length) {
@@ -31,7 +34,7 @@ class StreamedSender {
       const Bytes piece = rest.first(std::min(rest.size(), longest));
       const FrameKind kind =
           sent_ + piece.size() < request.length ? FrameKind::kLeading : FrameKind::kLasting;
-      posted = session_.send(kind, bytes_of(PieceFrame{}), std::array{iovec_of(piece)}, loan);
+      posted = session_.send(kind, bytes_of(frame), std::array{iovec_of(piece)}, loan);
       if (is_taken(posted)) sent_ += piece.size();
     }
     return posted;
