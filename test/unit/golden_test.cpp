@@ -137,9 +137,9 @@ TIMED_TEST(golden, a_streamed_message) {
        .report = {&forgery, FI_SEND, true}}));
   const std::vector<Buffer> frames = forgery.hear();
   cr_assert(frames.size() == 3);
-  expect_bytes(frames[0], "07 05 00 00 00 000000 1112131415161718 0000000000000000 2c01000000000000");
+  expect_bytes(frames[0], "07 01 00 00 00 000000 1112131415161718 0000000000000000 2c01000000000000");
   for (size_t i = 0; i < iov.size(); ++i)
-    cr_expect(frames[1 + i] == flatten({from_hex("0f 00 000000000000"), bytes_in(iov[i])}, {}));
+    cr_expect(frames[1 + i] == flatten({from_hex("0f 00 04 0000000000"), bytes_in(iov[i])}, {}));
 }
 
 TIMED_TEST(golden, a_start_that_is_pushed) {
