@@ -10,9 +10,9 @@ namespace tether {
 
 Result<std::unique_ptr<Queues>> Queues::open(EventLoop& loop, Registrar& registrar, ibv_comp_channel& channel,
                                              const Sizing& sizing) {
-  auto for_receives = BufferPool::make(registrar, sizing.receives, kLargestPiece);
+  auto for_receives = PinnedBuffers::make(registrar, sizing.receives, kLargestPiece);
   if (!for_receives.ok()) return for_receives.status();
-  auto for_sends = BufferPool::make(registrar, sizing.send_buffers, kLargestPiece);
+  auto for_sends = PinnedBuffers::make(registrar, sizing.send_buffers, kLargestPiece);
   if (!for_sends.ok()) return for_sends.status();
 
   auto queues = std::make_unique<Queues>(loop, sizing, std::move(*for_receives), std::move(*for_sends));
@@ -27,7 +27,8 @@ Result<std::unique_ptr<Queues>> Queues::open(EventLoop& loop, Registrar& registr
   return queues;
 }
 
-Queues::Queues(EventLoop& loop, const Sizing& sizing, BufferPool receive_buffers, BufferPool send_buffers)
+Queues::Queues(EventLoop& loop, const Sizing& sizing, PinnedBuffers receive_buffers,
+               PinnedBuffers send_buffers)
     : loop_(loop),
       sizing_(sizing),
       receive_buffers_(std::move(receive_buffers)),

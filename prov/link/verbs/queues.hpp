@@ -38,7 +38,7 @@ class Queues final : public Polled {
 
   static Result<std::unique_ptr<Queues>> open(EventLoop& loop, Registrar& registrar,
                                               ibv_comp_channel& channel, const Sizing& sizing);
-  Queues(EventLoop& loop, const Sizing& sizing, BufferPool receive_buffers, BufferPool send_buffers);
+  Queues(EventLoop& loop, const Sizing& sizing, PinnedBuffers receive_buffers, PinnedBuffers send_buffers);
 
   const Sizing& sizing() const { return sizing_; }
   ibv_cq* completions() const { return completions_.get(); }
@@ -58,7 +58,7 @@ class Queues final : public Polled {
   bool is_short() const {
     return 2 * budget_ <= sizing_.send_budget || 2 * free_buffers_.size() <= sizing_.send_buffers;
   }
-  const BufferPool& send_buffers() const { return send_buffers_; }
+  const PinnedBuffers& send_buffers() const { return send_buffers_; }
   uint32_t next_buffer() const { return free_buffers_.back(); }
   void spend(bool takes_buffer);
   void give_back(std::optional<uint32_t> buffer);
@@ -82,8 +82,8 @@ class Queues final : public Polled {
 
   EventLoop& loop_;
   Sizing sizing_;
-  BufferPool receive_buffers_;
-  BufferPool send_buffers_;
+  PinnedBuffers receive_buffers_;
+  PinnedBuffers send_buffers_;
   Ibv<ibv_cq> completions_;
   Ibv<ibv_srq> receives_;
   std::unordered_map<uint32_t, QueueMember*> members_;

@@ -39,10 +39,10 @@ void Registrar::warn_of_limit(Status failure, const char* consequence) {
 }
 
 // Whole pages, so that what a fork does to pinned pages touches nothing else.
-Result<BufferPool> BufferPool::make(Registrar& registrar, size_t count, size_t buffer_bytes) {
+Result<PinnedBuffers> PinnedBuffers::make(Registrar& registrar, size_t count, size_t buffer_bytes) {
   const auto page = static_cast<size_t>(getpagesize());
   const size_t length = align_up(count * buffer_bytes, page);
-  BufferPool pool;
+  PinnedBuffers pool;
   pool.memory_.reset(static_cast<std::byte*>(std::aligned_alloc(page, length)));
   if (!pool.memory_) return Status(FI_ENOMEM);
   auto registration = registrar.pin({pool.memory_.get(), length}, IBV_ACCESS_LOCAL_WRITE);

@@ -39,9 +39,9 @@ class Registrar {
 };
 
 // Registered memory of our own, cut into buffers of one size.
-class BufferPool {
+class PinnedBuffers {
  public:
-  static Result<BufferPool> make(Registrar& registrar, size_t count, size_t buffer_bytes);
+  static Result<PinnedBuffers> make(Registrar& registrar, size_t count, size_t buffer_bytes);
 
   std::byte* at(size_t index) const { return memory_.get() + index * buffer_bytes_; }
   ibv_sge entry(size_t index, size_t length) const {

@@ -13,14 +13,14 @@ constexpr uint32_t kQueueKey = 0x54455448;
 Result<std::unique_ptr<UdListener>> UdListener::open(const VerbsHome::Way& way,
                                                      Callback<const Arrival&> on_arrival) {
   if (way.port.mtu < IBV_MTU_512) return Status(FI_EMSGSIZE);
-  auto buffers = BufferPool::make(way.nic->registrar(), kSends + kReceives, kDatagramBytes);
+  auto buffers = PinnedBuffers::make(way.nic->registrar(), kSends + kReceives, kDatagramBytes);
   if (!buffers.ok()) return buffers.status();
   auto ud_listener = std::make_unique<UdListener>(way, std::move(*buffers), on_arrival);
   if (const Status status = ud_listener->start(); !status.ok()) return status;
   return ud_listener;
 }
 
-UdListener::UdListener(const VerbsHome::Way& way, BufferPool buffers, Callback<const Arrival&> on_arrival)
+UdListener::UdListener(const VerbsHome::Way& way, PinnedBuffers buffers, Callback<const Arrival&> on_arrival)
     : nic_(*way.nic), port_(way.port), on_arrival_(on_arrival), buffers_(std::move(buffers)) {}
 
 // Its completion queue is always armed, so that an endpoint with no RDMA peer polls nothing.

@@ -28,7 +28,7 @@ class UdListener {
 
   static Result<std::unique_ptr<UdListener>> open(const VerbsHome::Way& way,
                                                   Callback<const Arrival&> on_arrival);
-  UdListener(const VerbsHome::Way& way, BufferPool buffers, Callback<const Arrival&> on_arrival);
+  UdListener(const VerbsHome::Way& way, PinnedBuffers buffers, Callback<const Arrival&> on_arrival);
 
   Nic& nic() const { return nic_; }
   // Nothing if the native address has no room for that of this port.
@@ -55,7 +55,7 @@ class UdListener {
   PortAddress port_;
   Callback<const Arrival&> on_arrival_;
   Callback<> on_notified_ = Callback<>::to<&UdListener::on_notified>(this);
-  BufferPool buffers_;  // first those for sends
+  PinnedBuffers buffers_;  // first those for sends
   std::array<std::shared_ptr<ibv_ah>, kSends>
       in_flight_;  // the device needs the path until the send completes
   std::deque<std::pair<Recipient, WireHello>> waiting_;
