@@ -3,7 +3,8 @@
 noinst_LIBRARIES += libtether.a
 # The clock stays apart, so that the simulator can link its own.
 libtether_a_SOURCES = prov/base/clock.cpp
-nodist_libtether_a_SOURCES = prov/links.unit.cpp prov/protocol.unit.cpp
+# The longest first, so that no CPU is idle at the end.
+nodist_libtether_a_SOURCES = prov/protocol.unit.cpp prov/links.unit.cpp
 prov/links.unit.cpp: folders = prov/base prov/wire prov/worker prov/memory prov/link prov/link/*
 prov/links.unit.cpp: except = prov/base/clock.cpp $(unbuilt_verbs)
 prov/protocol.unit.cpp: folders = prov/session prov/proto prov/proto/*
