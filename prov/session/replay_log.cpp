@@ -13,16 +13,17 @@ constexpr Duration kAckPatience = 1s;
 // Several demands for an ack are out before the log is full, so that a steady stream never waits.
 constexpr size_t kAsksPerLog = 4;
 
-// Frames that no program waits for, or whose operations have not completed at this end. A leading frame is of
-// no import either: it is of no use without the one that follows.
-constexpr std::array kOfNoImport{FrameType::kAck,       FrameType::kCredit, FrameType::kRts,
-                                 FrameType::kWriteRts,  FrameType::kRead,   FrameType::kClosing,
-                                 FrameType::kWithdrawal};
+// Frames that no program waits for, or whose operations have not completed at this end.
+constexpr std::array kOfNoImport{FrameType::kAck,      FrameType::kCredit,    FrameType::kRts,
+                                 FrameType::kStreamed, FrameType::kWriteRts,  FrameType::kRead,
+                                 FrameType::kClosing,  FrameType::kWithdrawal};
 
 bool ReplayLog::holds_news() const {
   return std::ranges::any_of(log_.frames(), [](const FrameQueue::Frame& frame) {
     const FrameType type = type_of(Bytes(frame.bytes).subspan(sizeof(SessionHeader)));
-    return FrameKind{frame.kind} != FrameKind::kLeading && std::ranges::count(kOfNoImport, type) == 0;
+    // A streamed message completes with its last piece.
+    if (type == FrameType::kPiece) return FrameKind{frame.kind} != FrameKind::kLeading;
+    return std::ranges::count(kOfNoImport, type) == 0;
   });
 }
 
