@@ -8,7 +8,7 @@
 namespace tether::sim {
 
 inline constexpr auto kRegressions = std::to_array<uint64_t>({
-    2444,   // requests pass the FINs of reads, so the target counts too many open
+    7238,   // requests pass the FINs of reads, so the target counts too many open
     24358,  // a goodbye passes the reply to a read, whose body was to be pushed
 });
 
