@@ -158,7 +158,8 @@ Test(waiting, a_sleeping_receiver_uses_under_a_twentieth_of_a_core) {
       const fi_addr_t to = sender.peer(parent.receive_address());
       for (int i = 0; i <= kMessages; ++i) {
         Send(sender, to, kSmall, {.flags = FI_TRANSMIT_COMPLETE}).finish();
-        if (i < kMessages) std::this_thread::sleep_for(100ms);
+        // An emulator takes milliseconds over each message.
+        if (i < kMessages) std::this_thread::sleep_for(is_slowed() ? 500ms : 100ms);
       }
     });
     Endpoint receiver(kSleepy);
