@@ -105,7 +105,7 @@ TIMED_TEST(buffer_pool, it_gives_a_buffer_again_and_keeps_no_more_than_8_mib) {
     BufferPool::Buffer buffer = pool.take(length);
     cr_assert(buffer.empty() && buffer.capacity() >= length && buffer.capacity() < 2 * length + 768);
     buffer.resize(length);
-    pool.give(std::move(buffer));
+    pool.give(std::exchange(buffer, {}));
     cr_expect(!runs_out_of_memory(0, [&] { buffer = pool.take(length); }) && buffer.empty(), "%zu bytes",
               length);
   }
