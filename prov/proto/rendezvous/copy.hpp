@@ -3,8 +3,7 @@
 //  1. The receiver sends a CTS for each TX descriptor.
 //  2. The sender answers it with pieces, which are bulk frames that carry the descriptor's label.
 //  3. The link lands each piece in its place. If one fails its check, the receiver asks for the rest as
-//  frames,
-//     which the sender makes from a copy. So memory that keeps changing fails only once.
+//     frames, which the sender makes from a copy. So memory that keeps changing fails only once.
 //
 // A pushed transfer is the same without step 1: the whole body follows its RTS at once, under a fixed label.
 // If the receiver is not ready for it, it drops it, and later sends a CTS after all.
