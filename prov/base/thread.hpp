@@ -3,12 +3,14 @@
 
 #include <pthread.h>
 
+#include <atomic>
 #include <boost/core/noncopyable.hpp>
 #include <csignal>
 #include <memory>
 #include <thread>
 
 #include "base/callback.hpp"
+#include "base/cancellation.hpp"
 
 namespace tether {
 
@@ -30,10 +32,20 @@ class BlockedSignals : boost::noncopyable {
   sigset_t before_{};
 };
 
-// It starts with signals blocked, so that the application's signals go to the application's threads.
-inline std::unique_ptr<std::thread> start_thread(Callback<> body) {
+// It starts with signals blocked, so that the application's signals go to the application's threads. And it
+// has started when this returns: a starting thread allocates, and under an allocator without fork handlers,
+// such as ASan's, a fork just then would leave the child a lock that nobody opens.
+inline std::unique_ptr<std::thread> start_thread(const char* name, Callback<> body) {
   const BlockedSignals blocked;
-  return std::make_unique<std::thread>(body);
+  const NoCancellation no_cancellation;
+  std::atomic<bool> has_started = false;
+  auto thread = std::make_unique<std::thread>([name, body, &has_started] {
+    pthread_setname_np(pthread_self(), name);
+    has_started = true;
+    body();
+  });
+  while (!has_started) std::this_thread::sleep_for(std::chrono::microseconds(20));
+  return thread;
 }
 
 }  // namespace tether

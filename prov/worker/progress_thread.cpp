@@ -67,7 +67,7 @@ Result<std::unique_ptr<ProgressThread>> ProgressThread::start(bool is_automatic)
     return Status::from_errno();
   Roll& roll = Roll::instance();
   const std::scoped_lock lock(roll.mutex);
-  progress->thread_ = start_thread(Callback<>::to<&ProgressThread::run>(progress.get()));
+  progress->thread_ = start_thread("tether", Callback<>::to<&ProgressThread::run>(progress.get()));
   roll.threads.push_back(*progress);
   roll.pid = getpid();
   if (roll.exit_handlers < Roll::kMostExitHandlers &&
@@ -121,7 +121,6 @@ void ProgressThread::remove(Worker& worker) {
 }
 
 void ProgressThread::run() {
-  pthread_setname_np(pthread_self(), "tether");
   BiasedLock::register_for_membarrier();  // it takes milliseconds, which no peer should wait for later
   while (!is_halting_.load(std::memory_order_relaxed)) {
     // One at a time, so that no event is stale. The kernel lets them take turns.
