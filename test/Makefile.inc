@@ -62,6 +62,12 @@ test/verbs.unit.cpp: folders = test/verbs
 # The plugin is to find the definitions in interposer.cpp.
 test_verbs_verbs_tests_LDFLAGS = -Wl,--export-dynamic
 test_verbs_verbs_tests_LDADD = $(FABRIC_LIBS) $(TEST_LIBS) -ldl
+
+# The interposer for any other program.
+check_PROGRAMS += test/verbs/interposer.so
+test_verbs_interposer_so_SOURCES = test/verbs/interposer.cpp test/verbs/preload/report.cpp
+test_verbs_interposer_so_LDFLAGS = -shared
+test_verbs_interposer_so_LDADD = -ldl
 endif
 endif
 

@@ -5,6 +5,7 @@
 use_plugin_in() {
   unset "${!FI_@}"
   export FI_PROVIDER_PATH=$1 FI_TETHER_IFACE=lo
+  [[ -z ${TETHER_GUEST:-} ]] || export FI_TETHER_DEVICE=rxe0 # It is on no network.
 }
 
 # links_in FILE: the links that have a statistics line, such as "shm tcp".

@@ -47,6 +47,10 @@ struct fi_tether_stats {
   uint64_t by_datagram;
   uint64_t by_cm;
   uint64_t streamed;
+  uint64_t direct;
+  uint64_t cache_hits;
+  uint64_t cache_misses;
+  uint64_t commands;
 };
 
 enum fi_tether_state {
@@ -95,11 +99,13 @@ struct fi_tether_ops {
   int (*cut_link)(struct fid_ep* ep, fi_addr_t addr);
   /* Replaces the endpoint's FI_TETHER_FAULTS. NULL or a blank text means none. */
   int (*set_faults)(struct fid_ep* ep, const char* faults);
-  /* These two write text as snprintf does, and give its whole length instead of 0. */
+  /* These three write text as snprintf does, and give its whole length instead of 0. */
   /* The peer's link, and why each better one was passed over. -FI_ENOTCONN without one. */
   int (*explain_link)(struct fid_ep* ep, fi_addr_t addr, char* text, size_t size);
   /* A line for each group of unfinished operations and of unexpected messages. */
   int (*list_waits)(struct fid_ep* ep, char* text, size_t size);
+  /* "on: " or "off: ", and why, of the cache of RDMA registrations. */
+  int (*explain_cache)(struct fid_ep* ep, char* text, size_t size);
 };
 
 #ifdef __cplusplus

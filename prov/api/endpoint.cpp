@@ -155,7 +155,7 @@ Status Endpoint::start() {
     return status;
   engine.completers() = bindings_.completers();
   if (reports_peer_events_) engine.events().enable();
-  engine.manager().go_live(network_->address(), network_->transports(), admits_anyone_);
+  engine.manager().go_live(network_->address(), network_->transports(), admits_anyone_, network_->rdma());
   if (is_connection_) {
     connection_.emplace(engine, *bindings_.eq(), fid);
   } else {

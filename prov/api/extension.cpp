@@ -106,6 +106,10 @@ int list_waits(Endpoint& endpoint, char* text, size_t size) {
   return print_into(text, size, endpoint.is_enabled() ? endpoint.engine().describe_waits() : "");
 }
 
+int explain_cache(Endpoint& endpoint, char* text, size_t size) {
+  return print_into(text, size, explain_registration_cache(endpoint.params()));
+}
+
 }  // namespace
 
 fi_tether_ops extension_ops{.size = sizeof(fi_tether_ops),
@@ -115,6 +119,7 @@ fi_tether_ops extension_ops{.size = sizeof(fi_tether_ops),
                             .cut_link = locked_entry<cut_link>,
                             .set_faults = locked_entry<set_faults>,
                             .explain_link = locked_entry<explain_link>,
-                            .list_waits = locked_entry<list_waits>};
+                            .list_waits = locked_entry<list_waits>,
+                            .explain_cache = locked_entry<explain_cache>};
 
 }  // namespace tether

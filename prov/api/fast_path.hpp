@@ -44,7 +44,7 @@ template <class Work>
          .pattern = {{peer != nullptr ? &peer->source() : nullptr, tag}, ignore},
          .iov = {&buffer, 1},
          .report = {context, kind | FI_RECV, true},
-         .desc = desc});
+         .descs = {&desc, 1}});
   });
 }
 

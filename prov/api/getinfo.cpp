@@ -111,13 +111,13 @@ int get_info(const InfoQuery& query, fi_info** result) {
   const AddressFormat format = asked_format->narrowed_to(source->ips.front());
   Info list;
   for (auto type = types.rbegin(); type != types.rend(); ++type) {
-    Info info = describe_offer(hints, *type, *params, !ports->empty());
+    Info info = describe_offer(hints, *type, *params, !ports->usable.empty());
     info->fabric_attr->fabric = opened->fabric;
     info->domain_attr->domain = opened->domain;
     info->addr_format = format.value();
     format.store(*source, info->src_addr, info->src_addrlen);
     if (ends->destination) format.store(*ends->destination, info->dest_addr, info->dest_addrlen);
-    if (!ports->empty()) info->nic = std::make_unique<NicInfo>(ports->front()).release();
+    if (!ports->usable.empty()) info->nic = std::make_unique<NicInfo>(ports->usable.front()).release();
     info->next = list.release();
     list = std::move(info);
   }

@@ -21,7 +21,7 @@ template <uint64_t kind, Form form>
     arguments.header.tag = message.tag;
     arguments.iov = {message.msg_iov, message.iov_count};
     arguments.length = total_length(arguments.iov);
-    arguments.desc = first_desc(endpoint, message.desc, arguments.length);
+    arguments.descs = descs_in(endpoint, message.desc, message.iov_count, arguments.length);
     return 0;
   });
 }
@@ -63,7 +63,7 @@ template <uint64_t kind, Form form>
       .pattern = {{endpoint.only_source(), message.tag}, message.ignore},
       .iov = {message.msg_iov, count},
       .report = {message.context, kind | FI_RECV, (flags & FI_COMPLETION) != 0},
-      .desc = first_desc(handle, message.desc, total_length({message.msg_iov, count}))};
+      .descs = descs_in(handle, message.desc, count, total_length({message.msg_iov, count}))};
   if (kind == FI_MSG && (flags & FI_MULTI_RECV) != 0) {
     if (count != 1) return -FI_EINVAL;
     arguments.multi_minimum = endpoint.multi_receive_minimum();

@@ -103,7 +103,7 @@ int Mr::control(int command, void* argument) {
     case FI_ENABLE:  // a region is always enabled
       return 0;
     case FI_REFRESH:  // the next transfer registers the pages that are there now
-      pages_.drop_registrations();
+      drop_registrations();
       return 0;
     case FI_GET_RAW_MR:
       return argument != nullptr ? give_raw_key(*static_cast<const struct fi_mr_raw_attr*>(argument))
@@ -111,6 +111,12 @@ int Mr::control(int command, void* argument) {
     default:
       return -FI_ENOSYS;
   }
+}
+
+// Peers lose their keys to it with them, and their next access is a request again.
+void Mr::drop_registrations() {
+  pages_.drop_registrations();
+  if (in_table_) domain_->change_regions([this](RegionTable& table) { table.revoke(key); });
 }
 
 int Mr::give_raw_key(const struct fi_mr_raw_attr& request) const {
@@ -134,6 +140,7 @@ int Mr::bind(::fid* other, uint64_t flags) {
   if ((flags & FI_REMOTE_READ) != 0) region_.reads = &counter->counter();
   if ((flags & FI_REMOTE_WRITE) != 0) region_.writes = &counter->counter();
   domain_->change_regions([this](RegionTable& table) { table.put(key, region_); });
+  drop_registrations();  // or accesses would pass uncounted
   // No worker counts on the earlier ones any more.
   if ((flags & FI_REMOTE_READ) != 0) reads_ = Use(*counter);
   if ((flags & FI_REMOTE_WRITE) != 0) writes_ = Use(*counter);

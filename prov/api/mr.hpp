@@ -31,6 +31,7 @@ class Mr final : public Object<Mr, fid_mr> {
   int control(int command, void* argument);
 
  private:
+  void drop_registrations();
   int give_raw_key(const struct fi_mr_raw_attr& request) const;
 
   Use<Domain> domain_;

@@ -90,6 +90,15 @@ void warn_of_misspelt_variables() {
   }
 }
 
+// A DSCP is the upper six bits of a traffic class. What libfabric's labels mean on a fabric, only its site
+// knows.
+static std::optional<size_t> traffic_class_in(const fi_info& info) {
+  uint32_t tclass = info.tx_attr != nullptr ? info.tx_attr->tclass : 0;
+  if (tclass == FI_TC_UNSPEC && info.domain_attr != nullptr) tclass = info.domain_attr->tclass;
+  return tclass >= FI_TC_DSCP && tclass < FI_TC_DSCP + 64 ? std::optional<size_t>((tclass - FI_TC_DSCP) << 2)
+                                                          : std::nullopt;
+}
+
 Result<Params> params_for(const fi_info& info, const Key& domain_key) {
   auto params = current_params();
   auto key = params.ok() ? key_in(info.domain_attr, domain_key) : params.status();
@@ -97,6 +106,7 @@ Result<Params> params_for(const fi_info& info, const Key& domain_key) {
   if (!key.ok()) return key.status();
   params->has_key_from_program = static_cast<bool>(*key);
   if (*key) params->key = *key;
+  if (!params->traffic_class) params->traffic_class = traffic_class_in(info);
   if (info.ep_attr != nullptr && info.ep_attr->type == FI_EP_MSG) {
     params->handshake = Handshake::kTcp;
     params->verbs_depth = params->verbs_depth.value_or(kConnectionVerbsDepth);

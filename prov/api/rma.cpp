@@ -22,7 +22,7 @@ ssize_t access(fid_ep* endpoint, uint64_t direction, Form form, const fi_msg_rma
       ranges.push_back({range.addr, range.len, range.key});
     }
     arguments.ranges = {ranges.data(), ranges.size()};
-    arguments.desc = first_desc(endpoint, message.desc, length);
+    arguments.descs = descs_in(endpoint, message.desc, message.iov_count, length);
     if (direction == FI_READ) {
       arguments.header.type = FrameType::kRead;
       arguments.results = {message.msg_iov, message.iov_count};

@@ -29,10 +29,11 @@ enum class Form {
   return true;
 }
 
-// Only a rendezvous over RDMA has a use for it. Elsewhere a program may leave the array unset.
-inline const void* first_desc(fid_ep* endpoint, void* const* descs, size_t length) {
-  return length > kLargestInject && descs != nullptr && Endpoint::of(endpoint).uses_descs() ? descs[0]
-                                                                                            : nullptr;
+// Only long transfers over RDMA have a use for them. Elsewhere a program may leave the array unset.
+inline Descs descs_in(fid_ep* endpoint, void* const* descs, size_t count, size_t length) {
+  return length > kLargestInject && descs != nullptr && Endpoint::of(endpoint).uses_descs()
+             ? Descs(descs, count)
+             : Descs();
 }
 
 struct TransmitCall {

@@ -46,6 +46,16 @@ inline void gather(std::byte* target, Iov source) {
   }
 }
 
+// Fills `target` from `offset` bytes into `source`, which has enough.
+inline void gather(MutableBytes target, Iov source, size_t offset) {
+  for (size_t done = 0; done < target.size();) {
+    const Bytes rest = contiguous_at(source, offset + done);
+    const Bytes part = rest.first(std::min(rest.size(), target.size() - done));
+    copy_bytes(target.data() + done, part);
+    done += part.size();
+  }
+}
+
 inline void append(std::vector<std::byte>& frame, Iov payload) {
   for (const iovec& entry : payload)
     frame.insert(frame.end(), bytes_in(entry).begin(), bytes_in(entry).end());

@@ -58,6 +58,32 @@ bool parse_verbs_depth(std::string_view value, Params& params) {
   return store_within(parse_amount(value), 1, 16384, params.verbs_depth);
 }
 
+bool parse_mr_cache(std::string_view value, Params& params) {
+  return store_within(parse_switch(value) == false ? 0 : parse_size(value), 0, 1UL << 40, params.mr_cache) &&
+         (params.mr_cache == 0 || params.mr_cache >= 4096);  // "1" may mean "on"
+}
+
+// Of a field in a packet's header.
+template <auto field, uint64_t most>
+bool parse_field(std::string_view value, Params& params) {
+  const std::optional<uint64_t> hex = parse_hex(value);
+  return store_within(hex ? hex : parse_count(value), 0, most, params.*field);
+}
+
+bool parse_partition(std::string_view value, Params& params) {
+  constexpr uint64_t kFullMember = 0x8000;
+  const uint64_t key = parse_hex(value).value_or(0);
+  return store_within(std::optional(key & ~kFullMember), 1, kFullMember - 1, params.partition);
+}
+
+bool parse_retry_timeout(std::string_view value, Params& params) {
+  return store_within(parse_duration(value), 1ms, 10min, params.retry_timeout);
+}
+
+bool parse_relaxed_ordering(std::string_view value, Params& params) {
+  return store(parse_switch(value), params.relaxed_ordering);
+}
+
 bool parse_eager_max(std::string_view value, Params& params) {
   return store_within(parse_size(value), 0, kLargestEager, params.eager_max);
 }
@@ -135,26 +161,55 @@ bool parse_stall_report(std::string_view value, Params& params) {
 
 constexpr auto kTable = std::to_array<ParamSpec>({
     {"LINKS", "The links that may carry data.", "a list out of shm, verbs and tcp", "all", parse_links},
-    {"IFACE", "The network interfaces whose IP addresses may be used, best first.",
+    {"IFACE", "The network interfaces whose IP addresses may be used, best first, for TCP and for RoCE.",
      "a list of interface names", "every interface that is up; loopback only if there is no other",
      parse_names<&Params::interfaces>},
-    {"DEVICE", "The RDMA ports that may be used, best first.",
-     "a list of devices or ports, such as mlx5_0 or mlx5_0:1", "every port, the nearest to the process first",
+    {"DEVICE", "The RDMA ports that may be used, best first, even if FI_TETHER_IFACE leaves them out.",
+     "a list of devices or ports, such as mlx5_0 or mlx5_0:1", "every port, the fastest and nearest first",
      parse_names<&Params::devices>},
     {"HANDSHAKE", "How an FI_EP_RDM endpoint sets up a queue pair with a peer.", "auto, tcp or ud", "auto",
      parse_handshake},
     {"VERBS_DEPTH",
      "The work requests that one peer may have on its send queue. Every other RDMA queue is sized from it.",
-     "a whole number from 1 to 16384", "128; 32 on FI_EP_MSG", parse_verbs_depth},
+     "a whole number from 1 to 16384", "48, with the other queues as for 128; 32 on FI_EP_MSG",
+     parse_verbs_depth},
+    {"MR_CACHE",
+     "The memory that a process keeps registered for RDMA after its transfers, which is never more than half "
+     "of "
+     "`ulimit -l`.",
+     "a size from 4 KiB to 1 TiB, or 0 for none", "1 GiB; 0 where the kernel has MADV_GUARD_INSTALL",
+     parse_mr_cache},
+    {"TRAFFIC_CLASS",
+     "The traffic class of RDMA packets. On RoCE it is four times the DSCP, plus the ECN bits.",
+     "a whole number from 0 to 255", "that of a DSCP in the program's tclass, or else 0",
+     parse_field<&Params::traffic_class, 255>},
+    {"SERVICE_LEVEL", "The service level of RDMA packets.", "a whole number from 0 to 15", "0",
+     parse_field<&Params::service_level, 15>},
+    {"PKEY", "The partition of RDMA packets. A port that is not in it is not used.",
+     "a partition key in hexadecimal, such as 0x8001", "the first with full membership", parse_partition},
+    {"GID_INDEX", "The entry of an RDMA port's GID table that is its address.",
+     "a whole number from 0 to 255", "the one that is most like the peer's, on RoCE v2 if there is one",
+     parse_field<&Params::gid_index, 255>},
+    {"RETRY_TIMEOUT",
+     "How long an RDMA device repeats a packet before the link counts as broken. It is rounded to what "
+     "devices can "
+     "do.",
+     "a time from 1 ms to 10 min", "0.5 s", parse_retry_timeout},
+    {"RELAXED_ORDERING",
+     "Lets an RDMA device write to memory in any order, which is much faster on some CPUs.", "0 or 1", "1",
+     parse_relaxed_ordering},
     {"EAGER_MAX",
      "The largest eager message. If it is set, all longer ones go by rendezvous, and none is streamed.",
-     "a size from 0 to 64 KiB, such as 8192, 8k or 8 KiB", "8 KiB on shm, 16 KiB on verbs, 64 KiB on tcp",
+     "a size from 0 to 64 KiB, such as 8192, 8k or 8 KiB", "8 KiB on shm, 4 KiB on verbs, 64 KiB on tcp",
      parse_eager_max},
     {"READ_ALIGN", "Overrides the alignment of the ranges that a rendezvous reads from this sender.",
      "a power of two from 1 to 4096", "64; on tcp 1, unless FI_TETHER_BULK is get", parse_read_align},
     {"MAX_RETRANSMITS", "Retransmits without progress before a rendezvous ends in an error completion.",
      "a whole number from 0 to 1000000", "5", parse_max_retransmits},
-    {"BULK", "How a receiver fetches the body of a rendezvous. On RDMA, auto is get.",
+    {"BULK",
+     "How a receiver fetches the body of a rendezvous. On RDMA, get also registers every buffer at once, and "
+     "pipeline "
+     "also stops direct reads and writes.",
      "auto, get or pipeline", "auto", parse_bulk},
     {"PROGRESS",
      "Who does the work while the program does not poll. With standby a thread takes over within 50 ms, and "

@@ -42,6 +42,13 @@ struct Params {
   std::vector<std::string> devices;     // empty: any
   Handshake handshake = Handshake::kAuto;
   std::optional<size_t> verbs_depth;
+  std::optional<size_t> mr_cache;
+  std::optional<size_t> traffic_class;
+  size_t service_level = 0;
+  std::optional<size_t> partition;  // its key, without the bit for full membership
+  std::optional<size_t> gid_index;
+  Duration retry_timeout = std::chrono::milliseconds(500);
+  bool relaxed_ordering = true;
   std::optional<size_t> eager_max;   // unset: the link's own
   std::optional<size_t> read_align;  // unset: the link's own
   uint64_t max_retransmits = 5;

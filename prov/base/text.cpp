@@ -80,6 +80,15 @@ std::optional<uint64_t> parse_count(std::string_view text) {
   return count;
 }
 
+std::optional<uint64_t> parse_hex(std::string_view text) {
+  text = trim(text);
+  if (!text.starts_with("0x") && !text.starts_with("0X")) return std::nullopt;
+  uint64_t number = 0;
+  const auto [rest, error] = std::from_chars(text.begin() + 2, text.end(), number, 16);
+  if (error != std::errc{} || rest != text.end()) return std::nullopt;
+  return number;
+}
+
 std::optional<uint64_t> parse_amount(std::string_view text) {
   return in_whole_units(text,
                         {{{""}, 1}, {{"k", "ki"}, 0x1p10}, {{"m", "mi"}, 0x1p20}, {{"g", "gi"}, 0x1p30}});

@@ -20,6 +20,8 @@ std::vector<std::string> split(std::string_view text, std::string_view separator
 
 std::optional<uint64_t> parse_count(std::string_view text);
 
+// "0x8001". Without its prefix it could be taken for decimal.
+std::optional<uint64_t> parse_hex(std::string_view text);
 // A count that may be large: "65536", "128k", "1M". As in a size, each multiple is a power of 1024.
 std::optional<uint64_t> parse_amount(std::string_view text);
 // "8192", "8k", "8 KiB", "0.1G". Every unit is a power of 1024.

@@ -26,9 +26,11 @@ struct StreamLimits {
   size_t eager_max;  // up to here, copying through the stream beats a rendezvous
   // Of the pieces that a longer message is cut into. Short ones let the two sides' copies overlap.
   size_t shortest_piece;
-  size_t largest_bulk;               // of a bulk frame's payload; 0 if it has no such frames
-  bool commit_is_arrival;            // a committed frame already lies in the peer's memory
-  size_t largest_streamed = 0;       // up to here, pieces that follow their header at once beat a rendezvous
+  size_t largest_bulk;          // of a bulk frame's payload; 0 if it has no such frames
+  bool commit_is_arrival;       // a committed frame already lies in the peer's memory
+  size_t largest_streamed = 0;  // up to here, pieces that follow their header at once beat a rendezvous
+  size_t longest_piece =
+      SIZE_MAX;  // a frame with more payload is put together in a copy, so it had better be streamed
   size_t largest_unlent = SIZE_MAX;  // a longer payload of a lasting frame is worth lending
   bool is_checked = false;           // by a CRC, which fails if a payload changes while it is being sent
   uint32_t rank = 0;                 // of its port among those of this kind; 0 is the best

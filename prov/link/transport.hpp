@@ -82,6 +82,12 @@ class Transport {
   virtual Result<std::unique_ptr<Stream>> link_to_self(StreamSink& sink) = 0;
 };
 
+// Whether a user would expect an endpoint to use RDMA.
+struct RdmaPresence {
+  bool is_up = false;              // a port that the settings allow
+  const char* obstacle = nullptr;  // why Tether can use none of those
+};
+
 // Null for a link that may not carry data.
 using Transports = PerLinkKind<Transport*>;
 

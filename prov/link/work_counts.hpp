@@ -15,6 +15,10 @@ struct WorkCounts {
   uint64_t by_tcp = 0;
   uint64_t by_datagram = 0;
   uint64_t by_cm = 0;
+  // Of the registration cache.
+  uint64_t cache_hits = 0;
+  uint64_t cache_misses = 0;
+  uint64_t commands = 0;  // to the kernel, that make or destroy a registration or a window
 };
 
 }  // namespace tether

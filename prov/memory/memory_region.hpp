@@ -1,5 +1,5 @@
-// Memory that the program has registered, with the promise that its pages stay (FI_MR_ALLOCATED). It may stay
-// registered with a device, which is safe for no other memory: a plugin is not told of munmap.
+// Memory that the program has registered, with the promise that its pages stay (FI_MR_ALLOCATED). So it may
+// stay registered with a device unwatched, and peers may keep a key to it.
 #pragma once
 
 #include <map>
@@ -13,6 +13,8 @@ namespace tether {
 // All the workers of its domain share it.
 class MemoryRegion {
  public:
+  enum class Use { kOwnTransfers, kPeers };
+
   explicit MemoryRegion(Bytes memory) : memory_(memory) {}
 
   Bytes memory() const { return memory_; }
@@ -23,9 +25,9 @@ class MemoryRegion {
 
   // Its registration with `device`, which `make` gives the first time. That may be null.
   template <class Make>
-  auto registration_with(const void* device, Make make) {
+  auto registration_with(const void* device, Use use, Make make) {
     const std::scoped_lock lock(mutex_);
-    const auto [entry, is_new] = registrations_.try_emplace(device);
+    const auto [entry, is_new] = registrations_.try_emplace({device, use});
     if (is_new) entry->second = make();
     return std::static_pointer_cast<typename std::invoke_result_t<Make>::element_type>(entry->second);
   }
@@ -37,7 +39,7 @@ class MemoryRegion {
  private:
   Bytes memory_;
   std::mutex mutex_;
-  std::map<const void*, std::shared_ptr<void>> registrations_;
+  std::map<std::pair<const void*, Use>, std::shared_ptr<void>> registrations_;
 };
 
 }  // namespace tether

@@ -10,8 +10,17 @@ Result<uint64_t> RegionTable::add(const Region& region, uint64_t requested_key) 
   return key;
 }
 
+void RegionTable::revoke(uint64_t key) {
+  for (auto holder = holders_.find(key); holder != holders_.end(); holder = holders_.find(key)) {
+    KeyHolder& revoked = *holder;
+    holders_.erase(holder);
+    revoked.on_revoked();
+  }
+}
+
 void RegionTable::remove(uint64_t key) {
   regions_.erase(key);
+  revoke(key);
   const auto touches = [&](const RegionUser& user) {
     return std::ranges::count(user.ranges(), key, &RemoteRange::key) > 0;
   };
@@ -31,9 +40,18 @@ MemoryRegion* RegionTable::described_by(const void* desc) const {
   return found != known_.end() ? found->second : nullptr;
 }
 
-const void* RegionTable::desc_of(const RemoteRanges& ranges) const {
-  const auto first = ranges.empty() ? regions_.end() : regions_.find(ranges.front().key);
-  return first != regions_.end() ? first->second.desc : nullptr;
+MemoryRegion* RegionTable::holder_of(Bytes memory, Descs descs) const {
+  for (const void* desc : descs) {
+    if (MemoryRegion* const region = described_by(desc); region != nullptr && region->contains(memory))
+      return region;
+  }
+  return nullptr;
+}
+
+DescsCopy RegionTable::descs_of(const RemoteRanges& ranges) const {
+  DescsCopy descs;
+  for (const RemoteRange& range : ranges) descs.push_back(at(range.key).desc);
+  return descs;
 }
 
 Refusal RegionTable::resolve(const RemoteRanges& ranges, uint64_t access, IovCopy& memory) const {
@@ -42,7 +60,7 @@ Refusal RegionTable::resolve(const RemoteRanges& ranges, uint64_t access, IovCop
     if (found == regions_.end()) return Refusal::kNoSuchKey;
     const Region& region = found->second;
     const uint64_t base = address_of(region.memory.data());
-    const uint64_t offset = range.address - (rules_.virtual_addresses ? base : 0);
+    const uint64_t offset = range.address - start_of(region);
     if (!fits(offset, range.length, region.memory.size()) || (region.access & access) != access)
       return Refusal::kNoAccess;
     // By number, since a region may start at null and cover the whole address space.

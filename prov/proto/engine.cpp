@@ -16,7 +16,7 @@ constexpr Duration kShortestRestart = 50us;
 
 Engine::Engine(EventLoop& loop, Params params, RegionTable& regions, RequestPools& pools)
     : params_(std::move(params)),
-      transmit_{pools.sends, completers_, budget_},
+      transmit_{pools.sends, regions, completers_, budget_},
       rendezvous_{regions, pools.descriptors, pools.bounce_buffers, Faults(params_.faults)},
       target_{regions, pools.accesses, completers_},
       receive_queue_(completers_.receive, budget_, pools.buffers),

@@ -160,6 +160,10 @@ bool Peer::on_control(FrameType type, Bytes frame) {
       const auto credit = take<CreditFrame>(frame);
       return credit && send_queue_.on_credit(*credit);
     }
+    case FrameType::kGrant: {
+      const auto grant = take<GrantFrame>(frame);
+      return grant && send_queue_.on_grant(*grant);
+    }
     default:
       return on_answer(frame);
   }
@@ -253,6 +257,7 @@ void Peer::on_connected(OpeningCredit credit) {
   protocols_.on_link(session_);
   send_queue_.on_connected(credit);
   send_queue_.on_link();
+  target_.direct().on_link();
   source_.grant().open();
   owes_ack_ = true;
   schedule_answers();
@@ -262,6 +267,7 @@ void Peer::on_connected(OpeningCredit credit) {
 
 void Peer::on_interrupted(const StreamEnd& end) {
   send_queue_.on_interrupted();
+  target_.direct().on_link_lost();
   record(PeerEvent::Type::kLinkLost, end.status);
   session_.contain([&] {
     sender_.on_interrupted(end);
@@ -273,6 +279,7 @@ void Peer::on_interrupted(const StreamEnd& end) {
 void Peer::on_resumed() {
   protocols_.on_link(session_);
   send_queue_.on_link();
+  target_.direct().on_link();
   record(PeerEvent::Type::kResumed, {});
   session_.contain([this] { receiver_.resume(); });
   scheduler_.run();
@@ -297,6 +304,7 @@ void Peer::on_merged(Session& other) {
 void Peer::on_ended() {
   const bool has_died = session_.state() == Session::State::kDead;
   source_.grant().close();
+  target_.direct().on_link_lost();
   control_.drop_if([](FrameType /*type*/) { return true; });
   streamed_.end(session_.end_status());
   receiver_.fail_all();

@@ -31,8 +31,8 @@ class Peer final : private SessionUser, private Scheduler::Job {
   // the session.
   void wind_down(Parting parting = Parting::kGoodbye);
   bool is_winding_down() const { return state_ >= State::kWindingDown; }
-  // After that: whether the lane has yet to return a read into the program's memory.
-  bool is_reading() const { return !receiver_.is_idle(); }
+  // After that: whether the lane has yet to let go of the program's memory.
+  bool is_reading() { return !receiver_.is_idle() || send_queue_.requests().count(SendRequest::kDirect) > 0; }
 
  private:
   enum class State {

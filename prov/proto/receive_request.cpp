@@ -94,7 +94,7 @@ ReceiveRequests::Packing ReceiveRequests::pack(ReceiveRequest& buffer, const Mes
   iovec& room = buffer.only;
   if (message.length > room.iov_len && buffer.multi->is_used) return {nullptr, true};
   const iovec place{room.iov_base, std::min(message.length, room.iov_len)};
-  ReceiveRequest& part = add({false, {}, {&place, 1}, buffer.report, {}, buffer.desc});
+  ReceiveRequest& part = add({false, {}, {&place, 1}, buffer.report, {}, buffer.descs()});
   part.is_plain = false;
   part.whole = &buffer;
   room = iovec_of(bytes_in(room).subspan(place.iov_len));

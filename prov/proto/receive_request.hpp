@@ -17,7 +17,9 @@ struct ReceiveArguments {
   Report report;
   // For a buffer of one entry that takes message after message: it is released when less room is left.
   std::optional<size_t> multi_minimum = {};
-  const void* desc = nullptr;
+  Descs descs = {};
+
+  const void* first_desc() const { return descs.empty() ? nullptr : descs.front(); }
 };
 
 struct ReceiveRequest : PostedEntry {
@@ -30,6 +32,11 @@ struct ReceiveRequest : PostedEntry {
     Status end = {};     // why it stopped taking them
   };
 
+  struct Vector {
+    IovCopy iov;
+    DescsCopy descs;
+  };
+
   // The stage that follows the match with an RTS.
   struct Rendezvous {
     Rendezvous(ReceiveRequests& its_owner, ReceiveRequest& request, Source& its_source,
@@ -37,7 +44,7 @@ struct ReceiveRequest : PostedEntry {
         : owner(its_owner),
           source(its_source),
           completion(its_completion),
-          transfer(request.buffer(), request.desc,
+          transfer(request.buffer(), request.descs(),
                    Callback<Status>::to<&ReceiveRequest::finish_rendezvous>(&request), Control::kOwn) {}
 
     ReceiveRequests& owner;
@@ -49,14 +56,15 @@ struct ReceiveRequest : PostedEntry {
   ReceiveRequest(const ReceiveArguments& arguments, CompletionQueue* queue, bool its_is_plain)
       : report{arguments.report.context, arguments.report.flags, arguments.report.on_success},
         only(arguments.iov.size() == 1 ? arguments.iov.front() : iovec{}),
-        desc(arguments.desc),
+        desc(arguments.first_desc()),
         room(queue),
         tagged(arguments.tagged),
         is_plain(its_is_plain) {
     pattern = arguments.pattern;
     if (!is_plain) join_source();
     if (arguments.iov.size() > 1)
-      several = std::make_unique<IovCopy>(arguments.iov.begin(), arguments.iov.end());
+      several = std::make_unique<Vector>(Vector{{arguments.iov.begin(), arguments.iov.end()},
+                                                {arguments.descs.begin(), arguments.descs.end()}});
     if (arguments.multi_minimum)
       multi = std::make_unique<Multi>(Multi{*arguments.multi_minimum, only.iov_len});
   }
@@ -65,7 +73,8 @@ struct ReceiveRequest : PostedEntry {
     if (pattern.wanted.source != nullptr && !source_hook.is_linked())
       pattern.wanted.source->directed_receives().push_back(*this);
   }
-  Iov buffer() const { return several ? view_of(*several) : Iov(&only, 1); }
+  Iov buffer() const { return several ? view_of(several->iov) : Iov(&only, 1); }
+  Descs descs() const { return several ? view_of(several->descs) : Descs(&desc, 1); }
   // Null unless it is directed.
   const Address* source() const {
     return pattern.wanted.source != nullptr ? &pattern.wanted.source->session().address() : nullptr;
@@ -77,7 +86,7 @@ struct ReceiveRequest : PostedEntry {
   ReceiveRequest* next_spare = nullptr;
   Report report;
   iovec only;  // empty if there are several; of a multi-receive buffer, what is left of it
-  std::unique_ptr<IovCopy> several;
+  std::unique_ptr<Vector> several;
   std::unique_ptr<Multi> multi;
   ReceiveRequest* whole = nullptr;
   const void* desc;
@@ -116,7 +125,7 @@ class ReceiveRequests {
     request.report.context = arguments.report.context;
     request.report.flags = arguments.report.flags;
     request.only = arguments.iov.front();
-    request.desc = arguments.desc;
+    request.desc = arguments.first_desc();
     request.tagged = arguments.tagged;
     return request;
   }

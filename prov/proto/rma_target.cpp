@@ -1,8 +1,8 @@
 // Serves one peer's reads, writes and atomics on our regions.
 //
-// Every byte that goes into a region is put there by this process, or at its request: short writes and
-// atomics straight from their frames, and long writes by rendezvous. So closing a region needs no peer's
-// help.
+// Every byte that these requests bring into a region is put there by this process, or at its request: short
+// writes and atomics straight from their frames, and long writes by rendezvous. So closing a region needs no
+// peer's help.
 #include "proto/rma_target.hpp"
 
 #include "proto/atomics.hpp"
@@ -31,8 +31,10 @@ bool RmaTarget::on_request(const MessageHeader& header, Bytes body, uint64_t seq
 // Replies with the refusal, if there is one.
 bool RmaTarget::admit(Access& access, uint64_t rights) {
   const Refusal refusal = context_.regions.resolve(access.ranges, rights, access.memory);
-  if (refusal != Refusal::kNone)
-    control_.send(AnswerFrame{.type = FrameType::kReply, .refusal = refusal, .accepted = access.sequence});
+  refusal == Refusal::kNone
+      ? direct_.on_access(access.ranges)
+      : control_.send(
+            AnswerFrame{.type = FrameType::kReply, .refusal = refusal, .accepted = access.sequence});
   return refusal == Refusal::kNone;
 }
 
@@ -53,9 +55,10 @@ bool RmaTarget::write_by_rendezvous(Access& access, Bytes body) {
     receiver_.decline(*rts, refusal, Control::kAnswer);
     return true;
   }
+  direct_.on_access(access.ranges);
   AccessRequest& request = keep(access);
   receiver_.start(request.transfer.emplace<IncomingTransfer>(
-                      view_of(request.access.memory), context_.regions.desc_of(request.access.ranges),
+                      view_of(request.access.memory), view_of(request.descs),
                       Callback<Status>::to<&AccessRequest::finish>(&request), Control::kAnswer),
                   *rts);
   return true;
@@ -94,10 +97,10 @@ void RmaTarget::reply_by_rendezvous(AccessRequest& request, Protocol protocol) {
     return true;
   };
   const auto open = [&](Protocol chosen) {
-    return sender_.open(request.transfer.emplace<OutgoingTransfer>(
-                            view_of(request.access.memory), context_.regions.desc_of(request.access.ranges),
-                            Callback<Status>::to<&AccessRequest::finish>(&request)),
-                        chosen, send_rts);
+    return sender_.open(
+        request.transfer.emplace<OutgoingTransfer>(view_of(request.access.memory), view_of(request.descs),
+                                                   Callback<Status>::to<&AccessRequest::finish>(&request)),
+        chosen, send_rts);
   };
   if (!open(protocol)) open(Protocol::kCopy);
 }
@@ -136,7 +139,7 @@ bool RmaTarget::apply_atomic(Access& access, Bytes body) {
 }
 
 AccessRequest& RmaTarget::keep(Access& access) {
-  AccessRequest& request = context_.pool.acquire(*this, std::move(access));
+  AccessRequest& request = context_.pool.acquire(*this, std::move(access), context_.regions);
   context_.regions.add(request);
   ++open_requests_;
   return request;

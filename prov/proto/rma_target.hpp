@@ -3,7 +3,7 @@
 
 #include <variant>
 
-#include "proto/completion.hpp"
+#include "proto/direct/target.hpp"
 #include "proto/rendezvous/receiver.hpp"
 #include "proto/rendezvous/sender.hpp"
 
@@ -24,13 +24,17 @@ struct Access {
 
 // The one record of a read or write that is served by rendezvous. The others are over within their poll.
 struct AccessRequest final : RegionUser {
-  AccessRequest(RmaTarget& its_target, Access&& its_access)
-      : RegionUser(access.ranges), target(its_target), access(std::move(its_access)) {}
+  AccessRequest(RmaTarget& its_target, Access&& its_access, const RegionTable& regions)
+      : RegionUser(access.ranges),
+        target(its_target),
+        access(std::move(its_access)),
+        descs(regions.descs_of(access.ranges)) {}
   void evict() override;
   void finish(Status status);
 
   RmaTarget& target;
   Access access;
+  DescsCopy descs;
   std::variant<std::monostate, OutgoingTransfer, IncomingTransfer> transfer;
 };
 
@@ -55,6 +59,8 @@ class RmaTarget {
   // False for a request that no honest peer sends.
   bool on_request(const MessageHeader& header, Bytes body, uint64_t sequence, fi_addr_t source);
 
+  DirectTarget& direct() { return direct_; }
+
  private:
   friend struct AccessRequest;
 
@@ -74,6 +80,7 @@ class RmaTarget {
   RendezvousSender& sender_;
   RendezvousReceiver& receiver_;
   size_t open_requests_ = 0;
+  DirectTarget direct_{session_, context_.regions, context_.completers, control_};
 };
 
 }  // namespace tether

@@ -5,7 +5,8 @@
 
 namespace tether {
 
-// In the order of preference.
+// In the order of preference. A read or a long write to a region that has been granted needs none of them;
+// see direct/.
 enum class Protocol : uint8_t {
   kEager,     // one frame; see eager.hpp
   kStreamed,  // a message's header, and its pieces right behind it; see streamed/
@@ -22,7 +23,7 @@ inline constexpr uint64_t kLargestPushedMessage = 512 << 10;
 
 // Where the two sides copy at once, only the first piece and the last do not overlap. So there are 4 or more,
 // of equal length.
-inline size_t piece_length(size_t length, const StreamLimits& limits, size_t longest = kLargestEager - 1024) {
+inline size_t piece_length(size_t length, const StreamLimits& limits, size_t longest) {
   const size_t pieces =
       std::max(std::min<size_t>(length / limits.shortest_piece, 4), (length + longest - 1) / longest);
   return std::min(align_up((length + pieces - 1) / pieces, 64), longest);
@@ -46,8 +47,9 @@ class ProtocolTable {
     const bool streams = !params.eager_max && !params.read_align && params.bulk == BulkMode::kAuto;
     const bool pushes = session.lane() == nullptr && stream.largest_bulk > 0 && alignment(session) == 1;
     const bool reads = session.lane() != nullptr && params.bulk != BulkMode::kPipeline;
-    row(Protocol::kEager) = up_to(eager_max);
-    row(Protocol::kStreamed) = streams ? Row{eager_max + 1, {stream.largest_streamed, 0}} : Row{};
+    const size_t unstreamed = streams ? std::min(eager_max, stream.longest_piece) : eager_max;
+    row(Protocol::kEager) = {0, {unstreamed, eager_max}};
+    row(Protocol::kStreamed) = streams ? Row{unstreamed + 1, {stream.largest_streamed, 0}} : Row{};
     row(Protocol::kPushed) = pushes ? Row{eager_max + 1, {kLargestPushedMessage, kLargestCts}} : Row{};
     row(Protocol::kGet) = reads ? up_to(SIZE_MAX) : Row{};
   }

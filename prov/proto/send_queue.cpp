@@ -39,7 +39,7 @@ Status SendQueue::enqueue(const SendArguments& arguments, Backlog backlog) {
   session_.connect();
   SendRequest& request = requests_.add(arguments);
   const Handle handle = Pool<SendRequest>::handle_of(request);
-  const auto is_unsent = [&] { return context_.pool.find(handle) != nullptr && request.sequence == 0; };
+  const auto is_unsent = [&] { return context_.pool.find(handle) != nullptr && request.stage <= kHeld; };
   at_once_below_ = 0;
   try {
     // Behind another, it leaves when that one does.
@@ -67,7 +67,7 @@ Status SendQueue::refuse(const SendArguments& arguments, Status cause) {
 
 bool SendQueue::has_room_for(const SendArguments& arguments, Backlog backlog) const {
   const size_t most = session_.params().most_pending;
-  const size_t pending = requests_.count(kQueued, kAwaiting, kAccessing);
+  const size_t pending = requests_.count(kQueued, kAwaiting, kAccessing, kDirect);
   if (!is_message(arguments.header.type)) return pending < most;
   // The caller polls before it tries again, which brings credit and moves what is queued.
   if (arguments.inject && session_.stream() != nullptr && backlog == Backlog::kAvoid &&
@@ -113,7 +113,7 @@ std::optional<Protocol> SendQueue::protocol_within_credit(const Request& request
 bool SendQueue::can_stream(size_t length) const {
   const Lane* const lane = session_.lane();
   return std::cmp_greater_equal(allowance_.left.bytes, length) &&
-         (lane == nullptr || !lane->can_read() ||
+         (lane == nullptr || !lane->can_read() || length < lane->limits().shortest_message ||
           (!lane->beats_copies() && session_.stream()->has_room_for(length)));
 }
 
@@ -160,6 +160,7 @@ bool SendQueue::send_waiting() {
 }
 
 bool SendQueue::transmit(SendRequest& request, Protocol protocol) {
+  if (direct_.try_start(request, protocol)) return true;
   return protocol == Protocol::kEager      ? transmit_eager(request)
          : protocol == Protocol::kStreamed ? transmit_streamed(request)
                                            : transmit_rts(request, protocol);
@@ -226,7 +227,7 @@ bool SendQueue::transmit_rts(SendRequest& request, Protocol protocol) {
                          protocol_of(request, Protocol::kEager) == Protocol::kEager;
   request.copy_if_injected();
   auto& transfer = request.transfer.emplace<OutgoingTransfer>(
-      view_of(request.iov), request.desc, Callback<Status>::to<&SendRequest::finish>(&request));
+      view_of(request.iov), view_of(request.descs), Callback<Status>::to<&SendRequest::finish>(&request));
   if (is_parked) transfer.on_close = OutgoingTransfer::OnClose::kGoOn;
   return sender_.open(transfer, protocol, [&](FrameKind kind, Iov body) {
     const FrameParts parts = with_ranges(request.ranges, body);
@@ -271,7 +272,7 @@ void SendQueue::close() {
     }
   };
   // Closing cuts transfers short, and what is fenced behind one must not happen.
-  bool has_gap = requests_.count(kStreaming, kAccessing, kRtsSent) > 0;
+  bool has_gap = requests_.count(kStreaming, kAccessing, kDirect, kRtsSent) > 0;
   streamed_.give_up(Status(FI_ECANCELED), Refusal::kClosing);
   bool is_behind_fence = false;
   for_each_in({kHeld, kQueued}, [&](SendRequest& request) {
@@ -285,7 +286,8 @@ void SendQueue::close() {
   for_each_in({kAwaiting}, [&](SendRequest& request) {
     if (request.report.on_success || request.expects_data()) requests_.finish(request, Status(FI_ECANCELED));
   });
-  // A read is cancelled when the lane has let go of its buffer.
+  // A read, and a direct write, is cancelled when the lane has let go of its buffer.
+  if (requests_.count(kDirect) > 0) session_.lane()->stop_reading();
   for_each_in({kAccessing, kRtsSent}, [&](SendRequest& request) {
     if (request.expects_data()) return;
     requests_.complete(request.report, Status(FI_ECANCELED));

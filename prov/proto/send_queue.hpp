@@ -2,6 +2,7 @@
 // allow.
 #pragma once
 
+#include "proto/direct/initiator.hpp"
 #include "proto/eager.hpp"
 #include "proto/rendezvous/sender.hpp"
 #include "proto/streamed/sender.hpp"
@@ -66,9 +67,13 @@ class SendQueue final : public Scheduler::Job {
 
   void on_connected(OpeningCredit credit);
   void on_link();
-  void on_interrupted() { at_once_below_ = 0; }
-  // False for a frame that no honest peer sends.
+  void on_interrupted() {
+    at_once_below_ = 0;
+    direct_.on_link_lost();
+  }
+  // Each gives false for a frame that no honest peer sends.
   bool on_credit(const CreditFrame& credit);
+  bool on_grant(const GrantFrame& grant) { return direct_.on_grant(grant); }
 
   SendRequests& requests() { return requests_; }
   // The requests that only this side has.
@@ -115,8 +120,8 @@ class SendQueue final : public Scheduler::Job {
   bool transmit_rts(SendRequest& request, Protocol protocol);
   void note_sent(SendRequest& request);
   size_t in_flight() const {
-    return requests_.count(SendRequest::kAwaiting, SendRequest::kAccessing, SendRequest::kRtsSent,
-                           SendRequest::kParked);
+    return requests_.count(SendRequest::kAwaiting, SendRequest::kAccessing, SendRequest::kDirect,
+                           SendRequest::kRtsSent, SendRequest::kParked);
   }
 
   Session& session_;
@@ -126,6 +131,7 @@ class SendQueue final : public Scheduler::Job {
   Allowance allowance_;
   SendRequests requests_;
   StreamedSender streamed_{session_, requests_};
+  DirectInitiator direct_{session_, requests_, context_.regions};
   const ProtocolTable& protocols_;
   Scheduler& scheduler_;
   ControlQueue& control_;

@@ -21,7 +21,7 @@ SendRequest::SendRequest(SendRequests& its_owner, const SendArguments& arguments
       iov(arguments.iov.begin(), arguments.iov.end()),
       length(arguments.length),
       results(arguments.results.begin(), arguments.results.end()),
-      desc(arguments.desc),
+      descs(arguments.descs.begin(), arguments.descs.end()),
       report(arguments.report),
       level(arguments.level),
       inject(arguments.inject),
@@ -38,6 +38,12 @@ void SendRequest::copy_if_injected() {
 }
 
 void SendRequest::finish(Status status) { owner->finish(*this, status); }
+
+void SendRequest::on_direct_part(Status status) {
+  auto& direct = std::get<DirectTransfer>(transfer);
+  direct.has_failed = direct.has_failed || !status.ok();
+  if (--direct.outstanding == 0) direct.has_failed ? owner->try_again(*this) : finish({});
+}
 
 SendRequest& SendRequests::add(const SendArguments& arguments) {
   SendRequest& request =
@@ -90,10 +96,10 @@ bool SendRequests::on_reply(SendRequest& request, const AnswerFrame& answer, Byt
     session_.statistics().bytes += rts->length;
     move(request, SendRequest::kAccessing);
     receiver_.on_rts(*rts);
-    receiver_.start(
-        request.transfer.emplace<IncomingTransfer>(
-            results, request.desc, Callback<Status>::to<&SendRequest::finish>(&request), Control::kOwn),
-        *rts);
+    receiver_.start(request.transfer.emplace<IncomingTransfer>(
+                        results, view_of(request.descs), Callback<Status>::to<&SendRequest::finish>(&request),
+                        Control::kOwn),
+                    *rts);
     return true;
   }
   if (answer.refusal == Refusal::kNone) {
@@ -103,6 +109,16 @@ bool SendRequests::on_reply(SendRequest& request, const AnswerFrame& answer, Byt
   }
   finish(request, status_of(answer.refusal));
   return true;
+}
+
+// It goes ahead of any fence that waits for it.
+void SendRequests::try_again(SendRequest& request) {
+  if (state_ != State::kOpen)
+    return finish(request, Status(state_ == State::kClosing ? FI_ECANCELED : FI_ESHUTDOWN));
+  move(request, SendRequest::kQueued);
+  Requests& queued = in(SendRequest::kQueued);
+  queued.splice(queued.begin(), queued, queued.iterator_to(request));
+  on_change_();
 }
 
 void SendRequests::end_loans() {

@@ -28,7 +28,7 @@ struct SendArguments {
             fence,
             {},
             {},
-            desc};
+            descs};
   }
   MessageHeader header;  // of its eager frame; it may become that of an RTS
   Iov iov;
@@ -39,7 +39,13 @@ struct SendArguments {
   bool fence = false;   // it waits until every earlier request to its peer is complete
   std::span<const RemoteRange> ranges = {};
   Iov results = {};
-  const void* desc = nullptr;  // of `iov`, or of a read's `results`
+  Descs descs = {};  // of `iov`, or of a read's `results`
+};
+
+// A read or write while the lane has its parts.
+struct DirectTransfer {
+  size_t outstanding = 0;
+  bool has_failed = false;
 };
 
 // A message that is complete within its call needs none.
@@ -51,6 +57,7 @@ struct SendRequest {
     kStreaming,  // a streamed message with pieces left to send. Nothing else leaves meanwhile.
     kAwaiting,   // an answer
     kAccessing,  // a read or write by rendezvous
+    kDirect,     // a read or write that the NIC does alone
     kRtsSent,    // a message by rendezvous
     kParked,     // the same, and the program takes it for sent
     kCancelled,  // a rendezvous that closing has reported, and that the peer may still ask for
@@ -67,6 +74,7 @@ struct SendRequest {
   // For when the payload is still needed after the call has returned.
   void copy_if_injected();
   void finish(Status status);
+  void on_direct_part(Status status);
 
   SendRequests* owner;
   Stage stage = kQueued;
@@ -76,7 +84,7 @@ struct SendRequest {
   IovCopy iov;
   size_t length;
   IovCopy results;
-  const void* desc;
+  DescsCopy descs;
   Report report;
   CompletionLevel level;
   bool inject;
@@ -85,12 +93,13 @@ struct SendRequest {
   std::unique_ptr<std::byte[]> copy;
   TreeHook cancel_hook;   // while it can be cancelled
   uint64_t sequence = 0;  // among the requests to its peer, once it is sent
-  std::variant<std::monostate, OutgoingTransfer, IncomingTransfer> transfer;
+  std::variant<std::monostate, OutgoingTransfer, IncomingTransfer, DirectTransfer> transfer;
 };
 
 // What the send queues of an endpoint's peers have in common.
 struct TransmitContext {
-  Pool<SendRequest>& pool;  // its worker's
+  Pool<SendRequest>& pool;  // its worker's, like the next
+  const RegionTable& regions;
   const Completers& completers;
   Budget& budget;
   Tree<SendRequest, &SendRequest::cancel_hook, SendRequest::Context> cancellable = {};
@@ -130,6 +139,8 @@ class SendRequests {
 
   // False for an answer that no honest peer sends.
   bool on_answer(const AnswerFrame& answer, Bytes body);
+  // For a direct access that has failed.
+  void try_again(SendRequest& request);
   // Completes the lent messages. The stream copies those that it still needs.
   void end_loans();
   // Only a request that has yet to leave can be cancelled.

@@ -15,12 +15,13 @@ constexpr std::array kWaitNames{"posted", "unexpected", "fetching",  "offered",
 constexpr std::array kStateNames{"idle",     "connecting", "connecting", "connected",
                                  "resuming", "closed",     "dead"};
 
-constexpr std::array<std::pair<SendRequest::Stage, Waits::Kind>, 7> kWaitsOfStages{
+constexpr std::array<std::pair<SendRequest::Stage, Waits::Kind>, 8> kWaitsOfStages{
     {{SendRequest::kQueued, Waits::Kind::kQueued},
      {SendRequest::kStreaming, Waits::Kind::kQueued},
      {SendRequest::kHeld, Waits::Kind::kHeld},
      {SendRequest::kAwaiting, Waits::Kind::kUnanswered},
      {SendRequest::kAccessing, Waits::Kind::kUnanswered},
+     {SendRequest::kDirect, Waits::Kind::kUnanswered},
      {SendRequest::kRtsSent, Waits::Kind::kOffered},
      {SendRequest::kParked, Waits::Kind::kOffered}}};
 

@@ -16,6 +16,7 @@ struct Caller {
   OpeningCredit credit;
   Transports transports = {};
   Address address = {};
+  RdmaPresence rdma = {};
   mutable size_t spare_calls = 0;       // that are out; see Attempt
   mutable Time latest_local_link = {};  // when a link over shared memory last began
   mutable bool has_warned_of_fallback = false;

@@ -16,10 +16,12 @@ ConnectionManager::ConnectionManager(EventLoop& loop, BufferPool& buffers, const
       acceptor_(loop, params, Purpose::kSession,
                 Callback<ConnectionRequest&>::to<&ConnectionManager::on_admitted>(this)) {}
 
-void ConnectionManager::go_live(const Address& own, const Transports& transports, bool admits_anyone) {
+void ConnectionManager::go_live(const Address& own, const Transports& transports, bool admits_anyone,
+                                const RdmaPresence& rdma) {
   acceptor_.open(own.id, transports, admits_anyone);
   caller_.address = own;
   caller_.transports = transports;
+  caller_.rdma = rdma;
 }
 
 // An address with an id names one endpoint. One without names whoever is there now.

@@ -25,7 +25,8 @@ class ConnectionManager {
   // While `has_room` says no, new peers are turned away. They call again until their timeout.
   void ask_for_room(std::function<bool()> has_room) { has_room_ = std::move(has_room); }
   // Before the first poll. See Acceptor::open().
-  void go_live(const Address& own, const Transports& transports, bool admits_anyone);
+  void go_live(const Address& own, const Transports& transports, bool admits_anyone,
+               const RdmaPresence& rdma = {});
   const Caller& caller() const { return caller_; }
   Acceptor& acceptor() { return acceptor_; }
   PerLinkKind<Statistics>& statistics() { return statistics_; }

@@ -17,9 +17,15 @@ std::string why_not_shm(Status failure) {
 }
 
 std::string why_not_verbs(Status failure, const Caller& caller, const Terms& theirs) {
+  if (caller.rdma.obstacle != nullptr) return caller.rdma.obstacle;
   if (caller.transports[LinkKind::kVerbs] == nullptr) return "Tether has no RDMA port here";
+  if (!theirs.has(Terms::kVerbs) && theirs.has(Terms::kHasRdma))
+    return "the peer cannot use its RDMA port, and says why in its own warning";
   if (!theirs.has(Terms::kVerbs)) return "the peer has no RDMA port, or its FI_TETHER_LINKS leaves it out";
   if (failure.ok()) return "the peer's call did not get through on it";
+  if (failure.is_out_of_memory()) return "too little memory may be locked here; check `ulimit -l`";
+  if (failure.error() == FI_ENETUNREACH)
+    return "no route joins the two RDMA ports, or the peer cannot open its own";
   return std::string("no queue pair could be connected: ") + failure.text();
 }
 
@@ -97,6 +103,20 @@ void warn_of_failed_dial(const Address& peer, const Connector* connector, Status
   }
 } catch (const std::bad_alloc&) {
   warn_about(peer, "cannot be reached: %s", cause.text());
+}
+
+// Once for the process, which may have thousands of connections.
+void warn_of_unused_rdma(const Address& peer, const Caller& caller, const Terms& theirs,
+                         const LinkFailures& failures) {
+  static std::atomic<bool> has_warned = false;  // relaxed: it orders nothing
+  if (!caller.rdma.is_up || !theirs.has(Terms::kHasRdma) ||
+      has_warned.exchange(true, std::memory_order_relaxed))
+    return;
+  log_new_warning(
+      "%s is reached over tcp, which is slower, though both hosts have RDMA: %s; if that is as it should be, "
+      "set "
+      "FI_TETHER_LINKS=shm,tcp",
+      peer.where().c_str(), why_not_verbs(failures[LinkKind::kVerbs], caller, theirs).c_str());
 }
 
 // A peer on another host, or of another user, is no cause for a warning.

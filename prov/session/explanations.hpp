@@ -23,6 +23,9 @@ enum class Damage { kNone, kCompletedSends, kDamagedFrame };
 void warn_of_loss(const Address& peer, Loss loss, Damage damage, const FailureDetector& detector,
                   const Connector* connector);
 void warn_of_failed_dial(const Address& peer, const Connector* connector, Status cause, bool is_awaited);
+// For a first link that is TCP.
+void warn_of_unused_rdma(const Address& peer, const Caller& caller, const Terms& theirs,
+                         const LinkFailures& failures);
 // Once for each endpoint, if a failure has kept shared memory from being the link.
 void warn_of_fallback(const Address& peer, LinkKind chosen, const Caller& caller,
                       const LinkFailures& failures);

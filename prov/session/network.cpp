@@ -10,12 +10,14 @@ namespace tether {
 // The kernel picks a port that is free at the first IP, and it may be taken at another.
 constexpr int kPortAttempts = 16;
 
-Result<std::vector<RdmaPort>> usable_rdma_ports(const Params& params, DeviceTable& devices) {
-  std::vector<RdmaPort> ports =
-      params.links[LinkKind::kVerbs] ? find_rdma_ports(params, devices) : std::vector<RdmaPort>();
-  if (!ports.empty() || params.links[LinkKind::kShm] || params.links[LinkKind::kTcp]) return ports;
+Result<RdmaPorts> usable_rdma_ports(const Params& params, DeviceTable& devices) {
+  RdmaPorts ports = params.links[LinkKind::kVerbs] ? find_rdma_ports(params, devices) : RdmaPorts();
+  if (!ports.usable.empty() || params.links[LinkKind::kShm] || params.links[LinkKind::kTcp]) return ports;
   log_warning("FI_TETHER_LINKS allows only verbs, and %s; allowed here: shm, tcp",
-              has_verbs() ? "no RDMA device was found" : "this build lacks rdma-core");
+              ports.presence.obstacle != nullptr ? ports.presence.obstacle
+              : ports.are_some_left_out          ? "FI_TETHER_IFACE names no interface of an RDMA port"
+              : has_verbs()                      ? "no RDMA device was found"
+                                                 : "this build lacks rdma-core");
   return Status(FI_ENODATA);
 }
 
@@ -30,7 +32,9 @@ Result<std::unique_ptr<Network>> Network::open(const Params& params, DeviceTable
     auto network = std::make_unique<Network>(*sources, params.timeout, role);
     if (params.links[LinkKind::kShm]) network->transports_[LinkKind::kShm] = &network->shm_;
     if (params.links[LinkKind::kTcp]) network->transports_[LinkKind::kTcp] = &network->tcp_;
-    if (!ports->empty()) network->verbs_ = RdmaTransport::open(params, devices, *ports, network->tcp_);
+    network->rdma_ = ports->presence;
+    if (!ports->usable.empty())
+      network->verbs_ = RdmaTransport::open(params, devices, ports->usable, network->tcp_);
     network->transports_[LinkKind::kVerbs] = network->verbs_.get();
     const Status status =
         role == Role::kListens

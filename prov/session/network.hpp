@@ -6,7 +6,7 @@
 namespace tether {
 
 // The RDMA ports that `params` allows, best first. It fails, and warns, if that leaves no link at all.
-Result<std::vector<RdmaPort>> usable_rdma_ports(const Params& params, DeviceTable& devices);
+Result<RdmaPorts> usable_rdma_ports(const Params& params, DeviceTable& devices);
 
 // An endpoint has its name before it has a worker. So open() only makes the listeners, and their callers wait
 // in the kernel or the NIC until start().
@@ -30,6 +30,7 @@ class Network : boost::noncopyable {
   // What peers dial: it has a new id, and no wildcard.
   const Address& address() const { return address_; }
   const Transports& transports() const { return transports_; }
+  const RdmaPresence& rdma() const { return rdma_; }
   WorkCounts work_counts() const { return verbs_ ? verbs_->counts() : WorkCounts{}; }
 
  private:
@@ -41,6 +42,7 @@ class Network : boost::noncopyable {
   ShmTransport shm_;
   TcpTransport tcp_;
   std::unique_ptr<RdmaTransport> verbs_;
+  RdmaPresence rdma_;
   Transports transports_;
   Address address_;
 };

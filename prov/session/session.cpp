@@ -21,7 +21,8 @@ Terms Session::terms(uint32_t epoch) const {
                        (params().integrity == false ? Terms::kUnchecked : 0) |
                        (params().key ? Terms::kKeyed : 0) |
                        (links_.log() != nullptr ? Terms::kResumable : 0) |
-                       (caller_.transports[LinkKind::kVerbs] != nullptr ? Terms::kVerbs : 0);
+                       (caller_.transports[LinkKind::kVerbs] != nullptr ? Terms::kVerbs : 0) |
+                       (caller_.rdma.is_up ? Terms::kHasRdma : 0);
   return {.features = static_cast<uint16_t>(features),
           .generation = generation_,
           .epoch = epoch,
@@ -360,6 +361,8 @@ void Session::begin_using_link() {
       log_info("%s is reached %sover %s", address_.where().c_str(), is_again ? "again " : "",
                explain_link().c_str());
     warn_of_fallback(address_, kind, caller_, passed_over_);
+    if (!is_again && kind == LinkKind::kTcp)
+      warn_of_unused_rdma(address_, caller_, their_terms_, passed_over_);
   } catch (const std::bad_alloc&) {
     warn_if_exhausted(Status(FI_ENOMEM), "describe a link");
   }

@@ -1,13 +1,18 @@
 // What an endpoint has done on each kind of link.
 #include "session/statistics.hpp"
 
-#include <span>
-#include <utility>
+#include <array>
 
 namespace tether {
 
+struct StatisticsField {
+  const char* name;
+  uint64_t Statistics::* value;
+  bool is_only_of_verbs = false;
+};
+
 // Scripts read these lines, and struct fi_tether_stats has the same order: a new field goes at the end.
-constexpr auto kFields = std::to_array<std::pair<const char*, uint64_t Statistics::*>>({
+constexpr auto kFields = std::to_array<StatisticsField>({
     {"peers", &Statistics::peers},
     {"frames", &Statistics::frames},
     {"bytes", &Statistics::bytes},
@@ -20,24 +25,25 @@ constexpr auto kFields = std::to_array<std::pair<const char*, uint64_t Statistic
     {"pulls", &Statistics::pulls},
     {"replayed", &Statistics::replayed},
     {"mismatches", &Statistics::mismatches},
-    {"work_requests", &Statistics::work_requests},
-    {"signalled", &Statistics::signalled},
-    {"registrations", &Statistics::registrations},
-    {"ring_writes", &Statistics::ring_writes},
-    {"pinned", &Statistics::pinned},
-    {"by_tcp", &Statistics::by_tcp},
-    {"by_datagram", &Statistics::by_datagram},
-    {"by_cm", &Statistics::by_cm},
+    {"work_requests", &Statistics::work_requests, true},
+    {"signalled", &Statistics::signalled, true},
+    {"registrations", &Statistics::registrations, true},
+    {"ring_writes", &Statistics::ring_writes, true},
+    {"pinned", &Statistics::pinned, true},
+    {"by_tcp", &Statistics::by_tcp, true},
+    {"by_datagram", &Statistics::by_datagram, true},
+    {"by_cm", &Statistics::by_cm, true},
     {"streamed", &Statistics::streamed},
+    {"direct", &Statistics::direct, true},
+    {"cache_hits", &Statistics::cache_hits, true},
+    {"cache_misses", &Statistics::cache_misses, true},
+    {"commands", &Statistics::commands, true},
 });
-// The counts of work, from this field on, are on the line for verbs alone.
-constexpr size_t kFirstWorkCount = 12;
-constexpr size_t kWorkCounts = sizeof(WorkCounts) / sizeof(uint64_t);
 
 std::vector<uint64_t> values_of(const Statistics& statistics) {
   std::vector<uint64_t> values;
   values.reserve(kFields.size());
-  for (const auto& [name, field] : kFields) values.push_back(statistics.*field);
+  for (const StatisticsField& field : kFields) values.push_back(statistics.*field.value);
   return values;
 }
 
@@ -46,10 +52,9 @@ std::string describe(const PerLinkKind<Statistics>& statistics) {
   for (const LinkKind kind : kLinkKinds) {
     if (statistics[kind].eager + statistics[kind].streamed + statistics[kind].rendezvous == 0) continue;
     text.append("tether: link=").append(name_of(kind));
-    for (size_t index = 0; index < kFields.size(); ++index) {
-      if (index == kFirstWorkCount && kind != LinkKind::kVerbs) index += kWorkCounts;
-      const auto& [name, field] = kFields[index];
-      text.append(" ").append(name).append("=").append(std::to_string(statistics[kind].*field));
+    for (const StatisticsField& field : kFields) {
+      if (field.is_only_of_verbs && kind != LinkKind::kVerbs) continue;
+      text.append(" ").append(field.name).append("=").append(std::to_string(statistics[kind].*field.value));
     }
     text += '\n';
   }

@@ -24,6 +24,7 @@ struct Statistics : WorkCounts {
   uint64_t eager = 0;
   uint64_t streamed = 0;
   uint64_t rendezvous = 0;
+  uint64_t direct = 0;  // our reads and writes that needed no help from their target
   // As the receiver of a rendezvous.
   uint64_t reads = 0;         // one-sided
   uint64_t pulls = 0;         // ranges asked for in frames

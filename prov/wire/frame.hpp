@@ -31,7 +31,8 @@ enum class FrameType : uint8_t {
 
   // These mean something only on the link that carries them, and are never replayed.
   kCts = 32,
-  kCopiedPiece
+  kCopiedPiece,
+  kGrant
 };
 
 constexpr bool is_request(FrameType type) {

@@ -53,6 +53,8 @@ struct Terms {
   // sent.
   static constexpr uint16_t kGoodbye = 16;
   static constexpr uint16_t kUnchecked = 32;  // TCP has no integrity checks if both name it
+  static constexpr uint16_t kHasRdma =
+      64;  // the sender has an RDMA port that is up, whether it can use it or not
 
   uint16_t features = 0;
   // Numbers the sessions between two endpoints from 0. With kEnded: that of the next, if there can be one.

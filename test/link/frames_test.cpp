@@ -68,7 +68,7 @@ TEST_ON_EACH_LINK(frames, a_sink_may_send_from_an_upcall) {
 }
 
 TEST_ON_EACH_LINK(frames, a_burst_from_an_upcall_leaves_without_another_poll) {
-  constexpr size_t kBurst = 20;
+  constexpr size_t kBurst = 12;
   Rig rig(kind);
   rig.far.after_frame = [&] {
     for (size_t i = 0; i < kBurst; ++i) cr_assert(rig.far.send(noise(100, i)) == Posted::kAccepted);

@@ -126,8 +126,9 @@ void End::on_closed(const StreamEnd& end) {
 }
 
 Host::Host(LinkKind kind) : kind_(kind), loop_(open_loop()) {
-  network_ =
-      must(Network::open(only_on(kind), devices_, Address::at({loopback(), 0}), Network::Role::kListens));
+  Params params = only_on(kind);
+  params.bulk = BulkMode::kGet;  // so that RDMA exposes a buffer however short it is
+  network_ = must(Network::open(params, devices_, Address::at({loopback(), 0}), Network::Role::kListens));
   must(network_->start(links_, *this));
 }
 

@@ -7,6 +7,7 @@
 #include "base/crc.hpp"
 #include "link/shm/ring.hpp"
 #include "test/unit/forged.hpp"
+#include "wire/grant.hpp"
 #include "wire/invitation.hpp"
 #include "wire/packed_hello.hpp"
 #include "wire/piece.hpp"
@@ -304,21 +305,27 @@ TIMED_TEST(golden, the_pieces_of_a_queue_pair) {
     PieceHeader header;
     uint32_t word;
   } kCases[] = {
-      {{kNothing, false, 0, 0}, 0x00000000},     {{kNothing, false, 0, 0x7fff}, 0xfffe0000},
-      {{kFrame, true, 4224, 0}, 0x00010809},     {{kBulk, false, 0x1fff, 0}, 0x0001fff2},
-      {{kRingOffer, false, 16, 1}, 0x00020103},  {{kRingRetire, false, 0, 1024}, 0x08000004},
-      {{kRingRetired, false, 0, 0}, 0x00000005},
+      {{kNothing, false, 0, 0, 0}, 0x00000000},     {{kNothing, false, 0, 0x7f0, 0}, 0x00fe0000},
+      {{kFrame, true, 4224, 0, 0}, 0x00010809},     {{kBulk, false, 0x1fff, 0, 0}, 0x0001fff2},
+      {{kRingOffer, false, 16, 16, 0}, 0x00020103}, {{kRingRetire, false, 0, 1024, 1}, 0x01800004},
+      {{kRingRetired, false, 0, 0, 0}, 0x00000005}, {{kYield, false, 0, 0, 255}, 0xff000006},
   };
   for (const auto& [header, word] : kCases) {
     const PieceHeader decoded = PieceHeader::decode(word);
     cr_expect(header.encode() == word, "encoding %08x", word);
     cr_expect(decoded.kind == header.kind && decoded.has_more == header.has_more &&
-                  decoded.length == header.length && decoded.returned_lines == header.returned_lines,
+                  decoded.length == header.length && decoded.returned_lines == header.returned_lines &&
+                  decoded.credit == header.credit,
               "decoding %08x", word);
   }
   expect_bytes(bytes_of(RingOffer{.address = kGoldenOne, .key = kGoldenTwo}),
                "1112131415161718 2122232425262728");
-  cr_expect(kLargestPiece == 4224 && kInboxRingLines == 1024 && kInboxRingLine == 64);
+  expect_bytes(
+      bytes_of(GrantFrame{.rights = 3, .key = kGoldenOne, .start = kGoldenTwo, .segment = {1, 2, {{3, 4}}}}),
+      "2203000000000000 1112131415161718 2122232425262728 0100000000000000 0200000000000000 "
+      "0300000000000000 0400000000000000");
+  cr_expect(kLeastPieceCredit == 16 && kLargestPiece == 4224 && kInboxRingLines == 1024 &&
+            kInboxRingLine == 64);
 }
 
 TIMED_TEST(golden, the_layout_of_shared_memory) {

@@ -50,6 +50,24 @@ TIMED_TEST(text, counts_are_whole_and_fit) {
         {"", "-1", "1.0", "5k", "5 5", "18446744073709551616"});
 }
 
+TIMED_TEST(params, the_settings_of_rdma_take_their_usual_spellings_and_refuse_what_is_ambiguous) {
+  for (const char* key : {"0x8001", " 0X0001 ", "0x1"})
+    cr_expect(must(parse_one("PKEY", key)).partition == 1U, "%s", key);
+  for (const char* value : {"106", "0x6A"})
+    cr_expect(must(parse_one("TRAFFIC_CLASS", value)).traffic_class == 106U);
+  for (const char* none : {"0", "Off"}) cr_expect(must(parse_one("MR_CACHE", none)).mr_cache == 0U);
+  cr_expect(must(parse_one("MR_CACHE", "2 gib")).mr_cache == size_t{2} << 30);
+  constexpr std::pair<const char*, const char*> kRefused[] = {
+      {"PKEY", "8001"},         {"PKEY", "0x8000"},      {"PKEY", "0x10001"},      {"PKEY", "0x"},
+      {"TRAFFIC_CLASS", "256"}, {"SERVICE_LEVEL", "16"}, {"GID_INDEX", "-1"},      {"RETRY_TIMEOUT", "0"},
+      {"MR_CACHE", "1"},        {"MR_CACHE", "on"},      {"RELAXED_ORDERING", "2"}};
+  for (const auto& [name, value] : kRefused) {
+    const std::string warning =
+        stderr_of([&] { cr_expect(!parse_one(name, value).ok(), "%s=%s", name, value); });
+    cr_expect(warning.find(name) != std::string::npos, "%s=%s", name, value);
+  }
+}
+
 TIMED_TEST(text, an_amount_takes_the_multiples_of_a_size) {
   check(parse_amount, {{"7", 7}, {"128k", 128 << 10}, {" 1 M ", 1 << 20}, {"1.5K", 1536}, {"1e6", 1'000'000}},
         {"", "k", "-1", "1.5", "65,536", "1 MiB", "1e30"});

@@ -63,6 +63,7 @@ void connect_or_hear_why_not() {
 }  // namespace
 
 Test(acquisition, a_message_arrives_whichever_fails) {
+  const Variable bulk("FI_TETHER_BULK", "get");
   fail_each_in_turn([] { Pair().transfer(kShortRendezvous, kShortRendezvous); },
                     {"ibv_get_device_list", "ibv_open_device", "ibv_alloc_pd", "ibv_create_comp_channel",
                      "ibv_create_cq", "ibv_req_notify_cq", "ibv_create_srq", "ibv_post_srq_recv",

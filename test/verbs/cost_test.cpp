@@ -14,24 +14,6 @@ namespace {
 constexpr size_t kAlignedSize = 128 * kKiB;
 constexpr size_t kTransfers = 4;
 
-// What an endpoint has counted since this was made.
-class Meter {
- public:
-  explicit Meter(const Endpoint& endpoint) : endpoint_(endpoint), start_(verbs_statistics(endpoint)) {}
-
-  [[nodiscard]] uint64_t of(uint64_t fi_tether_stats::* field) const {
-    return verbs_statistics(endpoint_).*field - start_.*field;
-  }
-
-  // A link that has sent nothing for a quarter second may post one signalled probe.
-  [[nodiscard]] uint64_t most_probes() const { return static_cast<uint64_t>(stopwatch_.seconds() * 4); }
-
- private:
-  Stopwatch stopwatch_;
-  const Endpoint& endpoint_;
-  fi_tether_stats start_;
-};
-
 struct MeteredPair : Pair {
   MeteredPair() : Pair({.caps = kAccessCaps, .mr_mode = FI_MR_ALLOCATED}) {
     flush();
@@ -79,20 +61,21 @@ Test(cost, a_stream_signals_at_most_one_send_in_16) {
 }
 
 Test(cost, an_aligned_contiguous_rendezvous_is_one_read) {
+  const Variable cache("FI_TETHER_MR_CACHE", "0");
   use_manual_progress();
   MeteredPair pair;
   for (const Arrival arrival : kArrivals) {
     const size_t posted = calls_of("RDMA READ");
     const Meter sender(pair.sender);
     const Meter receiver(pair.receiver);
-    pair.transfer(kMiB, kMiB, arrival);
+    pair.transfer(kRegisteredAtOnce, kRegisteredAtOnce, arrival);
     check_eq(receiver.of(&fi_tether_stats::reads), 1, "reads");
     check_eq(calls_of("RDMA READ") - posted, 1, "READs that the device was given");
     check_eq(receiver.of(&fi_tether_stats::bounce_reads), 0, "bounce reads");
     check_eq(receiver.of(&fi_tether_stats::pulls), 0, "pulls");
     for (const Meter& side : {sender, receiver}) {
       check_eq(side.of(&fi_tether_stats::registrations), 1, "registrations");
-      check_eq(side.of(&fi_tether_stats::pinned), 0, "bytes that stay pinned");
+      progress_until([&] { return side.of(&fi_tether_stats::pinned) == 0; }, "the buffer to be unpinned");
     }
   }
 }
@@ -124,25 +107,9 @@ Test(cost, a_region_with_a_descriptor_is_registered_once) {
   check_eq(receiver.of(&fi_tether_stats::reads), kTransfers, "reads");
   for (const Meter& side : {sender, receiver}) {
     check_eq(side.of(&fi_tether_stats::registrations), 1, "registrations");
-    check_eq(side.of(&fi_tether_stats::pinned), 0, "bytes that stay pinned once the region is closed");
+    progress_until([&] { return side.of(&fi_tether_stats::pinned) == 0; },
+                   "the closed region to be unpinned");
   }
-}
-
-Test(cost, the_target_of_remote_accesses_is_registered_once) {
-  use_manual_progress();
-  MeteredPair pair;
-  const Meter target(pair.receiver);
-  const size_t posted = calls_of("RDMA READ");
-  const Region region(pair.receiver, kTransfers * kAlignedSize);
-  for (size_t i = 0; i < kTransfers; ++i) {
-    for (const uint64_t kind : {FI_WRITE, FI_READ}) {
-      Access(pair.sender, pair.receiver, kAlignedSize, {region.range(i * kAlignedSize, kAlignedSize)},
-             {.kind = kind, .seed = i + 1})
-          .finish();
-    }
-  }
-  check_eq(calls_of("RDMA READ") - posted, 2 * kTransfers, "READs that the device was given");
-  check_eq(target.of(&fi_tether_stats::registrations), 1, "registrations");
 }
 
 Test(cost, an_idle_peer_pins_no_memory) {

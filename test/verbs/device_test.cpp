@@ -91,6 +91,45 @@ Test(device, the_topology_chooses_the_nearest) {
   }
 }
 
+Test(device, a_faster_class_of_port_beats_a_nearer_one) {
+  static constexpr struct {
+    const char* near;
+    const char* far;
+    const char* chosen;
+  } kCases[] = {{"25 Gb/sec (1X EDR)", "100 Gb/sec (4X EDR)", "rxe1"},
+                {"400 Gb/sec (4X NDR)", "800 Gb/sec (4X XDR)", "rxe1"},
+                {"50 Gb/sec (2X EDR)", "56 Gb/sec (4X FDR)", "rxe0"}};
+  static const auto* rates = kCases;
+  add_second_device();
+  const Domain loads_the_plugin;
+  for (rates = kCases; rates != std::end(kCases); ++rates) {
+    in_namespaces(CLONE_NEWNS, [](const Channel&) {
+      const Case name("%s beside %s", rates->near, rates->far);
+      run_shell("mount -t tmpfs tmpfs /sys/class/infiniband");
+      place_device("rxe0", "0", false);
+      place_device("rxe1", "1", false);
+      run_shell(std::string("set -e; cd /sys/class/infiniband; echo '") + rates->near + "' >.0; echo '" +
+                rates->far + "' >.1; for n in 0 1; do mount --bind .$n rxe$n/ports/1/rate; done");
+      run_on_cpu(0);
+      check_chosen(rates->chosen);
+    });
+  }
+}
+
+Test(device, the_interfaces_that_are_named_choose_among_roce_ports) {
+  add_second_device();
+  for (const char* number : {"0", "1"}) {
+    const Variable variable("FI_TETHER_IFACE", (std::string("lo, D") + number).c_str());
+    check_chosen(std::string("rxe") + number);
+  }
+  const Variable variable("FI_TETHER_IFACE", "lo");
+  StderrCapture capture;
+  check_eq(get_info(make_hints().get()).result, -FI_ENODATA, "fi_getinfo, with verbs alone");
+  check_contains(capture.finish(), "FI_TETHER_IFACE names no interface of an RDMA port");
+  const Variable device("FI_TETHER_DEVICE", "rxe1");
+  check_chosen("rxe1");
+}
+
 Test(device, choosing_between_two_moves_no_thread_and_dials_nothing) {
   const Domain loads_every_provider;
   add_second_device();

@@ -48,6 +48,7 @@ struct Failover {
   }
 
   void finish() {
+    traffic.run_until([&] { return verbs_statistics(near.ep()).direct > 0; }, "a direct access");
     traffic.finish();
     const fi_tether_stats statistics = live_statistics(near.ep());
     report("%s, %" PRIu64 " reconnects, %" PRIu64 " frames replayed; frames on verbs %" PRIu64
@@ -57,7 +58,7 @@ struct Failover {
   }
 
   Variable links{"FI_TETHER_LINKS", "verbs,tcp"};
-  Pair pair{{.caps = kAccessCaps}};
+  Pair pair{{.caps = kAccessCaps, .mr_mode = FI_MR_ALLOCATED}};  // so that reads and long writes are direct
   Stream near{pair.sender, pair.sender.peer(pair.receiver)};
   Stream far{pair.receiver, pair.receiver.peer(pair.sender)};
   Traffic traffic{&near, &far};
@@ -74,12 +75,12 @@ Test(failover, a_stream_moves_to_tcp_and_back_five_times) {
     const Case name("round %d", round);
     run.switch_port("down", FI_TETHER_LINK_TCP);
     run.check_runs_on(FI_TETHER_LINK_TCP);
-    reads_before_return = verbs_statistics(run.near.ep()).reads;
+    reads_before_return = verbs_statistics(run.near.ep()).direct;
     run.switch_port("up", FI_TETHER_LINK_VERBS);
     run.check_runs_on(FI_TETHER_LINK_VERBS);
   }
-  run.traffic.run_until([&] { return verbs_statistics(run.near.ep()).reads > reads_before_return; },
-                        "an RDMA READ after the last return");
+  run.traffic.run_until([&] { return verbs_statistics(run.near.ep()).direct > reads_before_return; },
+                        "a direct access after the last return");
   run.finish();
   check(live_statistics(run.near.ep()).replayed + live_statistics(run.far.ep()).replayed > 0,
         "no move met a frame in flight");

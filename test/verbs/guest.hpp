@@ -12,9 +12,16 @@
 
 namespace tether::test {
 
+// The shortest buffer that is registered at its first use, in whole pages.
+constexpr size_t kRegisteredAtOnce = kMiB + 4 * kKiB;
+
 void set_up_guest();
 
 // These last until the test ends. TCP stays on loopback throughout.
+
+// For a shell command that changes the addresses of d0 within 10.77.0.1 and 10.79.0.0/16, or of an added
+// device.
+void change_network(const std::string& command);
 
 void set_interface(const char* name, const char* state);
 
@@ -30,13 +37,35 @@ void filter_packets(const std::string& match, const char* verdict);
 void stop_filtering();
 
 // By the kernel's count.
-uint64_t packets_sent_by(const std::string& device);
+uint64_t counter_of(const std::string& device, const std::string& name);
+inline uint64_t packets_sent_by(const std::string& device) { return counter_of(device, "sent_pkts"); }
 
 inline fi_tether_stats verbs_statistics(fid_ep* endpoint) {
   return live_statistics(endpoint, FI_TETHER_LINK_VERBS);
 }
 
 inline fi_tether_stats verbs_statistics(const Endpoint& endpoint) { return verbs_statistics(endpoint.ep()); }
+
+// What an endpoint has counted since this was made.
+class Meter {
+ public:
+  explicit Meter(const Endpoint& endpoint) : endpoint_(endpoint), start_(verbs_statistics(endpoint)) {}
+
+  [[nodiscard]] uint64_t of(uint64_t fi_tether_stats::* field) const {
+    return verbs_statistics(endpoint_).*field - start_.*field;
+  }
+
+  // A link that has sent nothing for a quarter second may post one signalled probe.
+  [[nodiscard]] uint64_t most_probes() const { return static_cast<uint64_t>(stopwatch_.seconds() * 4); }
+
+ private:
+  Stopwatch stopwatch_;
+  const Endpoint& endpoint_;
+  fi_tether_stats start_;
+};
+
+// Sets `ulimit -l`, and gives up root's right to pass it.
+void limit_locked_memory(size_t bytes);
 
 // Prints a line of measurements.
 [[gnu::format(printf, 1, 2)]] void report(const char* format, ...);

@@ -74,7 +74,7 @@ Test(handshake, the_setting_and_the_address_choose_the_carrier) {
     const Variable handshake("FI_TETHER_HANDSHAKE", setting);
     // With one IP each, so that a slow answer brings no second invitation.
     Pair pair({.address_format = format, .node = "127.0.0.1", .getinfo_flags = FI_SOURCE});
-    pair.transfer(kLarge, kLarge);
+    pair.transfer(kRegisteredAtOnce, kRegisteredAtOnce);
     check_carried(carrier, pair.sender.ep(), pair.receiver.ep());
     check(verbs_statistics(pair.receiver).reads > 0, "no RDMA READ ran");
   }
@@ -197,7 +197,7 @@ Test(handshake, rdma_cm_carries_an_acceptance_that_fits) {
     client.connect(server.listen(), private_data(kMostData));
     server.accept(client, private_data(kMostData), private_data(size));
     check(client.expect(server, FI_CONNECTED).data == private_data(size), "the answer's data is wrong");
-    pass_message(client, server, kLarge);
+    pass_message(client, server, kRegisteredAtOnce);
     check_carried(fits_cm ? kByCm : kByTcp, client.ep.get(), server.ep.get());
     check(verbs_statistics(server.ep.get()).reads > 0, "no RDMA READ ran");
   }

@@ -43,14 +43,10 @@ Test(ring, a_busy_peer_is_on_the_ring_and_an_idle_one_on_send_in_order) {
     const Case name("round %d", round);
     progress_until([&] { return pass_burst(pair, 200) > 0; }, "a busy peer to get a ring");
     check_eq(pass_burst(pair, kTrickle), kTrickle, "ring writes of a busy peer");
-    check(verbs_statistics(pair.receiver).pinned >= pinned + 64 * kKiB, "no ring is pinned");
-    progress_until(
-        [&] {
-          doze_for(kTricklePause);
-          pass_burst(pair, kTrickle);
-          return verbs_statistics(pair.receiver).pinned == pinned;
-        },
-        "an idle peer to lose its ring");
+    check_eq(verbs_statistics(pair.receiver).pinned, pinned + 64 * kKiB,
+             "bytes that are pinned, with one ring");
+    progress_until([&] { return doze_for(kTricklePause), pass_burst(pair, kTrickle) == 0; },
+                   "an idle peer to lose its ring");
     check_eq(pass_burst(pair, kTrickle), 0, "ring writes of an idle peer");
   }
   const fi_tether_stats statistics = verbs_statistics(pair.sender);

@@ -1,8 +1,4 @@
 // The shortest queues, a flood, and too little memory that may be locked.
-#include <linux/capability.h>
-#include <sys/resource.h>
-#include <sys/syscall.h>
-
 #include <deque>
 
 #include "guest.hpp"
@@ -51,20 +47,10 @@ void flood_one_receiver(size_t messages_each) {
 }
 
 constexpr size_t kLockLimit = 512 * kKiB;
-constexpr size_t kOverLockLimit = kLockLimit + 3;
-
-void limit_locked_memory() {
-  const rlimit limit{kLockLimit, kLockLimit};
-  check_ok(setrlimit(RLIMIT_MEMLOCK, &limit), "setrlimit");
-  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
-  __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3]{};
-  check_ok(syscall(SYS_capget, &header, sets), "capget");
-  sets[CAP_TO_INDEX(CAP_IPC_LOCK)].effective &= ~CAP_TO_MASK(CAP_IPC_LOCK);
-  check_ok(syscall(SYS_capset, &header, sets), "capset");
-}
+constexpr size_t kOverLockLimit = kRegisteredAtOnce + 3;
 
 // Two messages each way, so that a second warning would have its chance.
-void trade_long_messages(const Channel& other) {
+fi_tether_stats trade_long_messages(const Channel& other) {
   Endpoint endpoint;
   const fi_addr_t peer = endpoint.peer(other.exchange(endpoint));
   for (const uint64_t seed : {1U, 2U}) {
@@ -72,10 +58,10 @@ void trade_long_messages(const Channel& other) {
     Send(endpoint, peer, kOverLockLimit, {.seed = seed}).finish();
     receive.expect(kOverLockLimit, {.seed = seed});
   }
-  check(verbs_statistics(endpoint).pulls > 0, "nothing came through the buffers");
   check_unbroken(endpoint);
   other.notify();
   other.wait();
+  return verbs_statistics(endpoint);
 }
 
 }  // namespace
@@ -115,15 +101,15 @@ Test(shortage, a_low_lock_limit_costs_copies_and_one_warning) {
     const Case name("depth %s", depth);
     const Variable variable("FI_TETHER_VERBS_DEPTH", depth);
     Child limited([](const Channel& parent) {
-      limit_locked_memory();
+      limit_locked_memory(kLockLimit);
       StderrCapture capture;
-      trade_long_messages(parent);
+      check(trade_long_messages(parent).reads > 0, "nothing was read through the buffers");
       const std::string warnings = capture.finish();
       report("%s", warnings.substr(0, warnings.find('\n')).c_str());
       check_eq(lines_with(warnings, "tether: "), 1, "warnings");
       check_contains(warnings, "ulimit -l");
     });
-    trade_long_messages(limited);
+    check(trade_long_messages(limited).pulls > 0, "nothing was sent through the buffers");
     limited.join();
   }
 }

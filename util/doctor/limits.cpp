@@ -7,11 +7,12 @@
 
 #include "util/common/system.hpp"
 #include "util/doctor/checks.hpp"
+#include "util/doctor/station.hpp"
 
 namespace tether::doctor {
 namespace {
 
-// An endpoint's own RDMA buffers take about 3 MiB, and each transfer locks its buffer.
+// An endpoint's own RDMA buffers take 3 to 10 MiB, and long transfers lock their buffers.
 constexpr rlim_t kAmpleLockedBytes = 64 << 20;
 constexpr rlim_t kAmpleDescriptors = 1024;
 
@@ -48,6 +49,15 @@ void check_cross_memory_attach(Findings& findings) {
                     ", so a long message on this host takes CPU time from a sender that computes",
                 scope > 0 ? "as root, run `sysctl kernel.yama.ptrace_scope=0`"
                           : "allow process_vm_readv; in a container, add CAP_SYS_PTRACE"});
+}
+
+void check_registration_cache(Findings& findings) {
+  const std::string state = Station().explain_cache();
+  if (state.starts_with("on"))
+    return findings.add({Verdict::kOk, "mr-cache", "the registration cache is " + state});
+  findings.add({Verdict::kNote, "mr-cache", "the registration cache is " + state,
+                "without it RDMA copies messages of up to 1 MiB, and registers longer ones each time; see "
+                "tether-verbs(7)"});
 }
 
 void check_limits(Findings& findings, bool has_rdma) {

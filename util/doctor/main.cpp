@@ -64,6 +64,7 @@ void examine(const Request& request, Findings& findings) {
   if (!request.host.empty()) return call_other_host(findings, request.host, request.port);
   check_cross_memory_attach(findings);
   check_limits(findings, has_rdma);
+  if (has_rdma) check_registration_cache(findings);
   test_links(findings, has_rdma);
 }
 

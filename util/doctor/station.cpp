@@ -71,6 +71,12 @@ std::string Station::explain_link() const {
   return text.data();
 }
 
+std::string Station::explain_cache() const {
+  std::array<char, 512> text{};
+  check("explain_cache", extension_->explain_cache(endpoint_.get(), text.data(), text.size()));
+  return text.data();
+}
+
 void Station::send(std::span<const std::byte> bytes, std::uint64_t tag) {
   check("fi_tsend", fi_tsend(endpoint_.get(), bytes.data(), bytes.size(), nullptr, peer_, tag, this));
   ++sends_;

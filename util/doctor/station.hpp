@@ -41,6 +41,7 @@ class Station {
   std::vector<std::string> ips() const;
   void meet(const void* peer_name);
   std::string explain_link() const;
+  std::string explain_cache() const;
 
   // Each buffer must last until its completion.
   void send(std::span<const std::byte> bytes, std::uint64_t tag);

@@ -11,6 +11,8 @@
 #include <sstream>
 #include <tuple>
 
+#include "link/verbs/verbs.hpp"
+
 namespace tether {
 namespace {
 
@@ -34,6 +36,13 @@ void prepare_for_forks() {
   // A recent kernel copies pinned pages at a fork, and needs nothing.
   if (ibv_is_fork_initialized() == IBV_FORK_DISABLED) ibv_fork_init();
   pthread_atfork(nullptr, nullptr, drop_device_mappings);
+}
+
+// rdma-core then keeps books of registered memory, which go wrong once a registration outlives its pages.
+const char* obstacle_to_caching() {
+  return ibv_is_fork_initialized() != IBV_FORK_UNNEEDED
+             ? "this kernel does not say that it copies pinned pages at a fork"
+             : nullptr;
 }
 
 class DeviceList {
@@ -84,6 +93,20 @@ Result<ibv_pd*> Device::protection_domain() {
   const Status status = protection_domain_ ? Status() : own(protection_domain_, ibv_alloc_pd(context_.get()));
   if (!status.ok()) return status;
   return protection_domain_.get();
+}
+
+std::shared_ptr<RegistrationCache> Device::cache(std::optional<size_t> bound) {
+  const StandardStreamsHold hold;
+  const std::scoped_lock lock(mutex_);
+  std::shared_ptr<RegistrationCache> cache = cache_.lock();
+  if (!cache) cache_ = cache = std::make_shared<RegistrationCache>(bound, obstacle_to_caching());
+  return cache;
+}
+
+std::string explain_registration_cache(const Params& params) {
+  if (Device::names().empty()) return "off: there is no RDMA device";
+  const StandardStreamsHold hold;
+  return RegistrationCache(params.mr_cache, obstacle_to_caching()).explain();
 }
 
 void Device::add(Mailbox& mailbox) {

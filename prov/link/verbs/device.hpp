@@ -10,6 +10,7 @@
 #include "base/fd.hpp"
 #include "base/list.hpp"
 #include "link/verbs/handles.hpp"
+#include "memory/registration_cache.hpp"
 
 namespace tether {
 
@@ -43,6 +44,8 @@ class Device {
   const ibv_device_attr& facts() const { return facts_; }
   // Made on first use, since most who open a device only list its ports.
   Result<ibv_pd*> protection_domain();
+  // It lasts for as long as any worker has it, with the bound that the first of them wanted.
+  std::shared_ptr<RegistrationCache> cache(std::optional<size_t> bound);
   // Relaxed: a worker that misses it gets the event.
   bool has_failed() const { return has_failed_.load(std::memory_order_relaxed); }
 
@@ -59,6 +62,7 @@ class Device {
   std::atomic<bool> has_failed_ = false;
   std::mutex mutex_;  // of the rest
   Ibv<ibv_pd> protection_domain_;
+  std::weak_ptr<RegistrationCache> cache_;  // its registrations keep the device open
   List<Mailbox, &Mailbox::hook> mailboxes_;
 };
 

@@ -7,20 +7,14 @@
 namespace tether {
 
 VerbsHome::VerbsHome(const Params& params, DeviceTable& devices, std::vector<RdmaPort> ports, Transport& tcp)
-    : devices_(devices),
-      tcp_(tcp),
-      handshake_(params.handshake),
-      key_(params.key),
-      depth_(static_cast<uint32_t>(params.verbs_depth.value_or(kUsualVerbsDepth))),
-      ports_(std::move(ports)),
-      nics_(ports_.size()) {
+    : devices_(devices), tcp_(tcp), params_(params), ports_(std::move(ports)), nics_(ports_.size()) {
   if (auto nonce = random_value<Nonce>(); nonce.ok()) nonce_ = *nonce;
 }
 
 WireHello VerbsHome::encode(const Invitation& invitation, Purpose purpose, EndpointId callee) const {
   Hello hello = invitation.as_hello(purpose, callee);
   if (invitation.is_answer == 0) hello.nonce = nonce_;
-  return Invitation::encode_with_proof(hello, key_);
+  return Invitation::encode_with_proof(hello, key());
 }
 
 Status VerbsHome::start(EventLoop& loop, OpenNics& workers_nics) {
@@ -30,54 +24,58 @@ Status VerbsHome::start(EventLoop& loop, OpenNics& workers_nics) {
     if (!nic) continue;
     if (const Status status = nic->start(loop); !status.ok()) return status;
     std::shared_ptr<Nic> shared = workers_nic(nic->rank());
-    (shared ? own_nics_ : workers_nics).push_back(nic);
-    if (shared) nic = std::move(shared);
+    shared ? void(nic = std::move(shared)) : workers_nics.push_back(nic);
+    counts_of_nics_.insert(nic->registrar().counts());
   }
   return {};
 }
 
 WorkCounts VerbsHome::counts_with_registrations() const {
   WorkCounts counts = counts_;
-  for (const OpenNics* nics : {&nics_, &own_nics_}) {
-    for (const std::shared_ptr<Nic>& nic : *nics) {
-      if (!nic) continue;
-      counts.registrations += nic->registrar().registrations();
-      counts.pinned += nic->registrar().pinned_bytes();
-    }
+  for (const auto& of_nic : counts_of_nics_) {
+    counts.registrations += of_nic->registrations;
+    counts.pinned += of_nic->pinned;
+    counts.cache_hits += of_nic->cache_hits;
+    counts.cache_misses += of_nic->cache_misses;
+    counts.commands += of_nic->commands;
   }
   return counts;
 }
 
 // Null if it has none that was opened with this endpoint's settings.
 std::shared_ptr<Nic> VerbsHome::workers_nic(uint32_t rank) const {
+  std::erase_if(*workers_nics_, std::mem_fn(&Nic::has_failed));
   const auto found = std::ranges::find_if(*workers_nics_, [&](const std::shared_ptr<Nic>& nic) {
-    return nic->name() == ports_[rank].name() && nic->rank() == rank && nic->depth() == depth_;
+    return nic->name() == ports_[rank].name() && nic->settings() == NicSettings::of(params_, rank);
   });
   return found != workers_nics_->end() ? *found : nullptr;
 }
 
 Result<std::shared_ptr<Nic>> VerbsHome::open_nic(uint32_t rank) {
-  if (loop_ == nullptr) return Nic::open(devices_, ports_[rank], rank, depth_);
+  const NicSettings settings = NicSettings::of(params_, rank);
+  if (loop_ == nullptr) return Nic::open(devices_, ports_[rank], settings);
   if (std::shared_ptr<Nic> shared = workers_nic(rank)) return shared;
-  auto nic = Nic::open(devices_, ports_[rank], rank, depth_);
+  auto nic = Nic::open(devices_, ports_[rank], settings);
   if (const Status status = nic.ok() ? (*nic)->start(*loop_) : nic.status(); !status.ok()) return status;
   workers_nics_->push_back(*nic);
   return nic;
 }
 
 Result<VerbsHome::Way> VerbsHome::way_at(uint32_t rank, const Gid& peer) {
-  if (!nics_[rank]) {
+  if (!nics_[rank] || nics_[rank]->has_failed()) {
+    nics_[rank].reset();
     auto nic = open_nic(rank);
     if (!nic.ok()) {
       if (!warn_if_exhausted(nic.status(), "open an RDMA device"))
         log_warning("cannot open %s: %s", ports_[rank].name().c_str(), nic.status().text());
       return nic.status();
     }
+    counts_of_nics_.insert((*nic)->registrar().counts());
     nics_[rank] = std::move(*nic);
   }
-  auto port = nics_[rank]->address_towards(peer);
+  auto port = nics_[rank]->lacks_memory() ? Status(FI_ENOMEM) : nics_[rank]->address_towards(peer, params_);
   if (!port.ok()) return port.status();
-  return Way{nics_[rank].get(), *port};
+  return Way{nics_[rank], *port};
 }
 
 // RoCE is set up for IPv4 far more often than for IPv6, whichever the peer was found by.
@@ -93,7 +91,8 @@ Result<VerbsHome::Way> VerbsHome::way_to(const QueuePairAddress& peer) {
   for (uint32_t rank = 0; rank < ports_.size(); ++rank) {
     if (ports_[rank].is_ethernet != (peer.is_ethernet != 0)) continue;
     auto way = way_at(rank, peer.gid);
-    if (way.ok() && way->port.affinity_to(peer) > (best.ok() ? best->port.affinity_to(peer) : std::nullopt))
+    if (way.ok() && way->port.affinity_to(peer) > (best.ok() ? best->port.affinity_to(peer) : std::nullopt) &&
+        way->port.has_route_to(peer.gid))
       best = way;
   }
   return best;

@@ -1,17 +1,15 @@
 // What all of an endpoint's verbs links and carriers have in common.
 #pragma once
 
+#include <set>
+
 #include "link/verbs/new_link.hpp"
 
 namespace tether {
 
 class VerbsHome {
  public:
-  // A port that is up, and the address to use on it.
-  struct Way {
-    Nic* nic;
-    PortAddress port;
-  };
+  using Way = QueuePair::Way;
 
   VerbsHome(const Params& params, DeviceTable& devices, std::vector<RdmaPort> ports, Transport& tcp);
 
@@ -21,8 +19,9 @@ class VerbsHome {
 
   EventLoop& loop() const { return *loop_; }
   Transport& tcp() const { return tcp_; }
-  Handshake handshake() const { return handshake_; }
-  const Key& key() const { return key_; }
+  const Params& params() const { return params_; }
+  Handshake handshake() const { return params_.handshake; }
+  const Key& key() const { return params_.key; }
   WorkCounts& counts() { return counts_; }
   // Registrations are counted by NIC, so they include those of the worker's other endpoints.
   WorkCounts counts_with_registrations() const;
@@ -32,7 +31,7 @@ class VerbsHome {
   // The likeliest way to a peer that has invited us.
   Result<Way> way_to(const QueuePairAddress& peer);
   Result<NewLink::Owned> open_link(const Way& way, NewLink::Owner& owner) {
-    return NewLink::open(nursery_, *way.nic, way.port, counts_, owner);
+    return NewLink::open(nursery_, way, counts_, owner);
   }
   // An invitation of this endpoint, or an answer to one, with the proof of its key.
   WireHello encode(const Invitation& invitation, Purpose purpose, EndpointId callee) const;
@@ -47,14 +46,12 @@ class VerbsHome {
   OpenNics* workers_nics_ = nullptr;
   DeviceTable& devices_;
   Transport& tcp_;
-  Handshake handshake_;
-  Key key_;
+  Params params_;
   Nonce nonce_{};  // of all our invitations, so that a listener that refuses them warns once
-  uint32_t depth_;
   WorkCounts counts_;
   std::vector<RdmaPort> ports_;
-  OpenNics nics_;      // of each port, once it has been needed
-  OpenNics own_nics_;  // that were opened before start(), and that the worker had no use for
+  OpenNics nics_;  // of each port, once it has been needed
+  std::set<std::shared_ptr<const Registrar::Counts>> counts_of_nics_;  // of all that it has had
   NewLink::Nursery nursery_;
 };
 

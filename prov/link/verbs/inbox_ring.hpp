@@ -4,7 +4,7 @@
 // time. Nobody polls the memory, so the order in which a device writes bytes does not matter.
 #pragma once
 
-#include "link/verbs/window.hpp"
+#include "link/verbs/windows.hpp"
 #include "wire/piece.hpp"
 
 namespace tether {
@@ -31,14 +31,15 @@ class RingCursor {
 
 class InboxRing {
  public:
-  Status open(Registrar& registrar) {
-    return window_.open(registrar, memory_->bytes, nullptr, IBV_ACCESS_REMOTE_WRITE);
-  }
-  Window& window() { return window_; }
-  RingOffer offer() const { return {address_of(memory_.get()), window_.key()}; }
+  // It keeps `memory` taken.
+  InboxRing(const PinnedBuffers& memory, const Windows::Opened& window)
+      : bytes_(memory.at(0), kInboxRingBytes), registration_(memory.registration()), window_(window) {}
+
+  Handle window() const { return window_.handle; }
+  RingOffer offer() const { return {address_of(bytes_.data()), window_.key}; }
 
   Bytes next(size_t length) const {
-    return Bytes(memory_->bytes).subspan(cursor_.place_for(length).line * kInboxRingLine, length);
+    return bytes_.subspan(cursor_.place_for(length).line * kInboxRingLine, length);
   }
   // Gives the lines that the writer may now have again.
   uint32_t consume(size_t length) {
@@ -48,12 +49,9 @@ class InboxRing {
   }
 
  private:
-  struct alignas(4096) Memory {
-    std::array<std::byte, kInboxRingBytes> bytes;
-  };
-
-  std::unique_ptr<Memory> memory_ = std::make_unique<Memory>();
-  Window window_;
+  Bytes bytes_;
+  Registration registration_;
+  Windows::Opened window_;
   RingCursor cursor_;
 };
 

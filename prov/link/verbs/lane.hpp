@@ -1,46 +1,56 @@
-// The lane of a verbs link: windows onto our memory, and RDMA READs of the peer's.
+// The lane of a verbs link: windows onto our memory, and RDMA READs and WRITEs of the peer's.
 #pragma once
 
-#include "base/pool.hpp"
 #include "link/lane.hpp"
 #include "link/verbs/piece_writer.hpp"
 
 namespace tether {
 
-class VerbsLane final : public Lane, boost::noncopyable {
+// Up to here, pieces that are sent at once beat the round trips of a rendezvous.
+inline constexpr size_t kLargestStreamedOnVerbs = 32 << 10;
+
+class VerbsLane final : public Lane, private DirectLane, boost::noncopyable {
  public:
   VerbsLane(QueuePair& pair, PieceWriter& writer);
-  ~VerbsLane() { pair_.nic().quota().exposures += static_cast<uint32_t>(exposures_.in_use()); }
 
+  DirectLane* direct() override { return this; }
   RemoteKey expose(Bytes memory, MemoryRegion* region) override;
-  void revoke(const RemoteKey& key) override;
+  void revoke(const RemoteKey& key) override { writer_.windows().close(key.words[1]); }
+  void retire(const RemoteKey& key) override { writer_.retire_window(key.words[1]); }
   void get(const RemoteRead& read, MemoryRegion* region) override;
   void stop_reading() override;
 
-  // Posts the writer's backlog, and then the reads. True when nothing waits any longer.
-  bool flush();
+  // Posts what waits, as far as there is room.
+  void flush();
   // For work that has left the send queue.
   void on_retired(QueuePair::Work& work, Status status);
   // For a queue pair that has halted.
-  void unbind_windows() { exposures_.for_each(std::mem_fn(&Window::unbind)); }
-  void give_back_reads();
+  void give_back_all();
 
  private:
-  struct QueuedRead {
-    RemoteRead read;
-    Registration registration;  // null for a short one, which goes through a buffer
+  // A read or a write. It is one work request if its memory is registered, and otherwise one for each buffer.
+  struct Access {
+    ibv_wr_opcode opcode;
+    MutableBytes memory;
+    uint64_t address;
+    RemoteKey key;
+    Callback<Status> on_done;
+    Registration registration = {};
+    size_t posted = 0;
+    bool is_with_device = false;  // its memory is
   };
 
-  void post(QueuedRead queued);
-  void refuse(const RemoteRead& read, Status status);
-  void report_refusals();
+  std::optional<Segment> grant(MemoryRegion& region, uint64_t access) override;
+  void put(const RemoteWrite& write, MemoryRegion* region) override;
+  void add(Access access, MemoryRegion* region);
+  bool post_next_part(Access& access);
+  void post_flush(const Access& write);
+  void give_back_stopped();
 
   QueuePair& pair_;
   PieceWriter& writer_;
-  Pool<Window> exposures_;
-  boost::container::deque<QueuedRead> reads_;
-  boost::container::deque<std::pair<Callback<Status>, Status>> refusals_;
-  Task report_refusals_{Callback<>::to<&VerbsLane::report_refusals>(this)};
+  boost::container::deque<Access> waiting_;
+  Task give_back_stopped_{Callback<>::to<&VerbsLane::give_back_stopped>(this)};
 };
 
 }  // namespace tether

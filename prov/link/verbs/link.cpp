@@ -14,20 +14,22 @@ constexpr uint32_t kDrainTicks = 4;
 // For a receive that was under way, which the marker does not cover. Not every device has the event for it.
 constexpr Duration kReceiveFlush = std::chrono::milliseconds(1);
 
-// Bulk is copied into registered buffers, which is why it serves where the program's cannot be registered.
+// Bulk is copied into registered buffers, which is why it serves where the program's are not registered.
 StreamLimits limits_on(const Nic& nic) {
   return {.kind = LinkKind::kVerbs,
-          .eager_max = 16 << 10,  // four pieces cost less than registering both buffers
+          .eager_max = 16 << 10,
           .shortest_piece = kLargestPiece - sizeof(uint64_t),
           .largest_bulk = kLargestPiece - sizeof(uint64_t),
           .commit_is_arrival = false,
+          .largest_streamed = kLargestStreamedOnVerbs,
+          .longest_piece = 4096,
           .rank = nic.rank()};
 }
 
 }  // namespace
 
 VerbsLink::VerbsLink(std::unique_ptr<QueuePair> pair, StreamSink& sink)
-    : Stream(limits_on(pair->nic()), &reads_), sink_(&sink), pair_(std::move(pair)) {
+    : Stream(limits_on(pair->nic()), &own_lane_), sink_(&sink), pair_(std::move(pair)) {
   pair_->queues().join(pair_->number(), *this);
 }
 
@@ -71,19 +73,19 @@ Status VerbsLink::hand_to(StreamSink& sink) {
 // Once anything is refused, so is everything, until the sink has had its turn.
 std::byte* VerbsLink::reserve(FrameKind kind, size_t head, size_t /*payload*/) {
   if (state_ > State::kOpen) return nullptr;
-  if (kind == FrameKind::kLast ||
-      (writable_ != Writable::kWithRoom && writer_.backlog() == 0 && writer_.has_room()))
-    return head_.reserve(kind, head);
+  kind_ = kind;
+  head_ = head;
+  if (kind == FrameKind::kLast) return last_frame_.data();
+  if (writable_ != Writable::kWithRoom && writer_.takes_frames()) return writer_.next_piece();
   writable_ = Writable::kWithRoom;
   return nullptr;
 }
 
 Posted VerbsLink::commit(Iov payload, Loan /*loan*/) {
-  if (head_.kind() == FrameKind::kLast) {
-    close_after(head_.bytes());
+  if (kind_ == FrameKind::kLast) {
+    close_after(Bytes(last_frame_).first(head_));
   } else {
-    writer_.write(head_.kind() == FrameKind::kBulk ? PieceKind::kBulk : PieceKind::kFrame, head_.bytes(),
-                  payload);
+    writer_.write(kind_ == FrameKind::kBulk ? PieceKind::kBulk : PieceKind::kFrame, head_, payload);
   }
   return Posted::kAccepted;
 }
@@ -103,9 +105,12 @@ void VerbsLink::on_received(const ibv_wc& completion, Bytes buffer) {
   } catch (const std::bad_alloc&) {
     warn_if_exhausted(status, "take a frame");
   }
-  if (status.ok()) return;
-  arrivals_ = Arrivals::kDrop;
-  end(status);
+  if (!status.ok()) {
+    arrivals_ = Arrivals::kDrop;
+    end(status);
+  } else if (state_ == State::kOpen && (writable_ == Writable::kWithRoom || writer_.backlog() > 0)) {
+    on_room();  // the piece may have brought credit
+  }
 }
 
 // A completion also stands for the unsignalled work before it, which has succeeded.
@@ -115,8 +120,10 @@ void VerbsLink::on_sent(const ibv_wc& completion) {
     log_info("a queue pair on %s has failed: %s", nic().name().c_str(), ibv_wc_status_str(completion.status));
     end(Status(completion.status == IBV_WC_RETRY_EXC_ERR ? FI_ETIMEDOUT : FI_EREMOTEIO));
   }
-  while (auto work = pair_->retire(&completion))
-    reads_.on_retired(*work, has_failed ? Status(FI_ECONNABORTED) : Status());
+  while (auto work = pair_->retire(&completion)) {
+    if (work->invalidated != 0 && !has_failed) writer_.windows().on_invalidated(work->invalidated);
+    own_lane_.on_retired(*work, has_failed ? Status(FI_ECONNABORTED) : Status());
+  }
   if (state_ == State::kClosing && writer_.backlog() == 0 && pair_->is_idle()) end({});
   if (state_ == State::kDraining && pair_->is_idle() && !report_end_.pending())
     nic().loop().at(now() + kReceiveFlush, report_end_);
@@ -129,7 +136,9 @@ void VerbsLink::on_sent(const ibv_wc& completion) {
 void VerbsLink::on_room() {
   if (state_ == State::kHalted)
     pair_->post_drain_marker() ? enter(State::kDraining) : pair_->queues().await_room(*this);
-  if (reads_.flush() && state_ == State::kOpen && writable_ == Writable::kWithRoom && writer_.has_room()) {
+  writer_.flush();
+  own_lane_.flush();
+  if (state_ == State::kOpen && writable_ == Writable::kWithRoom && writer_.takes_frames()) {
     writable_ = Writable::kNotOwed;
     sink_->on_writable();
   }
@@ -139,6 +148,9 @@ void VerbsLink::on_tick() {
   const bool has_received = reader_.on_tick();
   switch (state_) {
     case State::kOpen:
+      writer_.on_tick();
+      // Its wait for credit may be over.
+      if (writable_ == Writable::kWithRoom || writer_.backlog() > 0) pair_->queues().await_room_now(*this);
       return probe_if_due(has_received);
     case State::kListening:
       if (++ticks_in_state_ > kListeningTicks) end(Status(FI_ETIMEDOUT));
@@ -161,15 +173,24 @@ void VerbsLink::probe_if_due(bool has_received) {
   const bool has_sent = writer_.take_has_posted();
   quiet_ticks_ = has_sent || has_received ? 0 : quiet_ticks_ + 1;
   if (has_sent || pair_->awaits_completion() || !pair_->has_room()) return;
-  // Until the peer has admitted us, a probe is a SEND, and uses up one of its receives.
-  const bool may_write = reader_.admission() == PieceReader::Admission::kMutual;
-  const bool is_awaited = quiet_ticks_ > (may_write ? 0 : 3) && sink_->is_awaited();
+  const bool is_admitted = reader_.admission() == PieceReader::Admission::kMutual;
+  const bool is_awaited = quiet_ticks_ > (is_admitted ? 0 : 3) && sink_->is_awaited();
   if (pair_->is_idle() && !is_awaited && quiet_ticks_ < kIdleProbeTicks) return;
+  probe();
+  quiet_ticks_ = 0;
+}
+
+void VerbsLink::signal() {
+  if (state_ == State::kOpen && pair_->ends_unsignalled() && pair_->has_room()) probe();
+}
+
+// Until the peer has admitted us, a probe is a SEND, and uses up one of its receives.
+void VerbsLink::probe() {
   ibv_send_wr write{};
   write.opcode = IBV_WR_RDMA_WRITE;
-  may_write ? writer_.post(write, {.is_signalled = true}) : writer_.post_empty_piece();
+  reader_.admission() == PieceReader::Admission::kMutual ? writer_.post(write, {.is_signalled = true})
+                                                         : writer_.post_empty_piece();
   writer_.take_has_posted();
-  quiet_ticks_ = 0;
 }
 
 void VerbsLink::close_after(Bytes last_frame) {
@@ -199,8 +220,7 @@ void VerbsLink::end(Status status) {
 
 // A device may refuse to destroy a queue pair that has a window bound to it, as Soft-RoCE does.
 void VerbsLink::destroy_pair() {
-  reads_.unbind_windows();
-  reader_.unbind_ring();
+  writer_.windows().unbind_all();
   pair_->destroy();
 }
 
@@ -210,7 +230,7 @@ void VerbsLink::report_end() {
   enter(State::kEnded);
   arrivals_ = Arrivals::kDrop;
   destroy_pair();
-  reads_.give_back_reads();
+  own_lane_.give_back_all();
   sink_->on_closed({end_status_});
 }
 

@@ -51,8 +51,11 @@ class VerbsLink final : public Stream, public QueueMember {
   void on_sent(const ibv_wc& completion) override;
   void on_room() override;
   void on_tick() override;
+  void signal() override;
+  const PortAddress& port() const override { return pair_->port(); }
   void on_fault(Status cause) override { end(cause); }
   void probe_if_due(bool has_received);
+  void probe();
   void end(Status status);
   void destroy_pair();
   void report_end();
@@ -65,12 +68,15 @@ class VerbsLink final : public Stream, public QueueMember {
   Status end_status_;
   uint32_t quiet_ticks_ = 0;  // in a row
   uint32_t ticks_in_state_ = 0;
-  StagedHead head_;
+  // Of the frame that is reserved.
+  FrameKind kind_{};
+  size_t head_ = 0;
+  std::array<std::byte, kLargestLastFrame> last_frame_;
 
   std::unique_ptr<QueuePair> pair_;
   PieceWriter writer_{*pair_, *this};
   PieceReader reader_{pair_->nic(), writer_};
-  VerbsLane reads_{*pair_, writer_};
+  VerbsLane own_lane_{*pair_, writer_};
   Task report_end_{Callback<>::to<&VerbsLink::report_end>(this)};
 };
 

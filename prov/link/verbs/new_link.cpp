@@ -5,11 +5,12 @@
 
 namespace tether {
 
-Result<NewLink::Owned> NewLink::open(Nursery& nursery, Nic& nic, const PortAddress& port, WorkCounts& counts,
+Result<NewLink::Owned> NewLink::open(Nursery& nursery, const QueuePair::Way& way, WorkCounts& counts,
                                      Owner& owner) {
-  auto pair = QueuePair::open(nic, port, counts);
+  auto pair = QueuePair::open(way, counts);
   if (!pair.ok()) {
-    log_warning("cannot make a queue pair on %s: %s", nic.name().c_str(), pair.status().text());
+    if (!way.nic->lacks_memory())  // which has been said
+      log_warning("cannot make a queue pair on %s: %s", way.nic->name().c_str(), pair.status().text());
     return pair.status();
   }
   Owned made(&nursery.emplace_front(nursery, owner));

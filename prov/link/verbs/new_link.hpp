@@ -24,11 +24,10 @@ class NewLink final : public StreamSink {
     void operator()(NewLink* link) const { link->abandon(); }
   };
   using Owned = std::unique_ptr<NewLink, Abandon>;
-  // It keeps them all, and must not outlive their NICs.
+  // It keeps them all.
   using Nursery = std::list<NewLink>;
 
-  static Result<Owned> open(Nursery& nursery, Nic& nic, const PortAddress& port, WorkCounts& counts,
-                            Owner& owner);
+  static Result<Owned> open(Nursery& nursery, const QueuePair::Way& way, WorkCounts& counts, Owner& owner);
   explicit NewLink(Nursery& nursery, Owner& owner) : nursery_(nursery), owner_(&owner) {}
 
   // Until on_link_broken(), or a claim() that succeeds.

@@ -15,20 +15,23 @@ constexpr size_t kMostOutgoing = 64;
 bool PieceReader::take_piece(const ibv_wc& completion, Bytes buffer, FrameSink& sink) {
   const PieceHeader header = PieceHeader::decode(be32toh(completion.imm_data));
   const bool is_in_ring = completion.opcode == IBV_WC_RECV_RDMA_WITH_IMM;
-  const bool is_sound =
-      (completion.wc_flags & IBV_WC_WITH_IMM) != 0 && header.length <= kLargestPiece &&
-      (is_in_ring ? ring_ && header.kind <= PieceKind::kBulk : completion.byte_len == header.length) &&
-      (!writer_.peer_ring() || writer_.peer_ring()->take_back(header.returned_lines));
-  if (!is_sound ||
-      !on_piece(header, is_in_ring ? ring_->next(header.length) : buffer.first(header.length), sink))
+  const bool is_sound = (completion.wc_flags & IBV_WC_WITH_IMM) != 0 && header.length <= kLargestPiece &&
+                        (is_in_ring ? ring_ && is_data(header.kind) : completion.byte_len == header.length) &&
+                        (!writer_.peer_ring() || writer_.peer_ring()->take_back(header.returned_lines));
+  if (!is_sound) return false;
+  header.kind == PieceKind::kYield ? writer_.account().on_quiet(header.credit)
+                                   : writer_.on_credit(header.credit);
+  if (!on_piece(header, is_in_ring ? ring_->next(header.length) : buffer.first(header.length), sink))
     return false;
+  if (is_data(header.kind)) writer_.account().on_data();
   if (is_in_ring) writer_.return_lines(ring_->consume(header.length));
-  if (header.kind != PieceKind::kNothing && ++pieces_ == kBusyPieces) offer_ring();
+  if (is_data(header.kind) && ++pieces_ == kBusyPieces) offer_ring();
+  writer_.return_what_is_due();
   return true;
 }
 
 bool PieceReader::on_piece(const PieceHeader& header, Bytes bytes, FrameSink& sink) {
-  if (header.kind == PieceKind::kNothing) return true;
+  if (header.kind == PieceKind::kNothing || header.kind == PieceKind::kYield) return true;
   // Whoever sends more than the hellos has admitted us.
   if (admission_ == Admission::kOfThePeer) admission_ = Admission::kMutual;
   if (header.kind == PieceKind::kFrame) return on_frame_piece(bytes, header.has_more, sink);
@@ -50,7 +53,9 @@ bool PieceReader::on_piece(const PieceHeader& header, Bytes bytes, FrameSink& si
       writer_.queue(PieceKind::kRingRetired, {});
       return true;
     case PieceKind::kRingRetired:
-      drop_ring();
+      if (ring_) writer_.retire_window(ring_->window());
+      ring_.reset();
+      writer_.forget_lines();
       return true;
     default:
       return false;
@@ -69,16 +74,16 @@ bool PieceReader::on_frame_piece(Bytes bytes, bool has_more, FrameSink& sink) {
 }
 
 void PieceReader::offer_ring() {
-  if (ring_ || !may_offer_ring_ || admission_ == Admission::kNone || !writer_.is_open() ||
-      nic_.quota().rings == 0)
-    return;
-  auto ring = std::make_unique<InboxRing>();
-  may_offer_ring_ = ring->open(nic_.registrar()).ok();
-  if (!may_offer_ring_) return;
-  ring_ = std::move(ring);
-  --nic_.quota().rings;
+  Windows& windows = writer_.windows();
+  if (ring_ || admission_ == Admission::kNone || !writer_.is_open() || windows.is_full()) return;
+  const PinnedBuffers* const memory = nic_.free_ring();
+  if (memory == nullptr) return;
+  const Bytes bytes(memory->at(0), kInboxRingBytes);
+  auto window = windows.open_window(bytes, memory->registration(), IBV_ACCESS_REMOTE_WRITE);
+  if (!window) window = windows.open_by_registering(bytes, IBV_ACCESS_REMOTE_WRITE);
+  if (!window) return;
+  ring_.emplace(*memory, *window);
   slack_ticks_ = 0;
-  writer_.bind(ring_->window());
   writer_.queue(PieceKind::kRingOffer, bytes_of(ring_->offer()));
 }
 
@@ -88,12 +93,8 @@ bool PieceReader::on_tick() {
     slack_ticks_ = pieces < kSlackPieces ? slack_ticks_ + 1 : 0;
     if (slack_ticks_ == kSlackTicksBeforeRetiring) writer_.queue(PieceKind::kRingRetire, {});
   }
+  if (pieces == 0) writer_.account().on_quiet(0);
   return pieces > 0;
-}
-
-void PieceReader::drop_ring() {
-  if (std::exchange(ring_, nullptr)) ++nic_.quota().rings;
-  writer_.forget_lines();
 }
 
 }  // namespace tether

@@ -12,7 +12,6 @@ class PieceReader : boost::noncopyable {
   enum class Admission { kNone, kOfThePeer, kMutual };
 
   PieceReader(Nic& nic, PieceWriter& writer) : nic_(nic), writer_(writer) {}
-  ~PieceReader() { drop_ring(); }
 
   Admission admission() const { return admission_; }
   void admit_peer() { admission_ = Admission::kOfThePeer; }
@@ -21,16 +20,11 @@ class PieceReader : boost::noncopyable {
   bool take_piece(const ibv_wc& completion, Bytes buffer, FrameSink& sink);
   // Every Queues::kTick. Gives whether anything has come since the last.
   bool on_tick();
-  // For a queue pair that has halted.
-  void unbind_ring() {
-    if (ring_) ring_->window().unbind();
-  }
 
  private:
   bool on_piece(const PieceHeader& header, Bytes bytes, FrameSink& sink);
   bool on_frame_piece(Bytes bytes, bool has_more, FrameSink& sink);
   void offer_ring();
-  void drop_ring();
 
   Nic& nic_;
   PieceWriter& writer_;
@@ -38,8 +32,7 @@ class PieceReader : boost::noncopyable {
   std::vector<std::byte> incoming_;  // the pieces so far of a long frame
   uint32_t pieces_ = 0;              // since the last tick
   uint32_t slack_ticks_ = 0;         // in a row, in which the peer hardly used its ring
-  std::unique_ptr<InboxRing> ring_;
-  bool may_offer_ring_ = true;
+  std::optional<InboxRing> ring_;
 };
 
 }  // namespace tether

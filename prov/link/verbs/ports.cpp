@@ -6,85 +6,114 @@
 #include <tuple>
 
 #include "base/log.hpp"
-#include "link/verbs/device.hpp"
 #include "link/verbs/locality.hpp"
-#include "link/verbs/path.hpp"
+#include "link/verbs/port_table.hpp"
 #include "link/verbs/verbs.hpp"
 
 namespace tether {
 namespace {
 
-// Both fields have one bit set, and these tables are in the order of the bits.
-size_t speed_of(const ibv_port_attr& port) {
-  constexpr std::array<size_t, 5> kLanes{1, 4, 8, 12, 2};
-  constexpr std::array<size_t, 8> kMegabitsPerLane{2500,   5000,   10'000, 10'000,
-                                                   14'000, 25'000, 50'000, 100'000};
-  const auto width = static_cast<size_t>(std::countr_zero(port.active_width));
-  const auto speed = static_cast<size_t>(std::countr_zero(port.active_speed));
-  return width < kLanes.size() && speed < kMegabitsPerLane.size()
-             ? kLanes[width] * kMegabitsPerLane[speed] * 1'000'000
-             : 0;
+// The kernel works this out from the port's width and its `active_speed_ex`, which older rdma-core lacks.
+size_t speed_of(const std::string& device, uint8_t port) {
+  std::ifstream rate("/sys/class/infiniband/" + device + "/ports/" + std::to_string(port) + "/rate");
+  rate.imbue(std::locale::classic());
+  double gigabits = 0;
+  rate >> gigabits;
+  return static_cast<size_t>(gigabits * 1e9);
 }
 
-void add_ports_of(const std::string& name, DeviceTable& devices, std::vector<RdmaPort>& ports) {
+// Each class is twice as fast as the one before: 25 and 40 Gb/s, 50 and 56, 100, 200, and so on.
+int speed_class_of(const RdmaPort& port) {
+  return static_cast<int>(std::bit_width(port.bits_per_second / 3'125'000'000));
+}
+
+struct FoundPort {
+  RdmaPort port;
+  bool is_up;
+  bool is_left_out;
+  const char* obstacle;
+  bool is_usable;  // now, or once it has an address
+};
+
+void add_ports_of(const std::string& name, const Params& params, DeviceTable& devices,
+                  std::vector<FoundPort>& ports) {
   auto device = devices.get<Device>(name);
-  if (!device.ok() || (*device)->facts().max_srq == 0) {
-    log_info("RDMA device %s is passed over: %s", name.c_str(),
-             device.ok() ? "it has no shared receive queues" : device.status().text());
-    return;
-  }
+  if (!device.ok())
+    return log_info("RDMA device %s is passed over: %s", name.c_str(), device.status().text());
   const ibv_device_attr& facts = (*device)->facts();
   for (int index = 0; index < facts.phys_port_cnt; ++index) {
     const auto number = static_cast<uint8_t>(index + 1);
-    ibv_port_attr port{};
-    if (ibv_query_port(&(*device)->context(), number, &port) != 0) continue;
-    auto address = PortAddress::of((*device)->context(), number, gid_of(Ip::any(AF_INET)));
-    ports.push_back({.device = name,
-                     .number = number,
-                     .is_active = address.ok(),
-                     .is_ethernet = port.link_layer == IBV_LINK_LAYER_ETHERNET,
-                     .mtu = size_t{128} << port.active_mtu,
-                     .bits_per_second = speed_of(port),
-                     .vendor_id = facts.vendor_id,
-                     .part_id = facts.vendor_part_id,
-                     .firmware = {facts.fw_ver, strnlen(facts.fw_ver, sizeof facts.fw_ver)},
-                     .address = address.ok() ? ip_in(address->gid).text() : ""});
+    auto table = PortTable::read(**device, number);
+    if (!table.ok()) continue;
+    auto address = table->address_towards(gid_of(Ip::any(AF_INET)), params);
+    ports.push_back({{.device = name,
+                      .number = number,
+                      .is_active = address.ok(),
+                      .is_ethernet = table->is_ethernet(),
+                      .mtu = size_t{128} << table->facts().active_mtu,
+                      .bits_per_second = speed_of(name, number),
+                      .vendor_id = facts.vendor_id,
+                      .part_id = facts.vendor_part_id,
+                      .firmware = {facts.fw_ver, strnlen(facts.fw_ver, sizeof facts.fw_ver)},
+                      .address = address.ok() ? ip_in(address->gid).text() : ""},
+                     table->is_up(),
+                     table->is_left_out_by(params),
+                     facts.max_srq == 0   ? "the RDMA device here has no shared receive queue"
+                     : !table->has_gids() ? "the RDMA port here has no address in this network namespace"
+                     : !address.ok() ? "the RDMA port here lacks the GID or the partition that is asked for"
+                                     : nullptr,
+                     facts.max_srq > 0});
   }
 }
 
-std::vector<RdmaPort> ports_by_name(const std::vector<RdmaPort>& ports,
-                                    const std::vector<std::string>& names) {
-  std::vector<RdmaPort> chosen;
+std::vector<FoundPort> ports_by_name(const std::vector<FoundPort>& ports,
+                                     const std::vector<std::string>& names) {
+  std::vector<FoundPort> chosen;
   std::string allowed;
-  for (const RdmaPort& port : ports) allowed += (allowed.empty() ? "" : ", ") + port.name();
+  const auto name_of = [](const FoundPort& found) { return found.port.name(); };
+  for (const FoundPort& found : ports) allowed += (allowed.empty() ? "" : ", ") + name_of(found);
   for (const std::string& name : names) {
-    const auto is_named = [&](const RdmaPort& port) {
-      return strcasecmp(name.c_str(), port.device.c_str()) == 0 ||
-             strcasecmp(name.c_str(), port.name().c_str()) == 0;
+    const auto is_named = [&](const FoundPort& found) {
+      return strcasecmp(name.c_str(), found.port.device.c_str()) == 0 ||
+             strcasecmp(name.c_str(), name_of(found).c_str()) == 0;
     };
     if (std::ranges::none_of(ports, is_named))
       log_warning("FI_TETHER_DEVICE names %s, which is no RDMA port here; allowed: %s",
                   in_quotes(name).c_str(), allowed.empty() ? "none" : allowed.c_str());
-    for (const RdmaPort& port : ports) {
-      if (is_named(port) && std::ranges::count(chosen, port.name(), &RdmaPort::name) == 0)
-        chosen.push_back(port);
+    for (const FoundPort& found : ports) {
+      if (is_named(found) && std::ranges::count(chosen, name_of(found), name_of) == 0)
+        chosen.push_back(found);
     }
   }
   return chosen;
 }
 
+// The way across the host costs less than a port that is half as fast.
+void rank(std::vector<FoundPort>& ports) {
+  std::map<std::string, size_t> distances;
+  for (const FoundPort& found : ports) distances[found.port.device] = distance_to_device(found.port.device);
+  std::ranges::sort(ports, {}, [&](const FoundPort& found) {
+    const RdmaPort& port = found.port;
+    return std::tuple(!port.is_active, -speed_class_of(port), distances[port.device],
+                      SIZE_MAX - port.bits_per_second, port.name());
+  });
+}
+
 }  // namespace
 
 // A port that is down is kept, since it may come up.
-std::vector<RdmaPort> find_rdma_ports(const Params& params, DeviceTable& devices) {
-  std::vector<RdmaPort> ports;
-  for (const std::string& name : Device::names()) add_ports_of(name, devices, ports);
-  if (!params.devices.empty()) return ports_by_name(ports, params.devices);
-  std::map<std::string, size_t> distances;
-  for (const RdmaPort& port : ports) distances[port.device] = distance_to_device(port.device);
-  std::ranges::sort(ports, {}, [&](const RdmaPort& port) {
-    return std::tuple(!port.is_active, distances[port.device], SIZE_MAX - port.bits_per_second, port.name());
-  });
+RdmaPorts find_rdma_ports(const Params& params, DeviceTable& devices) {
+  std::vector<FoundPort> all;
+  for (const std::string& name : Device::names()) add_ports_of(name, params, devices, all);
+  params.devices.empty() ? rank(all) : void(all = ports_by_name(all, params.devices));
+  RdmaPorts ports;
+  for (const FoundPort& found : all) {
+    ports.are_some_left_out = ports.are_some_left_out || found.is_left_out;
+    if (found.is_left_out) continue;
+    if (found.is_usable) ports.usable.push_back(found.port);
+    if (found.is_up && (!ports.presence.is_up || found.obstacle == nullptr))
+      ports.presence = {true, found.obstacle};
+  }
   return ports;
 }
 

@@ -3,6 +3,7 @@
 
 #include <boost/circular_buffer.hpp>
 
+#include "base/pool.hpp"
 #include "link/verbs/nic.hpp"
 
 namespace tether {
@@ -11,27 +12,35 @@ class QueuePair : boost::noncopyable {
  public:
   // What a work request holds until it has completed.
   struct Work {
-    struct Read {
-      Callback<Status> on_done;
-      MutableBytes target;
-      Registration registration;  // null if it lands in `buffer`
-    };
-
     std::optional<uint32_t> buffer = {};
-    std::optional<Read> read = {};
+    MutableBytes landing = {};  // where a read into that buffer belongs
+    Registration registration = {};
+    Callback<Status> on_done = {};
+    Handle invalidated = 0;    // a window
     bool must_arrive = false;  // a piece of a frame
     bool is_signalled = false;
   };
 
-  static Result<std::unique_ptr<QueuePair>> open(Nic& nic, const PortAddress& port, WorkCounts& counts);
-  QueuePair(Nic& nic, Queues& queues, const PortAddress& port, WorkCounts& counts, uint32_t first_packet)
-      : nic_(nic), counts_(counts), queues_(queues), port_(port), first_packet_(first_packet) {}
+  // A port that is up, and the address to use on it.
+  struct Way {
+    std::shared_ptr<Nic> nic;
+    PortAddress port;
+  };
+
+  static Result<std::unique_ptr<QueuePair>> open(const Way& way, WorkCounts& counts);
+  QueuePair(const Way& way, std::shared_ptr<Queues> queues, WorkCounts& counts, uint32_t first_packet)
+      : nic_(way.nic),
+        counts_(counts),
+        queues_(std::move(queues)),
+        port_(way.port),
+        first_packet_(first_packet) {}
   ~QueuePair();
 
-  Nic& nic() const { return nic_; }
+  Nic& nic() const { return *nic_; }
+  const PortAddress& port() const { return port_; }
   // Those of its endpoint.
   WorkCounts& counts() const { return counts_; }
-  Queues& queues() const { return queues_; }
+  Queues& queues() const { return *queues_; }
   uint32_t number() const { return address_.number; }
   const QueuePairAddress& address() const { return address_; }
   size_t largest_inline() const { return largest_inline_; }
@@ -55,6 +64,7 @@ class QueuePair : boost::noncopyable {
 
   bool is_idle() const { return works_.empty(); }
   bool awaits_completion() const { return signalled_ > 0; }
+  bool ends_unsignalled() const { return since_signalled_ > 0; }
   size_t works_that_must_arrive() const { return must_arrive_; }
 
  private:
@@ -63,15 +73,16 @@ class QueuePair : boost::noncopyable {
     return verbs_status(ibv_modify_qp(pair_.get(), &attributes, mask));
   }
 
-  Nic& nic_;
+  // After a failure, the worker goes on with others in their place.
+  std::shared_ptr<Nic> nic_;
   WorkCounts& counts_;
-  Queues& queues_;
+  std::shared_ptr<Queues> queues_;
   PortAddress port_;
   uint32_t first_packet_;
   QueuePairAddress address_{};
   size_t largest_inline_ = 0;
   // Posting never allocates, so a link can send, probe and drain when there is no memory.
-  boost::circular_buffer<Work> works_{queues_.sizing().send_queue()};
+  boost::circular_buffer<Work> works_{queues_->sizing().send_queue()};
   uint64_t retired_ = 0;  // works are numbered from 1
   uint32_t signalled_ = 0;
   uint32_t since_signalled_ = 0;

@@ -4,43 +4,54 @@
 #include <numeric>
 #include <tuple>
 
-#include "wire/piece.hpp"
+#include "base/log.hpp"
 
 namespace tether {
 
-Result<std::unique_ptr<Queues>> Queues::open(EventLoop& loop, Registrar& registrar, ibv_comp_channel& channel,
+Result<std::shared_ptr<Queues>> Queues::open(EventLoop& loop, Registrar& registrar, ibv_comp_channel& channel,
                                              const Sizing& sizing) {
-  auto for_receives = PinnedBuffers::make(registrar, sizing.receives, kLargestPiece);
-  if (!for_receives.ok()) return for_receives.status();
   auto for_sends = PinnedBuffers::make(registrar, sizing.send_buffers, kLargestPiece);
   if (!for_sends.ok()) return for_sends.status();
-
-  auto queues = std::make_unique<Queues>(loop, sizing, std::move(*for_receives), std::move(*for_sends));
+  auto queues = std::make_shared<Queues>(loop, registrar, sizing, std::move(*for_sends));
   ibv_srq_init_attr wanted{.srq_context = nullptr,
-                           .attr = {.max_wr = sizing.receives, .max_sge = 1, .srq_limit = 0}};
-  Status status =
-      own(queues->completions_,
-          ibv_create_cq(channel.context, static_cast<int>(sizing.completions()), nullptr, &channel, 0));
+                           .attr = {.max_wr = sizing.most_receives, .max_sge = 1, .srq_limit = 0}};
+  Status status = queues->add_slab();
+  if (status.ok())
+    status = own(queues->completions_, ibv_create_cq(channel.context, static_cast<int>(sizing.completions()),
+                                                     &queues->on_notified_, &channel, 0));
   if (status.ok()) status = own(queues->receives_, ibv_create_srq(&registrar.domain(), &wanted));
   if (status.ok()) status = queues->refill();
   if (!status.ok()) return status;
   return queues;
 }
 
-Queues::Queues(EventLoop& loop, const Sizing& sizing, PinnedBuffers receive_buffers,
-               PinnedBuffers send_buffers)
+Queues::Queues(EventLoop& loop, Registrar& registrar, const Sizing& sizing, PinnedBuffers send_buffers)
     : loop_(loop),
+      registrar_(registrar),
       sizing_(sizing),
-      receive_buffers_(std::move(receive_buffers)),
       send_buffers_(std::move(send_buffers)),
       budget_(sizing.send_budget),
-      free_buffers_(sizing.send_buffers),
-      spent_buffers_(sizing.receives) {
+      free_buffers_(sizing.send_buffers) {
   std::iota(free_buffers_.begin(), free_buffers_.end(), 0);
-  std::iota(spent_buffers_.begin(), spent_buffers_.end(), 0);
+  spent_buffers_.reserve(sizing.most_receives);
 }
 
+Status Queues::add_slab() {
+  const auto first = static_cast<uint32_t>(slabs_.size() * sizing_.slab);
+  auto slab = first + sizing_.slab <= sizing_.most_receives
+                  ? PinnedBuffers::make(registrar_, sizing_.slab, kLargestPiece)
+                  : Status(FI_ENOSPC);
+  if (!slab.ok()) return slab.status();
+  slabs_.push_back(std::move(*slab));
+  for (uint32_t index = 0; index < sizing_.slab; ++index) spent_buffers_.push_back(first + index);
+  return {};
+}
+
+// The first slab serves two links, however short it is.
 void Queues::join(uint32_t queue_pair, QueueMember& member) {
+  if (may_grow_ && members_.size() >= 2 &&
+      slabs_.size() * sizing_.slab < sizing_.receives_for(members_.size() + 1))
+    may_grow_ = add_slab().ok() && refill().ok();
   members_.emplace(queue_pair, &member);
   if (members_.size() > 1) return;
   loop_.add(*this);
@@ -49,6 +60,8 @@ void Queues::join(uint32_t queue_pair, QueueMember& member) {
 
 void Queues::leave(uint32_t queue_pair) {
   members_.erase(queue_pair);
+  latest_sender_ = nullptr;
+  has_lost_a_link_ = true;
   if (!members_.empty()) return;
   EventLoop::remove(*this);
   tick_.cancel();
@@ -59,13 +72,31 @@ void Queues::fail(uint32_t queue_pair, Status cause) {
     member->second->on_fault(cause);
 }
 
-void Queues::fail_all(Status cause) {
-  for (const auto& [number, member] : members_) member->on_fault(cause);
+void Queues::fail_all(const std::function<bool(const QueueMember&)>& only) {
+  for (const auto& [number, member] : members_) {
+    if (!only || only(*member)) member->on_fault(Status(FI_ENETDOWN));
+  }
+}
+
+void Queues::fail_for_good() {
+  has_failed_ = true;
+  fail_all();
+}
+
+// Broadcom's library does not report a receive that a failing queue pair had taken. Its place in the queue is
+// gone too, and it cannot be told from one that is still being filled. So the only cure is a new queue.
+void Queues::check_for_lost_receives() {
+  const uint64_t overtaken = std::exchange(fewest_overtaken_, std::nullopt).value_or(0);
+  if (!has_lost_a_link_ || has_failed_ || 4 * overtaken <= slabs_.size() * sizing_.slab) return;
+  log_info("the device has lost %" PRIu64 " receives, so the queues are made anew", overtaken);
+  fail_for_good();
 }
 
 void Queues::on_tick() {
   loop_.at(now() + kTick, tick_);
   std::ignore = refill();
+  registrar_.tidy();
+  check_for_lost_receives();
   for (const auto& [number, member] : members_) member->on_tick();
 }
 
@@ -117,11 +148,18 @@ void Queues::poll_to_the_end() {
 
 void Queues::dispatch(const ibv_wc& completion) {
   const bool is_send = (completion.wr_id & kSendBit) != 0;
-  if (!is_send) spent_buffers_.push_back(static_cast<uint32_t>(completion.wr_id));
+  const uint32_t buffer = completion.wr_id & ((1U << kBufferBits) - 1);
+  if (!is_send) {
+    spent_buffers_.push_back(buffer);
+    latest_receive_done_ = std::max<uint64_t>(latest_receive_done_, completion.wr_id >> kBufferBits);
+    fewest_overtaken_ =
+        std::min(fewest_overtaken_.value_or(UINT64_MAX), latest_receive_done_ - ++receives_done_);
+  }
   const auto member = members_.find(completion.qp_num);
   if (member == members_.end()) return;
   if (is_send) return member->second->on_sent(completion);
-  member->second->on_received(completion, {receive_buffers_.at(completion.wr_id), kLargestPiece});
+  member->second->on_received(completion,
+                              {slabs_[buffer / sizing_.slab].at(buffer % sizing_.slab), kLargestPiece});
 }
 
 Status Queues::refill() {
@@ -131,16 +169,17 @@ Status Queues::refill() {
     const size_t count = std::min(spent_buffers_.size(), kBatch);
     for (size_t i = 0; i < count; ++i) {
       const uint32_t buffer = spent_buffers_[spent_buffers_.size() - 1 - i];
-      entries[i] = receive_buffers_.entry(buffer, kLargestPiece);
-      requests[i] = {.wr_id = buffer,
+      entries[i] = slabs_[buffer / sizing_.slab].entry(buffer % sizing_.slab, kLargestPiece);
+      requests[i] = {.wr_id = (receives_posted_ + i + 1) << kBufferBits | buffer,
                      .next = i + 1 < count ? &requests[i + 1] : nullptr,
                      .sg_list = &entries[i],
                      .num_sge = 1};
     }
     ibv_recv_wr* refused = requests.data();
     const Status status = verbs_status(ibv_post_srq_recv(receives_.get(), requests.data(), &refused));
-    spent_buffers_.resize(spent_buffers_.size() -
-                          (status.ok() ? count : static_cast<size_t>(refused - requests.data())));
+    const size_t posted = status.ok() ? count : static_cast<size_t>(refused - requests.data());
+    receives_posted_ += posted;
+    spent_buffers_.resize(spent_buffers_.size() - posted);
     if (!status.ok()) return status;
   }
   return {};

@@ -4,6 +4,8 @@
 #include <unordered_map>
 #include <vector>
 
+#include "link/verbs/path.hpp"
+#include "link/verbs/piece_credit.hpp"
 #include "link/verbs/registrar.hpp"
 #include "link/verbs/sizing.hpp"
 #include "worker/event_loop.hpp"
@@ -19,6 +21,9 @@ class QueueMember {
   virtual void on_room() = 0;
   // Every Queues::kTick.
   virtual void on_tick() = 0;
+  // Asks for a signalled work request, which brings back what the unsignalled ones before it hold.
+  virtual void signal() = 0;
+  virtual const PortAddress& port() const = 0;
   // Its queue pair, or the whole port, has failed.
   virtual void on_fault(Status cause) = 0;
 
@@ -36,34 +41,49 @@ class Queues final : public Polled {
   // Set in the id of every work request on a send queue, since a failed completion does not say.
   static constexpr uint64_t kSendBit = uint64_t{1} << 63;
 
-  static Result<std::unique_ptr<Queues>> open(EventLoop& loop, Registrar& registrar,
+  static Result<std::shared_ptr<Queues>> open(EventLoop& loop, Registrar& registrar,
                                               ibv_comp_channel& channel, const Sizing& sizing);
-  Queues(EventLoop& loop, const Sizing& sizing, PinnedBuffers receive_buffers, PinnedBuffers send_buffers);
+  Queues(EventLoop& loop, Registrar& registrar, const Sizing& sizing, PinnedBuffers send_buffers);
 
   const Sizing& sizing() const { return sizing_; }
   ibv_cq* completions() const { return completions_.get(); }
   ibv_srq* receives() const { return receives_.get(); }
+  CreditPool& credit_pool() { return credit_pool_; }
 
   void join(uint32_t queue_pair, QueueMember& member);
   void leave(uint32_t queue_pair);
   void fail(uint32_t queue_pair, Status cause);
-  void fail_all(Status cause);
-  // The completion channel has spoken.
-  void on_notified();
+  void fail_all(const std::function<bool(const QueueMember&)>& only = {});
+  // Their links resume on new queues.
+  void fail_for_good();
+  bool has_failed() const { return has_failed_; }
 
   // A work request takes one of the budget, and may take a buffer.
   bool has_budget() const { return budget_ > 0; }
   bool has_buffer() const { return !free_buffers_.empty(); }
-  // Half of either is out. From here on every request is signalled, and each link gets one at a time.
+  // Three quarters of either are out. From here on each link gets one request at a time.
   bool is_short() const {
-    return 2 * budget_ <= sizing_.send_budget || 2 * free_buffers_.size() <= sizing_.send_buffers;
+    return 4 * budget_ <= sizing_.send_budget || 4 * free_buffers_.size() <= sizing_.send_buffers;
   }
   const PinnedBuffers& send_buffers() const { return send_buffers_; }
   uint32_t next_buffer() const { return free_buffers_.back(); }
   void spend(bool takes_buffer);
   void give_back(std::optional<uint32_t> buffer);
+  // An unsignalled request holds those until a signalled one follows it, which on a quiet link takes long. So
+  // once there are many, only a link that keeps sending may leave more. This is for each request that need
+  // not be signalled. If it gives the member that sent before, both must signal.
+  QueueMember* take_turn(QueueMember& member) {
+    QueueMember* const before = std::exchange(latest_sender_, &member);
+    return before != &member && 4 * unsignalled_ >= sizing_.send_buffers ? before : nullptr;
+  }
+  void count_unsignalled(int64_t change) { unsignalled_ += change; }
   // Asks for one on_room() when something has been given back.
   void await_room(QueueMember& member);
+  // The same, whether or not anything is.
+  void await_room_now(QueueMember& member) {
+    await_room(member);
+    loop_.soon(offer_room_);
+  }
 
   void poll() override;
   // Some drivers delete the completions of a queue pair that is destroyed, and their buffers would be lost.
@@ -74,15 +94,22 @@ class Queues final : public Polled {
  private:
   static constexpr size_t kBatch = 32;
 
+  static constexpr int kBufferBits = 20;  // in the id of a receive, below its number
+
+  Status add_slab();
   bool fetch();
   void dispatch(const ibv_wc& completion);
   Status refill();
   void offer_room();
+  void on_notified();
   void on_tick();
+  void check_for_lost_receives();
 
   EventLoop& loop_;
+  Registrar& registrar_;
   Sizing sizing_;
-  PinnedBuffers receive_buffers_;
+  Callback<> on_notified_ = Callback<>::to<&Queues::on_notified>(this);
+  boost::container::static_vector<PinnedBuffers, Sizing::kMostSlabs> slabs_;  // of receive buffers
   PinnedBuffers send_buffers_;
   Ibv<ibv_cq> completions_;
   Ibv<ibv_srq> receives_;
@@ -92,6 +119,17 @@ class Queues final : public Polled {
   uint32_t budget_;
   std::vector<uint32_t> free_buffers_;   // for sends
   std::vector<uint32_t> spent_buffers_;  // for receives, and not on their queue
+  CreditPool credit_pool_{sizing_.credit_pool()};
+  QueueMember* latest_sender_ = nullptr;
+  int64_t unsignalled_ = 0;  // requests that no signalled one follows yet
+  // Receives are numbered from 1 as they are posted, and the device takes them in that order.
+  uint64_t receives_posted_ = 0;
+  uint64_t receives_done_ = 0;
+  uint64_t latest_receive_done_ = 0;
+  std::optional<uint64_t> fewest_overtaken_;  // since the last tick
+  bool has_lost_a_link_ = false;
+  bool may_grow_ = true;
+  bool has_failed_ = false;
   std::array<ibv_wc, kBatch> batch_{};
   std::span<const ibv_wc> unhandled_;
   bool is_armed_ = false;

@@ -22,9 +22,10 @@ UdAddress VerbsTransport::listen_by_ud(EndpointId own) {
   uint32_t rank = 0;
   auto way = home_.next_way(rank, UINT32_MAX, Ip::any(AF_INET));
   auto ud_listener =
-      way.ok() ? UdListener::open(
-                     *way, Callback<const UdListener::Arrival&>::to<&VerbsTransport::on_datagram>(this))
-               : way.status();
+      way.ok()
+          ? UdListener::open(*way, home_.params(),
+                             Callback<const UdListener::Arrival&>::to<&VerbsTransport::on_datagram>(this))
+          : way.status();
   if (!ud_listener.ok()) {
     log_info("no calls are taken by datagram: %s", ud_listener.status().text());
     return {};

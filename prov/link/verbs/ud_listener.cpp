@@ -10,23 +10,28 @@ constexpr size_t kDatagramBytes = sizeof(ibv_grh) + sizeof(WireHello);
 // "TETH", less the top bit, which only the kernel may set.
 constexpr uint32_t kQueueKey = 0x54455448;
 
-Result<std::unique_ptr<UdListener>> UdListener::open(const VerbsHome::Way& way,
+Result<std::unique_ptr<UdListener>> UdListener::open(const VerbsHome::Way& way, const Params& params,
                                                      Callback<const Arrival&> on_arrival) {
   if (way.port.mtu < IBV_MTU_512) return Status(FI_EMSGSIZE);
   auto buffers = PinnedBuffers::make(way.nic->registrar(), kSends + kReceives, kDatagramBytes);
   if (!buffers.ok()) return buffers.status();
-  auto ud_listener = std::make_unique<UdListener>(way, std::move(*buffers), on_arrival);
+  auto ud_listener = std::make_unique<UdListener>(way, params, std::move(*buffers), on_arrival);
   if (const Status status = ud_listener->start(); !status.ok()) return status;
   return ud_listener;
 }
 
-UdListener::UdListener(const VerbsHome::Way& way, PinnedBuffers buffers, Callback<const Arrival&> on_arrival)
-    : nic_(*way.nic), port_(way.port), on_arrival_(on_arrival), buffers_(std::move(buffers)) {}
+UdListener::UdListener(const VerbsHome::Way& way, const Params& params, PinnedBuffers buffers,
+                       Callback<const Arrival&> on_arrival)
+    : nic_(way.nic),
+      params_(params),
+      port_(way.port),
+      on_arrival_(on_arrival),
+      buffers_(std::move(buffers)) {}
 
 // Its completion queue is always armed, so that an endpoint with no RDMA peer polls nothing.
 Status UdListener::start() {
-  Status status = own(completions_, ibv_create_cq(nic_.channel().context, kSends + kReceives, &on_notified_,
-                                                  &nic_.channel(), 0));
+  Status status = own(completions_, ibv_create_cq(nic_->channel().context, kSends + kReceives, &on_notified_,
+                                                  &nic_->channel(), 0));
   if (status.ok()) status = verbs_status(ibv_req_notify_cq(completions_.get(), 0));
   if (!status.ok()) return status;
   ibv_qp_init_attr wanted{};
@@ -38,11 +43,12 @@ Status UdListener::start() {
                 .max_inline_data = 0};
   wanted.qp_type = IBV_QPT_UD;
   wanted.sq_sig_all = 1;
-  status = own(pair_, ibv_create_qp(&nic_.registrar().domain(), &wanted));
+  status = own(pair_, ibv_create_qp(&nic_->registrar().domain(), &wanted));
 
   const auto move_to = [&](ibv_qp_state state, int mask) {
     ibv_qp_attr attributes{};
     attributes.qp_state = state;
+    attributes.pkey_index = port_.partition_index;
     attributes.port_num = port_.port;
     attributes.qkey = kQueueKey;
     if (status.ok()) status = verbs_status(ibv_modify_qp(pair_.get(), &attributes, IBV_QP_STATE | mask));
@@ -80,11 +86,12 @@ Result<UdListener::Recipient> UdListener::sender_of(const Arrival& arrival) cons
 
 Result<UdListener::Recipient> UdListener::recipient_at(const Gid& gid, uint16_t lid, uint32_t number) const {
   // The index of our GID may have changed while the port was down.
-  auto port = nic_.address_towards(port_.gid);
+  auto port = nic_->has_failed() ? Status(FI_ENETDOWN) : nic_->address_towards(port_.gid, params_);
   if (!port.ok()) return port.status();
+  if (!port->has_route_to(gid)) return Status(FI_ENETUNREACH);
   ibv_ah_attr attributes = port->path_to(gid, lid);
   Ibv<ibv_ah> path;
-  if (const Status status = own(path, ibv_create_ah(&nic_.registrar().domain(), &attributes)); !status.ok())
+  if (const Status status = own(path, ibv_create_ah(&nic_->registrar().domain(), &attributes)); !status.ok())
     return status;
   return Recipient{std::move(path), number};
 }
@@ -92,7 +99,7 @@ Result<UdListener::Recipient> UdListener::recipient_at(const Gid& gid, uint16_t 
 void UdListener::send(const Recipient& recipient, const WireHello& hello) {
   if (waiting_.size() < kMostWaiting) waiting_.emplace_back(recipient, hello);
   post_waiting();
-  nic_.loop().warm_up();
+  nic_->loop().warm_up();
 }
 
 void UdListener::post_waiting() {

@@ -26,11 +26,12 @@ class UdListener {
     uint32_t sender;  // the number of its UD queue pair
   };
 
-  static Result<std::unique_ptr<UdListener>> open(const VerbsHome::Way& way,
+  static Result<std::unique_ptr<UdListener>> open(const VerbsHome::Way& way, const Params& params,
                                                   Callback<const Arrival&> on_arrival);
-  UdListener(const VerbsHome::Way& way, PinnedBuffers buffers, Callback<const Arrival&> on_arrival);
+  UdListener(const VerbsHome::Way& way, const Params& params, PinnedBuffers buffers,
+             Callback<const Arrival&> on_arrival);
 
-  Nic& nic() const { return nic_; }
+  Nic& nic() const { return *nic_; }
   // Nothing if the native address has no room for that of this port.
   UdAddress address() const;
 
@@ -51,7 +52,8 @@ class UdListener {
   void on_notified();
   void on_datagram(const ibv_wc& completion);
 
-  Nic& nic_;
+  std::shared_ptr<Nic> nic_;
+  const Params& params_;
   PortAddress port_;
   Callback<const Arrival&> on_arrival_;
   Callback<> on_notified_ = Callback<>::to<&UdListener::on_notified>(this);

@@ -5,7 +5,8 @@
 namespace tether {
 
 bool has_verbs() { return false; }
-std::vector<RdmaPort> find_rdma_ports(const Params& /*params*/, DeviceTable& /*devices*/) { return {}; }
+RdmaPorts find_rdma_ports(const Params& /*params*/, DeviceTable& /*devices*/) { return {}; }
+std::string explain_registration_cache(const Params& /*params*/) { return "off: this build lacks rdma-core"; }
 
 std::unique_ptr<RdmaTransport> RdmaTransport::open(const Params& /*params*/, DeviceTable& /*devices*/,
                                                    const std::vector<RdmaPort>& /*ports*/,

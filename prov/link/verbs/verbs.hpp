@@ -24,11 +24,21 @@ struct RdmaPort {
   std::string address;  // its GID; empty if it has none just now
 };
 
+struct RdmaPorts {
+  std::vector<RdmaPort> usable;
+  RdmaPresence presence;
+  bool are_some_left_out = false;  // by FI_TETHER_IFACE
+};
+
 // Whether this build has rdma-core.
 bool has_verbs();
 
-// The ports that `params` allows, best first: those that are up, and of these the nearest to this process.
-std::vector<RdmaPort> find_rdma_ports(const Params& params, DeviceTable& devices);
+// The ports that `params` allows, best first: those that are up, of these the fastest, and of these the
+// nearest to this process.
+RdmaPorts find_rdma_ports(const Params& params, DeviceTable& devices);
+
+// Whether it would be on with `params`, and why.
+std::string explain_registration_cache(const Params& params);
 
 class Nic;
 

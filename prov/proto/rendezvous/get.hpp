@@ -3,19 +3,21 @@
 //  1. The sender exposes its buffers, and its RTS carries their keys.
 //  2. The receiver posts a read for each TX descriptor.
 //  3. Each read comes back, and has landed, has failed, or must go another way.
-//  4. The sender revokes the keys, at the FIN or when it takes the buffers back.
+//  4. The sender retires the keys at the FIN, or revokes them when it takes the buffers back.
 #pragma once
 
 #include "proto/rendezvous/transfer.hpp"
 
 namespace tether::get {
 
-inline void expose(Session& session, OutgoingTransfer& transfer, MemoryRegion* region) {
+inline void expose(Session& session, OutgoingTransfer& transfer, const RegionTable& regions) {
   transfer.epoch = session.epoch();
   transfer.segments.reserve(transfer.memory.size());
   for (const iovec& entry : transfer.memory) {
-    const RemoteKey key =
-        session.lane() != nullptr ? session.lane()->expose(bytes_in(entry), region) : RemoteKey{};
+    const Bytes memory = bytes_in(entry);
+    const RemoteKey key = session.lane() != nullptr
+                              ? session.lane()->expose(memory, regions.holder_of(memory, transfer.descs))
+                              : RemoteKey{};
     // A peer that cannot read our memory has no business knowing where it lies.
     const uint64_t address = address_of(entry.iov_base);
     transfer.segments.push_back(
@@ -28,13 +30,12 @@ inline bool is_possible(const Session& session, const IncomingTransfer& transfer
   return session.lane() != nullptr && session.lane()->can_read() && transfer.epoch == session.epoch();
 }
 
-inline void post(Session& session, TxDescriptor& descriptor, MemoryRegion* region) {
+inline void post(Session& session, TxDescriptor& descriptor, const RegionTable& regions) {
   const Read& read = descriptor.read;
-  session.lane()->get({{descriptor.landing, read.length},
-                       read.address,
-                       descriptor.transfer.source[read.segment].key,
+  const MutableBytes target(descriptor.landing, read.length);
+  session.lane()->get({target, read.address, descriptor.transfer.source[read.segment].key,
                        Callback<Status>::to<&TxDescriptor::on_read>(&descriptor)},
-                      region);
+                      regions.holder_of(target, descriptor.transfer.descs));
 }
 
 inline TxDescriptor::Outcome outcome_of(Session& session, TxDescriptor& descriptor, Status status) {
@@ -47,10 +48,13 @@ inline TxDescriptor::Outcome outcome_of(Session& session, TxDescriptor& descript
   return status.ok() ? kLanded : kFailed;
 }
 
-inline void revoke(Session& session, const OutgoingTransfer& transfer) {
+enum class Reader { kMayGoOn, kIsDone };
+
+inline void revoke(Session& session, const OutgoingTransfer& transfer, Reader reader) {
   if (session.lane() == nullptr || transfer.epoch != session.epoch())
     return;  // the keys went with their link
-  for (const Segment& segment : transfer.segments) session.lane()->revoke(segment.key);
+  for (const Segment& segment : transfer.segments)
+    reader == Reader::kIsDone ? session.lane()->retire(segment.key) : session.lane()->revoke(segment.key);
 }
 
 }  // namespace tether::get

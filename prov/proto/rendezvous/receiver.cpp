@@ -71,8 +71,7 @@ void RendezvousReceiver::post_next(IncomingTransfer& transfer) {
         read.bounce ? descriptor.bounce->bytes.data() : contiguous_at(transfer.memory, read.offset).data();
     if (transfer.posts++ > 0 && context_.faults.refuses_later_post())
       return retire(descriptor, Outcome::kFailed);
-    if (transfer.protocol == Protocol::kGet)
-      return get::post(session_, descriptor, context_.regions.described_by(transfer.desc));
+    if (transfer.protocol == Protocol::kGet) return get::post(session_, descriptor, context_.regions);
     descriptor.is_optional =
         session_.params().bulk == BulkMode::kAuto && get::is_possible(session_, transfer);
     copies_.post(descriptor);

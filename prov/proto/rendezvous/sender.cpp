@@ -1,8 +1,6 @@
 // The sender's side of rendezvous with one peer: sends the RTS, answers each CTS, and ends on the FIN.
 #include "proto/rendezvous/sender.hpp"
 
-#include "proto/rendezvous/get.hpp"
-
 namespace tether {
 
 // A peer that had no receive ready for one pushed body tends to have none for the next.
@@ -21,7 +19,7 @@ RtsBody RendezvousSender::prepare(OutgoingTransfer& transfer, Protocol protocol)
     copies_.make_room();  // nothing may fail once the RTS has promised the body
     unpushed_ == 0 ? void(transfer.protocol = protocol) : void(--unpushed_);
   }
-  get::expose(session_, transfer, regions_.described_by(transfer.desc));
+  get::expose(session_, transfer, regions_);
   return {transfer.id,     ProtocolTable::alignment(session_),    transfer.epoch, transfer.segments,
           transfer.memory, transfer.protocol == Protocol::kPushed};
 }
@@ -64,6 +62,7 @@ void RendezvousSender::on_fin(const FinFrame& fin) {
   const auto transfer = transfers_.find(fin.transfer);
   if (transfer == transfers_.end()) return;
   if (transfer->copy_epoch != 0) ++progress_;
+  revoke(*transfer, Refusal::kNoSuchKey, get::Reader::kIsDone);
   finish(*transfer, status_of(fin.refusal));
 }
 
@@ -80,10 +79,10 @@ void RendezvousSender::remove(OutgoingTransfer& transfer) {
 }
 
 // After this, neither the peer nor the link touches the memory.
-void RendezvousSender::revoke(OutgoingTransfer& transfer, Refusal why) {
+void RendezvousSender::revoke(OutgoingTransfer& transfer, Refusal why, get::Reader reader) {
   if (transfer.withdrawn != Refusal::kNone) return;
   copies_.forget(transfer);
-  get::revoke(session_, transfer);
+  get::revoke(session_, transfer, reader);
   transfer.withdrawn = why;
 }
 

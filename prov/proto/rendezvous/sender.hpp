@@ -2,6 +2,7 @@
 #pragma once
 
 #include "proto/rendezvous/copy.hpp"
+#include "proto/rendezvous/get.hpp"
 
 namespace tether {
 
@@ -49,7 +50,7 @@ class RendezvousSender {
   void copy(OutgoingTransfer& transfer, const CtsFrame& cts);
   void finish(OutgoingTransfer& transfer, Status outcome);
   void remove(OutgoingTransfer& transfer);
-  void revoke(OutgoingTransfer& transfer, Refusal why);
+  void revoke(OutgoingTransfer& transfer, Refusal why, get::Reader reader = get::Reader::kMayGoOn);
   void announce_withdrawal(const OutgoingTransfer& transfer, Control why);
 
   Session& session_;

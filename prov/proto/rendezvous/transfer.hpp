@@ -1,5 +1,5 @@
 // The two ends of a rendezvous. Each is a part of its operation's request record, which keeps the vector of
-// its `memory`. The `desc` is that of the first entry, and `on_finished` may destroy the transfer.
+// its `memory` and its `descs`. `on_finished` may destroy the transfer.
 #pragma once
 
 #include "base/pool.hpp"
@@ -30,11 +30,11 @@ struct TransferId {
 struct OutgoingTransfer {
   enum class OnClose { kCancel, kGoOn, kCancelled };
 
-  OutgoingTransfer(Iov its_memory, const void* its_desc, Callback<Status> its_on_finished)
-      : memory(its_memory), desc(its_desc), on_finished(its_on_finished) {}
+  OutgoingTransfer(Iov its_memory, Descs its_descs, Callback<Status> its_on_finished)
+      : memory(its_memory), descs(its_descs), on_finished(its_on_finished) {}
 
   Iov memory;
-  const void* desc;
+  Descs descs;
   Callback<Status> on_finished;
   OnClose on_close = OnClose::kCancel;
   Protocol protocol = Protocol::kCopy;  // or kPushed, until a CTS comes
@@ -96,11 +96,11 @@ struct IncomingTransfer {
     kAborted       // it ends when they are
   };
 
-  IncomingTransfer(Iov its_memory, const void* its_desc, Callback<Status> its_on_finished, Control its_fin)
-      : memory(its_memory), desc(its_desc), on_finished(its_on_finished), fin(its_fin) {}
+  IncomingTransfer(Iov its_memory, Descs its_descs, Callback<Status> its_on_finished, Control its_fin)
+      : memory(its_memory), descs(its_descs), on_finished(its_on_finished), fin(its_fin) {}
 
   Iov memory;
-  const void* desc;
+  Descs descs;
   Callback<Status> on_finished;
   Control fin;
   Stage stage = Stage::kPosting;

@@ -27,7 +27,9 @@ class StreamedSender {
   // the ack, since whether one is needed depends on the link that carries the last of them.
   Posted send_pieces(const SendRequest& request, Loan loan, bool wants_ack) {
     const PieceFrame frame{.flags = wants_ack ? MessageHeader::kWantsAck : uint8_t{0}};
-    const size_t longest = piece_length(request.length, session_.stream()->limits());
+    const StreamLimits& limits = session_.stream()->limits();
+    const size_t longest =
+        piece_length(request.length, limits, std::min(limits.longest_piece, kLargestEager - 1024));
     Posted posted = Posted::kAccepted;
     while (is_taken(posted) && sent_ < request.length) {
       const Bytes rest = contiguous_at(view_of(request.iov), sent_);

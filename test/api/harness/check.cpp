@@ -10,6 +10,7 @@
 #include <cstdarg>
 #include <cstdio>
 #include <cstdlib>
+#include <filesystem>
 #include <string_view>
 #include <vector>
 
@@ -81,6 +82,14 @@ std::string Case::describe_all() {
 
 void use_manual_progress() { assign("FI_TETHER_PROGRESS", "manual"); }
 
+static std::string rdma_devices() {
+  std::string names;
+  std::error_code none;
+  for (const auto& device : std::filesystem::directory_iterator("/sys/class/infiniband", none))
+    names += device.path().filename().string() + ",";
+  return names;
+}
+
 void set_up() {
   test_thread = gettid();
   std::vector<std::string> inherited{"FI_LOG_LEVEL"};
@@ -91,6 +100,8 @@ void set_up() {
   for (const std::string& name : inherited) assign(name.c_str(), nullptr);
   assign("FI_PROVIDER", "tether");  // This leaves the layering providers on.
   assign("FI_TETHER_IFACE", "lo");
+  if (is_link_tested("verbs"))
+    assign("FI_TETHER_DEVICE", rdma_devices().c_str());  // which lo would leave out
   assign("FI_TETHER_STATS", "1");
   assign("FI_TETHER_PROGRESS", std::getenv("TETHER_TEST_PROGRESS"));
   // As in an ordinary program, a careless write to a dead peer's socket is to be fatal.

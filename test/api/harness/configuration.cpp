@@ -15,6 +15,7 @@ bool link_carried_data = false;
 constexpr struct {
   const char* name;
   uint64_t Statistics::* counter;
+  bool is_only_of_verbs = false;
 } kFields[] = {
     {"peers", &Statistics::peers},
     {"frames", &Statistics::frames},
@@ -28,18 +29,20 @@ constexpr struct {
     {"pulls", &Statistics::pulls},
     {"replayed", &Statistics::replayed},
     {"mismatches", &Statistics::mismatches},
-    {"work_requests", &Statistics::work_requests},
-    {"signalled", &Statistics::signalled},
-    {"registrations", &Statistics::registrations},
-    {"ring_writes", &Statistics::ring_writes},
-    {"pinned", &Statistics::pinned},
-    {"by_tcp", &Statistics::by_tcp},
-    {"by_datagram", &Statistics::by_datagram},
-    {"by_cm", &Statistics::by_cm},
+    {"work_requests", &Statistics::work_requests, true},
+    {"signalled", &Statistics::signalled, true},
+    {"registrations", &Statistics::registrations, true},
+    {"ring_writes", &Statistics::ring_writes, true},
+    {"pinned", &Statistics::pinned, true},
+    {"by_tcp", &Statistics::by_tcp, true},
+    {"by_datagram", &Statistics::by_datagram, true},
+    {"by_cm", &Statistics::by_cm, true},
     {"streamed", &Statistics::streamed},
+    {"direct", &Statistics::direct, true},
+    {"cache_hits", &Statistics::cache_hits, true},
+    {"cache_misses", &Statistics::cache_misses, true},
+    {"commands", &Statistics::commands, true},
 };
-constexpr size_t kFirstFieldOfVerbs = 12;
-constexpr size_t kLastFieldOfVerbs = 19;
 
 void add_line(Statistics& sum, const std::string& line) {
   char link[16];
@@ -52,9 +55,8 @@ void add_line(Statistics& sum, const std::string& line) {
   sum.links.append(sum.links.empty() ? "" : ",").append(link);
   const char* rest = line.c_str();
   const bool is_verbs = std::string_view(link) == kVerbs.name;
-  for (size_t index = 0; index < std::size(kFields); ++index) {
-    if (!is_verbs && index >= kFirstFieldOfVerbs && index <= kLastFieldOfVerbs) continue;
-    const auto& field = kFields[index];
+  for (const auto& field : kFields) {
+    if (field.is_only_of_verbs && !is_verbs) continue;
     rest += length;
     char name[16];
     uint64_t value = 0;

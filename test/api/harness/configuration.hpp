@@ -31,7 +31,7 @@ struct Link {
 
 constexpr Link kShm{"shm", 8 * kKiB, true, 256 * kKiB};
 constexpr Link kTcp{"tcp", 64 * kKiB, false, 96 * kKiB};
-constexpr Link kVerbs{"verbs", 16 * kKiB, true, 0};
+constexpr Link kVerbs{"verbs", 4 * kKiB, true, 32 * kKiB};
 
 // What "each link" means: those that TETHER_TEST_LINKS lists, or else shm and tcp.
 std::vector<Link> tested_links();
@@ -73,6 +73,10 @@ struct Statistics {
   uint64_t by_tcp = 0;
   uint64_t by_datagram = 0;
   uint64_t by_cm = 0;
+  uint64_t direct = 0;
+  uint64_t cache_hits = 0;
+  uint64_t cache_misses = 0;
+  uint64_t commands = 0;
 };
 
 // Parses what an endpoint printed as it closed, and passes any other line on to stderr.

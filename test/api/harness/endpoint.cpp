@@ -48,6 +48,7 @@ Owned<fi_info> make_hints(const Options& options) {
   hints->domain_attr->data_progress = options.progress;
   hints->domain_attr->threading = options.threading;
   hints->tx_attr->op_flags = options.op_flags;
+  hints->tx_attr->tclass = options.tclass;
   hints->rx_attr->op_flags = options.op_flags & FI_COMPLETION;
   return hints;
 }

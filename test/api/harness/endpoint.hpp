@@ -44,6 +44,7 @@ struct Options {
   int mr_mode = 0;
   fi_progress progress = FI_PROGRESS_UNSPEC;
   fi_ep_type type = FI_EP_RDM;
+  uint32_t tclass = FI_TC_UNSPEC;
 };
 
 // Hints that only Tether can match.
