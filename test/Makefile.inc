@@ -65,9 +65,14 @@ test_verbs_verbs_tests_LDADD = $(FABRIC_LIBS) $(TEST_LIBS) -ldl
 
 # The interposer for any other program.
 check_PROGRAMS += test/verbs/interposer.so
-test_verbs_interposer_so_SOURCES = test/verbs/interposer.cpp test/verbs/preload/report.cpp
+test_verbs_interposer_so_SOURCES = test/verbs/interposer.cpp
 test_verbs_interposer_so_LDFLAGS = -shared
 test_verbs_interposer_so_LDADD = -ldl
+
+check_PROGRAMS += test/verbs/count/count
+test_verbs_count_count_SOURCES = test/verbs/count/main.cpp test/verbs/interposer.cpp
+test_verbs_count_count_LDFLAGS = -Wl,--export-dynamic
+test_verbs_count_count_LDADD = $(FABRIC_LIBS) -ldl
 endif
 endif
 

@@ -160,7 +160,7 @@ bool SendQueue::send_waiting() {
 }
 
 bool SendQueue::transmit(SendRequest& request, Protocol protocol) {
-  if (direct_.try_start(request, protocol)) return true;
+  if (direct_.try_start(request)) return true;
   return protocol == Protocol::kEager      ? transmit_eager(request)
          : protocol == Protocol::kStreamed ? transmit_streamed(request)
                                            : transmit_rts(request, protocol);

@@ -528,16 +528,18 @@ Test(progress, fork_and_system_work_while_the_thread_serves_and_the_child_has_no
 
 // On one CPU, a thread runs only if its maker waits for it.
 Test(progress, the_thread_has_started_before_the_program_can_fork) {
-  cpu_set_t only{};
-  CPU_SET(sched_getcpu(), &only);
-  check_ok(sched_setaffinity(0, sizeof only, &only), "sched_setaffinity");
-  for (int round = 0; round < 8; ++round) {
-    await_threads(0);
-    const Endpoint endpoint;
-    std::string name;
-    std::ifstream(other_threads().at(0) / "comm") >> name;
-    check_text(name, "tether");
-  }
+  Child([](const Channel&) {
+    cpu_set_t only{};
+    CPU_SET(sched_getcpu(), &only);
+    check_ok(sched_setaffinity(0, sizeof only, &only), "sched_setaffinity");
+    for (int round = 0; round < 8; ++round) {
+      await_threads(0);
+      const Endpoint endpoint;
+      std::string name;
+      std::ifstream(other_threads().at(0) / "comm") >> name;
+      check_text(name, "tether");
+    }
+  }).join();
 }
 
 Test(progress, a_process_that_has_closed_all_descriptors_still_exits) {

@@ -75,7 +75,8 @@ bool VerbsLane::post_next_part(Access& access) {
     const Queues& queues = pair_.queues();
     work.buffer = queues.next_buffer();
     entry = queues.send_buffers().entry(*work.buffer, part.size());
-    is_read ? void(work.landing = part) : copy_bytes(queues.send_buffers().at(*work.buffer), part);
+    is_read ? void(work.landing = part)
+            : void(std::ranges::copy(part, queues.send_buffers().at(*work.buffer)));
   }
   access.is_with_device = work.registration != nullptr;
   ibv_send_wr request{};

@@ -68,6 +68,7 @@ bool PieceReader::on_frame_piece(Bytes bytes, bool has_more, FrameSink& sink) {
     sink.on_frame(bytes);
     return true;
   }
+  incoming_.reserve(4 * kLargestPiece);  // by default no frame has more, so none is moved as it grows
   incoming_.insert(incoming_.end(), bytes.begin(), bytes.end());
   if (!has_more) sink.on_frame(std::exchange(incoming_, {}));
   return true;

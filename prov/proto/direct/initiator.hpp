@@ -32,20 +32,19 @@ class DirectInitiator {
   }
   void on_link_lost() { grants_.clear(); }
 
-  // False, with no effect, for a request that must go by `protocol`.
-  bool try_start(SendRequest& request, Protocol protocol) {
-    if (grants_.empty() || !may_go_directly(request, protocol)) return false;
+  // False, with no effect, for a request that must go to the target.
+  bool try_start(SendRequest& request) {
+    if (grants_.empty() || !may_go_directly(request)) return false;
     start(request);
     return true;
   }
 
  private:
   // A short write may be a flag that the target polls, and remote CQ data needs the target.
-  [[gnu::noinline]] bool may_go_directly(const SendRequest& request, Protocol protocol) const {
+  [[gnu::noinline]] bool may_go_directly(const SendRequest& request) const {
     const bool is_read =
         request.header.type == FrameType::kRead && total_length(view_of(request.results)) > 0;
-    const bool is_long_write = request.header.type == FrameType::kWrite && protocol != Protocol::kEager &&
-                               request.length > kLargestAtomic &&
+    const bool is_long_write = request.header.type == FrameType::kWrite && request.length > kLargestAtomic &&
                                !request.header.has(MessageHeader::kHasData);
     const auto is_granted = [&](const RemoteRange& range) {
       const auto found = grants_.find(range.key);
