@@ -34,6 +34,12 @@ class RegistrationCache : boost::noncopyable {
 
   // Lets go of pages that the program has unmapped.
   void tidy();
+  // For those who call that now and then. When the last has left it is emptied, so other devices get its
+  // room.
+  void join() { ++users_; }
+  void leave() {
+    if (--users_ == 0) clear();
+  }
   // False if it held nothing.
   bool clear();
   // Whether it is on, and why.
@@ -65,6 +71,7 @@ class RegistrationCache : boost::noncopyable {
   Entries::iterator drop(Entries::iterator entry);
   void note_outcome(const PageRange& pages, bool has_repaid);
 
+  std::atomic<size_t> users_ = 0;
   std::mutex mutex_;  // of the rest
   size_t bound_;      // of all the caches of the process together; 0 if it is off
   std::string obstacle_;

@@ -28,19 +28,24 @@ namespace tether {
 
 // It is inlined into each of the program's calls, so a short message goes from its registers to the link.
 [[gnu::always_inline]] inline Posted send_eager(Stream& stream, const MessageHeader& header, Iov payload,
-                                                size_t length, Loan loan = kNoLoan) {
+                                                size_t length, Loan loan = kNoLoan, Bytes ranges = {}) {
   // The layers below put their own headers in the head too.
   constexpr size_t kLongestInHead = kLargestHead - 64;
-  const auto reserve = [&](size_t in_head) __attribute__((always_inline)) {
-    std::byte* const head = stream.reserve(FrameKind::kLasting, sizeof header + in_head, length - in_head);
-    if (head != nullptr) write_header(head, header);
-    return head;
+  static_assert(kIovLimit * sizeof(RemoteRange) <= kLongestInHead);
+  // Gives the place for the payload.
+  const auto reserve = [&](size_t in_head) __attribute__((always_inline)) -> std::byte* {
+    std::byte* const head =
+        stream.reserve(FrameKind::kLasting, sizeof header + ranges.size() + in_head, length - in_head);
+    if (head == nullptr) return nullptr;
+    write_header(head, header);
+    copy_few_bytes(head + sizeof header, ranges);
+    return head + sizeof header + ranges.size();
   };
   Posted posted = Posted::kRefused;
-  if (payload.size() != 1 || length > kLongestInHead) {
+  if (payload.size() != 1 || length > kLongestInHead - ranges.size()) {
     if (reserve(0) != nullptr) posted = stream.commit(payload, loan);
-  } else if (std::byte* const head = reserve(length)) [[likely]] {
-    copy_few_bytes(head + sizeof header, {bytes_in(payload.front()).data(), length});
+  } else if (std::byte* const place = reserve(length)) [[likely]] {
+    copy_few_bytes(place, {bytes_in(payload.front()).data(), length});
     posted = stream.commit({}, kNoLoan);
   }
   return posted;

@@ -10,9 +10,13 @@ namespace {
 using FrameParts = boost::container::static_vector<iovec, kFrameIovLimit>;
 using enum SendRequest::Stage;
 
+Bytes bytes_of_all(const RemoteRanges& ranges) {
+  return std::as_bytes(std::span(ranges.data(), ranges.size()));
+}
+
 FrameParts with_ranges(const RemoteRanges& ranges, Iov rest) {
   FrameParts parts;
-  if (!ranges.empty()) parts.push_back(iovec_of(std::as_bytes(std::span(ranges.data(), ranges.size()))));
+  if (!ranges.empty()) parts.push_back(iovec_of(bytes_of_all(ranges)));
   parts.insert(parts.end(), rest.begin(), rest.end());
   return parts;
 }
@@ -160,7 +164,11 @@ bool SendQueue::send_waiting() {
 }
 
 bool SendQueue::transmit(SendRequest& request, Protocol protocol) {
-  if (direct_.try_start(request)) return true;
+  // Closing still delivers an eager write that asks for no completion, which it could not do for a direct
+  // one.
+  const bool outlives_close =
+      protocol == Protocol::kEager && !request.report.on_success && !request.expects_data();
+  if (!outlives_close && direct_.try_start(request)) return true;
   return protocol == Protocol::kEager      ? transmit_eager(request)
          : protocol == Protocol::kStreamed ? transmit_streamed(request)
                                            : transmit_rts(request, protocol);
@@ -183,12 +191,12 @@ void SendQueue::on_last_frame(SendRequest& request, Posted posted) {
 }
 
 bool SendQueue::transmit_eager(SendRequest& request) {
-  const FrameParts parts = with_ranges(request.ranges, view_of(request.iov));
-  const Iov payload(parts.data(), parts.size());
+  const Iov payload = view_of(request.iov);
   MessageHeader header = request.header;
   if (awaits_answer(request) && !request.expects_data()) header.flags |= MessageHeader::kWantsAck;
-  const Posted posted = send_eager(*session_.stream(), header, payload, total_length(payload),
-                                   payload.size() == 1 ? loan_of(request) : kNoLoan);
+  const Posted posted =
+      send_eager(*session_.stream(), header, payload, total_length(payload),
+                 payload.size() == 1 ? loan_of(request) : kNoLoan, bytes_of_all(request.ranges));
   if (posted == Posted::kFault) requests_.finish(request, Status(EFAULT));
   if (!is_taken(posted)) return false;
   if (is_message(request.header.type)) allowance_.left -= Amount::of_eager(request.length);

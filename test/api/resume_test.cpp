@@ -295,6 +295,8 @@ Test(resume, a_receiver_may_be_enabled_or_first_poll_seconds_after_the_send) {
     check_ok(try_receive(late->disabled.get(), target.iov(), {}, &target), "posting a receive");
     check_ok(next_entry(late->cq.get()).err, "the receive's error");
     target.check_holds(late->to_disabled.envelope().seed, kLarge);
+    progress_until([&] { return file_completions(late->cq.get()), late->to_disabled.done.load(); },
+                   "the FIN");
     late->to_disabled.finish();
     const StderrCapture hides_the_statistics;
     late->disabled.reset();

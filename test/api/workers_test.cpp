@@ -120,14 +120,21 @@ struct SharedQueue {
 Test(workers, an_idle_connection_costs_one_descriptor_32_kib_and_1_mib_of_address_space_at_most) {
   on_each_link_apart([] {
     mallopt(M_ARENA_MAX, 1);  // Or a progress thread's first allocation maps 64 MiB, once.
+    // A worker's pools are bounded. Its receives are all there after the first connections, and with these it
+    // needs no others.
+    const Variable cache("FI_TETHER_MR_CACHE", "0");
+    const Variable bulk("FI_TETHER_BULK", configuration().link == kVerbs ? "get" : nullptr);
     const int64_t count = unless_emulated(200, 12);
     ManyConnections connections;
     const auto add_after_traffic = [&] {
       connections.add();
       for (const size_t size : {4 * kKiB, kLarge}) connections.pass_both_ways(connections.all.back(), size);
     };
-    const auto pinned = [&] { return live_statistics(connections.all.front().second.get()).pinned; };
-    for (int i = 0; i < unless_emulated(20, 4); ++i) add_after_traffic();
+    const auto pinned = [&] {
+      progress_for(unless_emulated(0.02, 0.3));  // The last buffer is unpinned when its window has been shut.
+      return live_statistics(connections.all.front().second.get()).pinned;
+    };
+    for (int i = 0; i < 20; ++i) add_after_traffic();
     const int64_t descriptors_before = Footprint::now().descriptors;
     const int64_t resident_before = resident_bytes_outside_pools();
     const int64_t mapped_before = mapped_bytes();

@@ -92,6 +92,11 @@ TIMED_TEST(forgery, more_than_4096_pulls) {
   expect_last_straw(forgery, bytes_of(pull));
 }
 
+TIMED_TEST(forgery, a_grant_on_a_link_that_reaches_no_region) {
+  Forgery forgery;
+  expect_last_straw(forgery, bytes_of(GrantFrame{.rights = GrantFrame::kWrite, .key = 1}));
+}
+
 TIMED_TEST(forgery, a_streamed_message_that_breaks_a_rule) {
   const auto header_of = [](uint64_t length) {
     return frame_of(StreamedFrame{{FrameType::kStreamed}, length});

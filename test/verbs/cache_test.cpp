@@ -151,6 +151,18 @@ Test(cache, a_cycle_through_10000_buffers_stays_within_the_bound) {
         "the cache and two inbox rings do not pin what they may");
 }
 
+Test(cache, it_is_emptied_when_the_last_link_of_its_device_ends) {
+  Pair pair;
+  pair.flush();
+  const Meter sender(pair.sender);
+  const Pages near(kRegisteredAtOnce);
+  const Pages far(kRegisteredAtOnce);
+  move_bytes(pair, FI_SEND, {near.bytes}, {far.bytes}, near.size);
+  check_eq(sender.of(&fi_tether_stats::pinned), near.size, "bytes that are cached");
+  pair.receiver.close();
+  doze_until([&] { return sender.of(&fi_tether_stats::pinned) == 0; }, "the buffer to be unpinned");
+}
+
 Test(cache, every_descriptor_of_a_vector_counts) {
   use_manual_progress();
   const Variable off("FI_TETHER_MR_CACHE", "0");

@@ -178,6 +178,42 @@ Test(direct, each_operation_of_a_stream_takes_effect_once_though_its_link_keeps_
   check(verbs_statistics(pair.sender).reconnects > 0, "no link broke");
 }
 
+// The link always has more direct work than room.
+Test(direct, a_stream_of_them_leaves_room_for_answers_and_messages) {
+  const Variable off("FI_TETHER_MR_CACHE", "0");  // so that each read is many requests
+  Granted pair;
+  const Region flag(pair.sender, 8);
+  std::deque<Access> reads;
+  const auto keep_reading_until = [&](const Operation& operation) {
+    progress_until(
+        [&] {
+          while (!reads.empty() && reads.front().done) reads.pop_front();
+          while (reads.size() < 32)
+            reads.emplace_back(pair.sender, pair.receiver, kLongWrite, std::vector{pair.region->all()},
+                               Envelope{.kind = FI_READ});
+          return operation.done.load();
+        },
+        "an operation beside the reads");
+    operation.wait();
+  };
+  keep_reading_until(Access(pair.receiver, pair.sender, 8, {flag.all()}, {.kind = FI_WRITE, .seed = 1}));
+  const Receive receive(pair.receiver, kRegisteredAtOnce);
+  keep_reading_until(Send(pair.sender, pair.receiver, kRegisteredAtOnce));
+  for (const Access& read : reads) read.wait();
+}
+
+Test(direct, closing_delivers_a_middling_write_that_asked_for_no_completion) {
+  Pair pair({.caps = kAccessCaps, .bind_flags = FI_SELECTIVE_COMPLETION, .mr_mode = FI_MR_ALLOCATED});
+  const Region region(pair.receiver, 12 * kKiB);
+  Access(pair.sender, pair.receiver, 8, {region.range(0, 8)},
+         {.kind = FI_WRITE, .flags = FI_COMPLETION, .seed = 1})
+      .finish();
+  const Access write(pair.sender, pair.receiver, 12 * kKiB, {region.all()}, {.kind = FI_WRITE, .seed = 2});
+  check_eq(pair.sender.close().direct, 0, "direct accesses");
+  progress_until([&] { return region.bytes()[12 * kKiB - 1] != kBlank; }, "the write");
+  region.buffer.check_holds(2, 12 * kKiB);
+}
+
 Test(direct, an_endpoint_closes_with_accesses_under_way_and_touches_no_buffer_afterwards) {
   Granted pair;
   pair.sender.pause();

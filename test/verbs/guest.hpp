@@ -19,8 +19,8 @@ void set_up_guest();
 
 // These last until the test ends. TCP stays on loopback throughout.
 
-// For a shell command that changes the addresses of d0 within 10.77.0.1 and 10.79.0.0/16, or of an added
-// device.
+// For a shell command that changes an added device, the MTU of d0, or its addresses within 10.77.0.1
+// and 10.79.0.0/16.
 void change_network(const std::string& command);
 
 void set_interface(const char* name, const char* state);

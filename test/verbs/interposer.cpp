@@ -127,6 +127,7 @@ void note_request(const ibv_qp* pair, const ibv_send_wr& request) {
 ibv_qp_attr note_modification(const ibv_qp& pair, ibv_qp_attr attributes, int mask) {
   const LockedLedger held;
   if ((mask & IBV_QP_AV) != 0) held->asked.paths.push_back(attributes.ah_attr);
+  if ((mask & IBV_QP_PATH_MTU) != 0) held->asked.mtus.push_back(attributes.path_mtu);
   if ((mask & IBV_QP_TIMEOUT) != 0) held->asked.ack_timeouts.push_back(attributes.timeout);
   if ((mask & IBV_QP_PKEY_INDEX) != 0)
     held->asked.partitions.push_back(std::exchange(attributes.pkey_index, 0));

@@ -42,6 +42,7 @@ struct Asked {
   std::vector<ibv_qp_cap> send_queues;  // of connected queue pairs
   std::vector<ibv_ah_attr> paths;       // of those, and of datagrams
   std::vector<uint16_t> partitions;     // of both kinds of queue pair
+  std::vector<ibv_mtu> mtus;
   std::vector<uint8_t> ack_timeouts;
   std::vector<unsigned> accesses;  // of registrations
   Sends busiest;                   // of one queue pair

@@ -130,6 +130,16 @@ Test(path, the_gids_of_another_network_namespace_are_not_taken) {
       .join();
 }
 
+Test(path, a_new_link_has_the_mtu_that_the_port_has_by_then) {
+  Pair pair;
+  pair.flush();
+  change_network("ip link set d0 mtu 700");
+  take_asked();
+  cut_link(pair.sender.ep(), pair.sender.peer(pair.receiver));
+  pair.transfer(kLarge, kLarge);
+  check_eq(take_asked().mtus.back(), IBV_MTU_512, "the MTU");
+}
+
 Test(path, a_link_follows_a_change_of_its_gid) {
   const Variable patience("FI_TETHER_RETRY_TIMEOUT", "10 min");  // so that only the event can tell
   check_survives(

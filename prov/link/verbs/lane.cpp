@@ -45,12 +45,12 @@ void VerbsLane::add(Access access, MemoryRegion* region) {
   if (access.memory.size() > kLargestPiece && !writer_.is_ending())
     access.registration = pair_.nic().registrar().pin_for_transfer(access.memory, region);
   waiting_.push_back(std::move(access));
-  flush();
+  if (!writer_.is_in_line()) flush();
 }
 
 void VerbsLane::flush() {
   if (!can_read() && !waiting_.empty()) pair_.nic().loop().soon(give_back_stopped_);
-  while (can_read() && !waiting_.empty() && writer_.has_room()) {
+  while (can_read() && !waiting_.empty() && !writer_.awaits_empty_queue() && writer_.has_room()) {
     if (post_next_part(waiting_.front())) waiting_.pop_front();
   }
 }

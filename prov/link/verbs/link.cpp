@@ -137,11 +137,17 @@ void VerbsLink::on_room() {
   if (state_ == State::kHalted)
     pair_->post_drain_marker() ? enter(State::kDraining) : pair_->queues().await_room(*this);
   writer_.flush();
-  own_lane_.flush();
+  // Either could use all the room there is, so the lane and the frames take turns at having it first.
+  if (is_lanes_turn_ && writer_.has_room()) {
+    is_lanes_turn_ = false;
+    own_lane_.flush();
+  }
   if (state_ == State::kOpen && writable_ == Writable::kWithRoom && writer_.takes_frames()) {
     writable_ = Writable::kNotOwed;
+    is_lanes_turn_ = true;
     sink_->on_writable();
   }
+  own_lane_.flush();
 }
 
 void VerbsLink::on_tick() {
@@ -214,6 +220,7 @@ void VerbsLink::end(Status status) {
   const bool has_posted = state_ != State::kUnconnected;
   enter(State::kHalted);
   end_status_ = status;
+  if (has_posted && !status.ok()) nic().forget_port();  // no event tells of a new MTU
   pair_->halt();
   has_posted ? on_room() : nic().loop().soon(report_end_);
 }

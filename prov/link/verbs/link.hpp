@@ -65,6 +65,7 @@ class VerbsLink final : public Stream, public QueueMember {
   State state_ = State::kUnconnected;
   Writable writable_ = Writable::kNotOwed;
   Arrivals arrivals_ = Arrivals::kDeliver;
+  bool is_lanes_turn_ = false;
   Status end_status_;
   uint32_t quiet_ticks_ = 0;  // in a row
   uint32_t ticks_in_state_ = 0;

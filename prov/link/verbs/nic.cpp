@@ -158,8 +158,10 @@ void Nic::on_device_event(const Device::Event& event) {
 // A link whose address has gone would only time out.
 void Nic::on_port_change() {
   table_.reset();
-  if (queues_ && read_table().ok())
-    queues_->fail_all([this](const QueueMember& member) { return !table_->still_has(member.port()); });
+  if (!queues_) return;
+  auto table = PortTable::read(*device_, port_);
+  if (table.ok())
+    queues_->fail_all([&](const QueueMember& member) { return !table->still_has(member.port()); });
 }
 
 }  // namespace tether

@@ -45,6 +45,8 @@ class Nic : boost::noncopyable {
   const PinnedBuffers* free_ring();
 
   Result<PortAddress> address_towards(const Gid& peer, const Params& params);
+  // The next call of that asks the kernel again.
+  void forget_port() { table_.reset(); }
   // Made for the first link, since they pin megabytes; and again once they have failed.
   Result<std::shared_ptr<Queues>> queues();
   // They have just found too little memory.

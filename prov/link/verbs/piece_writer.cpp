@@ -67,6 +67,7 @@ void PieceWriter::on_tick() {
 }
 
 void PieceWriter::flush() {
+  awaits_empty_queue_ = false;
   return_what_is_due();
   while (is_open() && windows_.has_spent() && may_touch_window()) {
     const auto [request, window] = windows_.next_invalidation();
@@ -101,6 +102,7 @@ bool PieceWriter::may_touch_window() {
   if (!has_room()) return false;
   if (pair_.nic().facts().vendor_id != kSoftRoceVendor || pair_.is_idle()) return true;
   if (!pair_.awaits_completion()) post_empty_piece();
+  awaits_empty_queue_ = true;
   pair_.queues().await_room(link_);
   return false;
 }

@@ -28,6 +28,10 @@ class PieceWriter {
   bool holds_frames() const;
   // For one work request. If not, the link's on_room() follows.
   bool has_room();
+  // Whether the link's on_room() is to come.
+  bool is_in_line() const { return link_.awaits_room(); }
+  // For a window's sake. It is then in line.
+  bool awaits_empty_queue() const { return awaits_empty_queue_; }
   // If not, room or credit has to come first.
   bool takes_frames() { return outgoing_.empty() && balance_.allows_data() && has_room(); }
   // Whether it has posted anything since this was last asked.
@@ -90,6 +94,7 @@ class PieceWriter {
   uint32_t lines_to_return_ = 0;
   PieceKind latest_kind_ = PieceKind::kNothing;
   bool has_posted_ = false;
+  bool awaits_empty_queue_ = false;
 };
 
 }  // namespace tether

@@ -54,6 +54,7 @@ void Queues::join(uint32_t queue_pair, QueueMember& member) {
     may_grow_ = add_slab().ok() && refill().ok();
   members_.emplace(queue_pair, &member);
   if (members_.size() > 1) return;
+  registrar_.cache().join();
   loop_.add(*this);
   loop_.at(now() + kTick, tick_);
 }
@@ -63,6 +64,7 @@ void Queues::leave(uint32_t queue_pair) {
   latest_sender_ = nullptr;
   has_lost_a_link_ = true;
   if (!members_.empty()) return;
+  registrar_.cache().leave();
   EventLoop::remove(*this);
   tick_.cancel();
 }
@@ -95,7 +97,9 @@ void Queues::check_for_lost_receives() {
 void Queues::on_tick() {
   loop_.at(now() + kTick, tick_);
   std::ignore = refill();
-  registrar_.tidy();
+  registrar_.cache().tidy();
+  if (receives_posted_ > kSendBit >> (kBufferBits + 1))
+    fail_for_good();  // after days, before their ids run out
   check_for_lost_receives();
   for (const auto& [number, member] : members_) member->on_tick();
 }

@@ -27,6 +27,8 @@ class QueueMember {
   // Its queue pair, or the whole port, has failed.
   virtual void on_fault(Status cause) = 0;
 
+  bool awaits_room() const { return waiting_hook_.is_linked(); }
+
  protected:
   ~QueueMember() = default;
 

@@ -54,7 +54,7 @@ class Registrar : boost::noncopyable {
   // The first word of its key is for the region, and the second for a word at kFlushWordAddress that may be
   // read.
   std::optional<Segment> open_to_peers(MemoryRegion& region, unsigned access);
-  void tidy() { cache_->tidy(); }
+  RegistrationCache& cache() { return *cache_; }
 
   // Memory windows of type 2, which open memory to one queue pair alone.
   bool has_windows();
