@@ -36,8 +36,8 @@ inline bool has_route(uint32_t interface, const Ip& source, const Ip& target) {
     nlmsghdr header;
     int error;
   } answer{};
-  if (!kernel.valid() || send(kernel.get(), request.data(), request.size(), 0) < 0 ||
-      recv(kernel.get(), &answer, sizeof answer, 0) != sizeof answer)
+  if (!kernel.valid() || ::send(kernel.get(), request.data(), request.size(), 0) < 0 ||
+      ::recv(kernel.get(), &answer, sizeof answer, 0) != sizeof answer)
     return true;
   return answer.header.nlmsg_type != NLMSG_ERROR ||
          (answer.error != -EHOSTUNREACH && answer.error != -ENETUNREACH);

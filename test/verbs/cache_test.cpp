@@ -135,7 +135,7 @@ Test(cache, a_cycle_through_10000_buffers_stays_within_the_bound) {
   const Variable bulk("FI_TETHER_BULK", "get");
   const Variable eager("FI_TETHER_EAGER_MAX", "0");
   Pair pair;
-  const Pages sources(10'000 * kSize);
+  const Pages sources(kSize * 10'000);
   const Pages target(kSize);
   pair.flush();
   const Meter sender(pair.sender);
@@ -147,7 +147,7 @@ Test(cache, a_cycle_through_10000_buffers_stays_within_the_bound) {
   }
   report("%" PRIu64 " misses, and at most %" PRIu64 " more bytes pinned",
          sender.of(&fi_tether_stats::cache_misses), most);
-  check(most >= kBound && most <= kBound + 2 * 64 * kKiB,
+  check(most >= kBound && most <= kBound + 2 * (64 * kKiB),
         "the cache and two inbox rings do not pin what they may");
 }
 

@@ -18,7 +18,7 @@ constexpr Envelope kInjectedKiB{.form = Form::kInject, .seed = 1};
 size_t bytes_on_mlx5(const ibv_qp_cap& queue) {
   const auto rounded = [](size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * unit; };
   const size_t request =
-      192 + std::max<size_t>(16 * queue.max_send_sge, rounded(4 + queue.max_inline_data, 16));
+      192 + std::max(size_t{16} * queue.max_send_sge, rounded(4 + queue.max_inline_data, 16));
   return std::bit_ceil(rounded(request, 64) * queue.max_send_wr);
 }
 

@@ -1,5 +1,6 @@
 // Counts what one transfer between buffers that were used before costs any provider, on both sides together.
 // It makes the table in tether-verbs(7). Usage: count PROVIDER
+#include <dlfcn.h>
 #include <rdma/fi_cm.h>
 #include <rdma/fi_endpoint.h>
 #include <rdma/fi_rma.h>
@@ -12,21 +13,19 @@
 #include "test/verbs/interposer.hpp"
 #include "util/common/fabric.hpp"
 
+namespace tether::counting {
 namespace {
-
-using namespace tether;
 
 constexpr size_t kLongest = 4 << 20;
 constexpr size_t kShortestCountedCopy = 256;
 
 std::atomic<size_t> copied = 0;
 
-// It goes to a function of the C library that is not replaced here.
 void* copy(void* target, const void* source, size_t length) {
-  static void (*const volatile move)(const void*, void*, size_t) = bcopy;
+  static auto* const move =
+      reinterpret_cast<void* (*)(void*, const void*, size_t)>(dlsym(RTLD_NEXT, "memmove"));
   if (length >= kShortestCountedCopy) copied += length;
-  move(source, target, length);
-  return target;
+  return move(target, source, length);
 }
 
 // Its objects last as long as the process.
@@ -121,22 +120,23 @@ void count(const char* provider) {
 }
 
 }  // namespace
+}  // namespace tether::counting
 
 #pragma GCC visibility push(default)
 extern "C" {
 
 void* memcpy(void* target, const void* source, size_t length) noexcept {
-  return copy(target, source, length);
+  return tether::counting::copy(target, source, length);
 }
 void* memmove(void* target, const void* source, size_t length) noexcept {
-  return copy(target, source, length);
+  return tether::counting::copy(target, source, length);
 }
 
 }  // extern "C"
 #pragma GCC visibility pop
 
 int main(int argc, char** argv) try {
-  count(argc > 1 ? argv[1] : "tether");
+  tether::counting::count(argc > 1 ? argv[1] : "tether");
   std::fflush(stdout);
   std::_Exit(EXIT_SUCCESS);
 } catch (const std::exception& failure) {
