@@ -116,7 +116,7 @@ template <class Describe>
   }
   Peer* const peer = engine.peer_at(call.to);
   if (peer == nullptr) return -FI_EINVAL;
-  Status status = is_message ? peer->send_queue().send(arguments) : peer->send_queue().enqueue(arguments);
+  Status status = is_message ? peer->send_queue().send(arguments) : peer->send_queue().access(arguments);
   if (status.error() != FI_EAGAIN) [[likely]]
     return status.code();
   if (is_message && arguments.inject && worker->loop().has_standby())

@@ -23,10 +23,15 @@ class Pool : boost::noncopyable {
     for_each([this](T& object) { release(object); });
   }
 
-  template <class... Args>
-  T& acquire(Args&&... args) {
+  // After this, the next acquire() needs no memory.
+  void make_room() {
     if (free_ == nullptr) [[unlikely]]
       grow();
+  }
+
+  template <class... Args>
+  T& acquire(Args&&... args) {
+    make_room();
     Slot& slot = *free_;
     ASAN_UNPOISON_MEMORY_REGION(slot.storage, sizeof(T));
     T* object = nullptr;

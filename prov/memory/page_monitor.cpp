@@ -105,6 +105,7 @@ void PageMonitor::run() {
 bool PageMonitor::read_event() {
   const std::scoped_lock lock(mutex_);
   uffd_msg message{};
+  // NOLINTNEXTLINE(clang-analyzer-unix.BlockInCriticalSection): this descriptor never blocks.
   if (read(events_.get(), &message, sizeof message) != sizeof message) return errno == EAGAIN;
   if (message.event == UFFD_EVENT_REMAP) {
     note({message.arg.remap.from, message.arg.remap.from + message.arg.remap.len});

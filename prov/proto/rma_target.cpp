@@ -149,7 +149,7 @@ AccessRequest& RmaTarget::keep(Access& access) {
 void RmaTarget::report(const Access& access) {
   const MessageHeader& header = access.header;
   const bool is_atomic = header.type == FrameType::kAtomic;
-  const bool is_read = header.type == FrameType::kRead || header.has(MessageHeader::kFetches);
+  const bool is_read = header.expects_data();
   const uint64_t flags =
       (is_atomic ? FI_ATOMIC : FI_RMA) | (is_read ? FI_REMOTE_READ : FI_REMOTE_WRITE) | FI_REMOTE_CQ_DATA;
   const Completer& completer = is_read ? context_.completers.remote_read : context_.completers.remote_write;

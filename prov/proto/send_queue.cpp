@@ -29,6 +29,26 @@ Status SendQueue::on_refusal(const SendArguments& arguments, Posted posted) {
   return arguments.inject && !sender_.has_pieces_waiting() ? Status(FI_EAGAIN) : enqueue(arguments);
 }
 
+Status SendQueue::access(const SendArguments& arguments) {
+  MessageHeader header = arguments.header;
+  if (arguments.length >= at_once_below_ || arguments.fence || header.has(MessageHeader::kHasData) ||
+      direct_.has_grants() || !control_.empty() ||
+      requests_.count(kAwaiting, kAccessing, kDirect) >= session_.params().most_pending)
+    return enqueue(arguments);
+  requests_.make_room_for(arguments);
+  header.range_count = static_cast<uint8_t>(arguments.ranges.size());
+  if (!header.expects_data()) header.flags |= MessageHeader::kWantsAck;
+  const Posted posted = send_eager(*session_.stream(), header, arguments.iov, arguments.length, kNoLoan,
+                                   std::as_bytes(arguments.ranges));
+  if (!is_taken(posted))
+    return posted == Posted::kFault ? refuse(arguments, Status(EFAULT)) : enqueue(arguments);
+  session_.statistics().count_eager(arguments.length);
+  SendRequest& request = requests_.add(arguments);
+  note_sent(request);
+  requests_.move(request, kAwaiting);
+  return {};
+}
+
 Status SendQueue::enqueue(const SendArguments& arguments, Backlog backlog) {
   if (session_.has_ended() || requests_.state() == State::kPeerClosing) {
     session_.report_loss();

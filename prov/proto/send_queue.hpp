@@ -56,9 +56,12 @@ class SendQueue final : public Scheduler::Job {
     send_eager_in_place(stream, header, payload);
     return true;
   }
+  // A read, write or atomic. One that is short, and has nothing to wait for, gets its record while it is on
+  // its way.
+  Status access(const SendArguments& arguments);
   // Whether an injected message that cannot leave at once is copied, for a later poll to send.
   enum class Backlog { kAvoid, kJoin };
-  // The same for any kind of request.
+  // For any kind of request, whatever it has to wait for.
   Status enqueue(const SendArguments& arguments, Backlog backlog = Backlog::kAvoid);
   bool has_backlog() const {
     return requests_.count(SendRequest::kQueued, SendRequest::kHeld, SendRequest::kStreaming) > 0;

@@ -70,7 +70,7 @@ struct SendRequest {
   };
 
   SendRequest(SendRequests& its_owner, const SendArguments& arguments, CompletionQueue* queue);
-  bool expects_data() const { return header.type == FrameType::kRead || header.has(MessageHeader::kFetches); }
+  bool expects_data() const { return header.expects_data(); }
   // For when the payload is still needed after the call has returned.
   void copy_if_injected();
   void finish(Status status);
@@ -130,6 +130,11 @@ class SendRequests {
   // The requests that have left, and that no answer has covered.
   uint64_t unconfirmed() const { return sent_ - confirmed_; }
 
+  // After this, the next add() cannot fail.
+  void make_room_for(const SendArguments& arguments) {
+    context_.pool.make_room();
+    const Reservation grows_the_queue(context_.completers.of(arguments.report.flags).queue);
+  }
   SendRequest& add(const SendArguments& arguments);
   // For each request that leaves, whether it has a record or not. Gives its number.
   uint64_t count_sent() { return ++sent_; }

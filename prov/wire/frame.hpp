@@ -65,6 +65,7 @@ struct MessageHeader {
   uint64_t data = 0;
 
   bool has(uint8_t flag) const { return (flags & flag) != 0; }
+  bool expects_data() const { return type == FrameType::kRead || has(kFetches); }
 };
 
 inline constexpr uint64_t kLargestStreamed = 256 << 10;

@@ -138,7 +138,7 @@ void FuzzApplication::transmit(FuzzInput& script, Operation& operation, SendArgu
   Peer* const peer = may_transmit_ ? subject_.engine.peer_at(options % kEntries) : nullptr;
   const Status status = peer == nullptr                     ? Status(FI_EINVAL)
                         : is_message(arguments.header.type) ? peer->send_queue().send(arguments)
-                                                            : peer->send_queue().enqueue(arguments);
+                                                            : peer->send_queue().access(arguments);
   operation.has_ended = !status.ok();
   if (status.ok()) ++transmits_;
   if (!status.ok() || (arguments.inject && !operation.is_filled)) operation.memory.clear();

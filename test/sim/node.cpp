@@ -165,7 +165,7 @@ Status Node::send(Operation& operation) {
   const uint64_t operand = operation.operand();
   const iovec operands = iovec_of(bytes_of(operand));
   if (operation.is_atomic()) arguments.iov = {&operands, 1};
-  return send_queue.enqueue(arguments);
+  return send_queue.access(arguments);
 }
 
 ReceiveArguments Node::describe(Receive& receive, uint64_t flags) {

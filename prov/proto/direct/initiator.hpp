@@ -31,10 +31,11 @@ class DirectInitiator {
     return grants_.size() <= kMostGrants;
   }
   void on_link_lost() { grants_.clear(); }
+  bool has_grants() const { return !grants_.empty(); }
 
   // False, with no effect, for a request that must go to the target.
   bool try_start(SendRequest& request) {
-    if (grants_.empty() || !may_go_directly(request)) return false;
+    if (!has_grants() || !may_go_directly(request)) return false;
     start(request);
     return true;
   }
