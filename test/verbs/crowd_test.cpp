@@ -83,6 +83,8 @@ Test(crowd, with_64_senders_a_polling_receiver_never_makes_a_nic_pause) {
 }
 
 Test(crowd, a_peer_s_send_queue_takes_at_most_16_kib_on_mlx5) {
+  const Domain loads_every_provider;  // Another may try out a queue pair.
+  take_asked();
   Pair().flush();
   const Asked asked = take_asked();
   check(!asked.send_queues.empty(), "no queue pair was made");

@@ -171,13 +171,15 @@ Test(path, a_link_follows_a_change_of_its_partition_or_its_lid_and_no_other) {
 
 Test(path, a_device_is_opened_again_after_a_fatal_error) {
   static size_t domains = 0;
+  const Domain loads_every_provider;  // Another may keep a device open.
+  const std::string held = held_objects();
   check_survives([] {
     domains = calls_of("ibv_alloc_pd");
     disguise_gid_changes_as(IBV_EVENT_DEVICE_FATAL);
     raise_a_gid_event();
   });
   check(calls_of("ibv_alloc_pd") >= domains + 2, "some side has kept the device that failed");
-  check_text(held_objects(), "");
+check_text(held_objects(), held.c_str());
 }
 
 Test(path, a_device_without_shared_receive_queues_gives_way_and_says_so) {
