@@ -179,7 +179,7 @@ Test(path, a_device_is_opened_again_after_a_fatal_error) {
     raise_a_gid_event();
   });
   check(calls_of("ibv_alloc_pd") >= domains + 2, "some side has kept the device that failed");
-check_text(held_objects(), held.c_str());
+  check_text(held_objects(), held.c_str());
 }
 
 Test(path, a_device_without_shared_receive_queues_gives_way_and_says_so) {
