@@ -5,9 +5,8 @@
 //     sends a grant ahead of its answer; see target.hpp.
 //  2. A later access that the grant covers goes to the lane, in one part for each pair of buffer and range.
 //  3. It is complete when all the parts are back.
-//  4. If one fails, the link is ending, and the access is queued again. Only the target can say whether its
-//  key is
-//     still good, and doing it twice is harmless, since it is not complete and nothing counts it.
+//  4. If one fails, the link is ending, and the access is queued again, since only the target can say whether
+//     its key is still good. Doing it twice is harmless: it is not complete, and nothing counts it.
 #pragma once
 
 #include <map>
