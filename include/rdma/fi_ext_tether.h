@@ -99,13 +99,15 @@ struct fi_tether_ops {
   int (*cut_link)(struct fid_ep* ep, fi_addr_t addr);
   /* Replaces the endpoint's FI_TETHER_FAULTS. NULL or a blank text means none. */
   int (*set_faults)(struct fid_ep* ep, const char* faults);
-  /* These three write text as snprintf does, and give its whole length instead of 0. */
+  /* These four write text as snprintf does, and give its whole length instead of 0. */
   /* The peer's link, and why each better one was passed over. -FI_ENOTCONN without one. */
   int (*explain_link)(struct fid_ep* ep, fi_addr_t addr, char* text, size_t size);
   /* A line for each group of unfinished operations and of unexpected messages. */
   int (*list_waits)(struct fid_ep* ep, char* text, size_t size);
   /* "on: " or "off: ", and why, of the cache of RDMA registrations. */
   int (*explain_cache)(struct fid_ep* ep, char* text, size_t size);
+  /* A line for each IP address of this host: whether peers are given it, and why it has its rank. */
+  int (*explain_addresses)(struct fid_ep* ep, char* text, size_t size);
 };
 
 #ifdef __cplusplus

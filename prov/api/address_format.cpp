@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "api/info.hpp"
-#include "base/interfaces.hpp"
+#include "base/address_choice.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
 
@@ -90,9 +90,9 @@ Result<Address> source_in(const fi_info& info, AddressFormat format, const Param
     const auto address = format.decode(info.src_addr, info.src_addrlen);
     return address ? Result<Address>(*address) : Status(FI_EINVAL);
   }
-  auto ips = usable_ips(params.interfaces, format.family());
+  auto ips = usable_ips(params.interfaces, format.family(), format.is_native() ? Room::kSeveral : Room::kOne);
   if (!ips.ok()) return ips.status();
-  return format.is_native() ? Address::with_ips(*ips, 0) : Address::at({ips->front(), 0});
+  return Address::with_ips(*ips, 0);
 }
 
 Result<Address> resolve(const char* node, const char* service, int family, bool passive, bool numeric) {

@@ -44,6 +44,7 @@ class Endpoint final : public Object<Endpoint, fid_ep> {
   ~Endpoint();
 
   Domain& domain() const { return *domain_; }
+  const Address& address() const { return network_->address(); }
   const Params& params() const { return params_; }
   bool is_inherited() const { return domain_->is_inherited(); }
   // Null until fi_enable. Its lock guards all that follows.

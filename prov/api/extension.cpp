@@ -2,6 +2,7 @@
 #include "api/endpoint.hpp"
 #include "api/error_text.hpp"
 #include "api/operations.hpp"
+#include "base/address_choice.hpp"
 
 namespace tether {
 namespace {
@@ -110,6 +111,12 @@ int explain_cache(Endpoint& endpoint, char* text, size_t size) {
   return print_into(text, size, explain_registration_cache(endpoint.params()));
 }
 
+int list_addresses(Endpoint& endpoint, char* text, size_t size) {
+  const auto& given = endpoint.address().ips;
+  return print_into(text, size,
+                    explain_addresses(endpoint.params().interfaces, {given.data(), given.size()}));
+}
+
 }  // namespace
 
 fi_tether_ops extension_ops{.size = sizeof(fi_tether_ops),
@@ -120,6 +127,7 @@ fi_tether_ops extension_ops{.size = sizeof(fi_tether_ops),
                             .set_faults = locked_entry<set_faults>,
                             .explain_link = locked_entry<explain_link>,
                             .list_waits = locked_entry<list_waits>,
-                            .explain_cache = locked_entry<explain_cache>};
+                            .explain_cache = locked_entry<explain_cache>,
+                            .explain_addresses = locked_entry<list_addresses>};
 
 }  // namespace tether

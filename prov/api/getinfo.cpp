@@ -6,7 +6,7 @@
 #include "api/nic_info.hpp"
 #include "api/process.hpp"
 #include "api/provider.hpp"
-#include "base/interfaces.hpp"
+#include "base/address_choice.hpp"
 #include "base/log.hpp"
 #include "session/network.hpp"
 
@@ -63,7 +63,8 @@ Result<Address> choose_source(const Ends& ends, AddressFormat format, const Para
     if (auto ip = route_source(named->ips.front()); ip.ok()) return Address::at({*ip, 0});
   }
   auto ips = usable_ips(params.interfaces,
-                        named && !format.is_native() ? named->ips.front().family() : format.family());
+                        named && !format.is_native() ? named->ips.front().family() : format.family(),
+                        format.is_native() ? Room::kSeveral : Room::kOne);
   if (!ips.ok()) return ips.status();
   return Address::with_ips(*ips, is_wildcard ? ends.source->port : 0);
 }

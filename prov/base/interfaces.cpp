@@ -1,94 +1,86 @@
-// Which of this host's IP addresses an endpoint may use.
+// This host's network interfaces and their IP addresses, as the kernel has them.
 #include "base/interfaces.hpp"
 
 #include <ifaddrs.h>
+#include <linux/ethtool.h>
+#include <linux/sockios.h>
 #include <net/if.h>
-#include <strings.h>
+#include <sys/ioctl.h>
 
 #include <algorithm>
+#include <bit>
 #include <memory>
 
+#include "base/cancellation.hpp"
 #include "base/fd.hpp"
-#include "base/log.hpp"
 
 namespace tether {
 namespace {
 
-struct InterfaceAddress {
-  std::string interface;
-  Ip ip;
-  bool on_loopback;
-};
+constexpr size_t kMostAddressesWithoutNetlink = 256;
 
-Result<std::vector<InterfaceAddress>> addresses_that_are_up(int family) {
-  ifaddrs* first = nullptr;
-  if (getifaddrs(&first) != 0) return Status::from_errno();
-  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
+void add_if_up(std::vector<HostAddress>& found, const char* name, unsigned flags, const sockaddr* address,
+               const sockaddr* netmask) {
+  const auto location = Location::from_sockaddr(address, sizeof(sockaddr_in6));
+  if (!location || (flags & IFF_UP) == 0) return;
+  const Location mask = Location::from_sockaddr(netmask, sizeof(sockaddr_in6)).value_or(Location{});
+  size_t bits = 0;
+  for (const std::byte part : mask.ip.bytes())
+    bits += static_cast<size_t>(std::popcount(std::to_integer<uint8_t>(part)));
+  found.push_back({name,
+                   if_nametoindex(name),
+                   {location->ip, bits > 0 ? bits : 8 * location->ip.bytes().size()},
+                   (flags & IFF_LOOPBACK) != 0,
+                   (flags & IFF_RUNNING) != 0});
+}
 
-  std::vector<InterfaceAddress> found;
-  std::vector<InterfaceAddress> without_carrier;
-  for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
-    const auto location = Location::from_sockaddr(entry->ifa_addr, sizeof(sockaddr_in6));
-    // A link-local address means nothing to a peer without the name of an interface.
-    if (!location || (entry->ifa_flags & IFF_UP) == 0 || location->ip.is_v6_link_local()) continue;
-    if (family != AF_UNSPEC && family != location->ip.family()) continue;
-    ((entry->ifa_flags & IFF_RUNNING) != 0 ? found : without_carrier)
-        .push_back({entry->ifa_name, location->ip, (entry->ifa_flags & IFF_LOOPBACK) != 0});
+std::vector<HostAddress> addresses_without_netlink() {
+  const Fd kernel(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  std::vector<ifreq> entries(kMostAddressesWithoutNetlink);
+  ifconf list{static_cast<int>(std::span(entries).size_bytes()), {}};
+  list.ifc_req = entries.data();
+  std::vector<HostAddress> found;
+  if (ioctl(kernel.get(), SIOCGIFCONF, &list) != 0) return found;
+  for (const ifreq& entry : std::span(entries).first(static_cast<size_t>(list.ifc_len) / sizeof(ifreq))) {
+    ifreq flags = entry;
+    ifreq mask = entry;
+    if (ioctl(kernel.get(), SIOCGIFFLAGS, &flags) == 0 && ioctl(kernel.get(), SIOCGIFNETMASK, &mask) == 0)
+      add_if_up(found, entry.ifr_name, static_cast<uint16_t>(flags.ifr_flags), &entry.ifr_addr,
+                &mask.ifr_netmask);
   }
-  // An interface without a carrier is kept, behind the others: the kernel can report one a second late.
-  found.insert(found.end(), without_carrier.begin(), without_carrier.end());
   return found;
-}
-
-std::string names_in(const std::vector<InterfaceAddress>& addresses) {
-  std::vector<std::string> names;
-  std::string text;
-  for (const InterfaceAddress& address : addresses) {
-    if (std::ranges::count(names, address.interface) > 0) continue;
-    names.push_back(address.interface);
-    text += (text.empty() ? "" : ", ") + in_quotes(address.interface);
-  }
-  return text.empty() ? "none" : text;
-}
-
-std::vector<Ip> ips_by_name(const std::vector<InterfaceAddress>& addresses,
-                            std::span<const std::string> names) {
-  std::vector<Ip> ips;
-  for (const std::string& name : names) {
-    const bool exact = std::ranges::count(addresses, name, &InterfaceAddress::interface) > 0;
-    bool found = false;
-    for (const InterfaceAddress& address : addresses) {
-      if (exact ? address.interface != name : strcasecmp(address.interface.c_str(), name.c_str()) != 0)
-        continue;
-      found = true;
-      ips.push_back(address.ip);
-    }
-    if (!found) {
-      log_warning("FI_TETHER_IFACE names %s, which is not up with a suitable address; allowed: %s",
-                  in_quotes(name).c_str(), names_in(addresses).c_str());
-    }
-  }
-  return ips;
-}
-
-std::vector<Ip> ips_by_default(const std::vector<InterfaceAddress>& addresses) {
-  const bool only_loopback = std::ranges::all_of(addresses, &InterfaceAddress::on_loopback);
-  std::vector<Ip> ips;
-  for (const InterfaceAddress& address : addresses) {
-    if (address.on_loopback == only_loopback) ips.push_back(address.ip);
-  }
-  if (ips.empty()) log_warning("no network interface is up with a suitable address, not even loopback");
-  return ips;
 }
 
 }  // namespace
 
-Result<std::vector<Ip>> usable_ips(std::span<const std::string> names, int family) {
-  auto addresses = addresses_that_are_up(family);
-  if (!addresses.ok()) return addresses.status();
-  std::vector<Ip> ips = names.empty() ? ips_by_default(*addresses) : ips_by_name(*addresses, names);
-  if (ips.empty()) return Status(FI_ENODATA);
-  return ips;
+std::vector<HostAddress> host_addresses() {
+  const NoCancellation no_cancellation;
+  ifaddrs* first = nullptr;
+  if (getifaddrs(&first) != 0) return addresses_without_netlink();
+  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
+  std::vector<HostAddress> found;
+  for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next)
+    add_if_up(found, entry->ifa_name, entry->ifa_flags, entry->ifa_addr, entry->ifa_netmask);
+  return found;
+}
+
+// /sys may be that of another network namespace, so the driver is asked.
+DeviceFacts facts_of(const std::string& device) {
+  const Fd kernel(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  const auto ask = [&](auto& question, uint32_t command) {
+    ifreq request{};
+    device.copy(request.ifr_name, sizeof request.ifr_name - 1);
+    question.cmd = command;
+    request.ifr_data = reinterpret_cast<char*>(&question);
+    return ioctl(kernel.get(), SIOCETHTOOL, &request) == 0;
+  };
+  ethtool_drvinfo info{};
+  ethtool_cmd link{};
+  const std::string_view driver = ask(info, ETHTOOL_GDRVINFO) ? info.driver : "";
+  const bool has_speed = driver != "bridge" && driver != "veth" && driver != "tun" &&
+                         ask(link, ETHTOOL_GSET) &&
+                         ethtool_cmd_speed(&link) != static_cast<uint32_t>(SPEED_UNKNOWN);
+  return {driver == "bridge", has_speed ? ethtool_cmd_speed(&link) : 0};
 }
 
 Result<Ip> route_source(const Ip& target) {
@@ -102,10 +94,14 @@ Result<Ip> route_source(const Ip& target) {
   return source->ip;
 }
 
+// Binding is a quick way to learn that it is not. It proves no more, since a host may allow any address.
 bool is_local(const Ip& ip) {
   if (ip.is_loopback()) return true;
+  const SocketAddress address({ip, 0});
+  const Fd probe(socket(ip.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  if (bind(probe.get(), address.get(), address.length()) != 0 && errno == EADDRNOTAVAIL) return false;
   auto source = route_source(ip);
-  return source.ok() && *source == ip;
+  return (source.ok() && *source == ip) || std::ranges::count(host_addresses(), ip, &HostAddress::ip) > 0;
 }
 
 }  // namespace tether

@@ -1,4 +1,4 @@
-// Which of this host's IP addresses an endpoint may use.
+// This host's network interfaces and their IP addresses, as the kernel has them.
 #pragma once
 
 #include <string>
@@ -9,10 +9,26 @@
 
 namespace tether {
 
-// The addresses of the interfaces in `names`, in that order. With no names, those of every interface
-// that is up, with loopback only if there is nothing else. `family` may be AF_UNSPEC.
-// Warns, and fails, when there are none.
-Result<std::vector<Ip>> usable_ips(std::span<const std::string> names, int family);
+struct HostAddress {
+  std::string device() const { return interface.substr(0, interface.find(':')); }
+  const Ip& ip() const { return subnet.ip; }
+
+  std::string interface;  // or its alias, such as eth0:1
+  uint32_t index;
+  Subnet subnet;
+  bool is_on_loopback;
+  bool has_carrier;
+};
+
+// Of the interfaces that are up. Where netlink is denied, only their IPv4 addresses are known.
+std::vector<HostAddress> host_addresses();
+
+// What an interface's driver says.
+struct DeviceFacts {
+  bool is_bridge = false;
+  uint32_t megabits = 0;  // a second; 0 if it is unknown, or made up by a virtual device
+};
+DeviceFacts facts_of(const std::string& device);
 
 // The address from which this host would reach `target`. It sends nothing.
 Result<Ip> route_source(const Ip& target);

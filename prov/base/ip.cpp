@@ -3,6 +3,10 @@
 
 #include <arpa/inet.h>
 
+#include <algorithm>
+#include <bit>
+#include <utility>
+
 namespace tether {
 namespace {
 
@@ -50,6 +54,13 @@ std::string Ip::text() const {
   return v6_ ? std::string("[").append(buffer.data()).append("]") : buffer.data();
 }
 
+bool Subnet::contains(const Ip& other) const {
+  const auto [ours, theirs] = std::ranges::mismatch(ip.bytes(), other.bytes());
+  if (ip.family() != other.family() || ip == other) return ip == other;
+  return std::cmp_greater_equal(
+      8 * (ours - ip.bytes().begin()) + std::countl_zero(std::to_integer<uint8_t>(*ours ^ *theirs)), bits);
+}
+
 std::optional<Location> Location::from_sockaddr(const void* address, size_t length) {
   if (address == nullptr || length < sizeof(sockaddr_in)) return std::nullopt;
   const auto v4 = read_as<sockaddr_in>(address);
@@ -61,11 +72,12 @@ std::optional<Location> Location::from_sockaddr(const void* address, size_t leng
 
 std::string Location::text() const { return ip.text() + ":" + std::to_string(port); }
 
-SocketAddress::SocketAddress(const Location& location) : length_(sizeof storage_) {
+SocketAddress::SocketAddress(const Location& location, uint32_t interface) : length_(sizeof storage_) {
   if (location.ip.family() == AF_INET6) {
     storage_.sin6_family = AF_INET6;
     storage_.sin6_port = htons(location.port);
     storage_.sin6_addr = as_v6(location.ip.bytes());
+    if (location.ip.is_v6_link_local()) storage_.sin6_scope_id = interface;
     return;
   }
   const sockaddr_in v4{AF_INET, htons(location.port), read_as<in_addr>(location.ip.bytes().data()), {}};

@@ -22,6 +22,7 @@ class Ip {
   // 4 or 16 bytes in network order. An IPv4 address mapped into IPv6 becomes plain IPv4.
   explicit Ip(Bytes bytes);
   static Ip any(int family);
+  static Ip loopback() { return Ip(bytes_of(std::array<uint8_t, kV4Bytes>{IN_LOOPBACKNET, 0, 0, 1})); }
 
   int family() const { return v6_ ? AF_INET6 : AF_INET; }
   Bytes bytes() const { return {bytes_.data(), v6_ ? kV6Bytes : kV4Bytes}; }
@@ -35,6 +36,13 @@ class Ip {
  private:
   bool v6_ = false;
   std::array<std::byte, kV6Bytes> bytes_{};
+};
+
+struct Subnet {
+  bool contains(const Ip& other) const;
+
+  Ip ip;
+  size_t bits;  // of its prefix
 };
 
 // Where an endpoint listens.
@@ -51,7 +59,8 @@ struct Location {
 
 class SocketAddress {
  public:
-  explicit SocketAddress(const Location& location);
+  // A link-local address needs the index of an `interface`.
+  explicit SocketAddress(const Location& location, uint32_t interface = 0);
 
   const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&storage_); }
   socklen_t length() const { return length_; }

@@ -45,9 +45,29 @@ bool parse_links(std::string_view value, Params& params) {
   return !names.empty();
 }
 
-template <std::vector<std::string> Params::* names>
-bool parse_names(std::string_view value, Params& params) {
-  return !(params.*names = split(value, ", \t")).empty();
+bool parse_interfaces(std::string_view value, Params& params) {
+  return store(InterfaceFilter::parse(value), params.interfaces);
+}
+
+bool parse_ports(std::string_view value, Params& params) {
+  const size_t dash = std::min(value.find_first_of("-:"), value.size());
+  const auto first = parse_count(value.substr(0, dash));
+  const auto last = dash < value.size() ? parse_count(value.substr(dash + 1)) : first;
+  if (first < 1U || last < first || last > uint64_t{UINT16_MAX}) return false;
+  params.ports = {static_cast<uint16_t>(*first), static_cast<uint16_t>(*last)};
+  return true;
+}
+
+bool parse_rails(std::string_view value, Params& params) {
+  return store_within(parse_count(value), 1, kMostRails, params.rails);
+}
+
+bool parse_max_links(std::string_view value, Params& params) {
+  return store_within(parse_amount(value), 1, 1'000'000'000, params.max_links);
+}
+
+bool parse_devices(std::string_view value, Params& params) {
+  return !(params.devices = split(value, ", \t")).empty();
 }
 
 bool parse_handshake(std::string_view value, Params& params) {
@@ -162,11 +182,21 @@ bool parse_stall_report(std::string_view value, Params& params) {
 constexpr auto kTable = std::to_array<ParamSpec>({
     {"LINKS", "The links that may carry data.", "a list out of shm, verbs and tcp", "all", parse_links},
     {"IFACE", "The network interfaces whose IP addresses may be used, best first, for TCP and for RoCE.",
-     "a list of interface names", "every interface that is up; loopback only if there is no other",
-     parse_names<&Params::interfaces>},
+     "a list of names, patterns and subnets, such as eth0,ib*,10.1.0.0/16; all after a ^ are excluded, as in "
+     "^docker0,virbr0",
+     "every interface that is up; loopback only if there is no other", parse_interfaces},
+    {"PORTS", "The TCP ports at which endpoints listen, unless the program names one.",
+     "a range within 1 to 65535, such as 20100-20200", "any that the kernel gives", parse_ports},
+    {"RAILS", "The most interfaces or RDMA ports over which long transfers with one peer are striped.",
+     "a whole number from 1 to 16", "8", parse_rails},
+    {"MAX_LINKS",
+     "The network links that an FI_EP_RDM endpoint keeps. Above it, the one that has been idle longest is "
+     "closed until it is needed.",
+     "a number from 1 to 1000000000, such as 500 or 4k",
+     "what `ulimit -n` and the RDMA device leave room for", parse_max_links},
     {"DEVICE", "The RDMA ports that may be used, best first, even if FI_TETHER_IFACE leaves them out.",
      "a list of devices or ports, such as mlx5_0 or mlx5_0:1", "every port, the fastest and nearest first",
-     parse_names<&Params::devices>},
+     parse_devices},
     {"HANDSHAKE", "How an FI_EP_RDM endpoint sets up a queue pair with a peer.", "auto, tcp or ud", "auto",
      parse_handshake},
     {"VERBS_DEPTH",

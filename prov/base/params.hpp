@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/clock.hpp"
+#include "base/interface_filter.hpp"
 #include "base/key.hpp"
 #include "base/link_kind.hpp"
 #include "base/status.hpp"
@@ -36,10 +37,20 @@ struct FaultChances {
   uint64_t seed = 1;
 };
 
+struct PortRange {
+  uint16_t first;
+  uint16_t last;
+};
+
+inline constexpr size_t kMostRails = 16;
+
 struct Params {
   PerLinkKind<bool> links{{true, true, true}};
-  std::vector<std::string> interfaces;  // empty: any
-  std::vector<std::string> devices;     // empty: any
+  InterfaceFilter interfaces;
+  std::optional<PortRange> ports;
+  size_t rails = 8;
+  std::optional<size_t> max_links;
+  std::vector<std::string> devices;  // empty: any
   Handshake handshake = Handshake::kAuto;
   std::optional<size_t> verbs_depth;
   std::optional<size_t> mr_cache;

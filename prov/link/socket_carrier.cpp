@@ -1,6 +1,8 @@
 // A carrier whose hellos cross a stream socket.
 #include "link/socket_carrier.hpp"
 
+#include <poll.h>
+
 namespace tether {
 
 SocketCarrier::SocketCarrier(EventLoop& loop, Fd&& socket, bool dialled)
@@ -28,7 +30,15 @@ Status SocketCarrier::finish_connecting() {
   if (getsockopt(fd(), SOL_SOCKET, SO_ERROR, &error, &length) != 0) return Status::from_errno();
   if (error != 0) return explain_failure(Status(error));
   connecting_ = false;
+  give_up_.cancel();
   return watch_.want(EPOLLIN);
+}
+
+// It may have connected while the program was not polling.
+void SocketCarrier::give_up() {
+  const NoCancellation no_cancellation;
+  pollfd entry{fd(), POLLOUT, 0};
+  if (poll(&entry, 1, 0) == 0) sink_->on_broken(Status(FI_ETIMEDOUT));
 }
 
 void SocketCarrier::on_ready(uint32_t /*events*/) {

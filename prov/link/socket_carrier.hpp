@@ -16,6 +16,8 @@ class SocketCarrier : public Carrier {
 
   bool dialled() const { return dialled_; }
   int fd() const { return watch_.fd(); }
+  // For a dialled one, which then breaks with FI_ETIMEDOUT unless it has connected.
+  void give_up_connecting_in(Duration patience) { loop_.at(now() + patience, give_up_); }
   // The outcome of sending a hello, which a new socket takes whole. A hang-up is left for the reader to
   // find, since a verdict may precede it.
   static Status sent_whole(ssize_t sent);
@@ -27,6 +29,7 @@ class SocketCarrier : public Carrier {
   virtual Status explain_failure(Status error) const { return error; }
   void on_ready(uint32_t events);
   Status finish_connecting();
+  void give_up();
 
   EventLoop& loop_;
   Watch watch_;
@@ -35,6 +38,7 @@ class SocketCarrier : public Carrier {
   bool connecting_;
   WireHello hello_{};
   size_t received_ = 0;
+  Task give_up_{Callback<>::to<&SocketCarrier::give_up>(this)};
 };
 
 }  // namespace tether

@@ -13,6 +13,15 @@ namespace tether {
 // a router or a firewall refuses the call.
 inline constexpr int kRefusedOnTheWay = ENOLINK;
 
+// Where a link leaves this host: a network interface, or an RDMA port.
+struct Exit {
+  bool operator==(const Exit&) const = default;
+
+  LinkKind kind{};
+  uint32_t number = 0;  // among those of its kind
+  std::string name;
+};
+
 // Each upcall may destroy the carrier.
 class CarrierSink {
  public:
@@ -33,6 +42,9 @@ class Carrier {
   // The IP addresses of its two ends, if it has any.
   virtual std::optional<Ip> local_ip() const { return std::nullopt; }
   virtual std::optional<Ip> remote_ip() const { return std::nullopt; }
+
+  // Once it is open. Shared memory has none.
+  virtual Exit exit() const { return {}; }
 
   // Of a dialled one that takes several steps to open: whether the peer has been asked, and only has to
   // answer.
@@ -62,6 +74,9 @@ struct Destination : Location {
   Purpose purpose = Purpose::kSession;
   bool is_first_link = true;
   uint32_t worst_rank = UINT32_MAX;  // of our ports
+  std::optional<Exit> exit = {};     // the only one that its kind of link may use
+  // Set in the call for a rail. It chooses among those ports of the peer that suit ours equally well.
+  std::optional<uint8_t> rail_choice = {};
 };
 
 class Transport {
@@ -78,6 +93,8 @@ class Transport {
   }
   // Takes over a call whose hello came to another transport of this kind. It leaves `call` empty.
   virtual Result<std::unique_ptr<Carrier>> adopt(Carrier& call) = 0;
+  // Those that may lead to another host.
+  virtual std::vector<Exit> exits() { return {}; }
   // A link from this endpoint to itself.
   virtual Result<std::unique_ptr<Stream>> link_to_self(StreamSink& sink) = 0;
 };

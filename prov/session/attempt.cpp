@@ -30,7 +30,7 @@ bool Attempt::try_next_link() {
   while (next_link_ < kLinkKinds.size() && !stays_on_link()) {
     link_ = kLinkKinds[next_link_++];
     Transport* const transport = caller_.transports[link_];
-    if (transport == nullptr) continue;
+    if (transport == nullptr || (destination_.rail_choice && destination_.exit->kind != link_)) continue;
     refusal_.reset();
     const Status status = call(*transport);
     if (status.ok()) {

@@ -64,6 +64,7 @@ class Attempt final : public CarrierSink, boost::noncopyable {
   bool try_next_link();
 
   const Location& location() const { return destination_; }
+  const Destination& destination() const { return destination_; }
   // Whether the peer may have our hello, and may accept it at any moment.
   bool awaits_answer() const { return request_.has_value(); }
   // Whether it is the peer that we are waiting for.

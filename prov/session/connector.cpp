@@ -53,17 +53,36 @@ void Connector::start_next_candidate() {
   const bool is_spare = is_heard();
   if (is_spare && caller_.spare_calls >= kMostSpareCalls) return wake_in(kStaggerAfterHello);
   while (next_candidate_ < callee_.ips.size()) {
-    const Location location{callee_.ips[next_candidate_++], callee_.port};
-    const bool is_being_tried = std::ranges::count(attempts_, location, &Attempt::location) > 0;
-    if (!is_being_tried && call(location, is_spare)) return wake_in(kStagger);
+    const std::optional<Destination> next = next_destination();
+    const bool is_being_tried =
+        next && std::ranges::any_of(attempts_, [&](const Attempt& attempt) {
+          return attempt.location() == *next && attempt.destination().exit == next->exit;
+        });
+    if (next && !is_being_tried && call(*next, is_spare)) return wake_in(kStagger);
   }
   attempts_.empty() ? end_round() : wake_in(kStagger);
 }
 
+// A link-local address may lie behind any of our interfaces, so each is tried.
+std::optional<Destination> Connector::next_destination() try {
+  Destination destination{{callee_.ips[next_candidate_++], callee_.port},
+                          callee_.id,
+                          callee_.ud_address,
+                          errand_.request.purpose,
+                          errand_.is_first_link};
+  Transport* const tcp = caller_.transports[LinkKind::kTcp];
+  if (!destination.ip.is_v6_link_local() || tcp == nullptr) return destination;
+  const std::vector<Exit> exits = tcp->exits();
+  if (next_exit_ < exits.size()) destination.exit = exits[next_exit_];
+  ++next_exit_ < exits.size() ? --next_candidate_ : next_exit_ = 0;
+  return destination;
+} catch (const std::bad_alloc&) {
+  cause_ = Status(FI_ENOMEM);
+  return std::nullopt;
+}
+
 // False if the call fails at once.
-bool Connector::call(const Location& location, bool is_spare) {
-  const Destination destination{location, callee_.id, callee_.ud_address, errand_.request.purpose,
-                                errand_.is_first_link};
+bool Connector::call(const Destination& destination, bool is_spare) {
   try {
     attempts_.emplace_back(caller_, destination, *this, is_spare);
   } catch (const std::bad_alloc&) {

@@ -55,7 +55,8 @@ class Connector final : public AttemptSink {
   void on_failed(Attempt& attempt) override;
 
   void start_next_candidate();
-  bool call(const Location& location, bool is_spare);
+  std::optional<Destination> next_destination();
+  bool call(const Destination& destination, bool is_spare);
   void note_failure(const Attempt& attempt);
   void drop(Attempt& attempt);
   void end_round();
@@ -70,7 +71,8 @@ class Connector final : public AttemptSink {
   ConnectorSink& sink_;
   std::list<Attempt> attempts_;
   size_t next_candidate_ = 0;
-  uint64_t rounds_ = 1;  // that have begun
+  size_t next_exit_ = 0;  // for a candidate that is link-local
+  uint64_t rounds_ = 1;   // that have begun
   Time start_ = now();
   Duration backoff_;
   bool has_sent_hello_ = false;

@@ -29,6 +29,21 @@ std::string why_not_verbs(Status failure, const Caller& caller, const Terms& the
   return std::string("no queue pair could be connected: ") + failure.text();
 }
 
+const char* remedy_for(Status failed_dial) {
+  switch (failed_dial.error()) {
+    case FI_ENETUNREACH:
+      return "no route leads there from the interfaces that may be used, so check the routes and "
+             "FI_TETHER_IFACE";
+    case FI_EHOSTUNREACH:
+      return "check that its host is up and on this network, and that no firewall rejects the call";
+    case FI_ECONNREFUSED:
+      return "check that it runs, that no other host has that address, and that no firewall rejects the call";
+    default:
+      return "check that it runs, and that no firewall drops calls to its port, which FI_TETHER_PORTS can "
+             "choose";
+  }
+}
+
 }  // namespace
 
 std::string explain_choice(LinkKind chosen, const Caller& caller, const Terms& theirs,
@@ -96,10 +111,8 @@ void warn_of_failed_dial(const Address& peer, const Connector* connector, Status
         where.c_str());
   } else if (!warn_if_exhausted(cause, ("reach " + where + ", because of a limit here or there").c_str()) &&
              is_awaited) {
-    log_warning(
-        "cannot reach %s within FI_TETHER_TIMEOUT: %s; check that it runs, and that no firewall is in the "
-        "way (tether-doctor --listen)",
-        where.c_str(), cause.text());
+    log_warning("cannot reach %s within FI_TETHER_TIMEOUT: %s; %s (tether-doctor --listen)", where.c_str(),
+                cause.text(), remedy_for(cause));
   }
 } catch (const std::bad_alloc&) {
   warn_about(peer, "cannot be reached: %s", cause.text());

@@ -1,14 +1,14 @@
 // An endpoint's presence on the host: its transports, and the addresses they listen on.
 #include "session/network.hpp"
 
-#include "base/interfaces.hpp"
+#include "base/address_choice.hpp"
 #include "base/log.hpp"
 #include "base/random.hpp"
 
 namespace tether {
 
-// The kernel picks a port that is free at the first IP, and it may be taken at another.
-constexpr int kPortAttempts = 16;
+// Shared memory needs the port only as a name. This is the first that Linux would hand out.
+constexpr uint16_t kFirstEphemeralPort = 32768;
 
 Result<RdmaPorts> usable_rdma_ports(const Params& params, DeviceTable& devices) {
   RdmaPorts ports = params.links[LinkKind::kVerbs] ? find_rdma_ports(params, devices) : RdmaPorts();
@@ -25,28 +25,30 @@ Result<std::unique_ptr<Network>> Network::open(const Params& params, DeviceTable
                                                const Address& wanted, Role role) {
   auto ports = usable_rdma_ports(params, devices);
   if (!ports.ok()) return ports.status();
-  auto sources = params.interfaces.empty() ? std::vector<Ip>() : usable_ips(params.interfaces, AF_UNSPEC);
+  auto sources =
+      params.interfaces.wanted.empty() ? std::vector<Ip>() : usable_ips(params.interfaces, AF_UNSPEC);
   if (!sources.ok()) return sources.status();
 
-  for (int attempt = 1;; ++attempt) {
-    auto network = std::make_unique<Network>(*sources, params.timeout, role);
+  const auto open_at = [&](uint16_t port) -> Result<std::unique_ptr<Network>> {
+    auto network = std::make_unique<Network>(params, role);
     if (params.links[LinkKind::kShm]) network->transports_[LinkKind::kShm] = &network->shm_;
     if (params.links[LinkKind::kTcp]) network->transports_[LinkKind::kTcp] = &network->tcp_;
     network->rdma_ = ports->presence;
     if (!ports->usable.empty())
       network->verbs_ = RdmaTransport::open(params, devices, ports->usable, network->tcp_);
     network->transports_[LinkKind::kVerbs] = network->verbs_.get();
-    const Status status =
-        role == Role::kListens
-            ? network->listen(params, wanted)
-            : network->take_name(params, {wanted.ips.begin(), wanted.ips.end()}, wanted.port);
-    if (status.ok()) return network;
-    if (status.error() != FI_EADDRINUSE || wanted.port != 0 || attempt == kPortAttempts) {
-      if (!status.is_exhaustion())
-        log_warning("cannot listen at %s: %s", wanted.where().c_str(), status.text());
-      return status;
-    }
-  }
+    const Status status = role == Role::kListens
+                              ? network->listen(params, wanted, port)
+                              : network->take_name(params, {wanted.ips.begin(), wanted.ips.end()}, port);
+    if (!status.ok()) return status;
+    return network;
+  };
+  const bool needs_port = role == Role::kListens && wanted.port == 0;
+  auto network = needs_port ? listen_at_free_port(params, open_at) : open_at(wanted.port);
+  const bool has_warned = needs_port && params.ports && network.status().error() == FI_EADDRINUSE;
+  if (!network.ok() && !network.status().is_exhaustion() && !has_warned)
+    log_warning("cannot listen at %s: %s", wanted.where().c_str(), network.status().text());
+  return network;
 }
 
 Network::~Network() {
@@ -62,15 +64,19 @@ Status Network::start(SharedLinks& shared, ListenerSink& sink) {
   return status;
 }
 
-Status Network::listen(const Params& params, const Address& wanted) {
-  uint16_t port = wanted.port;
+Status Network::listen(const Params& params, const Address& wanted, uint16_t port) {
   std::vector<Ip> advertised;
   Status skipped;
   for (const Ip& ip : wanted.ips) {
     // TCP listens even when it may carry no data: it owns the port, and tells callers why it refuses.
     auto bound = tcp_.listen({ip, port});
     // An IPv6 address is listed before it may be used, and a kernel may lack the family altogether.
-    if (bound.status().error() == FI_EADDRNOTAVAIL || bound.status().error() == EAFNOSUPPORT) {
+    const bool is_absent =
+        bound.status().error() == FI_EADDRNOTAVAIL || bound.status().error() == EAFNOSUPPORT;
+    if (is_absent && ip == Ip::loopback() && params.links[LinkKind::kShm]) {
+      bound = port != 0 ? port : random_value<uint16_t>();
+      if (bound.ok() && port == 0) *bound |= kFirstEphemeralPort;
+    } else if (is_absent) {
       skipped = bound.status();
       continue;
     }
@@ -88,7 +94,7 @@ Status Network::listen(const Params& params, const Address& wanted) {
 
 Result<uint16_t> Network::listen_for_resume(const Params& params, const Ip& in_use, Acceptor& acceptor) {
   if (!shared_->resume_port) shared_->resume_port = std::make_unique<ResumePort>(shared_->tcp, params);
-  return shared_->resume_port->add(address_, in_use, acceptor);
+  return shared_->resume_port->add(params, address_, in_use, acceptor);
 }
 
 Status Network::take_name(const Params& params, std::vector<Ip> ips, uint16_t port) {

@@ -18,8 +18,7 @@ class Network : boost::noncopyable {
   // dials, `wanted` is merely its name.
   static Result<std::unique_ptr<Network>> open(const Params& params, DeviceTable& devices,
                                                const Address& wanted, Role role);
-  Network(std::vector<Ip> sources, Duration timeout, Role role)
-      : role_(role), tcp_(std::move(sources), timeout) {}
+  Network(const Params& params, Role role) : role_(role), tcp_(params.interfaces, params.timeout) {}
   ~Network();
 
   // Once, before any use of its transports. `shared` must outlive it.
@@ -34,7 +33,7 @@ class Network : boost::noncopyable {
   WorkCounts work_counts() const { return verbs_ ? verbs_->counts() : WorkCounts{}; }
 
  private:
-  Status listen(const Params& params, const Address& wanted);
+  Status listen(const Params& params, const Address& wanted, uint16_t port);
   Status take_name(const Params& params, std::vector<Ip> ips, uint16_t port);
 
   Role role_;

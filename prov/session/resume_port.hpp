@@ -9,6 +9,7 @@
 
 #include "link/tcp/transport.hpp"
 #include "session/acceptor.hpp"
+#include "session/port_choice.hpp"
 
 namespace tether {
 
@@ -22,9 +23,9 @@ class ResumePort {
 
   // Passes the calls for `endpoint` on to `acceptor`, until remove(). It listens at `in_use`, and at as many
   // of the endpoint's other IPs as have the same port free. Gives that port.
-  Result<uint16_t> add(const Address& endpoint, const Ip& in_use, Acceptor& acceptor) {
+  Result<uint16_t> add(const Params& params, const Address& endpoint, const Ip& in_use, Acceptor& acceptor) {
     if (!ports_.contains(in_use)) {
-      auto port = tcp_.listen({in_use, 0});
+      auto port = listen_at_free_port(params, [&](uint16_t tried) { return tcp_.listen({in_use, tried}); });
       if (!port.ok()) return port;
       ports_[in_use] = *port;
     }

@@ -111,7 +111,9 @@ TIMED_TEST(params, a_good_value_sets_its_field) {
       {"LINKS", "All", [](const Params& p) { return has_links(p, true, true, true); }},
       {"LINKS", "  ", [](const Params& p) { return has_links(p, true, true, true); }},
       {"IFACE", "enP1, lo",
-       [](const Params& p) { return p.interfaces.size() == 2 && p.interfaces[0] == "enP1"; }},
+       [](const Params& p) {
+         return p.interfaces.wanted.size() == 2 && p.interfaces.wanted[0].text == "enP1";
+       }},
       {"EAGER_MAX", "0", [](const Params& p) { return p.eager_max == 0U; }},
       {"EAGER_MAX", "64 KiB", [](const Params& p) { return p.eager_max == 65536U; }},
       {"EAGER_MAX", "", [](const Params& p) { return !p.eager_max; }},

@@ -22,7 +22,7 @@ constexpr Duration kLastFrameGrace = 1s;
 
 Result<std::unique_ptr<Stream>> TcpLink::open(EventLoop& loop, SpareBuffer& spare, Fd socket,
                                               const Watchdog& watchdog, StreamSink& sink) {
-  if (const Status status = Watchdog::guard_link(socket.get()); !status.ok()) return status;
+  Watchdog::guard_link(socket.get());
   auto link = std::make_unique<TcpLink>(loop, spare, std::move(socket), watchdog, sink);
   if (const Status status = link->watch_.want(EPOLLIN); !status.ok()) return status;
   return {std::move(link)};

@@ -1,7 +1,6 @@
 // Listening and dialling over TCP.
 #include "link/tcp/transport.hpp"
 
-#include "base/interfaces.hpp"
 #include "link/socket_carrier.hpp"
 #include "link/tcp/link.hpp"
 
@@ -12,14 +11,30 @@ std::optional<Ip> ip_of(const std::optional<Location>& end) {
   return end ? std::optional(end->ip) : std::nullopt;
 }
 
+Exit exit_of(const HostAddress& address) { return {LinkKind::kTcp, address.index, address.device()}; }
+
+void turn_on(const Fd& socket, int level, int option) {
+  const int on = 1;
+  setsockopt(socket.get(), level, option, &on, sizeof on);
+}
+
 class TcpCarrier final : public SocketCarrier {
  public:
   TcpCarrier(TcpHome& home, Fd socket, const Watchdog& watchdog, bool dialled)
-      : SocketCarrier(home.loop, std::move(socket), dialled), home_(home), watchdog_(watchdog) {}
+      : SocketCarrier(home.loop, std::move(socket), dialled), home_(home), watchdog_(watchdog) {
+    // Older kernels ignore TCP_USER_TIMEOUT for a SYN.
+    if (dialled) give_up_connecting_in(Watchdog::kHandshakePatience);
+  }
 
   LinkKind kind() const override { return LinkKind::kTcp; }
   std::optional<Ip> local_ip() const override { return ip_of(local_end_of(fd())); }
   std::optional<Ip> remote_ip() const override { return ip_of(remote_end_of(fd())); }
+
+  Exit exit() const override {
+    const std::vector<HostAddress>& addresses = home_.addresses.get();
+    const auto own = std::ranges::find(addresses, local_ip(), &HostAddress::ip);
+    return own != addresses.end() ? exit_of(*own) : Exit{LinkKind::kTcp, 0, "?"};
+  }
 
   Status send(const WireHello& hello) override {
     return sent_whole(::send(fd(), &hello, sizeof hello, MSG_NOSIGNAL));
@@ -39,28 +54,46 @@ class TcpCarrier final : public SocketCarrier {
   Watchdog watchdog_;
 };
 
+// Of one of our own addresses, if it needs one.
+uint32_t scope_of(const Ip& ip) {
+  if (!ip.is_v6_link_local()) return 0;
+  const std::vector<HostAddress> addresses = host_addresses();
+  const auto own = std::ranges::find(addresses, ip, &HostAddress::ip);
+  return own != addresses.end() ? own->index : 0;
+}
+
 // Gives the address that the socket got.
-Result<Location> bind_to(const Fd& socket, const Location& location) {
-  const SocketAddress address(location);
+Result<Location> bind_to(const Fd& socket, const Location& location, uint32_t scope) {
+  // For its first second, an interface may not use its link-local address.
+  if (location.ip.is_v6_link_local()) turn_on(socket, IPPROTO_IP, IP_FREEBIND);
+  const SocketAddress address(location, scope);
   if (bind(socket.get(), address.get(), address.length()) != 0) return Status::from_errno();
   const auto bound = local_end_of(socket.get());
   if (!bound) return Status::from_errno();
   return *bound;
 }
 
-Status start_connecting(const Fd& socket, const Location& location) {
-  const SocketAddress address(location);
+Status start_connecting(const Fd& socket, const Location& location, uint32_t scope) {
+  const SocketAddress address(location, scope);
   if (connect(socket.get(), address.get(), address.length()) == 0 || errno == EINPROGRESS) return {};
   // No answer can have come yet, so that refusal is this host's own firewall's.
   return errno == ECONNREFUSED ? Status(kRefusedOnTheWay) : Status::from_errno();
+}
+
+// The kernel may give a socket the very port that it dials on this host, if nobody listens there. A reset
+// frees that port at once for the server.
+bool reset_if_connected_to_itself(const Fd& socket, const Location& dialled) {
+  if (local_end_of(socket.get()) != dialled) return false;
+  const linger abortive{1, 0};
+  setsockopt(socket.get(), SOL_SOCKET, SO_LINGER, &abortive, sizeof abortive);
+  return true;
 }
 
 }  // namespace
 
 Result<Fd> TcpTransport::open_socket(int family) const {
   auto socket = open_stream_socket(family);
-  if (const Status status = socket.ok() ? watchdog_.guard_handshake(socket->get()) : Status(); !status.ok())
-    return status;
+  if (socket.ok()) watchdog_.guard_handshake(socket->get());
   return socket;
 }
 
@@ -71,11 +104,10 @@ std::unique_ptr<Carrier> TcpTransport::carrier_for(Fd&& socket, bool dialled) co
 Result<uint16_t> TcpTransport::listen(const Location& location) {
   auto socket = open_socket(location.ip.family());
   if (!socket.ok()) return socket.status();
-  const int on = 1;
   // A restarted server gets its port back at once.
-  if (location.port != 0) setsockopt(socket->get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
-  if (location.ip.family() == AF_INET6) setsockopt(socket->get(), IPPROTO_IPV6, IPV6_V6ONLY, &on, sizeof on);
-  auto bound = bind_to(*socket, location);
+  if (location.port != 0) turn_on(*socket, SOL_SOCKET, SO_REUSEADDR);
+  if (location.ip.family() == AF_INET6) turn_on(*socket, IPPROTO_IPV6, IPV6_V6ONLY);
+  auto bound = bind_to(*socket, location, scope_of(location.ip));
   if (!bound.ok()) return bound.status();
 
   if (const Status status = listen_on(*socket); !status.ok()) return status;
@@ -106,16 +138,31 @@ Status TcpTransport::watch(Fd socket) {
   return listener.status();
 }
 
-Result<std::unique_ptr<Carrier>> TcpTransport::dial(const Destination& location) {
-  if (!sources_.empty()) {
-    auto source = route_source(location.ip);
-    if (!source.ok()) return source.status();
-    if (std::ranges::count(sources_, *source) == 0) return Status(FI_ENETUNREACH);
-  }
-  auto socket = open_socket(location.ip.family());
+Result<std::unique_ptr<Carrier>> TcpTransport::dial(const Destination& destination) {
+  auto source = source_for(destination, home_->addresses, sources_);
+  auto socket = source.ok() ? open_socket(destination.ip.family()) : source.status();
   if (!socket.ok()) return socket.status();
-  if (const Status status = start_connecting(*socket, location); !status.ok()) return status;
+  turn_on(*socket, SOL_SOCKET, SO_REUSEADDR);  // so that the port of a call keeps no server from listening
+  const uint32_t scope = *source ? (*source)->index : 0;
+  if (*source) {
+    turn_on(*socket, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT);  // calls to different peers can then share a port
+    if (auto bound = bind_to(*socket, {(*source)->ip(), 0}, scope); !bound.ok()) return bound.status();
+  }
+  if (const Status status = start_connecting(*socket, destination, scope); !status.ok()) return status;
+  if (reset_if_connected_to_itself(*socket, destination)) return Status(FI_ECONNREFUSED);
   return carrier_for(std::move(*socket), true);
+}
+
+// An interface that has only a link-local address counts only on a host that has nothing better.
+std::vector<Exit> TcpTransport::exits() {
+  std::vector<Exit> exits;
+  for (const HostAddress& address : home_->addresses.get()) {
+    if (!address.is_on_loopback && sources_.allows(address.interface, address.ip()) &&
+        (!address.ip().is_v6_link_local() || own_ip_.is_v6_link_local()) &&
+        std::ranges::count(exits, address.index, &Exit::number) == 0)
+      exits.push_back(exit_of(address));
+  }
+  return exits;
 }
 
 Result<std::unique_ptr<Carrier>> TcpTransport::adopt(Carrier& call) {
@@ -129,9 +176,10 @@ Result<std::unique_ptr<Carrier>> TcpTransport::adopt(Carrier& call) {
 Result<std::unique_ptr<Stream>> TcpTransport::link_to_self(StreamSink& sink) {
   auto socket = open_socket(own_ip_.family());
   if (!socket.ok()) return socket.status();
-  auto bound = bind_to(*socket, {own_ip_, 0});
+  const uint32_t scope = scope_of(own_ip_);
+  auto bound = bind_to(*socket, {own_ip_, 0}, scope);
   if (!bound.ok()) return bound.status();
-  if (const Status status = start_connecting(*socket, *bound); !status.ok()) return status;
+  if (const Status status = start_connecting(*socket, *bound, scope); !status.ok()) return status;
   return TcpLink::open(home_->loop, home_->read_buffer, std::move(*socket), watchdog_, sink);
 }
 

@@ -5,6 +5,7 @@
 
 #include "link/socket.hpp"
 #include "link/tcp/reader.hpp"
+#include "link/tcp/sources.hpp"
 #include "link/tcp/watchdog.hpp"
 
 namespace tether {
@@ -14,19 +15,21 @@ struct TcpHome {
   EventLoop& loop;
   SpareDescriptor& spare;
   SpareBuffer read_buffer = nullptr;
+  KnownAddresses addresses = {};
 };
 
 class TcpTransport final : public Transport {
  public:
-  // Unless `sources` is empty, only routes that leave from one of them are dialled.
-  TcpTransport(std::vector<Ip> sources, Duration timeout)
+  // Its calls leave only from the addresses that `sources` allows.
+  TcpTransport(InterfaceFilter sources, Duration timeout)
       : sources_(std::move(sources)), watchdog_(timeout) {}
 
   // Port 0 takes any. It gives the port. This alone may come before start().
   Result<uint16_t> listen(const Location& location);
   Status start(TcpHome& home, ListenerSink& sink);
 
-  Result<std::unique_ptr<Carrier>> dial(const Destination& location) override;
+  Result<std::unique_ptr<Carrier>> dial(const Destination& destination) override;
+  std::vector<Exit> exits() override;
   Result<std::unique_ptr<Carrier>> adopt(Carrier& call) override;
   Result<std::unique_ptr<Stream>> link_to_self(StreamSink& sink) override;
 
@@ -38,7 +41,7 @@ class TcpTransport final : public Transport {
 
   TcpHome* home_ = nullptr;
   ListenerSink* sink_ = nullptr;
-  std::vector<Ip> sources_;
+  InterfaceFilter sources_;
   Watchdog watchdog_;
   std::vector<std::unique_ptr<Listener>> listeners_;
   std::vector<Fd> unwatched_;  // listening sockets, until start()

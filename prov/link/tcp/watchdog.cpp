@@ -6,7 +6,6 @@
 #include <sys/socket.h>
 
 #include <algorithm>
-#include <tuple>
 
 namespace tether {
 namespace {
@@ -14,8 +13,6 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr int kKeepAliveProbes = 3;  // a second apart
-// Room for one SYN to be sent again. A new socket then does better than the kernel's growing pauses.
-constexpr int kHandshakeMilliseconds = 2500;
 
 constexpr int kLongestRetransmitOption = 44;  // TCP_RTO_MAX_MS, which older headers lack
 constexpr int kLongestProbePauseMilliseconds = 3000;
@@ -26,11 +23,9 @@ struct SocketOption {
   int value;
 };
 
-Status set_options(int socket, std::initializer_list<SocketOption> options) {
-  for (const auto& [level, name, value] : options) {
-    if (setsockopt(socket, level, name, &value, sizeof value) != 0) return Status::from_errno();
-  }
-  return {};
+// A sandbox may lack any of them, and a lost path is then only noticed later.
+void set_options(int socket, std::initializer_list<SocketOption> options) {
+  for (const auto& [level, name, value] : options) setsockopt(socket, level, name, &value, sizeof value);
 }
 
 }  // namespace
@@ -47,19 +42,18 @@ Watchdog::Watchdog(Duration timeout)
     : silence_(std::clamp<Duration>(timeout / 8, 500ms, 2s)),
       idle_(std::clamp(std::chrono::floor<std::chrono::seconds>(timeout / 6), 1s, 5s)) {}
 
-Status Watchdog::guard_handshake(int socket) const {
-  return set_options(socket, {{SOL_SOCKET, SO_KEEPALIVE, 1},
-                              {IPPROTO_TCP, TCP_KEEPIDLE, static_cast<int>(idle_.count())},
-                              {IPPROTO_TCP, TCP_KEEPINTVL, 1},
-                              {IPPROTO_TCP, TCP_KEEPCNT, kKeepAliveProbes},
-                              {IPPROTO_TCP, TCP_USER_TIMEOUT, kHandshakeMilliseconds}});
+void Watchdog::guard_handshake(int socket) const {
+  set_options(socket, {{SOL_SOCKET, SO_KEEPALIVE, 1},
+                       {IPPROTO_TCP, TCP_KEEPIDLE, static_cast<int>(idle_.count())},
+                       {IPPROTO_TCP, TCP_KEEPINTVL, 1},
+                       {IPPROTO_TCP, TCP_KEEPCNT, kKeepAliveProbes},
+                       {IPPROTO_TCP, TCP_USER_TIMEOUT, kHandshakePatience.count()}});
 }
 
-Status Watchdog::guard_link(int socket) {
-  // Probes of a full window are otherwise up to two minutes apart. Kernels before 6.15 lack this option.
-  std::ignore =
-      set_options(socket, {{IPPROTO_TCP, kLongestRetransmitOption, kLongestProbePauseMilliseconds}});
-  return set_options(socket, {{IPPROTO_TCP, TCP_USER_TIMEOUT, 0}});
+void Watchdog::guard_link(int socket) {
+  // Probes of a full window are otherwise up to two minutes apart. Kernels before 6.15 lack the first option.
+  set_options(socket, {{IPPROTO_TCP, kLongestRetransmitOption, kLongestProbePauseMilliseconds},
+                       {IPPROTO_TCP, TCP_USER_TIMEOUT, 0}});
 }
 
 bool Watchdog::has_gone_silent(int socket) {

@@ -12,15 +12,18 @@ bool has_had_a_segment(int socket);
 
 class Watchdog {
  public:
+  // Room for one SYN to be sent again. A new socket then does better than the kernel's growing pauses.
+  static constexpr std::chrono::milliseconds kHandshakePatience{2500};
+
   // `timeout` is FI_TETHER_TIMEOUT, of which a small part goes to finding that a link is lost.
   explicit Watchdog(Duration timeout);
 
   // For a socket that dials or listens; accepted ones inherit it. The kernel then ends a connection whose
   // handshake or keep-alive probes go unanswered.
-  Status guard_handshake(int socket) const;
+  void guard_handshake(int socket) const;
   // For one that becomes a link. The kernel's limit on unsent data must go, since it would take a peer that
   // does not read for dead. has_gone_silent() takes over from it.
-  static Status guard_link(int socket);
+  static void guard_link(int socket);
 
   // To be asked at this period, while the socket holds bytes that the peer has not acknowledged.
   Duration period() const { return silence_ / 4; }

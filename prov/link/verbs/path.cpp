@@ -28,7 +28,8 @@ Gid gid_of(const Ip& ip) {
 }
 
 bool PortAddress::has_route_to(const Gid& peer) const {
-  return routed_by == 0 || ip_in(peer).is_v6_link_local() || has_route(routed_by, ip_in(gid), ip_in(peer));
+  return routed_by == 0 || ip_in(peer).is_v6_link_local() ||
+         route_interface(ip_in(gid), ip_in(peer), routed_by).status().error() != FI_ENETUNREACH;
 }
 
 std::optional<size_t> PortAddress::affinity_to(const QueuePairAddress& peer) const {

@@ -4,7 +4,6 @@
 #include <endian.h>
 #include <ifaddrs.h>
 #include <linux/if_packet.h>
-#include <strings.h>
 
 #include <tuple>
 
@@ -66,21 +65,20 @@ Status PortTable::read_gids() {
   return {};
 }
 
-bool PortTable::GidEntry::is_on_one_of(std::span<const std::string> interfaces) const {
-  return std::ranges::any_of(
-      interfaces, [&](const std::string& name) { return strcasecmp(name.c_str(), interface.c_str()) == 0; });
-}
-
+// No subnet excludes a link-local GID, so one counts only on a port that has no other.
 bool PortTable::is_left_out_by(const Params& params) const {
-  return is_ethernet() && has_gids() && !params.interfaces.empty() && params.devices.empty() &&
-         std::ranges::none_of(gids_,
-                              [&](const GidEntry& entry) { return entry.is_on_one_of(params.interfaces); });
+  const auto is_link_local = [](const GidEntry& entry) { return ip_in(entry.gid).is_v6_link_local(); };
+  const bool has_no_other = std::ranges::all_of(gids_, is_link_local);
+  return is_ethernet() && has_gids() && params.devices.empty() &&
+         std::ranges::none_of(gids_, [&](const GidEntry& entry) {
+           return (has_no_other || !is_link_local(entry)) && entry.is_allowed_by(params);
+         });
 }
 
 // RoCE v2 crosses routers, and is what switches are set up for. InfiniBand's first GID is the port's own.
 const PortTable::GidEntry* PortTable::gid_towards(const Gid& peer, const Params& params) const {
   const auto merit = [&](const GidEntry& entry) {
-    return std::tuple(entry.is_on_one_of(params.interfaces), entry.is_roce_v2,
+    return std::tuple(entry.is_allowed_by(params), entry.is_roce_v2,
                       std::min(common_bits(entry.gid, peer), kMostTellingBits),
                       !ip_in(entry.gid).is_v6_link_local());
   };

@@ -31,7 +31,7 @@ class PortTable {
     uint32_t interface_index;  // these two only on RoCE
     std::string interface;
 
-    bool is_on_one_of(std::span<const std::string> interfaces) const;
+    bool is_allowed_by(const Params& params) const { return params.interfaces.allows(interface, ip_in(gid)); }
   };
 
   PortTable(const Device& device, uint8_t port) : device_(&device), port_(port) {}
