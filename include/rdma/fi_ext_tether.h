@@ -51,10 +51,21 @@ struct fi_tether_stats {
   uint64_t cache_hits;
   uint64_t cache_misses;
   uint64_t commands;
+  uint64_t rests;
+};
+
+/* What one network interface or RDMA port has done for striped transfers, with all peers. */
+struct fi_tether_rail {
+  char name[80];
+  enum fi_tether_link link;
+  uint64_t opened; /* rails; a session's own link is not counted, though its bytes are */
+  uint64_t lost;
+  uint64_t sent; /* bytes, without those that peers read by RDMA */
+  uint64_t received;
 };
 
 enum fi_tether_state {
-  FI_TETHER_PEER_IDLE, /* not dialled yet, or never reached */
+  FI_TETHER_PEER_IDLE, /* not dialled yet, never reached, or its link was closed for want of room */
   FI_TETHER_PEER_CONNECTING,
   FI_TETHER_PEER_CONNECTED,
   FI_TETHER_PEER_RESUMING, /* its link is lost, and operations wait for another */
@@ -108,6 +119,8 @@ struct fi_tether_ops {
   int (*explain_cache)(struct fid_ep* ep, char* text, size_t size);
   /* A line for each IP address of this host: whether peers are given it, and why it has its rank. */
   int (*explain_addresses)(struct fid_ep* ep, char* text, size_t size);
+  /* Fills up to `count` entries, and gives how many there are instead of 0. */
+  int (*get_rails)(struct fid_ep* ep, struct fi_tether_rail* rails, size_t count);
 };
 
 #ifdef __cplusplus

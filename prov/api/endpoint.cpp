@@ -358,9 +358,10 @@ void Endpoint::wind_down() {
     }
     nap_while_closing(start);
   }
-  const PerLinkKind<Statistics> totals = statistics();
+  const std::string totals =
+      params_.stats ? describe(statistics()) + describe(engine_->manager().rail_statistics()) : "";
   stop();  // before the lock is released, or another thread's poll could admit a new peer
-  if (params_.stats) write_to_stderr(describe(totals));
+  if (params_.stats) write_to_stderr(totals);
 }
 
 void Endpoint::stop() {

@@ -13,7 +13,7 @@ constexpr PerLinkKind<fi_tether_link> kPublicLinks{
 // In the order of Session::State and of PeerEvent::Type.
 constexpr std::array kPublicStates{
     FI_TETHER_PEER_IDLE,     FI_TETHER_PEER_CONNECTING, FI_TETHER_PEER_CONNECTING, FI_TETHER_PEER_CONNECTED,
-    FI_TETHER_PEER_RESUMING, FI_TETHER_PEER_CLOSED,     FI_TETHER_PEER_DEAD};
+    FI_TETHER_PEER_RESUMING, FI_TETHER_PEER_IDLE,       FI_TETHER_PEER_CLOSED,     FI_TETHER_PEER_DEAD};
 constexpr std::array kPublicEvents{FI_TETHER_EVENT_LINK_LOST, FI_TETHER_EVENT_RESUMED,
                                    FI_TETHER_EVENT_PEER_DEAD, FI_TETHER_EVENT_PEER_CLOSED};
 
@@ -49,6 +49,19 @@ int get_stats(Endpoint& endpoint, fi_tether_link link, fi_tether_stats* stats, s
   std::memset(stats, 0, size);  // a later release's header has more fields
   std::memcpy(stats, sum.data(), std::min(size, sizeof *stats));
   return 0;
+}
+
+int get_rails(Endpoint& endpoint, fi_tether_rail* rails, size_t count) {
+  if (rails == nullptr && count > 0) return -FI_EINVAL;
+  if (!endpoint.is_enabled()) return 0;
+  size_t known = 0;
+  for (const auto& [place, rail] : endpoint.engine().manager().rail_statistics()) {
+    if (known++ >= count) continue;
+    fi_tether_rail& entry = rails[known - 1];
+    entry = {{}, kPublicLinks[place.first], rail.opened, rail.lost, rail.sent, rail.received};
+    give_text(place.second.c_str(), entry.name, sizeof entry.name);
+  }
+  return static_cast<int>(known);
 }
 
 int get_peer(Endpoint& endpoint, fi_addr_t index, fi_tether_peer* result) {
@@ -128,6 +141,7 @@ fi_tether_ops extension_ops{.size = sizeof(fi_tether_ops),
                             .explain_link = locked_entry<explain_link>,
                             .list_waits = locked_entry<list_waits>,
                             .explain_cache = locked_entry<explain_cache>,
-                            .explain_addresses = locked_entry<list_addresses>};
+                            .explain_addresses = locked_entry<list_addresses>,
+                            .get_rails = locked_entry<get_rails>};
 
 }  // namespace tether

@@ -85,6 +85,9 @@ struct Params {
   // For each peer. No variable sets these; tests lower them, and the first alike on both sides.
   size_t most_pending = kMostPending;
   uint32_t descriptors = 32;
+  // Up to the first, a CTS on each rail costs more than the rails gain. The second is for the fastest rail.
+  size_t longest_unstriped = 512 << 10;
+  size_t stripe_piece = 1 << 20;
   // The credit that it has whatever the others hold, unless a budget is less.
   size_t reserve_messages = 256;
   size_t reserve_bytes = 128 << 10;

@@ -24,6 +24,7 @@ struct RemoteRead {
   RemoteKey key;
   // FI_ECONNABORTED: the lane is ending. FI_EOPNOTSUPP: this range cannot be read, though others may.
   Callback<Status> on_done;
+  Bytes buffer = {};  // that `target` is a part of, if other reads may take other parts next time
 };
 
 // It is done once its bytes are in the peer's memory.

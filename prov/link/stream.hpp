@@ -5,7 +5,9 @@
 //  3. Upcalls happen only inside EventLoop::poll().
 //  4. Failure is final, and a stream never retries. A failing stream first delivers every frame that it
 //  holds.
-//  5. After on_closed(), nothing touches the program's memory.
+//  5. After on_closed(), nothing touches the program's memory. The same holds once a stream has been
+//  destroyed
+//     without that, from outside its own upcalls. Its reads then never come back.
 #pragma once
 
 #include "base/link_kind.hpp"

@@ -95,6 +95,8 @@ class Transport {
   virtual Result<std::unique_ptr<Carrier>> adopt(Carrier& call) = 0;
   // Those that may lead to another host.
   virtual std::vector<Exit> exits() { return {}; }
+  // That an endpoint should have, if a device limits them.
+  virtual size_t most_links() const { return PTRDIFF_MAX; }
   // A link from this endpoint to itself.
   virtual Result<std::unique_ptr<Stream>> link_to_self(StreamSink& sink) = 0;
 };

@@ -19,8 +19,8 @@ class ControlQueue final : public Scheduler::Job {
 
   template <FixedLayout Frame>
   void send(const Frame& frame, Control why = Control::kAnswer, Iov payload = {}) {
-    const bool may_leave = empty() && session_.stream() != nullptr;
-    if (may_leave && !payload.empty() && session_.stream()->limits().is_checked) {
+    const bool may_leave = empty() && scheduler_.stream() != nullptr;
+    if (may_leave && !payload.empty() && scheduler_.stream()->limits().is_checked) {
       // It may be a region that keeps changing, so the check must be of a copy.
       keep(bytes_of(frame), payload, why);
       send_waiting();
@@ -48,8 +48,8 @@ class ControlQueue final : public Scheduler::Job {
   // A frame that has waited is in one piece, and may be longer than a head.
   bool post(Bytes frame, Iov payload) {
     const FrameKind kind = is_replayed(type_of(frame)) ? FrameKind::kLasting : FrameKind::kTransient;
-    return is_taken(payload.empty() ? session_.send(kind, {}, std::array{iovec_of(frame)})
-                                    : session_.send(kind, frame, payload));
+    return is_taken(payload.empty() ? scheduler_.send(kind, {}, std::array{iovec_of(frame)})
+                                    : scheduler_.send(kind, frame, payload));
   }
 
   void keep(Bytes head, Iov payload, Control why) {

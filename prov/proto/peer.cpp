@@ -13,8 +13,8 @@ Peer::Peer(Engine& engine, const Address& address)
     : engine_(engine),
       receive_queue_(engine.receive_queue()),
       session_(engine.manager(), address, *this),
-      sender_(session_, engine.rendezvous_context().regions, scheduler_, control_),
-      receiver_(session_, engine.rendezvous_context(), protocols_, control_),
+      sender_(session_, engine.rendezvous_context().regions, stripes_),
+      receiver_(session_, engine.rendezvous_context(), protocols_, stripes_),
       send_queue_(session_, engine.transmit_context(), protocols_, scheduler_, control_, sender_, receiver_),
       target_(session_, engine.target_context(), protocols_, control_, sender_, receiver_),
       source_(session_, receiver_, engine.budget(), Callback<>::to<&Peer::schedule_answers>(this)) {}
@@ -83,7 +83,7 @@ inline void Peer::count_request(uint8_t flags) {
   receive_queue_.prefetch({envelopes.data(), envelopes.size()});
 }
 
-// This and the next four give false for a frame that no honest peer sends.
+// This and the next five give false for a frame that no honest peer sends.
 bool Peer::on_request(Bytes frame) {
   const auto header = take<MessageHeader>(frame);
   if (!header || is_winding_down()) return header.has_value();
@@ -140,15 +140,6 @@ bool Peer::on_control(FrameType type, Bytes frame) {
   switch (type) {
     case FrameType::kPiece:
       return on_piece(frame);
-    case FrameType::kCts: {
-      const auto cts = take<CtsFrame>(frame);
-      return cts && !control_.is_swamped() && sender_.on_cts(*cts);
-    }
-    case FrameType::kCopiedPiece: {
-      const auto piece = take<CopiedPieceFrame>(frame);
-      if (piece && !frame.empty()) land(piece->label, frame);
-      return piece && !frame.empty();
-    }
     case FrameType::kFin:
     case FrameType::kWithdrawal: {
       const auto fin = take<FinFrame>(frame);
@@ -164,8 +155,42 @@ bool Peer::on_control(FrameType type, Bytes frame) {
       const auto grant = take<GrantFrame>(frame);
       return grant && send_queue_.on_grant(*grant);
     }
+    case FrameType::kRest: {
+      const auto rest = take<RestFrame>(frame);
+      return rest && session_.on_rest(*rest);
+    }
     default:
-      return on_answer(frame);
+      return type > FrameType::kGoodbye ? on_transient(stripes_.own(), type, frame) : on_answer(frame);
+  }
+}
+
+// These are all that a rail may carry.
+bool Peer::on_transient(Stripe& stripe, FrameType type, Bytes frame) {
+  switch (type) {
+    case FrameType::kCts: {
+      const auto cts = take<CtsFrame>(frame);
+      return cts && !stripe.control.is_swamped() && sender_.on_cts(stripe, *cts);
+    }
+    case FrameType::kCopiedPiece: {
+      const auto piece = take<CopiedPieceFrame>(frame);
+      if (piece && !frame.empty()) land(piece->label, frame);
+      return piece && !frame.empty();
+    }
+    case FrameType::kKey: {
+      const auto key = take<KeyFrame>(frame);
+      return key && receiver_.on_key(stripe, *key);
+    }
+    case FrameType::kRecall:
+      if (!take<RecallFrame>(frame) || stripe.control.is_swamped()) return false;
+      stripe.copies.on_recall();
+      stripe.control.send(RecallFrame{FrameType::kRecalled});
+      return true;
+    case FrameType::kRecalled:
+      if (!take<RecallFrame>(frame)) return false;
+      receiver_.on_recall_answered(stripe);
+      return true;
+    default:
+      return false;
   }
 }
 
@@ -180,6 +205,21 @@ bool Peer::on_answer(Bytes frame) {
     send_queue_.on_peer_closing();
   }
   return true;
+}
+
+void Peer::on_rail_frame(Rail& rail, Bytes frame) {
+  ++session_.statistics().frames;
+  session_.contain([&] {
+    const FrameType type = type_of(frame);
+    if (!on_transient(stripes_.of(rail), type, frame)) reject_frame(type);
+  });
+}
+
+void Peer::on_rail_lost(Rail& rail, const StreamEnd& end) {
+  Stripe& stripe = stripes_.of(rail);
+  session_.contain([&] { sender_.on_link_lost(stripe, end); });
+  receiver_.on_rail_lost(stripe, end);
+  stripes_.remove(stripe);
 }
 
 [[gnu::noinline]] void Peer::reject_frame(FrameType type) {
@@ -268,9 +308,10 @@ void Peer::on_connected(OpeningCredit credit) {
 void Peer::on_interrupted(const StreamEnd& end) {
   send_queue_.on_interrupted();
   target_.direct().on_link_lost();
-  record(PeerEvent::Type::kLinkLost, end.status);
+  has_lost_link_ = !end.status.ok();
+  if (has_lost_link_) record(PeerEvent::Type::kLinkLost, end.status);
   session_.contain([&] {
-    sender_.on_interrupted(end);
+    sender_.on_link_lost(stripes_.own(), end);
     receiver_.on_interrupted(end);
   });
   control_.drop_if([](FrameType type) { return !is_replayed(type); });
@@ -280,7 +321,9 @@ void Peer::on_resumed() {
   protocols_.on_link(session_);
   send_queue_.on_link();
   target_.direct().on_link();
-  record(PeerEvent::Type::kResumed, {});
+  if (has_lost_link_) record(PeerEvent::Type::kResumed, {});
+  owes_ack_ = owes_ack_ || !has_lost_link_;  // after a rest, so that the peer hears from us on this link
+  schedule_answers();
   session_.contain([this] { receiver_.resume(); });
   scheduler_.run();
 }

@@ -52,11 +52,17 @@ class Peer final : private SessionUser, private Scheduler::Job {
   bool on_piece(Bytes frame);
   bool on_control(FrameType type, Bytes frame);
   bool on_answer(Bytes frame);
+  bool on_transient(Stripe& stripe, FrameType type, Bytes frame);
   void reject_frame(FrameType type);
   std::byte* place(uint64_t label, size_t length) override { return receiver_.place(label, length); }
   void on_placed(uint64_t label, size_t length) override { receiver_.on_placed(label, length); }
   void on_damaged(uint64_t label) override { receiver_.on_damaged(label); }
   void on_writable() override { scheduler_.run(); }
+
+  void on_rail(Rail& rail) override { stripes_.add(rail); }
+  void on_rail_frame(Rail& rail, Bytes frame) override;
+  void on_rail_writable(Rail& rail) override { stripes_.of(rail).scheduler.run(); }
+  void on_rail_lost(Rail& rail, const StreamEnd& end) override;
 
   void schedule_answers() { scheduler_.add_answers(*this); }
   bool send_waiting() override;
@@ -65,6 +71,7 @@ class Peer final : private SessionUser, private Scheduler::Job {
 
   size_t unsent() const override { return send_queue_.owed() + control_.size(); }
   std::array<Transit, 2> bulk_transits() const override { return {sender_.transit(), receiver_.transit()}; }
+  bool needs_link() const override { return scheduler_.has_jobs() || !receiver_.is_idle(); }
   void on_connected(OpeningCredit credit) override;
   void on_interrupted(const StreamEnd& end) override;
   void on_resumed() override;
@@ -78,14 +85,16 @@ class Peer final : private SessionUser, private Scheduler::Job {
   State state_ = State::kOpen;
   uint64_t accepted_ = 0;  // requests
   bool owes_ack_ = false;
-  size_t prefetched_ = 0;  // the frames that are still to come of those that it has looked ahead at
+  size_t prefetched_ = 0;       // the frames that are still to come of those that it has looked ahead at
+  bool has_lost_link_ = false;  // as the program has been told
   Peer* merged_into_ = nullptr;
 
   // Each uses only those before it.
   Session session_;
   ProtocolTable protocols_{session_.params()};
-  Scheduler scheduler_{session_, Callback<>::to<&Peer::leave_if_done>(this)};
-  ControlQueue control_{session_, scheduler_};
+  Stripes stripes_{session_, Callback<>::to<&Peer::leave_if_done>(this)};
+  Scheduler& scheduler_ = stripes_.own().scheduler;
+  ControlQueue& control_ = stripes_.own().control;
   RendezvousSender sender_;
   RendezvousReceiver receiver_;
   SendQueue send_queue_;

@@ -23,8 +23,20 @@ class Scheduler {
     ListHook hook_;
   };
 
-  // `after_run` follows each run that has a stream.
-  Scheduler(Session& session, Callback<> after_run) : session_(session), after_run_(after_run) {}
+  // For the stream of `rail`, or else the session's own. Any `after_run` follows each run that has a stream.
+  Scheduler(Session& session, Rail* rail, Callback<> after_run)
+      : session_(session), rail_(rail), after_run_(after_run) {}
+
+  Stream* stream() const { return rail_ != nullptr ? rail_->stream() : session_.stream(); }
+  Posted send(FrameKind kind, Bytes head, Iov payload = {}, Loan loan = kNoLoan) {
+    const Posted posted = stream()->send(kind, head, payload, loan);
+    if (is_taken(posted)) ++session_.statistics().frames;
+    return posted;
+  }
+  RailStatistics& rail_statistics() const {
+    return rail_ != nullptr ? rail_->statistics() : session_.rail_statistics();
+  }
+  bool has_jobs() const { return !jobs_.empty(); }
 
   // It runs at the end of this poll, or in the next.
   void add(Job& job) { add_at(jobs_.end(), job); }
@@ -32,11 +44,11 @@ class Scheduler {
 
   // For a new stream, and for one that has room again.
   void run() {
-    if (session_.stream() == nullptr) return;
+    if (stream() == nullptr) return has_jobs() ? session_.wake() : void();
     session_.contain([this] {
       while (!jobs_.empty() && take_turn(jobs_.front())) continue;
       run_.cancel();
-      after_run_();
+      if (after_run_) after_run_();
     });
   }
 
@@ -58,6 +70,7 @@ class Scheduler {
   }
 
   Session& session_;
+  Rail* rail_;
   Callback<> after_run_;
   Jobs jobs_;
   Task run_{Callback<>::to<&Scheduler::run>(this)};

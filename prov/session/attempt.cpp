@@ -49,6 +49,7 @@ bool Attempt::stays_on_link() const {
 }
 
 Status Attempt::call(Transport& transport) try {
+  if (link_ == LinkKind::kShm && !caller_.may_share_memory()) return Status(FI_EMFILE);
   auto carrier = transport.dial(destination_);
   const Status status = carrier.ok() ? (*carrier)->attach(*this) : carrier.status();
   if (status.ok()) carrier_ = std::move(*carrier);

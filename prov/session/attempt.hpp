@@ -4,16 +4,22 @@
 #include "base/buffer_pool.hpp"
 #include "base/params.hpp"
 #include "link/transport.hpp"
-#include "worker/event_loop.hpp"
+#include "session/link_budget.hpp"
+#include "session/statistics.hpp"
 
 namespace tether {
 
 // What every call from one endpoint needs.
 struct Caller {
+  // A link on shared memory is never closed for being idle, so the last descriptors go to links that can be.
+  bool may_share_memory() const { return transports[LinkKind::kTcp] == nullptr || budget.has_room_to_pin(); }
+
   EventLoop& loop;
   BufferPool& buffers;
   const Params& params;
   OpeningCredit credit;
+  LinkBudget& budget;
+  RailTable& rail_statistics;
   Transports transports = {};
   Address address = {};
   RdmaPresence rdma = {};

@@ -11,7 +11,8 @@ constexpr size_t kMostRememberedEnds = 8192;
 
 ConnectionManager::ConnectionManager(EventLoop& loop, BufferPool& buffers, const Params& params,
                                      OpeningCredit credit, MakeSession make_session)
-    : caller_{loop, buffers, params, credit},
+    : budget_(loop, params),
+      caller_{loop, buffers, params, credit, budget_, rail_statistics_},
       make_session_(std::move(make_session)),
       acceptor_(loop, params, Purpose::kSession,
                 Callback<ConnectionRequest&>::to<&ConnectionManager::on_admitted>(this)) {}
@@ -22,6 +23,8 @@ void ConnectionManager::go_live(const Address& own, const Transports& transports
   caller_.address = own;
   caller_.transports = transports;
   caller_.rdma = rdma;
+  if (const Transport* const verbs = transports[LinkKind::kVerbs])
+    budget_.limit_by_device(verbs->most_links());
 }
 
 // An address with an id names one endpoint. One without names whoever is there now.
@@ -144,11 +147,13 @@ void ConnectionManager::remember_end(const Session& session) {
 }
 
 void ConnectionManager::on_admitted(ConnectionRequest& call) {
+  if (call.request.terms.has(Terms::kRail)) return take_rail_call(call);
   const Address& sender = call.request.sender;
   Session* session = recall(sender);
   if (session == nullptr) session = find(sender);
   if (session != nullptr) session->hear(call.request);
-  const Verdict verdict = judge(call.request, session);
+  Verdict verdict = judge(call.request, session);
+  if (verdict == Verdict::kAccepted) verdict = ask_budget(call, session);
   if (verdict != Verdict::kAccepted) {
     // It is hung up on either way.
     std::ignore = call.answer({.verdict = verdict,
@@ -160,6 +165,24 @@ void ConnectionManager::on_admitted(ConnectionRequest& call) {
     // A known peer's later hellos are not filed, or it could advertise new IPs without end.
     (session != nullptr && session->epoch() != 0 ? *session : session_for(sender)).take_call(call);
   }
+}
+
+// Such a call changes nothing unless it names this endpoint, a peer and the very link that the two have.
+void ConnectionManager::take_rail_call(ConnectionRequest& call) {
+  const Hello& request = call.request;
+  const auto known = request.callee != kUnknownId ? by_id_.find(request.sender.id) : by_id_.end();
+  Session* const session = known != by_id_.end() ? known->second : nullptr;
+  const bool is_current = session != nullptr && session->generation() == request.terms.generation &&
+                          session->epoch() == request.terms.epoch;
+  if (Rails* const rails = is_current ? session->rails() : nullptr) return rails->take_call(call);
+  std::ignore = call.answer({.verdict = Verdict::kEnded, .sender = caller_.address});
+}
+
+Verdict ConnectionManager::ask_budget(const ConnectionRequest& call, const Session* session) {
+  if (call.carrier->kind() == LinkKind::kShm)
+    return caller_.may_share_memory() ? Verdict::kAccepted : Verdict::kLinkDown;
+  const bool has_seat = is_reserved_ || (session != nullptr && session->has_seat());
+  return has_seat || budget_.has_room_for_caller() ? Verdict::kAccepted : Verdict::kTryAgain;
 }
 
 Verdict ConnectionManager::judge(const Hello& request, Session* session) const {

@@ -31,6 +31,9 @@ class ConnectionManager {
   Acceptor& acceptor() { return acceptor_; }
   PerLinkKind<Statistics>& statistics() { return statistics_; }
 
+  const RailTable& rail_statistics() const { return rail_statistics_; }
+  size_t session_count() const { return by_id_.size(); }
+
   Session* find(const Address& address) const;
   // The latest session at a bare host and port, if it has ended.
   Session* ended_at(const Address& address) const;
@@ -58,9 +61,13 @@ class ConnectionManager {
   void file(Session& session, const Address& address);
   void remember_end(const Session& session);
   void on_admitted(ConnectionRequest& call);
+  void take_rail_call(ConnectionRequest& call);
   Verdict judge(const Hello& request, Session* session) const;
+  Verdict ask_budget(const ConnectionRequest& call, const Session* session);
   bool may_be_dialling(const Address& peer) const;
 
+  LinkBudget budget_;
+  RailTable rail_statistics_;
   Caller caller_;
   MakeSession make_session_;
   std::function<bool()> has_room_ = [] { return true; };

@@ -8,31 +8,35 @@
 
 namespace tether {
 
+using OpenLink = std::function<Result<std::unique_ptr<Stream>>(StreamSink&)>;
+
+// Opens a link, with the integrity check that the two sides' terms call for.
+inline Result<std::unique_ptr<Stream>> open_checked(const Params& params, StreamSink& sink, LinkKind kind,
+                                                    const Terms& theirs, const OpenLink& open) {
+  // RDMA has a 32-bit check of its own, but the 16 bits of TCP let damage through. So its link has ours.
+  const bool link_checks =
+      kind == LinkKind::kTcp && !(params.integrity == false && theirs.has(Terms::kUnchecked));
+  const bool layer_checks =
+      kind != LinkKind::kTcp && (params.integrity == true || theirs.has(Terms::kIntegrity));
+  auto check = layer_checks ? std::make_unique<CheckedStream>(sink) : nullptr;
+  auto link = open(check ? *check : sink);
+  if (link.ok() && link_checks) (*link)->begin_checking();
+  if (!link.ok() || !check) return link;
+  check->check(std::move(*link));
+  return {std::move(check)};
+}
+
 class LinkStack {
  public:
-  using OpenLink = std::function<Result<std::unique_ptr<Stream>>(StreamSink&)>;
-
   // Opens the next link, and begins the replay on it. `theirs` are the peer's terms. A failure has no effect.
   Status take(const Caller& caller, StreamSink& sink, LinkKind kind, const Terms& theirs,
               const OpenLink& open) {
-    // RDMA has a 32-bit check of its own, but the 16 bits of TCP let damage through. So its link has ours.
-    const std::optional<bool> integrity = caller.params.integrity;
-    const bool link_checks = kind == LinkKind::kTcp && !(integrity == false && theirs.has(Terms::kUnchecked));
-    const bool layer_checks = kind != LinkKind::kTcp && (integrity == true || theirs.has(Terms::kIntegrity));
     std::unique_ptr<ReplayLog> new_log;
     if (log_ == nullptr && !would_be_plain(kind, theirs))
       new_log = std::make_unique<ReplayLog>(caller.loop, caller.buffers, sink, caller.params.replay_bytes);
     ReplayLog* const log = new_log ? new_log.get() : log_;
-    StreamSink& above = log != nullptr ? *log : sink;
-    auto check = layer_checks ? std::make_unique<CheckedStream>(above) : nullptr;
-
-    auto link = open(check ? *check : above);
+    auto link = open_checked(caller.params, log != nullptr ? *log : sink, kind, theirs, open);
     if (!link.ok()) return link.status();
-    if (link_checks) (*link)->begin_checking();
-    if (check) {
-      check->check(std::move(*link));
-      *link = std::move(check);
-    }
     if (log != nullptr) log->resume(std::move(*link), theirs.accepted);
     if (log_ == nullptr) top_ = new_log ? std::move(new_log) : std::move(*link);
     log_ = log;

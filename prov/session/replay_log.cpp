@@ -35,6 +35,7 @@ void ReplayLog::resume(std::unique_ptr<Stream> below, uint64_t peer_accepted) {
   on_link_ = 0;
   next_to_replay_ = log_.begin();
   announced_ = accepted_;  // by the hello
+  heard_at_.reset();
   replay();
 }
 
@@ -78,8 +79,10 @@ Posted ReplayLog::commit(Iov payload, Loan loan) {
       return below().commit(payload, loan);
     case FrameKind::kLast:
       state_ = State::kHoldsLastFrame;
-      // The peer may find a frame damaged after its kernel has taken it.
-      if (limits_.is_checked) loop_.at(now() + kAckPatience, stop_awaiting_ack_);
+      // The peer may find a frame damaged after its kernel has taken it. A session that rests should owe
+      // nothing.
+      if (limits_.is_checked || type_of({last_frame_.data(), last_frame_.size()}) == FrameType::kRest)
+        loop_.at(now() + kAckPatience, stop_awaiting_ack_);
       replay();
       return Posted::kAccepted;
     default:
@@ -152,18 +155,17 @@ void ReplayLog::on_frame(Bytes frame) {
   forget(newly_acknowledged);
   on_link_ -= newly_acknowledged;
   if ((header->flags & SessionHeader::kLogged) != 0) ++accepted_;
-  if (header->flags != 0) schedule_ack((header->flags & SessionHeader::kWantsAck) != 0);
+  schedule_ack((header->flags & SessionHeader::kWantsAck) != 0);
   if (!frame.empty()) above().on_frame(frame);
   if (newly_acknowledged > 0) state_ == State::kOpen ? offer_room() : close_if_ready();
 }
 
+// Every frame comes here, so that the clock is read only once in each delay.
 void ReplayLog::schedule_ack(bool is_demanded) {
-  if (is_demanded) {
-    acknowledge_.cancel();
-    loop_.soon(acknowledge_);
-  } else if (!acknowledge_.pending()) {
-    loop_.at(now() + kAckDelay, acknowledge_);
-  }
+  if (!acknowledge_.pending()) loop_.at(heard_at_.emplace(now()) + kAckDelay, acknowledge_);
+  if (!is_demanded) return;
+  acknowledge_.cancel();
+  loop_.soon(acknowledge_);
 }
 
 // If the link is full, on_writable() comes back to it.

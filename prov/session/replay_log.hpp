@@ -25,6 +25,9 @@ class ReplayLog final : public StreamLayer {
   // peer's.
   bool holds_news() const;
 
+  // When a frame last came on this link, to within the delay of an ack.
+  std::optional<Time> heard_at() const { return heard_at_; }
+
   bool can_resume_from(uint64_t peer_accepted) const { return peer_accepted - acknowledged_ <= log_.size(); }
   void resume(std::unique_ptr<Stream> below, uint64_t peer_accepted);
 
@@ -68,6 +71,7 @@ class ReplayLog final : public StreamLayer {
   FrameQueue::Position next_to_replay_;
   size_t unasked_ = 0;  // the cost of the frames since the last that demanded an ack
   uint64_t accepted_ = 0;
+  std::optional<Time> heard_at_;
   uint64_t announced_ = 0;      // `accepted_`, as the peer will hear it
   bool is_blocked_ = false;     // the stream below owes us on_writable()
   bool owes_writable_ = false;  // and we owe it to our sink

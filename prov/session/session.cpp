@@ -1,4 +1,5 @@
-// A session's states, in the order of its life: calling, answering, having a link, losing it, and ending.
+// A session's states, in the order of its life: calling, answering, having a link, resting, losing it, and
+// ending.
 #include "session/session.hpp"
 
 #include <tuple>
@@ -8,8 +9,16 @@
 
 namespace tether {
 
+using namespace std::chrono_literals;
+
 // With back-off, this many calls take the peer about two seconds.
 constexpr uint32_t kCallsBeforeYielding = 16;
+// Only a call shows that a resting peer has died. An endpoint gets at most one such call in each spacing.
+constexpr Duration kShortestRestPause = 1s;
+constexpr Duration kLongestRestPause = 10min;
+constexpr Duration kCheckSpacing = 5ms;
+// A peer that nothing waits for is called this much less often, only so that a dead one is forgotten.
+constexpr uint32_t kChecksSkippedIfUnawaited = 64;
 
 Session::Session(ConnectionManager& manager, Address address, SessionUser& user)
     : user_(user), manager_(manager), caller_(manager.caller()), address_(std::move(address)) {}
@@ -44,7 +53,7 @@ Hello Session::request(Purpose purpose) const {
 
 void Session::connect() {
   is_wanted_ = true;
-  if (state_ != State::kIdle) return;
+  if (state_ != State::kIdle) return wake();
   state_ = State::kDialling;
   detector_.on_first_dial(address_.ips.size(), absence_.has_value());
   dial();
@@ -69,7 +78,7 @@ void Session::dial() try {
   const Duration pause = detector_.pause();
   if (is_with_self())
     return pause > Duration{} ? loop().at(now() + pause, connect_to_self_) : loop().soon(connect_to_self_);
-  if (!detector_.whereabouts().takes_calls) return;
+  if (!detector_.whereabouts().takes_calls || (observer_ == nullptr && !seat_.take_for_call())) return;
   const bool is_first_link = state_ != State::kResuming;
   ConnectorSink& sink = *this;
   connector_ = std::make_unique<Connector>(caller_, is_first_link ? address_ : way_back_.address(),
@@ -133,6 +142,8 @@ void Session::take_answer(const Hello& answer, Carrier& carrier, const Ip& ip) {
   if (!owner.take_link(carrier, answer.terms).ok()) return;
   owner.passed_over_ = failures;
   owner.note_way_back({answer.sender, reached, carrier.has_reached_ip()});
+  owner.take_seat(answer.terms.has(Terms::kPinned));
+  owner.has_dialled_link_ = true;
   owner.begin_using_link();
 }
 
@@ -142,6 +153,8 @@ void Session::take_connection_answer(const Hello& answer, Carrier& carrier, cons
   const Status status = answer.terms.accepted == 0 ? take_link(carrier, answer.terms) : Status(EPROTO);
   if (!status.ok()) return stop_dialling(status);
   note_way_back({answer.sender, ip, true});
+  take_seat(true);
+  has_dialled_link_ = true;
   begin_using_link();
   observer_->on_established(answer.data);
 }
@@ -179,6 +192,7 @@ void Session::stop_dialling(Status cause, const PrivateData& data) {
     return observer->on_refused(cause, data);
   }
   connector_.reset();
+  seat_.leave();
   state_ = State::kIdle;
   is_wanted_ = false;
   user_.on_unreachable(cause);
@@ -191,12 +205,14 @@ void Session::learn_id(EndpointId id) {
 
 void Session::merge_into(Session& owner) {
   connector_.reset();
+  seat_.leave();
   state_ = State::kDeparted;
   user_.on_merged(owner);
 }
 
 void Session::turn_out_to_be_self() {
   connector_.reset();
+  seat_.leave();
   state_ = State::kIdle;
 }
 
@@ -266,10 +282,13 @@ bool Session::accept_call(const ConnectionRequest& call) {
   if (!links_.can_resume_from(request.terms.accepted)) return false;
   const std::optional<Ip> ip = call.carrier->remote_ip();
   const bool is_plain = links_.would_be_plain(call.carrier->kind(), request.terms);
+  const bool is_behind_nat =
+      call.carrier->kind() == LinkKind::kTcp && std::ranges::count(request.sender.ips, ip) == 0;
+  Terms ours = terms(request.terms.epoch);
+  if (is_behind_nat) ours.features |= Terms::kPinned;
   Status status(FI_ENOMEM);
   try {
-    status = call.answer(
-        {.verdict = Verdict::kAccepted, .sender = caller_.address, .terms = terms(request.terms.epoch)});
+    status = call.answer({.verdict = Verdict::kAccepted, .sender = caller_.address, .terms = ours});
   } catch (const std::bad_alloc&) {
     warn_if_exhausted(status, "take a call");
   }
@@ -283,7 +302,8 @@ bool Session::accept_call(const ConnectionRequest& call) {
   }
   passed_over_ = {};
   note_way_back({request.sender, ip, false});
-  if (state_ == State::kResuming) {
+  take_seat(is_behind_nat);
+  if (state_ >= State::kResuming) {
     begin_using_link();
   } else {
     state_ = State::kAnswered;
@@ -313,6 +333,8 @@ Status Session::accept(ConnectionRequest& call, uint16_t resume_port, const Priv
   if (status.ok()) status = take_link(*call.carrier, theirs);
   if (!status.ok()) return status;
   manager_.reserve_for(*this);
+  take_seat(true);
+  way_back_.start_at(address_, address_.port);
   detector_.whereabouts().takes_calls = false;
   begin_using_link();
   observer_ = &observer;
@@ -323,15 +345,19 @@ Status Session::accept(ConnectionRequest& call, uint16_t resume_port, const Priv
 // Having a link.
 
 Status Session::take_link(Carrier& carrier, const Terms& theirs) {
-  return take_link(carrier.kind(), theirs, [&](StreamSink& sink) { return carrier.into_link(sink); });
+  return take_link(carrier.kind(), theirs, [&](StreamSink& sink) {
+    exit_ = carrier.exit();
+    return carrier.into_link(sink);
+  });
 }
 
-Status Session::take_link(LinkKind kind, const Terms& theirs, const LinkStack::OpenLink& open) try {
+Status Session::take_link(LinkKind kind, const Terms& theirs, const OpenLink& open) try {
   way_back_.make_room();
   if (const Status status = links_.take(caller_, *this, kind, theirs, open); !status.ok()) return status;
   epoch_ = theirs.epoch;
   their_terms_ = theirs;
   calls_crossed_ = 0;
+  has_dialled_link_ = false;
   connector_.reset();
   return {};
 } catch (const std::bad_alloc&) {
@@ -343,7 +369,8 @@ void Session::note_way_back(const WayBack::Sighting& sighting) {
 }
 
 void Session::begin_using_link() {
-  const bool is_again = std::exchange(state_, State::kConnected) == State::kResuming;
+  const bool is_again = std::exchange(state_, State::kConnected) >= State::kResuming;
+  check_on_peer_.cancel();
   stream_ = &links_.top();
   const LinkKind kind = link_kind_.emplace(stream_->limits().kind);
   statistics_ = &manager_.statistics()[kind];
@@ -367,14 +394,25 @@ void Session::begin_using_link() {
     warn_if_exhausted(Status(FI_ENOMEM), "describe a link");
   }
   if (!is_again) return user_.on_connected(their_terms_.credit);
-  ++reconnects_;
-  ++statistics_->reconnects;
+  if (std::exchange(rest_, Rest::kNobody) == Rest::kNobody) {
+    ++reconnects_;
+    ++statistics_->reconnects;
+  }
   statistics_->replayed += links_.unacknowledged();  // take_link() has begun the replay
   user_.on_resumed();
 }
 
+Rails* Session::rails() {
+  if (rails_ || stream_ == nullptr || exit_.kind == LinkKind::kShm || params().rails == 1)
+    return rails_.get();
+  const Rails::Trunk trunk{exit_, has_dialled_link_, terms(epoch_), their_terms_, way_back_.address()};
+  return (rails_ = std::make_unique<Rails>(caller_, user_, trunk)).get();
+}
+
 std::string Session::explain_link() const {
-  return explain_choice(*link_kind_, caller_, their_terms_, passed_over_);
+  const std::string rails = rails_ ? rails_->names() : "";
+  return explain_choice(*link_kind_, caller_, their_terms_, passed_over_) +
+         (rails.empty() ? "" : ", with long transfers striped over " + rails);
 }
 
 // Both sides then dial, best link first.
@@ -400,6 +438,80 @@ void Session::on_frame(Bytes frame) {
   user_.on_frame(frame);
 }
 
+// Resting.
+
+void Session::take_seat(bool cannot_call_back) {
+  const LinkKind kind = links_.top().limits().kind;
+  const bool is_pinned = cannot_call_back || kind == LinkKind::kShm || observer_ != nullptr;
+  seat_.take(is_pinned ? Use::kPinned : Use::kLink, kind != LinkKind::kVerbs);
+}
+
+// Each call and link gets the time to do what it was made for, so that peers which take turns all get on.
+std::optional<Reluctance> Session::reluctance(Duration seated_for) {
+  using enum Reluctance::Grade;
+  const Time seated_at = now() - seated_for;
+  if (stream_ == nullptr) {
+    const bool is_needed = links_.has_link() || is_awaited() || is_owed() || user_.needs_link();
+    if (seated_for < (is_needed ? 3s : 1s)) return std::nullopt;
+    return Reluctance{is_needed ? kBusy : kIdle, seated_at};
+  }
+  const std::optional<Time> heard_at = links_.log()->heard_at();
+  const bool is_busy = !heard_at || user_.needs_link() || user_.bulk_transits()[0].is_pending || is_closing();
+  const auto grade = is_busy ? kBusy : is_awaited() ? kAwaited : kIdle;
+  if (seated_for < (grade == kBusy ? 1s : grade == kAwaited ? 20ms : 2ms) || closing_ == Closing::kLeaving)
+    return std::nullopt;
+  return Reluctance{grade, is_busy ? seated_at : *heard_at};
+}
+
+void Session::give_way() {
+  if (!links_.has_link()) {
+    seat_.leave();
+    return dial();  // at the end of the line
+  }
+  if (stream_ == nullptr || rest_ != Rest::kNobody) return links_.top().close(Arrivals::kDrop);
+  rest_ = Rest::kWe;
+  rest_pause_ = std::clamp(kCheckSpacing * static_cast<int64_t>(manager_.session_count()), kShortestRestPause,
+                           kLongestRestPause);
+  const RestFrame frame{.pause = static_cast<uint32_t>(rest_pause_ / 1ms)};
+  std::ignore =
+      stream_->send(FrameKind::kLast, bytes_of(frame));  // a stream that refuses it is ending already
+}
+
+bool Session::on_rest(const RestFrame& frame) {
+  if (links_.log() == nullptr || observer_ != nullptr || is_with_self()) return false;
+  if (closing_ == Closing::kLeaving) return true;
+  rest_ = Rest::kPeer;
+  rest_pause_ = std::clamp<Duration>(frame.pause * 1ms, kShortestRestPause, kLongestRestPause);
+  links_.top().close(Arrivals::kDrop);
+  return true;
+}
+
+// The peer's kernel has all that came before our last frame. What we sent after the peer's may be lost.
+void Session::begin_rest() {
+  state_ = State::kResting;
+  ++statistics_->rests;
+  user_.on_interrupted({});
+  if (state_ != State::kResting) return;
+  checks_skipped_ = 0;
+  loop().at(now() + rest_pause_, check_on_peer_);
+  const std::unique_ptr<ConnectionRequest> call = std::move(next_call_);
+  if (call && accept_call(*call)) return;
+  if (is_closing() || user_.needs_link() || (rest_ == Rest::kPeer && links_.unacknowledged() > 0)) wake();
+}
+
+void Session::check_on_peer() {
+  if (is_awaited() || is_owed() || ++checks_skipped_ == kChecksSkippedIfUnawaited) return wake();
+  loop().at(now() + rest_pause_, check_on_peer_);
+}
+
+void Session::wake() {
+  if (state_ != State::kResting) return;
+  state_ = State::kResuming;
+  check_on_peer_.cancel();
+  detector_.on_link_lost({*link_kind_, {}, {}}, way_back_.address().ips.size());
+  dial();
+}
+
 // Losing it.
 
 Status Session::break_link() {
@@ -414,6 +526,9 @@ void Session::on_closed(const StreamEnd& stream_end) {
   const bool is_plain = links_.log() == nullptr;
   if (std::exchange(stream_, nullptr) != nullptr && status.error() == FI_ECRC) ++statistics_->mismatches;
   probe_.stop();
+  if (rails_) rails_->close_all();
+  rails_.reset();
+  seat_.leave();
   links_.on_link_closed();
   if (ending_) return end(*ending_);
   if (farewell_) return take_farewell();
@@ -425,6 +540,8 @@ void Session::on_closed(const StreamEnd& stream_end) {
       return end({});
   }
   if (state_ != State::kAnswered) {
+    if (rest_ == Rest::kPeer || (rest_ == Rest::kWe && status.ok())) return begin_rest();
+    rest_ = Rest::kNobody;
     if (!is_plain && status.error() != EPROTO) return interrupt(stream_end);
     if (status.error() == FI_ECONNRESET) return lose(Loss::kDeath);
     warn_about(address_, "is cut off: %s", status.text());
@@ -490,6 +607,7 @@ void Session::review_soon() {
 void Session::review() {
   const bool seeks_link = state_ == State::kDialling || state_ == State::kResuming;
   if (has_ended() || state_ == State::kIdle || (!seeks_link && !is_closing())) return;
+  if (seat_.use() == Use::kInLine) return review_in(1s);  // no deadline runs while it waits for its turn
   review_in(detector_.period());
   using enum FailureDetector::Finding;
   switch (detector_.review(situation())) {
@@ -534,14 +652,18 @@ void Session::begin_closing(const AnswerFrame& last_frame) {
   closing_ = Closing::kBegun;
   last_frame_ = last_frame;
   detector_.on_closing();
-  if (calls_to_say_goodbye()) dial();
+  if (state_ == State::kResting) {
+    says_goodbye() || is_owed() ? wake() : cut();
+  } else if (calls_to_say_goodbye()) {
+    dial();
+  }
   review_soon();
 }
 
 // A stream that refuses the last frame is ending already.
 void Session::leave() {
   if (!links_.has_link()) return cut();
-  if (!ending_ && std::exchange(closing_, Closing::kLeaving) != Closing::kLeaving)
+  if (!ending_ && rest_ == Rest::kNobody && std::exchange(closing_, Closing::kLeaving) != Closing::kLeaving)
     std::ignore = links_.top().send(FrameKind::kLast, bytes_of(last_frame_));
 }
 
@@ -583,7 +705,8 @@ void Session::run_out_of_memory() {
 void Session::cut(Status cause) {
   if (has_ended()) return;
   if (!ending_) ending_ = cause;
-  links_.has_link() ? links_.top().close(Arrivals::kDrop) : end(*ending_);
+  if (links_.has_link()) return links_.top().close(Arrivals::kDrop);
+  if (!rails_) end(*ending_);  // or else on_closed() is closing them, and ends the session next
 }
 
 void Session::begin_ended(Status cause, uint16_t generation) {
@@ -597,6 +720,8 @@ void Session::end(Status cause) {
   links_.clear();
   connector_.reset();
   next_call_.reset();
+  seat_.leave();
+  check_on_peer_.cancel();
   connect_to_self_.cancel();
   review_.cancel();
   user_.on_ended();

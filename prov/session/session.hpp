@@ -5,7 +5,7 @@
 #include "session/explanations.hpp"
 #include "session/link_stack.hpp"
 #include "session/path_probe.hpp"
-#include "session/statistics.hpp"
+#include "session/rails.hpp"
 #include "session/way_back.hpp"
 
 namespace tether {
@@ -14,16 +14,20 @@ class ConnectionManager;
 class Session;  // NOLINT(cppcoreguidelines-virtual-class-destructor): it is final
 
 // The protocol that a session carries.
-class SessionUser : public FrameSink {
+class SessionUser : public RailUser {
  public:
   // The requests and answers that the peer must get, and that no link has accepted yet.
   virtual size_t unsent() const = 0;
   // Of the bulk that we send, and that we receive.
   virtual std::array<Transit, 2> bulk_transits() const = 0;
 
+  // Whether it has something to send or to fetch.
+  virtual bool needs_link() const = 0;
+
   // It must send a frame, which the other side may be waiting for.
   virtual void on_connected(OpeningCredit credit) = 0;
-  // The link is gone, and its reads are back. on_resumed() or on_ended() follows.
+  // The link is gone, and its reads are back. on_resumed() or on_ended() follows. The status is ok if the
+  // link was closed for want of room, which is no news to the program.
   virtual void on_interrupted(const StreamEnd& end) = 0;
   virtual void on_resumed() = 0;
   // The session is idle again, and a later connect() starts afresh.
@@ -48,7 +52,10 @@ class ConnectionObserver {
   ~ConnectionObserver() = default;
 };
 
-class Session final : private StreamSink, private ConnectorSink, boost::noncopyable {
+class Session final : private StreamSink,
+                      private ConnectorSink,
+                      private LinkBudget::Tenant,
+                      boost::noncopyable {
  public:
   enum class State {
     kIdle,
@@ -56,6 +63,7 @@ class Session final : private StreamSink, private ConnectorSink, boost::noncopya
     kAnswered,  // we have accepted the peer's call, and await its first frame
     kConnected,
     kResuming,  // the link is lost, and another may take its place
+    kResting,   // one side has closed the link for want of room, and nobody needs one yet
     kDeparted,  // the peer closed its endpoint, or we closed ours
     kDead       // it ended without a goodbye
   };
@@ -90,8 +98,21 @@ class Session final : private StreamSink, private ConnectorSink, boost::noncopya
   Posted send(FrameKind kind, Bytes head, Iov payload = {}, Loan loan = kNoLoan);
   std::string explain_link() const;
 
-  // It dials only if idle. The outcome comes in a later poll.
+  // Null unless it is connected, by a kind of link that can have rails, and the settings allow them.
+  Rails* rails();
+  // For a transfer of this length. Gives whether to stripe it.
+  bool seek_rails(uint64_t length) {
+    return length > params().longest_unstriped && rails() != nullptr && rails_->seek();
+  }
+  // Of the stream's own interface or port.
+  RailStatistics& rail_statistics() const { return caller_.rail_statistics[{exit_.kind, exit_.name}]; }
+
+  // It dials only if idle or resting. The outcome comes in a later poll.
   void connect();
+  // The same only if resting.
+  void wake();
+  // False for a frame that no honest peer sends.
+  bool on_rest(const RestFrame& frame);
   // For whoever awaits the peer: only a link, or a dial that fails, can tell that nothing will come. A call
   // that we have answered is not enough, since it may turn out never to have been.
   void want_link() {
@@ -142,6 +163,7 @@ class Session final : private StreamSink, private ConnectorSink, boost::noncopya
   bool may_renew() const { return may_renew_; }
 
   // The rest is for the connection manager. Of a call that comes in:
+  bool has_seat() const { return seat_.use() > Use::kInLine; }
   void hear(const Hello& request);
   Verdict judge(const Hello& request);
   // For an answer that refuses it.
@@ -157,6 +179,11 @@ class Session final : private StreamSink, private ConnectorSink, boost::noncopya
   void learn_id(EndpointId id);
 
  private:
+  using Use = LinkBudget::Seat::Use;
+
+  // Who has closed the latest link for want of room.
+  enum class Rest { kNobody, kWe, kPeer };
+
   // How far our own closing has come.
   enum class Closing {
     kNotBegun,
@@ -193,7 +220,7 @@ class Session final : private StreamSink, private ConnectorSink, boost::noncopya
   bool accept_call(const ConnectionRequest& call);
 
   // Having a link.
-  Status take_link(LinkKind kind, const Terms& theirs, const LinkStack::OpenLink& open);
+  Status take_link(LinkKind kind, const Terms& theirs, const OpenLink& open);
   Status take_link(Carrier& carrier, const Terms& theirs);
   void note_way_back(const WayBack::Sighting& sighting);
   void begin_using_link();
@@ -205,6 +232,14 @@ class Session final : private StreamSink, private ConnectorSink, boost::noncopya
   void on_damaged(uint64_t label) override { user_.on_damaged(label); }
   void on_writable() override { user_.on_writable(); }
   bool is_awaited() override { return user_.is_awaited(); }
+
+  // Resting.
+  void take_seat(bool cannot_call_back);
+  std::optional<Reluctance> reluctance(Duration seated_for) override;
+  void give_way() override;
+  void take_turn() override { dial(); }
+  void begin_rest();
+  void check_on_peer();
 
   // Losing it, and ending.
   void on_closed(const StreamEnd& stream_end) override;
@@ -235,6 +270,15 @@ class Session final : private StreamSink, private ConnectorSink, boost::noncopya
   std::optional<LinkKind> link_kind_;
   PerLinkKind<bool> has_used_;
   uint32_t reconnects_ = 0;
+  Exit exit_;  // of the latest link
+  bool has_dialled_link_ = false;
+  std::unique_ptr<Rails> rails_;
+
+  LinkBudget::Seat seat_{caller_.budget, *this};
+  Rest rest_ = Rest::kNobody;
+  Duration rest_pause_{};
+  uint32_t checks_skipped_ = 0;
+  Task check_on_peer_{Callback<>::to<&Session::check_on_peer>(this)};
 
   std::unique_ptr<Connector> connector_;
   std::unique_ptr<ConnectionRequest> next_call_;  // it is answered once the present link has closed

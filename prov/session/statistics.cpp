@@ -1,7 +1,10 @@
 // What an endpoint has done on each kind of link.
 #include "session/statistics.hpp"
 
+#include <algorithm>
 #include <array>
+
+#include "base/text.hpp"
 
 namespace tether {
 
@@ -38,6 +41,7 @@ constexpr auto kFields = std::to_array<StatisticsField>({
     {"cache_hits", &Statistics::cache_hits, true},
     {"cache_misses", &Statistics::cache_misses, true},
     {"commands", &Statistics::commands, true},
+    {"rests", &Statistics::rests},
 });
 
 std::vector<uint64_t> values_of(const Statistics& statistics) {
@@ -57,6 +61,17 @@ std::string describe(const PerLinkKind<Statistics>& statistics) {
       text.append(" ").append(field.name).append("=").append(std::to_string(statistics[kind].*field.value));
     }
     text += '\n';
+  }
+  return text;
+}
+
+std::string describe(const RailTable& rails) {
+  std::string text;
+  if (std::ranges::none_of(rails, [](const auto& entry) { return entry.second.opened > 0; })) return text;
+  for (const auto& [place, rail] : rails) {
+    text += "tether: rail=" + in_quotes(place.second) + " kind=" + name_of(place.first) +
+            " opened=" + std::to_string(rail.opened) + " lost=" + std::to_string(rail.lost) +
+            " sent=" + std::to_string(rail.sent) + " received=" + std::to_string(rail.received) + "\n";
   }
   return text;
 }

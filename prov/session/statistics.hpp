@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -34,12 +35,26 @@ struct Statistics : WorkCounts {
   uint64_t reconnects = 0;  // counted on the new one
   uint64_t replayed = 0;    // frames
   uint64_t mismatches = 0;  // damaged frames and pieces
+  uint64_t rests = 0;       // links that either side closed for want of room
 };
+
+// Of one interface or RDMA port, over all peers.
+struct RailStatistics {
+  // Of rails. A session's own stream is not one, though its bytes count.
+  uint64_t opened = 0;
+  uint64_t lost = 0;
+  // The bytes of striped transfers. What a peer reads by itself is not seen as sent.
+  uint64_t sent = 0;
+  uint64_t received = 0;
+};
+using RailTable = std::map<std::pair<LinkKind, std::string>, RailStatistics>;
 
 // In the order of a line.
 std::vector<uint64_t> values_of(const Statistics& statistics);
 
 // One line for each link that carried data.
 std::string describe(const PerLinkKind<Statistics>& statistics);
+// One line for each, unless no rail was ever opened.
+std::string describe(const RailTable& rails);
 
 }  // namespace tether

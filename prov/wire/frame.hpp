@@ -32,7 +32,11 @@ enum class FrameType : uint8_t {
   // These mean something only on the link that carries them, and are never replayed.
   kCts = 32,
   kCopiedPiece,
-  kGrant
+  kGrant,
+  kKey,       // answers a CTS that asks for one
+  kRecall,    // the striped CTS frames that came before it on this link need no answer
+  kRecalled,  // answers that, behind whatever was sent for them
+  kRest       // the last frame of a link that is closed for being idle
 };
 
 constexpr bool is_request(FrameType type) {
@@ -99,6 +103,10 @@ struct CtsFrame {
   static constexpr uint8_t kOptional = 1;
   // The pieces are to be frames, made from a copy, instead of bulk.
   static constexpr uint8_t kFromCopy = 2;
+  // It is one of several that ask for the message on different links, and a recall may cancel it.
+  static constexpr uint8_t kStriped = 4;
+  // The receiver would rather read the range on this link. The answer is a key, or else the pieces.
+  static constexpr uint8_t kWantsKey = 8;
 
   FrameType type = FrameType::kCts;
   uint8_t flags = 0;
@@ -107,6 +115,17 @@ struct CtsFrame {
   uint64_t label;
   uint64_t offset;  // in the message
   uint64_t length;
+};
+
+struct RecallFrame {
+  FrameType type;
+  std::array<uint8_t, 7> reserved{};
+};
+
+struct RestFrame {
+  FrameType type = FrameType::kRest;
+  std::array<uint8_t, 3> reserved{};
+  uint32_t pause;  // in milliseconds, before a call that only asks whether the sender is still there
 };
 
 // The bytes that follow it count as those of a bulk frame.
@@ -144,6 +163,7 @@ struct AnswerFrame {
 
 static_assert(sizeof(MessageHeader) == 24 && sizeof(RemoteRange) == 24 && sizeof(CtsFrame) == 40 &&
               sizeof(StreamedFrame) == 32 && sizeof(PieceFrame) == 8 && sizeof(CopiedPieceFrame) == 16 &&
-              sizeof(CreditFrame) == 24 && sizeof(FinFrame) == 16 && sizeof(AnswerFrame) == 16);
+              sizeof(CreditFrame) == 24 && sizeof(FinFrame) == 16 && sizeof(AnswerFrame) == 16 &&
+              sizeof(RecallFrame) == 8 && sizeof(RestFrame) == 8);
 
 }  // namespace tether

@@ -56,6 +56,11 @@ struct Terms {
   static constexpr uint16_t kHasRdma =
       64;  // the sender has an RDMA port that is up, whether it can use it or not
 
+  // The request asks for a rail beside the link of that generation and epoch. Its data is the rail's number.
+  static constexpr uint16_t kRail = 128;
+  // The sender cannot call the other side back, so this link must not be closed for being idle.
+  static constexpr uint16_t kPinned = 256;
+
   uint16_t features = 0;
   // Numbers the sessions between two endpoints from 0. With kEnded: that of the next, if there can be one.
   uint16_t generation = 0;

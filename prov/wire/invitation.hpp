@@ -51,7 +51,8 @@ struct Invitation {
   Gid cm_ip = {};
   uint16_t cm_port = 0;
   uint8_t is_answer = 0;
-  std::array<uint8_t, 5> reserved = {};
+  uint8_t choice = 0;  // among the listener's ports that suit the dialler's equally well
+  std::array<uint8_t, 4> reserved = {};
 };
 static_assert(sizeof(QueuePairAddress) == 32 && sizeof(Invitation) == 64 && FixedLayout<Invitation>);
 

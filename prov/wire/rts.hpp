@@ -43,6 +43,16 @@ constexpr SegmentParts parts_of(const Segment& segment, uint64_t alignment) {
   return {head, body, segment.length - head - body};
 }
 
+// The range of the CTS with that label can be read, on the link that carries this.
+struct KeyFrame {
+  FrameType type = FrameType::kKey;
+  std::array<uint8_t, 7> reserved{};
+  uint64_t label;
+  uint64_t address;
+  RemoteKey key;
+};
+static_assert(sizeof(KeyFrame) == 40);
+
 // No CTS has it.
 inline constexpr uint64_t kPushedLabel = 0;
 

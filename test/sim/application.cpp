@@ -70,7 +70,8 @@ bool Application::may_begin(const Operation& operation, size_t other) {
   }
   if (plan.sequel != Sequel::kRenewal || has_met_again_[other]) return true;
   // The other node may have begun a session that this one's entry does not name yet.
-  const Session* const old = node_.engine().manager().find(node_.host().net().address_of(other));
+  Session* const old = node_.engine().manager().find(node_.host().net().address_of(other));
+  if (old != nullptr) old->wake();
   if (old != nullptr && old->state() == Session::State::kResuming) return false;
   if (old != nullptr && old->state() == Session::State::kDead) count(Total::kRenewals);
   node_.meet_again(other);

@@ -43,7 +43,9 @@ Status FakeCarrier::send(const WireHello& hello) {
         end_->host.node(), end_->wire, static_cast<int>(hello.verdict), hello.terms.epoch,
         hello.terms.generation, hello.terms.accepted);
   if (end_->is_broken() && dice.one_in(2)) return end_->cause;
-  if (hello.verdict == Verdict::kDuplicate) count(Total::kCrossedDials);
+  if (hello.terms.has(Terms::kRail) && end_->other != nullptr) end_->is_rail = end_->other->is_rail = true;
+  if (hello.verdict == Verdict::kDuplicate && !end_->is_rail) count(Total::kCrossedDials);
+  if (hello.verdict == Verdict::kTryAgain) count(Total::kCallsWithoutRoom);
   if (hello.verdict == Verdict::kLinkBarred) count(Total::kBarredCalls);
   if (end_->other != nullptr) {
     end_->send({Packet::kHello, flatten({bytes_of(hello)}, {})});

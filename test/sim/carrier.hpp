@@ -5,6 +5,8 @@
 
 namespace tether::sim {
 
+inline Exit exit_at(LinkKind kind, uint32_t place) { return {kind, place, std::to_string(place)}; }
+
 class FakeCarrier final : public Carrier, private EndUser {
  public:
   // `opens_at` is for the side that dials.
@@ -15,6 +17,7 @@ class FakeCarrier final : public Carrier, private EndUser {
 
   LinkKind kind() const override { return end_->kind; }
   std::optional<Ip> remote_ip() const override;
+  Exit exit() const override { return exit_at(end_->kind, end_->exit); }
   Status attach(CarrierSink& sink) override;
   Status send(const WireHello& hello) override;
   Result<std::unique_ptr<Stream>> into_link(StreamSink& sink) override;

@@ -40,11 +40,16 @@ FakeLink::FakeLink(End& end, StreamSink& sink)
       sink_(sink),
       most_waiting_(dice.pick<size_t>({1, 2, 16})) {
   if (end.kind != LinkKind::kTcp) lane_ = this;
+  if (end.is_rail && dice.one_in(4)) end.latency *= 100;
   end_.user = this;
   end_.wake_for_input();
 }
 
 FakeLink::~FakeLink() {
+  for (const PendingRead& pending : reads_) {
+    if (end_.is_rail) scribble_on(pending.read.target);
+  }
+  end_.tokens = 0;
   end_.user = nullptr;
   end_.hang_up();
 }
@@ -222,7 +227,7 @@ void FakeLink::deliver(const Packet& packet) {
     return end(Status(packet.kind == Packet::kHangUp ? FI_ECONNRESET : FI_ECRC));
   const Running running(Running::kProvider);
   std::byte* const target = sink_.place(packet.label, dice.one_in(2) ? packet.left : packet.bytes.size());
-  if (target == nullptr) return;
+  if (target == nullptr) return count(Total::kLatePieces, end_.is_rail ? 1 : 0);
   copy_bytes(target, packet.bytes);
   is_found_damaged ? sink_.on_damaged(packet.label) : sink_.on_placed(packet.label, packet.bytes.size());
 }
@@ -247,6 +252,7 @@ void FakeLink::serve_reads() {
       scribble_on(pending.read.target);
     }
     --end_.tokens;
+    if (end_.is_rail) count(Total::kReadsOnRails);
     in_provider([&] { pending.read.on_done(status); });
   }
 }
@@ -279,7 +285,7 @@ void FakeLink::end(Status status) {
   if (ending_) return;
   TRACE("node %zu ends wire %zu: %s", end_.host.node(), end_.wire, status.text());
   ending_ = status;
-  end_.host.on_link_end(status);
+  if (!end_.is_rail) end_.host.on_link_end(status);
   end_.hang_up();
   end_.due = now() + dice.up_to(20us);
 }

@@ -93,6 +93,15 @@ Result<std::unique_ptr<Carrier>> Host::Port::adopt(Carrier& call) {
   return {std::make_unique<FakeCarrier>(static_cast<FakeCarrier&>(call).release())};
 }
 
+std::vector<Exit> Host::Port::exits() {
+  std::vector<Exit> exits;
+  for (const Net::Place& place : host_.net().places()) {
+    if (place.site == host_.site() && place.route == Route::kHome)
+      exits.push_back(exit_at(kind_, host_.net().number_of(place)));
+  }
+  return exits;
+}
+
 Result<std::unique_ptr<Stream>> Host::Port::link_to_self(StreamSink& sink) {
   pretend_to_allocate();
   const Running running(Running::kSimulator);
@@ -163,7 +172,7 @@ End& Net::join(End& caller, Host& callee, ListenerSink& listener) {
   return end;
 }
 
-Result<std::unique_ptr<Carrier>> Net::dial(Host& host, LinkKind kind, const Location& location) {
+Result<std::unique_ptr<Carrier>> Net::dial(Host& host, LinkKind kind, const Destination& location) {
   const Place& place = *std::ranges::find(places_, location.ip, &Place::ip);
   Host* const callee = place.route == Route::kHome ? listening_at(place.site, location.port) : nullptr;
   const bool is_local = kind == LinkKind::kShm;
@@ -174,7 +183,8 @@ Result<std::unique_ptr<Carrier>> Net::dial(Host& host, LinkKind kind, const Loca
   End& end = open_end(host, kind);
   TRACE("node %zu dials %s over %s on wire %zu", host.node(), location.text().c_str(), name_of(kind),
         end.wire);
-  const Place* const source = way_to(host.site());
+  const Place* source = location.exit ? &places_[location.exit->number] : way_to(host.site());
+  if (source != nullptr && source->down_until > now()) source = nullptr;
   Time opens_at = kNever;
   const bool is_cut_off = weather_.has_outage(host.site(), place.site, kind);
   if (is_cut_off && plan_.outage != Outage::kSilence) {
@@ -189,7 +199,12 @@ Result<std::unique_ptr<Carrier>> Net::dial(Host& host, LinkKind kind, const Loca
   } else {
     opens_at = now() + end.latency;
     if (source != nullptr) end.ip = host.plan().is_behind_nat ? ip_at(host.site(), kNatIndex) : source->ip;
-    if (callee != nullptr) join(end, *callee, *callee->listener_at(location.port)).ip = place.ip;
+    if (source != nullptr) end.exit = number_of(*source);
+    if (callee != nullptr) {
+      End& accepted = join(end, *callee, *callee->listener_at(location.port));
+      accepted.ip = place.ip;
+      accepted.exit = number_of(place);
+    }
   }
   return {std::make_unique<FakeCarrier>(end, opens_at)};
 }

@@ -55,6 +55,7 @@ class Host final : public Polled {
 
     Result<std::unique_ptr<Carrier>> dial(const Destination& location) override;
     Result<std::unique_ptr<Carrier>> adopt(Carrier& call) override;
+    std::vector<Exit> exits() override;
     Result<std::unique_ptr<Stream>> link_to_self(StreamSink& sink) override;
 
    private:
@@ -97,7 +98,8 @@ class Net {
   // An IP of that site which works just now.
   const Place* way_to(size_t site);
 
-  Result<std::unique_ptr<Carrier>> dial(Host& host, LinkKind kind, const Location& location);
+  Result<std::unique_ptr<Carrier>> dial(Host& host, LinkKind kind, const Destination& location);
+  uint32_t number_of(const Place& place) const { return static_cast<uint32_t>(&place - places_.data()); }
   End& open_end(Host& host, LinkKind kind);
   // Gives the end of `callee`, which has yet to accept it.
   End& join(End& caller, Host& callee, ListenerSink& listener);

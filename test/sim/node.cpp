@@ -59,6 +59,12 @@ Node::~Node() {
     count(Total::kPulls, statistics.pulls);
     count(Total::kBounceReads, statistics.bounce_reads);
     count(Total::kRetransmits, statistics.retransmits);
+    count(Total::kRests, statistics.rests);
+  }
+  for (const auto& [place, rail] : engine_.manager().rail_statistics()) {
+    count(Total::kRails, rail.opened);
+    count(Total::kLostRails, rail.lost);
+    count(Total::kBytesOnRails, rail.opened > 0 ? rail.received : 0);
   }
 }
 

@@ -65,6 +65,12 @@ Params draw_params(const Plan& plan, Pace pace) {
   params.max_retransmits = plan.may_run_out_of_retransmits ? dice.below(3) : 200;
   if (dice.one_in(2)) params.integrity = dice.one_in(2);
   if (dice.one_in(5)) params.faults = {0.15, 0.15, 0.15, dice.next()};
+  if (plan.has_rails) {
+    params.rails = dice.pick<size_t>({1, 2, 8, 8, 8});
+    params.longest_unstriped = dice.pick<size_t>({0, 200});
+    params.stripe_piece = dice.pick<size_t>({64, 256, 2048});
+  }
+  if (!dice.one_in(3)) params.max_links = plan.max_links;
   if (dice.one_in(3)) return params;
   draw_budgets(params, pace == Pace::kLastFirst);
   if (dice.one_in(2)) params.replay_bytes = dice.pick<size_t>({1, 2, 600});
@@ -78,9 +84,11 @@ NodePlan draw_node(const Plan& plan) {
   node.pace = dice.pick({Pace::kEarly, Pace::kEarly, Pace::kLate, Pace::kLate, Pace::kInOrder, Pace::kInOrder,
                          Pace::kLastFirst});
   node.params = draw_params(plan, node.pace);
-  node.routes.resize(dice.between(1, 3));
+  node.routes.resize(dice.between(plan.has_rails ? 2 : 1, 3));
   for (Route& route : node.routes)
-    route = dice.pick({kHome, kHome, kHome, kNowhere, kUnroutable, kRefused, kStranger});
+    route = plan.has_rails && dice.one_in(2)
+                ? kHome
+                : dice.pick({kHome, kHome, kHome, kNowhere, kUnroutable, kRefused, kStranger});
   node.routes[dice.below(node.routes.size())] = kHome;
   // Behind a NAT a death may look like an outage, and the host and port then stay with the dead peer.
   node.is_behind_nat = dice.one_in(8) && (!plan.has_bare_addresses || plan.sequel != Sequel::kRestart);
@@ -129,6 +137,7 @@ void trace_plan(const Plan& plan) {
   TRACE("connection %d, bare %d, awkward %d, fate %d for node %zu at step %zu", plan.is_connection,
         plan.has_bare_addresses, plan.has_awkward_links, static_cast<int>(plan.fate), plan.victim,
         plan.fate_step);
+  TRACE("rails %d, most links %zu", plan.has_rails, plan.max_links.value_or(0));
   TRACE("sequel %d, outage %d, faults %zu, shortages %zu", static_cast<int>(plan.sequel),
         static_cast<int>(plan.outage), plan.faults, plan.shortages);
   for (const NodePlan& node : plan.nodes) {
@@ -157,7 +166,9 @@ Plan Plan::draw() {
   plan.has_awkward_links = dice.one_in(2);
   plan.largest_streamed = dice.pick<size_t>({0, 1500, 64 << 10});
   plan.most_pending = dice.one_in(3) ? dice.between(1, 3) : kMostPending;
-  plan.operations = dice.between(2, 40);
+  plan.has_rails = dice.one_in(3);
+  if (plan.sites == 3 ? dice.one_in(2) : dice.one_in(8)) plan.max_links = dice.pick<size_t>({1, 1, 2});
+  plan.operations = dice.between(plan.has_rails ? 20 : 2, 40);
   plan.faults = dice.pick<size_t>({0, 1, 2, 4, 8, 16, 32});
   plan.packets_per_fault = dice.pick<size_t>({3, 8, 20});
   plan.shortages = dice.one_in(4) ? dice.pick<size_t>({1, 2, 8}) : 0;

@@ -94,6 +94,8 @@ struct Plan {
   bool has_short_timeouts;
   Duration longest_timeout;
   size_t most_pending;  // the wire fixes it, so it is the same on all nodes
+  bool has_rails;
+  std::optional<size_t> max_links;  // of the nodes that have a limit
   size_t operations;
   size_t faults;
   size_t packets_per_fault;

@@ -69,7 +69,15 @@ constexpr std::array kTotalNames{"operations",
                                  "FI_ENOMEM",
                                  "peers cut off for memory",
                                  "polls by the standby thread",
-                                 "injects offered to the backlog"};
+                                 "injects offered to the backlog",
+                                 "rails",
+                                 "bytes on rails",
+                                 "reads on rails",
+                                 "lost rails",
+                                 "stalled rails",
+                                 "late pieces on rails",
+                                 "links closed for want of room",
+                                 "calls without room"};
 static_assert(kTotalNames.size() == totals.size());
 
 void print_stamped(const char* prefix, const char* format, va_list arguments) {

@@ -66,6 +66,14 @@ enum class Total {
   kCutOffForMemory,
   kStandbyPolls,
   kBackloggedInjects,
+  kRails,
+  kBytesOnRails,
+  kReadsOnRails,
+  kLostRails,
+  kStalledRails,
+  kLatePieces,
+  kRests,
+  kCallsWithoutRoom,
   kCount
 };
 

@@ -34,7 +34,7 @@ void Judge::check_finished(Node& node) const {
         (witness_.are_parted(index, *receive.source) && peer->generation() > 0 && !peer->has_ended()) ||
         (receive.multi_minimum &&
          (has_had_message || receive.messages > 0 || is_severed(index, *receive.source)) &&
-         peer->state() == Session::State::kConnected);
+         (peer->state() == Session::State::kConnected || (plan_.max_links && !peer->has_ended())));
     REQUIRE(stays_posted, "a receive of node %zu from node %zu never ends", index, *receive.source);
   }
   for (size_t other = 0; node.knows(other); ++other) {
@@ -53,6 +53,11 @@ void Judge::check_end_of(Node& node, size_t other) const {
   // No deadline runs while nothing waits for the peer.
   if (is_severed(node.index(), other) && peer->state() == Session::State::kResuming &&
       !node.peer_of(*peer).is_awaited())
+    return;
+  // A session that rests calls its peer now and then.
+  const bool may_rest =
+      peer->state() == Session::State::kResting || peer->state() == Session::State::kResuming;
+  if (plan_.max_links && may_rest && (!is_severed(node.index(), other) || !node.peer_of(*peer).is_awaited()))
     return;
   const int cause = peer->cause().error();
   bool is_right = peer->state() == Session::State::kConnected;

@@ -40,7 +40,7 @@ void Weather::on_packet(End& sender) {
     const Verdict verdict = take<WireHello>(bytes)->verdict;
     if (verdict == Verdict::kRequest && sender.kind != LinkKind::kShm) requests_.push_back({&sender, packet});
   }
-  if (!dice.one_in(net_.plan().packets_per_fault)) return;
+  if (!dice.one_in(sender.is_rail ? 4 : net_.plan().packets_per_fault)) return;
   --faults_left_;
   // Shared memory ends only with its process.
   if (sender.kind == LinkKind::kShm) return pause(dice.one_in(2) ? sender.host : receiver.host);
@@ -88,6 +88,7 @@ void Weather::cut(End& end, bool both_ways) {
 
 void Weather::stall(End& receiver) {
   TRACE("wire %zu stalls towards node %zu", receiver.wire, receiver.host.node());
+  if (receiver.is_rail) count(Total::kStalledRails);
   receiver.input.back().arrival = receiver.last_arrival = std::max(receiver.last_arrival, after_a_while());
 }
 
@@ -137,6 +138,8 @@ void Weather::repeat_hello() {
   ghost.ip = original->ip;
   End& end = net_.join(ghost, callee, *listener);
   end.ip = original->other->ip;
+  end.exit = original->other->exit;
+  end.is_rail = original->is_rail;
   end.input.push_back(packet);
   end.input.back().arrival = end.last_arrival = after_a_while();
   ghost.hang_up();

@@ -58,6 +58,8 @@ struct End {
   LinkKind kind;
   size_t wire;  // a number for the trace, and for keys
   Ip ip = {};
+  uint32_t exit = 0;  // the number of the place that it leaves from
+  bool is_rail = false;
   End* other = nullptr;  // itself in a loop, and null for a dial that reaches no node
   size_t window = 0;     // packets
   Duration latency = {};

@@ -78,7 +78,8 @@ void World::live() {
   for (auto& application : applications_) {
     if (application) application->close();
   }
-  while (step()) REQUIRE(now() < closing_since + 2s, "closing takes long, with nothing to send");
+  while (step())
+    REQUIRE(now() < closing_since + (plan_.max_links ? 6s : 2s), "closing takes long, with nothing to send");
   judge_.check_buffers();
 }
 
@@ -158,9 +159,11 @@ bool World::step() {
   const bool is_any_closing =
       std::ranges::any_of(applications_, [](const auto& a) { return a && a->is_closing(); });
   // Sessions that nothing waits for dial for ever. After this long without an event, that is all that goes
-  // on.
-  const Time quiet_at = std::max(judge_.latest_event(), net_.weather().calm_at()) +
-                        plan_.longest_timeout * (plan_.fate == Fate::kNarrowPath ? 4 : 1) + kRecovery;
+  // on. No deadline runs while a call waits for its turn.
+  const Time quiet_at =
+      std::max(judge_.latest_event(), net_.weather().calm_at()) +
+      plan_.longest_timeout * (plan_.fate == Fate::kNarrowPath ? 4 : 1) * (plan_.max_links ? 3 : 1) +
+      kRecovery;
   if (due == kNever || due > horizon_ || (!is_any_closing && due > quiet_at)) return false;
   set_clock(due + 1us + dice.up_to(10us));
   REQUIRE(++steps_ < kMostSteps && now() < kDawn + kLongestRun * plan_.longest_timeout,

@@ -3,9 +3,10 @@
 
 namespace tether {
 
-Result<QueuePairAddress> VerbsCarrier::take_invitation(const QueuePairAddress& peer,
+Result<QueuePairAddress> VerbsCarrier::take_invitation(const Invitation& invitation,
                                                        const std::optional<Ip>& from) {
-  auto way = home_.way_to(peer);
+  const QueuePairAddress& peer = invitation.queue_pair;
+  auto way = home_.way_to(peer, invitation.choice);
   auto link = way.ok() ? home_.open_link(*way, *this) : way.status();
   if (!link.ok()) return link.status();
   link_ = std::move(*link);

@@ -11,10 +11,11 @@ class VerbsCarrier : public Carrier, public NewLink::Owner {
   explicit VerbsCarrier(VerbsHome& home) : home_(home) {}
 
   // For the invited side: connects a new queue pair, and gives its address.
-  Result<QueuePairAddress> take_invitation(const QueuePairAddress& peer, const std::optional<Ip>& from);
+  Result<QueuePairAddress> take_invitation(const Invitation& invitation, const std::optional<Ip>& from);
 
   LinkKind kind() const final { return LinkKind::kVerbs; }
   std::optional<Ip> remote_ip() const final { return remote_ip_; }
+  Exit exit() const final { return link_ ? link_->exit() : Exit{}; }
   Status attach(CarrierSink& sink) override;
   Status send(const WireHello& hello) final;
   Result<std::unique_ptr<Stream>> into_link(StreamSink& sink) final;

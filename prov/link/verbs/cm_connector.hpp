@@ -15,6 +15,7 @@ class CmConnector final : public Carrier, public CarrierSink, public NewLink::Ow
 
   LinkKind kind() const override { return LinkKind::kVerbs; }
   bool is_heard() const override { return link_ != nullptr; }
+  Exit exit() const override { return link_ ? link_->exit() : Exit{}; }
   Status attach(CarrierSink& sink) override;
   Status send(const WireHello& hello) override { return tcp_ ? tcp_->send(hello) : Status(FI_ECONNRESET); }
   Result<std::unique_ptr<Stream>> into_link(StreamSink& sink) override;

@@ -23,6 +23,7 @@ class CmRequest final : public Carrier, public NewLink::Owner {
   LinkKind kind() const override { return LinkKind::kVerbs; }
   std::optional<Ip> local_ip() const override { return tcp_->local_ip(); }
   std::optional<Ip> remote_ip() const override { return tcp_->remote_ip(); }
+  Exit exit() const override { return link_ ? link_->exit() : Exit{}; }
   Status attach(CarrierSink& sink) override;
   Status send(const WireHello& hello) override;
   Result<std::unique_ptr<Stream>> into_link(StreamSink& sink) override;

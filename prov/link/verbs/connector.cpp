@@ -65,7 +65,10 @@ Status VerbsConnector::dial_tcp() {
 }
 
 WireHello VerbsConnector::invitation() const {
-  return home_.encode({ticket_, link_->link().address()}, Purpose::kSession, destination_.id);
+  return home_.encode({.ticket = ticket_,
+                       .queue_pair = link_->link().address(),
+                       .choice = destination_.rail_choice.value_or(0)},
+                      Purpose::kSession, destination_.id);
 }
 
 void VerbsConnector::on_open() {

@@ -15,7 +15,10 @@ class VerbsConnector final : public VerbsCarrier, public CarrierSink {
   // With a `ud_listener` the invitation is a datagram, and the connector is in `waiting` until it is
   // answered.
   VerbsConnector(VerbsHome& home, const Destination& destination, UdListener* ud_listener, ByTicket& waiting)
-      : VerbsCarrier(home), destination_(destination), ud_listener_(ud_listener), waiting_(waiting) {}
+      : VerbsCarrier(home), destination_(destination), ud_listener_(ud_listener), waiting_(waiting) {
+    if (destination.exit && destination.exit->kind == LinkKind::kVerbs)
+      next_rank_ = destination_.worst_rank = destination.exit->number;
+  }
   ~VerbsConnector() override { waiting_.erase(ticket_); }
 
   Status try_next_port();

@@ -86,16 +86,19 @@ Result<VerbsHome::Way> VerbsHome::next_way(uint32_t& next_rank, uint32_t worst_r
   return way;
 }
 
-Result<VerbsHome::Way> VerbsHome::way_to(const QueuePairAddress& peer) {
-  Result<Way> best = Status(FI_ENETDOWN);
+Result<VerbsHome::Way> VerbsHome::way_to(const QueuePairAddress& peer, size_t choice) {
+  std::vector<Way> best;
+  size_t best_affinity = 0;
   for (uint32_t rank = 0; rank < ports_.size(); ++rank) {
     if (ports_[rank].is_ethernet != (peer.is_ethernet != 0)) continue;
     auto way = way_at(rank, peer.gid);
-    if (way.ok() && way->port.affinity_to(peer) > (best.ok() ? best->port.affinity_to(peer) : std::nullopt) &&
-        way->port.has_route_to(peer.gid))
-      best = way;
+    const std::optional<size_t> affinity = way.ok() ? way->port.affinity_to(peer) : std::nullopt;
+    if (affinity < best_affinity || !way->port.has_route_to(peer.gid)) continue;
+    if (std::exchange(best_affinity, *affinity) != *affinity) best.clear();
+    best.push_back(*way);
   }
-  return best;
+  if (best.empty()) return Status(FI_ENETDOWN);
+  return best[choice % best.size()];
 }
 
 }  // namespace tether

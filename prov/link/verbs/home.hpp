@@ -22,14 +22,15 @@ class VerbsHome {
   const Params& params() const { return params_; }
   Handshake handshake() const { return params_.handshake; }
   const Key& key() const { return params_.key; }
+  const std::vector<RdmaPort>& ports() const { return ports_; }
   WorkCounts& counts() { return counts_; }
   // Registrations are counted by NIC, so they include those of the worker's other endpoints.
   WorkCounts counts_with_registrations() const;
 
   // The first way from `next_rank` up to `worst_rank`. It moves `next_rank` past that one.
   Result<Way> next_way(uint32_t& next_rank, uint32_t worst_rank, const Ip& peer);
-  // The likeliest way to a peer that has invited us.
-  Result<Way> way_to(const QueuePairAddress& peer);
+  // The likeliest way to a peer that has invited us. `choice` picks among those that are as likely.
+  Result<Way> way_to(const QueuePairAddress& peer, size_t choice = 0);
   Result<NewLink::Owned> open_link(const Way& way, NewLink::Owner& owner) {
     return NewLink::open(nursery_, way, counts_, owner);
   }

@@ -33,7 +33,7 @@ std::optional<Segment> VerbsLane::grant(MemoryRegion& region, uint64_t access) {
 }
 
 void VerbsLane::get(const RemoteRead& read, MemoryRegion* region) {
-  add({IBV_WR_RDMA_READ, read.target, read.address, read.key, read.on_done}, region);
+  add({IBV_WR_RDMA_READ, read.target, read.address, read.key, read.on_done}, region, read.buffer);
 }
 
 void VerbsLane::put(const RemoteWrite& write, MemoryRegion* region) {
@@ -41,9 +41,9 @@ void VerbsLane::put(const RemoteWrite& write, MemoryRegion* region) {
 }
 
 // On a link that is ending, it waits to be given back.
-void VerbsLane::add(Access access, MemoryRegion* region) {
+void VerbsLane::add(Access access, MemoryRegion* region, Bytes buffer) {
   if (access.memory.size() > kLargestPiece && !writer_.is_ending())
-    access.registration = pair_.nic().registrar().pin_for_transfer(access.memory, region);
+    access.registration = pair_.nic().registrar().pin_for_transfer(access.memory, region, buffer);
   waiting_.push_back(std::move(access));
   if (!writer_.is_in_line()) flush();
 }

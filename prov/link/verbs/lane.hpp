@@ -42,7 +42,7 @@ class VerbsLane final : public Lane, private DirectLane, boost::noncopyable {
 
   std::optional<Segment> grant(MemoryRegion& region, uint64_t access) override;
   void put(const RemoteWrite& write, MemoryRegion* region) override;
-  void add(Access access, MemoryRegion* region);
+  void add(Access access, MemoryRegion* region, Bytes buffer = {});
   bool post_next_part(Access& access);
   void post_flush(const Access& write);
   void give_back_stopped();

@@ -33,6 +33,9 @@ class NewLink final : public StreamSink {
   // Until on_link_broken(), or a claim() that succeeds.
   bool has_link() const { return link_ != nullptr; }
   VerbsLink& link() const { return *link_; }
+  Exit exit() const {
+    return link_ ? Exit{LinkKind::kVerbs, link_->nic().rank(), link_->nic().name()} : Exit{};
+  }
   Result<std::unique_ptr<Stream>> claim(StreamSink& sink);
 
  private:

@@ -52,6 +52,7 @@ void add_ports_of(const std::string& name, const Params& params, DeviceTable& de
                       .is_ethernet = table->is_ethernet(),
                       .mtu = size_t{128} << table->facts().active_mtu,
                       .bits_per_second = speed_of(name, number),
+                      .most_queue_pairs = static_cast<size_t>(facts.max_qp),
                       .vendor_id = facts.vendor_id,
                       .part_id = facts.vendor_part_id,
                       .firmware = {facts.fw_ver, strnlen(facts.fw_ver, sizeof facts.fw_ver)},

@@ -61,7 +61,7 @@ Registration Registrar::pin_or_warn(Bytes memory) {
 }
 
 // A device may refuse a region as a whole, and take its parts.
-Registration Registrar::pin_for_transfer(Bytes memory, MemoryRegion* region) {
+Registration Registrar::pin_for_transfer(Bytes memory, MemoryRegion* region, Bytes buffer) {
   if (region != nullptr) {
     Registration whole = region->registration_with(device_.get(), MemoryRegion::Use::kOwnTransfers, [&] {
       auto pinned = pin(region->memory(), local_access());
@@ -71,8 +71,9 @@ Registration Registrar::pin_for_transfer(Bytes memory, MemoryRegion* region) {
   }
   std::shared_ptr<void> cached = cache_->find(memory);
   ++(cached ? counts_->cache_hits : counts_->cache_misses);
-  if (!cached && (cache_->note_miss(memory) || settings_.registers_everything))
-    cached = cache_->add(memory, std::bind_front(&Registrar::pin_or_warn, this));
+  if (buffer.empty()) buffer = memory;
+  if (!cached && (cache_->note_miss(buffer) || settings_.registers_everything))
+    cached = cache_->add(buffer, std::bind_front(&Registrar::pin_or_warn, this));
   if (cached) return std::static_pointer_cast<ibv_mr>(cached);
   return repays_in_one_transfer(memory) ? pin_or_warn(memory) : nullptr;
 }

@@ -46,8 +46,9 @@ class Registrar : boost::noncopyable {
   // For memory that the device may write and bind windows to.
   unsigned local_access() { return IBV_ACCESS_LOCAL_WRITE | (has_windows() ? IBV_ACCESS_MW_BIND : 0); }
   // For a transfer's own buffer: the registration of its `region`, or one from the cache, or a new one. Null
-  // if copying through buffers costs less, or is the only way.
-  Registration pin_for_transfer(Bytes memory, MemoryRegion* region);
+  // if copying through buffers costs less, or is the only way. If `memory` is a part of `buffer`, the cache
+  // keeps all of that.
+  Registration pin_for_transfer(Bytes memory, MemoryRegion* region, Bytes buffer = {});
   bool repays_in_one_transfer(Bytes memory) const {
     return settings_.registers_everything || memory.size() > kCopiedForOneRegistration;
   }

@@ -1,6 +1,8 @@
 // Dialling and answering over RDMA, by whichever carrier fits.
 #include "link/verbs/transport.hpp"
 
+#include <unistd.h>
+
 #include "base/log.hpp"
 #include "link/verbs/cm_connector.hpp"
 #include "link/verbs/refused_datagram.hpp"
@@ -65,7 +67,7 @@ Result<VerbsTransport::Taken> VerbsTransport::take(const Invitation& invitation,
   const auto earlier = std::ranges::find(recent_answers_, invitation.ticket, &Invitation::ticket);
   if (earlier != recent_answers_.end()) return Taken{*earlier, nullptr};
   auto call = std::make_unique<VerbsCarrier>(home_);
-  auto address = call->take_invitation(invitation.queue_pair, from);
+  auto address = call->take_invitation(invitation, from);
   if (!address.ok()) return address.status();
   ++(home_.counts().*carrier);
   if (recent_answers_.size() == kMostRecentAnswers) recent_answers_.pop_front();
@@ -106,6 +108,20 @@ void VerbsTransport::on_datagram(const UdListener::Arrival& arrival) {
 
 Result<std::unique_ptr<Carrier>> VerbsTransport::adopt(Carrier& call) {
   return CmRequest::adopt(home_, static_cast<CmRequest&>(call));
+}
+
+std::vector<Exit> VerbsTransport::exits() {
+  std::vector<Exit> exits;
+  for (const RdmaPort& port : home_.ports())
+    exits.push_back({LinkKind::kVerbs, static_cast<uint32_t>(exits.size()), port.name()});
+  return exits;
+}
+
+// Each CPU may run a rank, and half of the device's queue pairs are left to others.
+size_t VerbsTransport::most_links() const {
+  constexpr size_t kFewest = 64;
+  const auto ranks = static_cast<size_t>(std::max(sysconf(_SC_NPROCESSORS_ONLN), 1L));
+  return std::max(home_.ports().front().most_queue_pairs / 2 / ranks, kFewest);
 }
 
 Result<std::unique_ptr<Stream>> VerbsTransport::link_to_self(StreamSink& sink) {

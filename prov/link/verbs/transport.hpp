@@ -25,6 +25,8 @@ class VerbsTransport final : public RdmaTransport {
   Result<std::unique_ptr<Carrier>> take_invitation(const Hello& hello,
                                                    std::unique_ptr<Carrier>& tcp) override;
   Result<std::unique_ptr<Carrier>> adopt(Carrier& call) override;
+  std::vector<Exit> exits() override;
+  size_t most_links() const override;
   Result<std::unique_ptr<Stream>> link_to_self(StreamSink& sink) override;
 
  private:

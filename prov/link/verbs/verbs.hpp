@@ -18,6 +18,7 @@ struct RdmaPort {
   bool is_ethernet;
   size_t mtu;
   size_t bits_per_second;
+  size_t most_queue_pairs;  // of its device
   uint32_t vendor_id;
   uint32_t part_id;
   std::string firmware;

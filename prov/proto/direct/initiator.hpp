@@ -40,7 +40,8 @@ class DirectInitiator {
   }
 
  private:
-  // A short write may be a flag that the target polls, and remote CQ data needs the target.
+  // A short write may be a flag that the target polls, and remote CQ data needs the target. A grant is good
+  // on one link only, so what can be striped goes to the target too.
   [[gnu::noinline]] bool may_go_directly(const SendRequest& request) const {
     const bool is_read =
         request.header.type == FrameType::kRead && total_length(view_of(request.results)) > 0;
@@ -54,7 +55,8 @@ class DirectInitiator {
              fits(range.address - grant.start, range.length, grant.segment.length);
     };
     return (is_read || is_long_write) && session_.lane()->can_read() &&
-           std::ranges::all_of(request.ranges, is_granted);
+           std::ranges::all_of(request.ranges, is_granted) &&
+           !session_.seek_rails(is_read ? total_length(view_of(request.results)) : request.length);
   }
 
   [[gnu::noinline]] void start(SendRequest& request) {

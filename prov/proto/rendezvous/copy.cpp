@@ -15,7 +15,7 @@ void CopyReceiver::forget_pushed(std::optional<uint64_t> only_id) {
   if (pushed_ && only_id.value_or(pushed_->id) == pushed_->id) pushed_.reset();
 }
 
-void CopyReceiver::post(TxDescriptor& descriptor) {
+void CopyReceiver::post(TxDescriptor& descriptor, ControlQueue& control, int flags) {
   const Read& read = descriptor.read;
   const uint64_t id = descriptor.transfer.id;
   if (pushed_ && pushed_->id == id && pushed_->length == read.length && !read.bounce) {
@@ -23,14 +23,14 @@ void CopyReceiver::post(TxDescriptor& descriptor) {
     pushed_.reset();
   } else {
     descriptor.label = ++latest_label_;
-    const int flags = (descriptor.is_optional ? CtsFrame::kOptional : 0) |
-                      (descriptor.transfer.has_met_damage ? CtsFrame::kFromCopy : 0);
-    control_.send(CtsFrame{.flags = static_cast<uint8_t>(flags),
-                           .transfer = id,
-                           .label = descriptor.label,
-                           .offset = read.offset,
-                           .length = read.length},
-                  Control::kOwn);
+    flags |= (descriptor.is_optional ? CtsFrame::kOptional : 0) |
+             (descriptor.transfer.has_met_damage ? CtsFrame::kFromCopy : 0);
+    control.send(CtsFrame{.flags = static_cast<uint8_t>(flags),
+                          .transfer = id,
+                          .label = descriptor.label,
+                          .offset = read.offset,
+                          .length = read.length},
+                 Control::kOwn);
   }
   waiting_.push_back(descriptor);
   ++session_.statistics().pulls;
@@ -45,8 +45,11 @@ void CopySender::add(OutgoingTransfer& transfer, const CtsFrame& cts) {
 bool CopySender::send_waiting() {
   while (!ranges_.empty()) {
     size_t length = 0;
-    if (!is_taken(send_piece(ranges_.front(), length))) return false;
     CtsFrame& left = ranges_.front().left;
+    RailStatistics* const rail =
+        (left.flags & CtsFrame::kStriped) != 0 ? &scheduler_.rail_statistics() : nullptr;
+    if (!is_taken(send_piece(ranges_.front(), length))) return false;
+    if (rail != nullptr) rail->sent += length;
     left.offset += length;
     left.length -= length;
     if (left.length == 0) ranges_.erase(ranges_.begin());
@@ -56,18 +59,18 @@ bool CopySender::send_waiting() {
 
 Posted CopySender::send_piece(const Range& range, size_t& length) {
   const auto& [transfer, left] = range;
-  const StreamLimits& limits = session_.stream()->limits();
+  const StreamLimits& limits = scheduler_.stream()->limits();
   const bool is_bulk = (left.flags & CtsFrame::kFromCopy) == 0 && limits.largest_bulk > 0;
   const Bytes rest = contiguous_at(transfer->memory, left.offset);
   length = std::min({rest.size(), left.length,
                      piece_length(total_length(transfer->memory), limits,
                                   is_bulk ? limits.largest_bulk : limits.eager_max)});
   if (is_bulk)
-    return session_.send(FrameKind::kBulk, bytes_of(left.label), std::array{iovec_of(rest.first(length))},
-                         transfer->id);
+    return scheduler_.send(FrameKind::kBulk, bytes_of(left.label), std::array{iovec_of(rest.first(length))},
+                           transfer->id);
   const std::vector<std::byte> copy = flatten({rest.first(length)}, {});
-  return session_.send(FrameKind::kTransient, bytes_of(CopiedPieceFrame{.label = left.label}),
-                       std::array{iovec_of(copy)});
+  return scheduler_.send(FrameKind::kTransient, bytes_of(CopiedPieceFrame{.label = left.label}),
+                         std::array{iovec_of(copy)});
 }
 
 std::byte* CopyReceiver::place(uint64_t label, size_t length) {
@@ -88,8 +91,7 @@ TxDescriptor* CopyReceiver::on_placed(uint64_t label, size_t length) {
 }
 
 void CopySender::forget(const OutgoingTransfer& transfer) {
-  if (session_.stream() != nullptr && transfer.copy_epoch == session_.epoch())
-    session_.stream()->recall(transfer.id);
+  if (scheduler_.stream() != nullptr) scheduler_.stream()->recall(transfer.id);
   std::erase_if(ranges_, [&](const Range& range) { return range.transfer == &transfer; });
 }
 

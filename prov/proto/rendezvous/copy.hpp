@@ -15,11 +15,12 @@ namespace tether {
 
 class CopyReceiver {
  public:
-  CopyReceiver(Session& session, ControlQueue& control) : session_(session), control_(control) {}
+  explicit CopyReceiver(Session& session) : session_(session) {}
 
   // For each RTS, as it arrives.
   void on_rts(const Rts& rts);
-  void post(TxDescriptor& descriptor);
+  // Its CTS goes by `control`, with any further `flags`.
+  void post(TxDescriptor& descriptor, ControlQueue& control, int flags);
   std::byte* place(uint64_t label, size_t length);
   // Gives the descriptor if all of its pieces have now landed.
   TxDescriptor* on_placed(uint64_t label, size_t length);
@@ -36,7 +37,6 @@ class CopyReceiver {
   };
 
   Session& session_;
-  ControlQueue& control_;
   TxDescriptors waiting_;
   uint64_t latest_label_ = kPushedLabel;
   std::optional<Pushed> pushed_;  // whose body is on its way, until a byte of that has come
@@ -44,7 +44,7 @@ class CopyReceiver {
 
 class CopySender final : public Scheduler::Job {
  public:
-  CopySender(Session& session, Scheduler& scheduler) : session_(session), scheduler_(scheduler) {}
+  explicit CopySender(Scheduler& scheduler) : scheduler_(scheduler) {}
 
   // The ranges that it has yet to send.
   size_t backlog() const { return ranges_.size(); }
@@ -56,6 +56,9 @@ class CopySender final : public Scheduler::Job {
 
   // From here on neither this nor the stream touches the transfer's memory.
   void forget(const OutgoingTransfer& transfer);
+  void on_recall() {
+    std::erase_if(ranges_, [](const Range& range) { return (range.left.flags & CtsFrame::kStriped) != 0; });
+  }
   // The peer asks again on the next link.
   void on_interrupted() { ranges_.clear(); }
 
@@ -67,7 +70,6 @@ class CopySender final : public Scheduler::Job {
 
   Posted send_piece(const Range& range, size_t& length);
 
-  Session& session_;
   Scheduler& scheduler_;
   std::vector<Range> ranges_;  // oldest first
 };

@@ -15,7 +15,8 @@ OutgoingTransfer& RendezvousSender::add(OutgoingTransfer& transfer) {
 
 // One body is pushed at a time, and only one that the peer would ask for in a single CTS.
 RtsBody RendezvousSender::prepare(OutgoingTransfer& transfer, Protocol protocol) {
-  if (protocol == Protocol::kPushed && transfer.memory.size() == 1 && !has_pieces_waiting()) {
+  const bool is_striped = session_.seek_rails(total_length(transfer.memory));
+  if (protocol == Protocol::kPushed && !is_striped && transfer.memory.size() == 1 && !has_pieces_waiting()) {
     copies_.make_room();  // nothing may fail once the RTS has promised the body
     unpushed_ == 0 ? void(transfer.protocol = protocol) : void(--unpushed_);
   }
@@ -27,18 +28,19 @@ RtsBody RendezvousSender::prepare(OutgoingTransfer& transfer, Protocol protocol)
 void RendezvousSender::on_rts_sent(OutgoingTransfer& transfer) {
   ++session_.statistics().rendezvous;
   if (transfer.protocol != Protocol::kPushed) return;
-  copy(
-      transfer,
+  answer(
+      stripes_.own(), transfer,
       {.transfer = transfer.id, .label = kPushedLabel, .offset = 0, .length = total_length(transfer.memory)});
   copies_.send_waiting();
 }
 
-bool RendezvousSender::on_cts(const CtsFrame& cts) {
+bool RendezvousSender::on_cts(Stripe& stripe, const CtsFrame& cts) {
   const auto transfer = transfers_.find(cts.transfer);
   const Params& params = session_.params();
-  if (transfer == transfers_.end() || cts.length == 0 ||
-      !fits(cts.offset, cts.length, total_length(transfer->memory)) ||
-      copies_.backlog() >= std::max(params.most_cts, params.most_cts_of_a_transfer * (open_ + 1)))
+  // On a rail, the FIN may have overtaken it.
+  if (transfer == transfers_.end()) return stripe.rail != nullptr;
+  if (cts.length == 0 || !fits(cts.offset, cts.length, total_length(transfer->memory)) ||
+      stripe.copies.backlog() >= std::max(params.most_cts, params.most_cts_of_a_transfer * (open_ + 1)))
     return false;
   if (transfer->withdrawn != Refusal::kNone) {
     // The first withdrawal may have come before the message was matched. This one ends it, on whatever link.
@@ -46,16 +48,20 @@ bool RendezvousSender::on_cts(const CtsFrame& cts) {
   } else if ((cts.flags & CtsFrame::kOptional) == 0 || !session_.loop().is_served()) {
     if (std::exchange(transfer->protocol, Protocol::kCopy) == Protocol::kPushed)
       unpushed_ = kPauseAfterWastedBody;
-    copy(*transfer, cts);
+    answer(stripe, *transfer, cts);
+    session_.seek_rails(total_length(transfer->memory));
   }
   return true;
 }
 
-void RendezvousSender::copy(OutgoingTransfer& transfer, const CtsFrame& cts) {
+void RendezvousSender::answer(Stripe& stripe, OutgoingTransfer& transfer, const CtsFrame& cts) {
   if (std::exchange(transfer.copy_epoch, session_.epoch()) != session_.epoch() &&
       std::exchange(transfer.first_copied, cts.offset) != cts.offset)
     ++progress_;
-  copies_.add(transfer, cts);
+  const auto key = (cts.flags & CtsFrame::kWantsKey) != 0
+                       ? get::expose_on_rail(stripe, transfer, cts, regions_)
+                       : std::nullopt;
+  key ? stripe.control.send(*key) : stripe.copies.add(transfer, cts);
 }
 
 void RendezvousSender::on_fin(const FinFrame& fin) {
@@ -81,8 +87,10 @@ void RendezvousSender::remove(OutgoingTransfer& transfer) {
 // After this, neither the peer nor the link touches the memory.
 void RendezvousSender::revoke(OutgoingTransfer& transfer, Refusal why, get::Reader reader) {
   if (transfer.withdrawn != Refusal::kNone) return;
-  copies_.forget(transfer);
-  get::revoke(session_, transfer, reader);
+  if (transfer.copy_epoch == session_.epoch()) {
+    for (Stripe& stripe : stripes_) stripe.copies.forget(transfer);
+  }
+  get::revoke(session_, stripes_, transfer, reader);
   transfer.withdrawn = why;
 }
 
@@ -96,8 +104,8 @@ void RendezvousSender::announce_withdrawal(const OutgoingTransfer& transfer, Con
       FinFrame{.type = FrameType::kWithdrawal, .refusal = transfer.withdrawn, .transfer = transfer.id}, why);
 }
 
-void RendezvousSender::on_interrupted(const StreamEnd& end) {
-  copies_.on_interrupted();
+void RendezvousSender::on_link_lost(Stripe& stripe, const StreamEnd& end) {
+  stripe.copies.on_interrupted();
   if (const auto unreadable = transfers_.find(end.unreadable); unreadable != transfers_.end())
     withdraw(*unreadable, Refusal::kBadMemory);
 }

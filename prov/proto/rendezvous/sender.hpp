@@ -1,15 +1,18 @@
 // The sender's side of rendezvous with one peer: sends the RTS, answers each CTS, and ends on the FIN.
 #pragma once
 
-#include "proto/rendezvous/copy.hpp"
 #include "proto/rendezvous/get.hpp"
 
 namespace tether {
 
 class RendezvousSender {
  public:
-  RendezvousSender(Session& session, RegionTable& regions, Scheduler& scheduler, ControlQueue& control)
-      : session_(session), regions_(regions), control_(control), copies_(session, scheduler) {}
+  RendezvousSender(Session& session, RegionTable& regions, Stripes& stripes)
+      : session_(session),
+        regions_(regions),
+        stripes_(stripes),
+        control_(stripes.own().control),
+        copies_(stripes.own().copies) {}
 
   // Opens the transfer to the peer, if `send_rts` takes a frame of that kind with the body of the RTS and
   // gives true. Its `on_finished` then says when the peer, or its link, is done with it.
@@ -25,12 +28,12 @@ class RendezvousSender {
     return true;
   }
   // False for a frame that no honest peer sends.
-  bool on_cts(const CtsFrame& cts);
+  bool on_cts(Stripe& stripe, const CtsFrame& cts);
   void on_fin(const FinFrame& fin);
 
   // The memory is not touched again, and the peer's side fails.
   void withdraw(OutgoingTransfer& transfer, Refusal why);
-  void on_interrupted(const StreamEnd& end);
+  void on_link_lost(Stripe& stripe, const StreamEnd& end);
   // For a closing endpoint, whose goodbye tells the peer. The transfers stay, since the peer may still ask
   // for them, and end with FI_ECANCELED.
   void withdraw_for_close();
@@ -47,7 +50,7 @@ class RendezvousSender {
   OutgoingTransfer& add(OutgoingTransfer& transfer);
   RtsBody prepare(OutgoingTransfer& transfer, Protocol protocol);
   void on_rts_sent(OutgoingTransfer& transfer);
-  void copy(OutgoingTransfer& transfer, const CtsFrame& cts);
+  void answer(Stripe& stripe, OutgoingTransfer& transfer, const CtsFrame& cts);
   void finish(OutgoingTransfer& transfer, Status outcome);
   void remove(OutgoingTransfer& transfer);
   void revoke(OutgoingTransfer& transfer, Refusal why, get::Reader reader = get::Reader::kMayGoOn);
@@ -55,8 +58,9 @@ class RendezvousSender {
 
   Session& session_;
   RegionTable& regions_;
-  ControlQueue& control_;
-  CopySender copies_;
+  Stripes& stripes_;
+  ControlQueue& control_;  // these two are of the session's own stream
+  CopySender& copies_;
   Tree<OutgoingTransfer, &OutgoingTransfer::hook, TransferId> transfers_;
   size_t open_ = 0;  // of `transfers_`
   uint64_t latest_id_ = 0;

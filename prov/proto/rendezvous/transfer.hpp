@@ -13,6 +13,7 @@
 namespace tether {
 
 class RendezvousReceiver;
+struct Stripe;
 
 constexpr Status status_of(Refusal refusal) {
   constexpr std::array kErrors{0, FI_EIO, FI_EKEYREJECTED, FI_EACCES, FI_ESHUTDOWN, EFAULT};  // in its order
@@ -30,6 +31,13 @@ struct TransferId {
 struct OutgoingTransfer {
   enum class OnClose { kCancel, kGoOn, kCancelled };
 
+  // A segment that is open to the lane of a rail.
+  struct RailKey {
+    uint64_t stripe;  // its serial number
+    const void* segment;
+    RemoteKey key;
+  };
+
   OutgoingTransfer(Iov its_memory, Descs its_descs, Callback<Status> its_on_finished)
       : memory(its_memory), descs(its_descs), on_finished(its_on_finished) {}
 
@@ -43,6 +51,7 @@ struct OutgoingTransfer {
   TreeHook hook;
   Segments segments;
   uint32_t epoch = 0;  // of the link that gave their keys
+  std::vector<RailKey> rail_keys;
   Refusal withdrawn = Refusal::kNone;
   bool has_refused_a_cts = false;
   // Where the copy began on the latest link that had one. A change shows that bytes got through.
@@ -73,6 +82,9 @@ struct TxDescriptor {
   Read read;
   BounceBuffer* bounce = nullptr;
   std::byte* landing = nullptr;
+  // If it is striped: the stream that is to bring it, and the bytes that its gauge counts.
+  Stripe* stripe = nullptr;
+  uint64_t share = 0;
   // While it awaits pieces from the peer.
   bool is_optional = false;  // as its CTS says
   uint64_t label = 0;
@@ -108,6 +120,8 @@ struct IncomingTransfer {
   Refusal refusal = Refusal::kNone;
   bool has_met_damage = false;
   bool was_interrupted = false;
+  bool is_long = false;  // enough to be striped, and on a link that can have rails
+  uint32_t alignment = 1;
 
   uint32_t epoch = 0;  // of the link that it can be read on; 0 if there is none
   RendezvousReceiver* receiver = nullptr;
