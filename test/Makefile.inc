@@ -136,7 +136,7 @@ test_mpi_mpi_stream_LDADD = $(MPI_LIBS)
 endif
 
 EXTRA_DIST += test/builds test/coverage test/installs test/run test/tools test/fabtests test/guest \
-	$(wildcard $(srcdir)/test/verbs/*.test) $(wildcard $(srcdir)/test/mpi/*.*) test/mpi/two-hosts \
+	$(wildcard $(srcdir)/test/verbs/*.test) $(wildcard $(srcdir)/test/mpi/*.*) \
 	test/fuzz/corpus test/fuzz/run test/threads/biased_lock.pml
 
 .PHONY: test-programs

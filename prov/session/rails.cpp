@@ -139,6 +139,7 @@ void Rails::take_call(const ConnectionRequest& call) {
 Status Rails::open(Carrier& carrier, uint8_t number) try {
   std::list<Rail> added;  // so that a failure leaves no trace
   Rail& rail = added.emplace_back(*this, number, carrier.exit());
+  rail.peer_ip_ = carrier.remote_ip();
   auto stream = open_checked(caller_.params, rail, carrier.kind(), trunk_.theirs,
                              [&](StreamSink& sink) { return carrier.into_link(sink); });
   if (!stream.ok()) return stream.status();
@@ -174,6 +175,11 @@ void Rails::remove(Rail& rail, const StreamEnd& stream_end) {
 
 void Rails::close_all() {
   while (!rails_.empty()) remove(rails_.front(), {});
+}
+
+std::optional<Ip> Rails::peer_ip_of(uint8_t number) const {
+  const auto rail = std::ranges::find(rails_, number, &Rail::number);
+  return rail != rails_.end() ? rail->peer_ip_ : std::nullopt;
 }
 
 std::string Rails::names() const {

@@ -34,6 +34,7 @@ class Rail final : public StreamSink, public LinkBudget::Tenant, boost::noncopya
  public:
   Rail(Rails& rails, uint8_t number, Exit exit);
 
+  uint8_t number() const { return number_; }
   Stream* stream() const { return stream_.get(); }
   RailStatistics& statistics() const { return statistics_; }
 
@@ -54,6 +55,7 @@ class Rail final : public StreamSink, public LinkBudget::Tenant, boost::noncopya
   RailUser& user_;
   uint8_t number_;  // the dialler's, for its exit
   Exit exit_;
+  std::optional<Ip> peer_ip_;
   RailStatistics& statistics_;
   bool is_leaving_ = false;
   LinkBudget::Seat seat_;
@@ -80,6 +82,8 @@ class Rails : boost::noncopyable {
   void take_call(const ConnectionRequest& call);
   // With an upcall for each.
   void close_all();
+  // The peer's end of the rail with that number, if there is one.
+  std::optional<Ip> peer_ip_of(uint8_t number) const;
   // "eth0, eth1", or nothing if there is only the stream.
   std::string names() const;
 

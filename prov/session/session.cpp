@@ -469,10 +469,27 @@ void Session::give_way() {
     return dial();  // at the end of the line
   }
   if (stream_ == nullptr || rest_ != Rest::kNobody) return links_.top().close(Arrivals::kDrop);
-  rest_ = Rest::kWe;
+  close_to_rest(0);
+}
+
+// Rates can be misjudged, and the next link may not take the path that is meant, so moves get rarer.
+void Session::move_stream_to(const Rail& rail) {
+  if (link_kind_ != LinkKind::kTcp || seat_.use() != Use::kLink || is_closing() || ending_ ||
+      rest_ != Rest::kNobody || now() < next_move_)
+    return;
+  move_pause_ = std::clamp<Duration>(2 * move_pause_, 1s, kLongestRestPause);
+  next_move_ = now() + move_pause_;
+  way_back_.prefer(rails_->peer_ip_of(rail.number()));
+  seat_.take(Use::kLeaving, true);
+  close_to_rest(rail.number());
+  if (logs_info()) log_info("the link to %s moves to a faster rail", address_.where().c_str());
+}
+
+void Session::close_to_rest(uint8_t next_rail) {
+  rest_ = next_rail != 0 ? Rest::kWeToMove : Rest::kWe;
   rest_pause_ = std::clamp(kCheckSpacing * static_cast<int64_t>(manager_.session_count()), kShortestRestPause,
                            kLongestRestPause);
-  const RestFrame frame{.pause = static_cast<uint32_t>(rest_pause_ / 1ms)};
+  const RestFrame frame{.rail = next_rail, .pause = static_cast<uint32_t>(rest_pause_ / 1ms)};
   std::ignore =
       stream_->send(FrameKind::kLast, bytes_of(frame));  // a stream that refuses it is ending already
 }
@@ -480,6 +497,7 @@ void Session::give_way() {
 bool Session::on_rest(const RestFrame& frame) {
   if (links_.log() == nullptr || observer_ != nullptr || is_with_self()) return false;
   if (closing_ == Closing::kLeaving) return true;
+  if (rails_) way_back_.prefer(rails_->peer_ip_of(frame.rail));
   rest_ = Rest::kPeer;
   rest_pause_ = std::clamp<Duration>(frame.pause * 1ms, kShortestRestPause, kLongestRestPause);
   links_.top().close(Arrivals::kDrop);
@@ -496,7 +514,9 @@ void Session::begin_rest() {
   loop().at(now() + rest_pause_, check_on_peer_);
   const std::unique_ptr<ConnectionRequest> call = std::move(next_call_);
   if (call && accept_call(*call)) return;
-  if (is_closing() || user_.needs_link() || (rest_ == Rest::kPeer && links_.unacknowledged() > 0)) wake();
+  if (is_closing() || rest_ == Rest::kWeToMove || user_.needs_link() ||
+      (rest_ == Rest::kPeer && links_.unacknowledged() > 0))
+    wake();
 }
 
 void Session::check_on_peer() {
@@ -540,7 +560,7 @@ void Session::on_closed(const StreamEnd& stream_end) {
       return end({});
   }
   if (state_ != State::kAnswered) {
-    if (rest_ == Rest::kPeer || (rest_ == Rest::kWe && status.ok())) return begin_rest();
+    if (rest_ == Rest::kPeer || (rest_ != Rest::kNobody && status.ok())) return begin_rest();
     rest_ = Rest::kNobody;
     if (!is_plain && status.error() != EPROTO) return interrupt(stream_end);
     if (status.error() == FI_ECONNRESET) return lose(Loss::kDeath);

@@ -27,7 +27,7 @@ class SessionUser : public RailUser {
   // It must send a frame, which the other side may be waiting for.
   virtual void on_connected(OpeningCredit credit) = 0;
   // The link is gone, and its reads are back. on_resumed() or on_ended() follows. The status is ok if the
-  // link was closed for want of room, which is no news to the program.
+  // link was closed on purpose, which is no news to the program.
   virtual void on_interrupted(const StreamEnd& end) = 0;
   virtual void on_resumed() = 0;
   // The session is idle again, and a later connect() starts afresh.
@@ -104,6 +104,8 @@ class Session final : private StreamSink,
   bool seek_rails(uint64_t length) {
     return length > params().longest_unstriped && rails() != nullptr && rails_->seek();
   }
+  // For a rail that is much faster than the stream. RDMA's ports are ranked by speed already.
+  void move_stream_to(const Rail& rail);
   // Of the stream's own interface or port.
   RailStatistics& rail_statistics() const { return caller_.rail_statistics[{exit_.kind, exit_.name}]; }
 
@@ -181,8 +183,8 @@ class Session final : private StreamSink,
  private:
   using Use = LinkBudget::Seat::Use;
 
-  // Who has closed the latest link for want of room.
-  enum class Rest { kNobody, kWe, kPeer };
+  // Who has closed the latest link on purpose.
+  enum class Rest { kNobody, kWe, kWeToMove, kPeer };
 
   // How far our own closing has come.
   enum class Closing {
@@ -238,6 +240,7 @@ class Session final : private StreamSink,
   std::optional<Reluctance> reluctance(Duration seated_for) override;
   void give_way() override;
   void take_turn() override { dial(); }
+  void close_to_rest(uint8_t next_rail);
   void begin_rest();
   void check_on_peer();
 
@@ -273,6 +276,8 @@ class Session final : private StreamSink,
   Exit exit_;  // of the latest link
   bool has_dialled_link_ = false;
   std::unique_ptr<Rails> rails_;
+  Time next_move_;
+  Duration move_pause_{};
 
   LinkBudget::Seat seat_{caller_.budget, *this};
   Rest rest_ = Rest::kNobody;

@@ -35,7 +35,7 @@ struct Statistics : WorkCounts {
   uint64_t reconnects = 0;  // counted on the new one
   uint64_t replayed = 0;    // frames
   uint64_t mismatches = 0;  // damaged frames and pieces
-  uint64_t rests = 0;       // links that either side closed for want of room
+  uint64_t rests = 0;  // links that either side closed on purpose: for want of room, or for a faster path
 };
 
 // Of one interface or RDMA port, over all peers.

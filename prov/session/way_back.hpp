@@ -23,6 +23,11 @@ class WayBack {
     address_ = address;
     address_.port = port;
   }
+  void prefer(const std::optional<Ip>& ip) {
+    auto& ips = address_.ips;
+    if (const auto found = std::ranges::find(ips, ip); found != ips.end())
+      std::rotate(ips.begin(), found, found + 1);
+  }
   // After this, note() needs no memory for the addresses that a peer advertises.
   void make_room() { address_.ips.reserve(FailureDetector::kMostCandidates + 1); }
 
@@ -43,13 +48,12 @@ class WayBack {
     address_.ud_address = advertised.ud_address;
 
     if (!ip) return;
-    const auto home = std::ranges::find(ips, ip);
-    const bool is_at_home = home != ips.end();
+    const bool is_at_home = std::ranges::count(ips, ip) > 0;
     peer.is_behind_nat = !is_at_home && kind == LinkKind::kTcp;
     if (peer.is_behind_nat && peer.has_answered_at_home) return;
     peer.has_answered_at_home = has_answered || (peer.has_answered_at_home && peer.home == ip);
     peer.home = is_at_home ? ip : std::nullopt;
-    if (is_at_home) std::rotate(ips.begin(), home, home + 1);
+    prefer(ip);
   }
 
  private:

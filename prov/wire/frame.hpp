@@ -36,7 +36,7 @@ enum class FrameType : uint8_t {
   kKey,       // answers a CTS that asks for one
   kRecall,    // the striped CTS frames that came before it on this link need no answer
   kRecalled,  // answers that, behind whatever was sent for them
-  kRest       // the last frame of a link that is closed for being idle
+  kRest       // the last frame of a link that is closed for want of room, or to move to a faster path
 };
 
 constexpr bool is_request(FrameType type) {
@@ -124,7 +124,8 @@ struct RecallFrame {
 
 struct RestFrame {
   FrameType type = FrameType::kRest;
-  std::array<uint8_t, 3> reserved{};
+  uint8_t rail = 0;  // unless 0, the next link is to take the path of the rail with this number
+  std::array<uint8_t, 2> reserved{};
   uint32_t pause;  // in milliseconds, before a call that only asks whether the sender is still there
 };
 

@@ -24,9 +24,9 @@ on_two_hosts() {
   prepare_job
   local reason
   reason=$("$source_dir/util/isolate") || skip "$reason"
-  unset FI_TETHER_IFACE
-  equal "Tether's settings" "${!FI_TETHER_*}" FI_TETHER_STATS
-  succeeds unshare --net --uts --mount "$source_dir/test/mpi/two-hosts" "${mpirun[@]}" "${foreign[@]}" "$1"
+  equal "Tether's settings" "${!FI_TETHER_*}" "FI_TETHER_IFACE FI_TETHER_STATS"
+  succeeds "$source_dir/util/two-hosts" 0 env -u FI_TETHER_IFACE "${mpirun[0]}" --host 198.18.0.1:2,198.18.0.2:2 \
+    "${mpirun[@]:1}" "${foreign[@]}" "$1"
   proves err "shm tcp" eager rendezvous
   equal "ranks that use shm" "$(grep -c '^tether: link=shm ' err)" 4
   equal "ranks that reach just the other host's two by tcp" "$(grep -c '^tether: link=tcp peers=2 ' err)" 4

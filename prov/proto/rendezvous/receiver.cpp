@@ -251,6 +251,7 @@ void RendezvousReceiver::end_round_if_last(IncomingTransfer& transfer) {
 void RendezvousReceiver::finish(IncomingTransfer& transfer) {
   if (state_ == State::kStopped) return end(transfer, Status(FI_ECANCELED));  // the goodbye tells the peer
   control_.send(FinFrame{.refusal = transfer.refusal, .transfer = transfer.id}, transfer.fin);
+  if (transfer.is_long && state_ == State::kRunning) stripes_.on_transfer_done();
   end(transfer, status_of(transfer.refusal));
 }
 

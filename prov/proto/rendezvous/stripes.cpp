@@ -16,6 +16,9 @@ constexpr double kShortestPiece = 1.0 / 16;
 constexpr int kPausePerTrial = 64;
 constexpr Duration kLongestPauseBeforeTrial = 4s;
 constexpr Duration kLeastPatience = 2ms;
+// The stream moves to a rail that has been this much faster at the end of this many transfers in a row.
+constexpr double kRateWorthAMove = 1.5;
+constexpr uint32_t kTransfersBeforeMove = 4;
 
 bool is_in_use(const Stripe& stripe) { return stripe.state == Stripe::State::kInUse; }
 
@@ -28,6 +31,7 @@ void pause_trials(Stripe& stripe, Duration taken) {
 void Stripes::start_afresh() {
   own().state = Stripe::State::kInUse;
   own().gauge.forget();
+  times_outrun_ = 0;
 }
 
 double Stripes::best_rate() const {
@@ -98,6 +102,16 @@ void Stripes::on_landed(Stripe& stripe, uint64_t length) {
 void Stripes::on_back(Stripe& stripe, uint64_t length) {
   stripe.gauge.remove(length);
   if (stripe.state == Stripe::State::kOnTrial) stripe.state = Stripe::State::kInUse;
+}
+
+void Stripes::on_transfer_done() {
+  const auto proven_rate = [&](const Stripe& stripe) {
+    return is_in_use(stripe) && stripe.gauge.evidence() >= 2 * longest_piece() ? stripe.gauge.rate() : 0;
+  };
+  const Stripe& best = *std::ranges::max_element(all_, {}, proven_rate);
+  const bool is_outrun = own().gauge.rate() > 0 && proven_rate(best) > kRateWorthAMove * own().gauge.rate();
+  times_outrun_ = is_outrun ? times_outrun_ + 1 : 0;
+  if (times_outrun_ >= kTransfersBeforeMove) session_.move_stream_to(*best.rail);
 }
 
 // Waiting twice as long as the other stream would take wastes little, whichever turns out to be faster.

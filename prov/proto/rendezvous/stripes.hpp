@@ -6,6 +6,7 @@
 //  3. One that is far slower than the best gets only a trial now and then.
 //  4. Pieces that keep an idle stream waiting are recalled, and their stream gets no more until it has
 //     answered the recall. So a silent one gets nothing.
+//  5. Shorter messages go on the session's own stream alone, so that moves to a rail which is much faster.
 #pragma once
 
 #include <list>
@@ -75,6 +76,7 @@ class Stripes {
   // The first is for a piece that has come whole, and the second follows for each, however it has fared.
   static void on_landed(Stripe& stripe, uint64_t length);
   static void on_back(Stripe& stripe, uint64_t length);
+  void on_transfer_done();
   // The stream whose pieces are the first to be overdue, of those that `can_recall`.
   std::optional<Straggler> straggler(const std::function<bool(const Stripe&)>& can_recall);
   // Before its pieces are taken back, of which `landed` bytes have come.
@@ -88,6 +90,7 @@ class Stripes {
   Session& session_;
   std::list<Stripe> all_;
   uint64_t latest_serial_ = 0;
+  uint32_t times_outrun_ = 0;  // its own stream, in a row
 };
 
 }  // namespace tether
