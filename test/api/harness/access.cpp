@@ -1,6 +1,8 @@
 // Registers memory, and posts reads and writes through each of libfabric's calls.
 #include "access.hpp"
 
+#include "hosts.hpp"
+
 namespace tether::test {
 namespace {
 
@@ -52,6 +54,7 @@ Region::Region(fid_domain* domain, const fi_info& info, const Layout& layout, ui
 Access::Access(Endpoint& from, fi_addr_t to, const Layout& layout, std::vector<fi_rma_iov> ranges,
                const Envelope& envelope, Where where)
     : buffer_(layout), envelope_(envelope) {
+  const Inside inside(from.host());
   if (envelope.kind == FI_WRITE) buffer_.fill(envelope.seed);
   std::vector<iovec> iov(buffer_.iov().begin(), buffer_.iov().end());
   const fi_msg_rma message{iov.data(),    nullptr,       iov.size(), to,

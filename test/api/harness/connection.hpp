@@ -8,6 +8,7 @@
 #include <tuple>
 
 #include "access.hpp"
+#include "hosts.hpp"
 
 namespace tether::test {
 
@@ -24,11 +25,12 @@ struct Event {
 // One end of a connection, with everything that it needs to itself.
 struct Side {
   explicit Side(uint32_t format = FI_FORMAT_UNSPEC)
-      : domain(
-            {.caps = kAccessCaps, .address_format = format, .wait_object = FI_WAIT_FD, .type = FI_EP_MSG}) {}
+      : Side({.caps = kAccessCaps, .address_format = format, .wait_object = FI_WAIT_FD, .type = FI_EP_MSG}) {}
+  explicit Side(const Options& options) : domain(options) {}
   ~Side() { close(); }
 
   Address listen(std::optional<sockaddr_in> name = {}) {
+    const Inside inside(domain.host);
     fid_pep* opened = nullptr;
     check_ok(fi_passive_ep(domain.fabric.get(), domain.info.get(), &opened, nullptr), "fi_passive_ep");
     listener.reset(opened);
@@ -42,6 +44,7 @@ struct Side {
 
   fid_ep* open(fi_info* info) {
     close();
+    const Inside inside(domain.host);
     fid_ep* opened = nullptr;
     check_ok(fi_endpoint(domain.domain.get(), info, &opened, nullptr), "fi_endpoint");
     ep.reset(opened);
@@ -52,11 +55,13 @@ struct Side {
   }
 
   void connect(const Address& to, const std::string& data = {}) {
+    const Inside inside(domain.host);
     check_ok(fi_connect(open(domain.info.get()), to.bytes, data.data(), data.size()), "fi_connect");
   }
 
   void close() {
     if (!ep) return;
+    const Inside inside(domain.host);
     StderrCapture capture;
     ep.reset();
     record_statistics(capture.finish());
@@ -64,6 +69,7 @@ struct Side {
 
   // Makes progress, and says whether an event is there.
   [[nodiscard]] bool has_event() const {
+    const Inside inside(domain.host);
     uint32_t type = 0;
     fi_eq_cm_entry entry{};
     return fi_eq_read(eq.get(), &type, &entry, sizeof entry, FI_PEEK) != -FI_EAGAIN;
@@ -90,6 +96,7 @@ struct Side {
   // Takes the next event.
   Event expect(const Side& other, uint32_t type, int error = 0, Where where = Where::current()) const {
     await_event(other, where);
+    const Inside inside(domain.host);
     alignas(fi_eq_cm_entry) char bytes[sizeof(fi_eq_cm_entry) + kMostData];
     Event event;
     const ssize_t size = fi_eq_read(eq.get(), &event.type, bytes, sizeof bytes, 0);
@@ -115,16 +122,24 @@ struct Side {
   void accept(const Side& client, const std::string& request = {}, const std::string& answer = {}) {
     const Event event = expect(client, FI_CONNREQ);
     check(event.data == request, "the request's data is wrong");
+    const Inside inside(domain.host);
     check_ok(fi_accept(open(event.info.get()), answer.data(), answer.size()), "fi_accept");
     expect(client, FI_CONNECTED);
   }
 
+  // Makes progress, and says whether a completion is there.
+  [[nodiscard]] bool has_completion() const {
+    const Inside inside(domain.host);
+    return fi_cq_read(cq.get(), nullptr, 0) != -FI_EAGAIN;
+  }
+
   // Waits for a completion that must succeed.
   void complete(const Side& other) const {
+    const Inside inside(domain.host);
     progress_until(
         [&] {
-          fi_cq_read(other.cq.get(), nullptr, 0);
-          return fi_cq_read(cq.get(), nullptr, 0) != -FI_EAGAIN;
+          std::ignore = other.has_completion();
+          return has_completion();
         },
         "a completion");
     check_ok(next_entry(cq.get()).err, "the completion's error");
@@ -142,6 +157,7 @@ inline void pass_message(const Side& from, const Side& to, size_t size, uint64_t
   Buffer target(size);
   source.fill(size);
   check_ok(try_receive(to.ep.get(), target.iov(), {.kind = kind}, &target), "posting a receive");
+  const Inside inside(from.domain.host);
   check_ok(try_send(from.ep.get(), FI_ADDR_UNSPEC, source.iov(), {.kind = kind}, &source), "posting a send");
   to.complete(from);
   from.complete(to);

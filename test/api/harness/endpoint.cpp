@@ -8,6 +8,8 @@
 #include <cstring>
 #include <ctime>
 
+#include "hosts.hpp"
+
 namespace tether::test {
 namespace {
 
@@ -183,6 +185,11 @@ fi_addr_t Endpoint::peer(const Address& address) {
   return entry;
 }
 
+void Endpoint::poll() const {
+  const Inside inside(host());
+  file_completions(cq());
+}
+
 void Endpoint::pause(Where where) {
   const char* const mode = std::getenv("FI_TETHER_PROGRESS");
   check_text(mode != nullptr ? mode : "", "manual", where);
@@ -195,6 +202,7 @@ void Endpoint::resume() { polled.push_back(this); }
 
 Statistics Endpoint::close() {
   compute();
+  const Inside inside(host());
   StderrCapture capture;
   ep_.reset();
   return record_statistics(capture.finish());

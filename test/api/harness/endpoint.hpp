@@ -19,6 +19,10 @@ namespace tether::test {
 
 constexpr uint32_t kApiVersion = FI_VERSION(1, 17);
 
+// The one of hosts.hpp that this thread is inside, or null.
+class Host;
+const Host* current_host();
+
 struct Release {
   void operator()(fi_info* info) const { fi_freeinfo(info); }
   void operator()(auto* object) const { check_ok(fi_close(&object->fid), "fi_close"); }
@@ -71,6 +75,7 @@ struct Domain {
   // Binds the AV, binds the CQ for both directions, and enables the endpoint.
   void enable(fid_ep* endpoint, fid_av* av, fid_cq* cq) const;
 
+  const Host* host = current_host();
   Options options;
   Owned<fi_info> info;
   Owned<fid_fabric> fabric;
@@ -121,12 +126,13 @@ class Endpoint {
   [[nodiscard]] fid_cntr* counter(uint64_t kind) const;
   [[nodiscard]] const fi_info& info() const { return *domain_.info; }
   [[nodiscard]] const Address& address() const { return address_; }
+  [[nodiscard]] const Host* host() const { return domain_.host; }
 
   // The AV entry of a peer, which is inserted on first use.
   fi_addr_t peer(const Address& address);
   fi_addr_t peer(const Endpoint& other) { return peer(other.address()); }
 
-  void poll() const { file_completions(cq()); }
+  void poll() const;
 
   // progress() passes over it until resume(), as if its process were computing.
   void compute();

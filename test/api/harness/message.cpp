@@ -3,6 +3,8 @@
 
 #include <rdma/fi_tagged.h>
 
+#include "hosts.hpp"
+
 namespace tether::test {
 namespace {
 
@@ -83,6 +85,7 @@ ssize_t try_receive(fid_ep* endpoint, std::span<const iovec> iov, const Envelope
 
 Send::Send(Endpoint& from, fi_addr_t to, const Layout& layout, const Envelope& envelope, Where where)
     : buffer_(layout), envelope_(envelope) {
+  const Inside inside(from.host());
   if (envelope_.seed == 0) envelope_.seed = next_seed++;
   buffer_.fill(envelope_.seed);
   std::vector<iovec> iov(buffer_.iov().begin(), buffer_.iov().end());
@@ -100,6 +103,7 @@ Send::Send(Endpoint& from, fi_addr_t to, const Layout& layout, const Envelope& e
 
 Receive::Receive(Endpoint& at, const Layout& layout, const Envelope& envelope, Where where)
     : buffer_(layout) {
+  const Inside inside(at.host());
   std::vector<iovec> iov(buffer_.iov().begin(), buffer_.iov().end());
   check_ok(try_receive(at.ep(), iov, envelope, &context), "posting a receive", where);
   iov.assign(iov.size(), iovec{});

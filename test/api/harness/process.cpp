@@ -51,17 +51,6 @@ bool enter_user_namespace() {
          write_file("/proc/self/uid_map", user) && write_file("/proc/self/gid_map", group);
 }
 
-bool raise_loopback() {
-  ifreq request{};
-  std::memcpy(request.ifr_name, "lo", 3);
-  request.ifr_flags = IFF_UP;
-  const int fd = socket(AF_INET, SOCK_DGRAM, 0);
-  if (fd < 0) return false;
-  const bool raised = ioctl(fd, SIOCSIFFLAGS, &request) == 0;
-  close(fd);
-  return raised;
-}
-
 bool enter_namespaces(int kinds) {
   if (unshare(kinds) != 0 && (!enter_user_namespace() || unshare(kinds) != 0)) return false;
   if ((kinds & CLONE_NEWNS) != 0 && mount("none", "/", nullptr, MS_REC | MS_PRIVATE, nullptr) != 0)
@@ -106,6 +95,17 @@ uint16_t find_free_port() {
 }
 
 }  // namespace
+
+bool raise_loopback() {
+  ifreq request{};
+  std::memcpy(request.ifr_name, "lo", 3);
+  request.ifr_flags = IFF_UP;
+  const int fd = socket(AF_INET, SOCK_DGRAM, 0);
+  if (fd < 0) return false;
+  const bool raised = ioctl(fd, SIOCSIFFLAGS, &request) == 0;
+  close(fd);
+  return raised;
+}
 
 void Channel::notify() const { send_packet(fd_, "", 1); }
 

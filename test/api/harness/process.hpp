@@ -62,6 +62,9 @@ size_t limit_descriptors(size_t wanted);
 // device either, so a test that needs one of these namespaces is skipped when verbs is tested.
 void in_namespaces(int kinds, void (*body)(const Channel& parent));
 
+// In the calling thread's network namespace.
+[[nodiscard]] bool raise_loopback();
+
 // Runs `body` in a child, where service_port() is free. That is in a new network namespace, in which no other
 // program can take a port that is let go, unless verbs is tested: its device would stay outside.
 void with_ports_to_itself(void (*body)(const Channel& parent));

@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "hosts.hpp"
+
 namespace tether::test {
 namespace {
 
@@ -35,8 +37,10 @@ bool was_posted(ssize_t result) {
 
 }  // namespace
 
-Stream::Stream(fid_domain* domain, const fi_info& info, fid_ep* endpoint, fid_cq* cq, fi_addr_t peer)
-    : ep_(endpoint),
+Stream::Stream(const Host* host, fid_domain* domain, const fi_info& info, fid_ep* endpoint, fid_cq* cq,
+               fi_addr_t peer)
+    : host_(host),
+      ep_(endpoint),
       cq_(cq),
       peer_(peer),
       region_(domain, info, kFirstLaneOffset + std::size(lanes_) * kStreamLongest) {
@@ -44,12 +48,13 @@ Stream::Stream(fid_domain* domain, const fi_info& info, fid_ep* endpoint, fid_cq
 }
 
 Stream::Stream(const Domain& domain, fid_ep* endpoint, fid_cq* cq, fi_addr_t peer)
-    : Stream(domain.domain.get(), *domain.info, endpoint, cq, peer) {}
+    : Stream(domain.host, domain.domain.get(), *domain.info, endpoint, cq, peer) {}
 
 Stream::Stream(const Endpoint& endpoint, fi_addr_t peer)
-    : Stream(endpoint.domain(), endpoint.info(), endpoint.ep(), endpoint.cq(), peer) {}
+    : Stream(endpoint.host(), endpoint.domain(), endpoint.info(), endpoint.ep(), endpoint.cq(), peer) {}
 
 void Stream::step() {
+  const Inside inside(host_);
   file_completions(cq_);
   receive();
   add();

@@ -23,6 +23,7 @@ class Stream {
   void wind_down() { is_winding_down_ = true; }
   [[nodiscard]] bool is_over() const;
 
+  [[nodiscard]] const Host* host() const { return host_; }
   [[nodiscard]] fid_ep* ep() const { return ep_; }
   [[nodiscard]] fi_addr_t peer() const { return peer_; }
   [[nodiscard]] uint64_t completed() const { return completed_; }
@@ -44,7 +45,8 @@ class Stream {
     uint64_t steps = 0;  // Even ones write, and odd ones read.
   };
 
-  Stream(fid_domain* domain, const fi_info& info, fid_ep* endpoint, fid_cq* cq, fi_addr_t peer);
+  Stream(const Host* host, fid_domain* domain, const fi_info& info, fid_ep* endpoint, fid_cq* cq,
+         fi_addr_t peer);
 
   bool has_succeeded(const Operation& operation);
   void send();
@@ -54,6 +56,7 @@ class Stream {
   void write_and_read(Lane& lane, uint64_t offset);
   void add();
 
+  const Host* host_;
   fid_ep* ep_;
   fid_cq* cq_;
   fi_addr_t peer_;
