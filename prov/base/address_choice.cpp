@@ -27,9 +27,9 @@ Standing standing_of(const HostView& host, const HostAddress& address, uint32_t 
   if (!is_link_local && std::ranges::count(host.default_sources, address.ip()) > 0)
     return Standing::kDefaultRoute;
   if (address.is_on_loopback) return Standing::kOnLoopback;
-  if (is_link_local) return Standing::kLinkLocal;
   const DeviceFacts facts = host.facts_of(address.device());
   if (facts.is_bridge) return Standing::kBridge;
+  if (is_link_local) return Standing::kLinkLocal;
   return default_megabits > 0 && facts.megabits > default_megabits ? Standing::kFaster : Standing::kOrdinary;
 }
 
@@ -129,7 +129,11 @@ Result<std::vector<Ip>> usable_ips(const InterfaceFilter& filter, int family, Ro
 }
 
 std::string explain_addresses(const InterfaceFilter& filter, std::span<const Ip> given) {
-  std::vector<RankedAddress> ranked = rank_addresses(HostView::of_this_host(), Room::kSeveral);
+  const HostView host = HostView::of_this_host();
+  std::vector<RankedAddress> ranked = rank_addresses(host, Room::kSeveral);
+  std::set<Ip> suitable;
+  for (const RankedAddress& each : choose_addresses(host, filter, AF_UNSPEC, Room::kSeveral))
+    suitable.insert(each.address.ip());
   const auto place_of = [&](const RankedAddress& each) {
     return std::ranges::find(given, each.address.ip());
   };
@@ -138,12 +142,14 @@ std::string explain_addresses(const InterfaceFilter& filter, std::span<const Ip>
   for (const RankedAddress& each : ranked) {
     const auto& [address, standing] = each;
     const bool is_given = place_of(each) != given.end();
-    text += std::string(is_given ? "given: " : "not given: ") + address.ip().text() + " on " +
-            in_quotes(address.interface) + ": " +
-            (is_given || filter.allows(address.interface, address.ip())
-                 ? kReasonsForRank.at(static_cast<size_t>(standing))
-                 : "FI_TETHER_IFACE leaves it out") +
-            "\n";
+    text +=
+        std::string(is_given ? "given: " : "not given: ") + address.ip().text() + " on " +
+        in_quotes(address.interface) + ": " +
+        (is_given || filter.allows(address.interface, address.ip())
+             ? kReasonsForRank.at(static_cast<size_t>(standing))
+             : "FI_TETHER_IFACE leaves it out") +
+        (!is_given && suitable.contains(address.ip()) ? "; others take its place in the endpoint's address\n"
+                                                      : "\n");
   }
   return text;
 }

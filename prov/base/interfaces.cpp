@@ -51,6 +51,21 @@ std::vector<HostAddress> addresses_without_netlink() {
   return found;
 }
 
+// /sys may be that of another network namespace, so the driver is asked.
+bool ask_driver(const std::string& device, uint32_t command, auto& question) {
+  const Fd kernel(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  ifreq request{};
+  device.copy(request.ifr_name, sizeof request.ifr_name - 1);
+  question.cmd = command;
+  request.ifr_data = reinterpret_cast<char*>(&question);
+  return ioctl(kernel.get(), SIOCETHTOOL, &request) == 0;
+}
+
+std::string driver_of(const std::string& device) {
+  ethtool_drvinfo info{};
+  return ask_driver(device, ETHTOOL_GDRVINFO, info) ? info.driver : "";
+}
+
 }  // namespace
 
 std::vector<HostAddress> host_addresses() {
@@ -64,21 +79,13 @@ std::vector<HostAddress> host_addresses() {
   return found;
 }
 
-// /sys may be that of another network namespace, so the driver is asked.
+bool is_bridge(const std::string& device) { return driver_of(device) == "bridge"; }
+
 DeviceFacts facts_of(const std::string& device) {
-  const Fd kernel(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-  const auto ask = [&](auto& question, uint32_t command) {
-    ifreq request{};
-    device.copy(request.ifr_name, sizeof request.ifr_name - 1);
-    question.cmd = command;
-    request.ifr_data = reinterpret_cast<char*>(&question);
-    return ioctl(kernel.get(), SIOCETHTOOL, &request) == 0;
-  };
-  ethtool_drvinfo info{};
+  const std::string driver = driver_of(device);
   ethtool_cmd link{};
-  const std::string_view driver = ask(info, ETHTOOL_GDRVINFO) ? info.driver : "";
   const bool has_speed = driver != "bridge" && driver != "veth" && driver != "tun" &&
-                         ask(link, ETHTOOL_GSET) &&
+                         ask_driver(device, ETHTOOL_GSET, link) &&
                          ethtool_cmd_speed(&link) != static_cast<uint32_t>(SPEED_UNKNOWN);
   return {driver == "bridge", has_speed ? ethtool_cmd_speed(&link) : 0};
 }

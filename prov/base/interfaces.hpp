@@ -29,6 +29,8 @@ struct DeviceFacts {
   uint32_t megabits = 0;  // a second; 0 if it is unknown, or made up by a virtual device
 };
 DeviceFacts facts_of(const std::string& device);
+// Quicker, since a NIC may have to ask its firmware for its speed.
+bool is_bridge(const std::string& device);
 
 // The address from which this host would reach `target`. It sends nothing.
 Result<Ip> route_source(const Ip& target);
