@@ -31,8 +31,10 @@ inline Result<std::optional<HostAddress>> source_for(const Destination& destinat
   const uint32_t only =
       destination.exit && destination.exit->kind == LinkKind::kTcp ? destination.exit->number : 0;
   const bool is_rail = only != 0 && destination.rail_choice.has_value();
-  if (only == 0 && filter.empty() && !target.is_v6_link_local()) return {std::nullopt};
   auto usual = route_source(target);
+  // With source routing there may be a route only for a socket that is bound.
+  if (only == 0 && filter.empty() && !target.is_v6_link_local() && usual.status().error() != FI_ENETUNREACH)
+    return {std::nullopt};
   if (usual.status().is_exhaustion()) return usual.status();
   const std::vector<HostAddress>& addresses = known.get();
   // A rail must really leave by its interface, and lead to another host.

@@ -153,14 +153,23 @@ Result<std::unique_ptr<Carrier>> TcpTransport::dial(const Destination& destinati
   return carrier_for(std::move(*socket), true);
 }
 
-// An interface that has only a link-local address counts only on a host that has nothing better.
+// An interface that has only a link-local address counts only on a host that has nothing better. The bridges
+// of containers are no better, and there they come last.
 std::vector<Exit> TcpTransport::exits() {
+  std::vector<HostAddress> usable = home_->addresses.get();
+  std::erase_if(usable, [&](const HostAddress& address) {
+    return address.is_on_loopback || !sources_.allows(address.interface, address.ip());
+  });
+  const auto is_link_local = [](const HostAddress& address) { return address.ip().is_v6_link_local(); };
+  const auto is_nic = [](const HostAddress& address) { return !is_bridge(address.device()); };
+  if (std::ranges::any_of(usable,
+                          [&](const auto& address) { return !is_link_local(address) && is_nic(address); }))
+    std::erase_if(usable, is_link_local);
+  else
+    std::ranges::stable_partition(usable, is_nic);
   std::vector<Exit> exits;
-  for (const HostAddress& address : home_->addresses.get()) {
-    if (!address.is_on_loopback && sources_.allows(address.interface, address.ip()) &&
-        (!address.ip().is_v6_link_local() || own_ip_.is_v6_link_local()) &&
-        std::ranges::count(exits, address.index, &Exit::number) == 0)
-      exits.push_back(exit_of(address));
+  for (const HostAddress& address : usable) {
+    if (std::ranges::count(exits, address.index, &Exit::number) == 0) exits.push_back(exit_of(address));
   }
   return exits;
 }
