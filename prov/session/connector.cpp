@@ -27,9 +27,13 @@ constexpr Duration kShortagePatience = 5s;
 
 // Of two failures, the one that says more is reported, for as long as it recurs.
 int telling_of(Status cause) {
-  if (cause.error() == FI_EPERM) return 3;
-  if (cause.is_exhaustion() || cause.error() == FI_ENOSPC) return 2;
-  return cause.error() == FI_ECONNREFUSED ? 1 : 0;
+  if (cause.error() == FI_EPERM) return 5;
+  if (cause.is_exhaustion() || cause.error() == FI_ENOSPC) return 4;
+  if (cause.error() == FI_ECONNREFUSED) return 3;
+  // The kernel takes longer to give up on a neighbour than a call waits, so some of those calls time out.
+  if (cause.error() == FI_EHOSTUNREACH) return 2;
+  // Many a peer has one address to which no route leads, beside the one that matters.
+  return cause.error() == FI_ENETUNREACH ? 0 : 1;
 }
 
 }  // namespace
@@ -145,8 +149,9 @@ void Connector::on_failed(Attempt& attempt) {
 }
 
 void Connector::note_failure(const Attempt& attempt) {
+  const bool is_first = cause_at_ == start_;
   const bool is_outdated = now() - cause_at_ > 2 * kLongestBackoff;
-  if (is_single() || is_outdated || telling_of(attempt.cause()) >= telling_of(cause_)) {
+  if (is_single() || is_first || is_outdated || telling_of(attempt.cause()) >= telling_of(cause_)) {
     cause_ = attempt.cause();
     cause_at_ = now();
   }
