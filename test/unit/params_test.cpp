@@ -25,6 +25,10 @@ Result<Params> parse_one(std::string_view name, const char* value) {
   return parse_params([&](const ParamSpec& spec) { return name == spec.name ? value : nullptr; });
 }
 
+bool has_ports(const Params& params, uint16_t first, uint16_t last) {
+  return params.ports && params.ports->first == first && params.ports->last == last;
+}
+
 bool has_links(const Params& params, bool shm, bool verbs, bool tcp) {
   return params.links.values == std::array{shm, verbs, tcp};
 }
@@ -114,6 +118,11 @@ TIMED_TEST(params, a_good_value_sets_its_field) {
        [](const Params& p) {
          return p.interfaces.wanted.size() == 2 && p.interfaces.wanted[0].text == "enP1";
        }},
+      {"PORTS", "20100-20200", [](const Params& p) { return has_ports(p, 20100, 20200); }},
+      {"PORTS", " 20100 - 20200\n", [](const Params& p) { return has_ports(p, 20100, 20200); }},
+      {"PORTS", "1:65535", [](const Params& p) { return has_ports(p, 1, 65535); }},
+      {"PORTS", "20100", [](const Params& p) { return has_ports(p, 20100, 20100); }},
+      {"PORTS", " ", [](const Params& p) { return !p.ports; }},
       {"EAGER_MAX", "0", [](const Params& p) { return p.eager_max == 0U; }},
       {"EAGER_MAX", "64 KiB", [](const Params& p) { return p.eager_max == 65536U; }},
       {"EAGER_MAX", "", [](const Params& p) { return !p.eager_max; }},
@@ -161,6 +170,16 @@ TIMED_TEST(params, a_refusal_names_the_variable_the_value_and_what_is_allowed) {
       {"LINKS", "shm,tpc"},
       {"LINKS", ","},
       {"IFACE", ","},
+      {"IFACE", "10.0.0.0/33"},
+      {"PORTS", "20200-20100"},
+      {"PORTS", "0-100"},
+      {"PORTS", "65000-65536"},
+      {"PORTS", "20100-"},
+      {"PORTS", "-20100"},
+      {"PORTS", "20100 20200"},
+      {"PORTS", "20100,20200"},
+      {"PORTS", "1-2-3"},
+      {"PORTS", "high"},
       {"EAGER_MAX", "65537"},
       {"EAGER_MAX", "big"},
       {"READ_ALIGN", "0"},
