@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 
 #include "util/doctor/findings.hpp"
 
@@ -19,6 +20,8 @@ PluginSearch find_plugin(Findings& findings);
 // These need the plugin, and the later ones valid variables.
 void check_variables(Findings& findings);
 void check_interfaces(Findings& findings);
+// The remedy for an endpoint that has failed as `cause` says, if that is for want of a free port.
+std::optional<std::string> remedy_for_full_range(const std::string& cause);
 // True if Tether has an RDMA port.
 bool check_rdma(Findings& findings);
 void test_links(Findings& findings, bool has_rdma);

@@ -31,34 +31,65 @@ bool passes_self_test(Findings& findings, const std::string& link, const char* r
     for (const size_t size : {size_t{8}, Trial::kLongest - 3}) trial.bounce(size, 0ms);
     trial.finish();
   } catch (const std::runtime_error& failure) {
-    findings.add(
-        {Verdict::kWarning, "self-test", link + " fails: " + warnings.last_or(failure.what()), remedy});
+    const std::string cause = warnings.last_or(failure.what());
+    findings.add({Verdict::kWarning, "self-test", link + " fails: " + cause,
+                  remedy_for_full_range(cause).value_or(remedy)});
     return false;
   }
   findings.add({Verdict::kOk, "self-test", link + " carries short and long messages intact"});
   return true;
 }
 
-Finding why_unreached(const TransferFailed& failure, const std::string& cause, const std::string& port) {
+// The other doctor, as this one calls it.
+struct Callee {
+  std::string ip;
+  std::string port;
+  std::string own_interface;  // empty unless this host has that IP too
+};
+
+Callee callee_of(const Station& station, const std::string& port) {
+  const std::string ip = station.ip_in(station.info().dest_addr);
+  const std::vector<OwnAddress> addresses = station.own_addresses();
+  const auto own = std::ranges::find(addresses, ip, &OwnAddress::ip);
+  return {ip, port, own != addresses.end() ? own->interface : ""};
+}
+
+Finding why_unreached(const TransferFailed& failure, const std::string& cause, const Callee& callee) {
   const auto finding = [](const std::string& text, const std::string& remedy) {
     return Finding{Verdict::kError, "peer", text, remedy};
   };
   switch (failure.error) {
     case FI_EPERM:
       return finding(cause, "set FI_TETHER_AUTH_KEY to the same value on both hosts, or on neither");
-    case FI_ETIMEDOUT:
-    case FI_EHOSTUNREACH:
     case FI_ENETUNREACH:
+      if (const std::string allowed{trim(variable("FI_TETHER_IFACE").value_or(""))}; !allowed.empty())
+        return finding(
+            "no route leads to " + callee.ip + " from what FI_TETHER_IFACE=" + in_quotes(allowed) + " allows",
+            "allow the interface that leads there in FI_TETHER_IFACE, or add a route");
+      return finding("no route leads to " + callee.ip,
+                     "add a route, or call another of the addresses that `tether-doctor --listen` prints");
+    case FI_EHOSTUNREACH:
       return finding(
-          "nothing came back from that address: a firewall drops the calls, or there is no way there",
-          "let TCP through between the hosts, to port " + port +
-              " and for jobs to every port of net.ipv4.ip_local_port_range; or choose another network with "
-              "FI_TETHER_IFACE");
+          "no host answers for " + callee.ip + " on its network, or a router or a firewall says so",
+          "check the address, that its host is up and on that network (`ip neighbour`), and that no "
+          "firewall rejects port " +
+              callee.port);
+    case FI_ETIMEDOUT:
+      return finding("nothing came back from " + callee.ip +
+                         ": a firewall drops the calls, or the answers have no route",
+                     "let TCP through between the hosts, to port " + callee.port +
+                         "; for jobs, open a range of ports and set FI_TETHER_PORTS to it");
     case FI_ECONNREFUSED:
       if (cause.find("FI_TETHER_LINKS") != std::string::npos)
         return finding(cause, "allow a link that both hosts have");
       if (cause.find("wire format") != std::string::npos)
         return finding(cause, "install the same build on both hosts");
+      if (!callee.own_interface.empty())
+        return finding(
+            "the call was refused by this host, which has " + callee.ip + " itself, on " +
+                callee.own_interface,
+            "call another address of the other host; if both have this one, as on a container bridge, "
+            "exclude that interface with a ^ in FI_TETHER_IFACE");
       return finding("the call was refused: nobody listens at that address, or a firewall rejects it",
                      "start `tether-doctor --listen` there, and let TCP through to the port that it prints");
     case FI_ECRC:
@@ -69,10 +100,10 @@ Finding why_unreached(const TransferFailed& failure, const std::string& cause, c
 }
 
 // A job would try every address of this host. These are no findings, since the JSON comes only at the end.
-void announce(const std::string& name) {
+void announce(const std::string& name, const std::vector<std::string>& ips) {
   std::fprintf(stderr, "On the other host, run: tether-doctor %s\n", shell_word(name).c_str());
   const bool is_v6 = name.starts_with('[');
-  for (const std::string& ip : Station().ips()) {
+  for (const std::string& ip : ips) {
     const std::string other = (is_v6 ? "[" + ip + "]" : ip) + name.substr(name.rfind(':'));
     if (other != name && is_v6 == (ip.find(':') != std::string::npos))
       std::fprintf(stderr, "or, on another network: tether-doctor %s\n", shell_word(other).c_str());
@@ -105,8 +136,14 @@ void test_links(Findings& findings, bool has_rdma) {
 void await_other_host(Findings& findings, std::uint16_t port) {
   const Override timeout = shorter_timeout();
   const std::string service = std::to_string(port);
-  Echo echo({.by_port = true, .service = service.c_str(), .flags = FI_SOURCE});
-  announce(echo.station().name_as_text());
+  const std::vector<std::string> ips =
+      Station().ips();  // first, since FI_TETHER_PORTS may have only one port
+  const bool has_only_v6 = ips.front().find(':') != std::string::npos;
+  Echo echo({.by_port = true,
+             .node = has_only_v6 ? "::" : nullptr,
+             .service = service.c_str(),
+             .flags = FI_SOURCE});
+  announce(echo.station().name_as_text(), ips);
   while (!echo.serve()) std::this_thread::sleep_for(1ms);
   findings.add({Verdict::kOk, "link", echo.link()});
   for (auto heard = std::chrono::steady_clock::now(); !echo.is_finished();) {
@@ -126,8 +163,8 @@ void call_other_host(Findings& findings, const std::string& host, const std::str
     return findings.add({Verdict::kError, "peer", in_quotes(host) + " has no address that this host can use",
                          "give the address that `tether-doctor --listen` prints on the other host"});
   }
+  Trial trial(place);
   try {
-    Trial trial(place);
     findings.add({Verdict::kOk, "link", trial.greet(trial.station().info().dest_addr)});
     add_figure(findings, "latency", "microseconds", 1e6 * trial.bounce(8, 200ms), "us one way, for 8 B");
     add_figure(findings, "bandwidth", "megabytes_per_second",
@@ -135,7 +172,7 @@ void call_other_host(Findings& findings, const std::string& host, const std::str
                "MB/s, for one message of 1 MiB at a time");
     trial.finish();
   } catch (const TransferFailed& failure) {
-    findings.add(why_unreached(failure, warnings.last_or(failure.what()), port));
+    findings.add(why_unreached(failure, warnings.last_or(failure.what()), callee_of(trial.station(), port)));
   }
 }
 

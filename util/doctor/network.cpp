@@ -1,11 +1,7 @@
 // The interfaces and RDMA ports that this host has, and those of them that Tether chooses.
-#include <ifaddrs.h>
-#include <net/if.h>
-#include <netdb.h>
-
 #include <algorithm>
-#include <array>
 #include <fstream>
+#include <map>
 #include <set>
 
 #include "util/doctor/checks.hpp"
@@ -17,11 +13,21 @@ namespace {
 
 void append(std::string& list, const std::string& item) { list += (list.empty() ? "" : ", ") + item; }
 
-std::string ip_text(const sockaddr* address) {
-  std::array<char, NI_MAXHOST> text{};
-  if (address != nullptr && (address->sa_family == AF_INET || address->sa_family == AF_INET6))
-    getnameinfo(address, sizeof(sockaddr_in6), text.data(), text.size(), nullptr, 0, NI_NUMERICHOST);
-  return text.data();
+std::string place_of(const OwnAddress& address) { return address.ip + " on " + address.interface; }
+
+// A host may have hundreds of containers, so the addresses that have one reason share a short line.
+void report_those_left_out(Findings& findings, const std::vector<OwnAddress>& addresses) {
+  constexpr size_t kMostShown = 4;
+  std::map<std::string, std::vector<std::string>> by_reason;
+  for (const OwnAddress& address : addresses) {
+    if (!address.is_given) by_reason[address.reason].push_back(place_of(address));
+  }
+  for (const auto& [reason, places] : by_reason) {
+    std::string list;
+    for (size_t i = 0; i < std::min(places.size(), kMostShown); ++i) append(list, places[i]);
+    if (places.size() > kMostShown) list += " and " + std::to_string(places.size() - kMostShown) + " more";
+    findings.add({Verdict::kOk, "interfaces", "peers are not given " + list.append(": ").append(reason)});
+  }
 }
 
 // Each port as "mlx5_0:1 ACTIVE".
@@ -44,42 +50,46 @@ std::string ports_of_the_kernel() {
 
 }  // namespace
 
+std::optional<std::string> remedy_for_full_range(const std::string& cause) {
+  // The plugin does not repeat its warning, so the cause may be the bare error.
+  const bool is_full = cause.find("every port of FI_TETHER_PORTS") != std::string::npos ||
+                       cause.find(fi_strerror(FI_EADDRINUSE)) != std::string::npos;
+  if (!is_full || !variable("FI_TETHER_PORTS")) return std::nullopt;
+  return "widen FI_TETHER_PORTS, and the firewall's opening with it, to a port for each endpoint on this "
+         "host; "
+         "`ss -ltnp` shows who holds them";
+}
+
 void check_interfaces(Findings& findings) {
   const Warnings warnings;
-  std::vector<std::string> ips;
+  std::vector<OwnAddress> addresses;
   try {
-    ips = Station().ips();
+    addresses = Station().own_addresses();
   } catch (const std::runtime_error& failure) {
-    return findings.add({Verdict::kError, "interfaces",
-                         "no endpoint can be opened: " + warnings.last_or(failure.what()),
-                         "have an interface up, if only by `ip link set lo up`; allow this process TCP and "
-                         "Unix sockets; and see that the variables above leave a link"});
+    const std::string cause = warnings.last_or(failure.what());
+    return findings.add(
+        {Verdict::kError, "interfaces", "no endpoint can be opened: " + cause,
+         remedy_for_full_range(cause).value_or(
+             "allow this process TCP and Unix sockets; see that the variables above leave a link; and "
+             "for any link but shm, have an interface up, if only by `ip link set lo up`")});
   }
-  ifaddrs* first = nullptr;
-  check_system(getifaddrs(&first), "getifaddrs");
-  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
-
-  std::string chosen;
-  std::set<std::string> used;
+  if (addresses.empty()) {
+    return findings.add({Verdict::kNote, "interfaces",
+                         "no interface is up with an address, so only shared memory works",
+                         "for jobs on several hosts, bring an interface up"});
+  }
   bool reaches_out = false;
-  for (const std::string& ip : ips) {
-    for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
-      if (ip_text(entry->ifa_addr) != ip) continue;
-      append(chosen, ip + " (" + entry->ifa_name + ")");
-      used.insert(entry->ifa_name);
-      reaches_out = reaches_out || (entry->ifa_flags & IFF_LOOPBACK) == 0;
-    }
+  for (const OwnAddress& address : addresses) {
+    if (!address.is_given) continue;
+    findings.add(
+        {Verdict::kOk, "interfaces", "peers are given " + place_of(address) + ": " + address.reason});
+    reaches_out = reaches_out || !(address.ip.starts_with("127.") || address.ip == "[::1]");
   }
-  std::string others;
-  for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
-    if (used.insert(entry->ifa_name).second)
-      append(others, entry->ifa_name + std::string((entry->ifa_flags & IFF_UP) != 0 ? "" : " (down)"));
-  }
-  const std::string text = "peers are given " + chosen + (others.empty() ? "" : "; not used: " + others);
-  if (reaches_out) return findings.add({Verdict::kOk, "interfaces", text});
+  report_those_left_out(findings, addresses);
+  if (reaches_out) return;
   findings.add(
-      {Verdict::kNote, "interfaces", text + "; with only loopback, no other host can be reached",
-       "for jobs on several hosts, bring another interface up, and name it if FI_TETHER_IFACE is set"});
+      {Verdict::kNote, "interfaces", "with only loopback, no other host can be reached",
+       "for jobs on several hosts, bring another interface up, and allow it if FI_TETHER_IFACE is set"});
 }
 
 bool check_rdma(Findings& findings) {

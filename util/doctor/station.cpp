@@ -48,11 +48,18 @@ std::vector<std::byte> Station::name() const {
   return name;
 }
 
-std::string Station::name_as_text() const {
+std::string Station::text_of(const void* address) const {
   std::array<char, 512> buffer{};
   size_t size = buffer.size();
-  const std::string text = fi_av_straddr(av_.get(), name().data(), buffer.data(), &size);
+  const std::string text = fi_av_straddr(av_.get(), address, buffer.data(), &size);
   return text.substr(text.find("//") + 2);
+}
+
+std::string Station::name_as_text() const { return text_of(name().data()); }
+
+std::string Station::ip_in(const void* address) const {
+  const std::string text = text_of(address);
+  return text.substr(0, text.rfind(':'));
 }
 
 std::vector<std::string> Station::ips() const {
@@ -75,6 +82,27 @@ std::string Station::explain_cache() const {
   std::array<char, 512> text{};
   check("explain_cache", extension_->explain_cache(endpoint_.get(), text.data(), text.size()));
   return text.data();
+}
+
+// A line reads: given: 10.0.0.1 on "eth0": the default route leaves from it
+std::vector<OwnAddress> Station::own_addresses() const {
+  std::string text;
+  for (size_t length = 0; text.size() <= length;) {
+    text.assign(length + 1, '\0');
+    const int result = extension_->explain_addresses(endpoint_.get(), text.data(), text.size());
+    check("explain_addresses", result);
+    length = static_cast<size_t>(result);
+  }
+  text.resize(text.find('\0'));
+  std::vector<OwnAddress> addresses;
+  for (const std::string& line : split(text, "\n")) {
+    const size_t ip = line.find(": ") + 2;
+    const size_t on = line.find(" on ", ip);
+    const size_t colon = line.find(": ", on);
+    addresses.push_back({line.starts_with("given"), line.substr(ip, on - ip),
+                         line.substr(on + 4, colon - on - 4), line.substr(colon + 2)});
+  }
+  return addresses;
 }
 
 void Station::send(std::span<const std::byte> bytes, std::uint64_t tag) {

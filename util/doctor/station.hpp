@@ -29,6 +29,13 @@ struct TransferFailed : std::runtime_error {
   int error;
 };
 
+struct OwnAddress {
+  bool is_given;
+  std::string ip;         // an IPv6 one is in brackets
+  std::string interface;  // in quotes
+  std::string reason;     // for its rank
+};
+
 class Station {
  public:
   explicit Station(const Place& place = {});
@@ -42,6 +49,10 @@ class Station {
   void meet(const void* peer_name);
   std::string explain_link() const;
   std::string explain_cache() const;
+  // Every IP address of this host, those that peers are given first.
+  std::vector<OwnAddress> own_addresses() const;
+  // The IP address in a socket address, written as in OwnAddress.
+  std::string ip_in(const void* address) const;
 
   // Each buffer must last until its completion.
   void send(std::span<const std::byte> bytes, std::uint64_t tag);
@@ -51,6 +62,8 @@ class Station {
   std::optional<fi_cq_tagged_entry> poll();
 
  private:
+  std::string text_of(const void* address) const;
+
   // Closed from the last to the first.
   Owned<fi_info> info_;
   Owned<fid_fabric> fabric_;
