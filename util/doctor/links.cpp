@@ -104,7 +104,7 @@ void announce(const std::string& name, const std::vector<std::string>& ips) {
   std::fprintf(stderr, "On the other host, run: tether-doctor %s\n", shell_word(name).c_str());
   const bool is_v6 = name.starts_with('[');
   for (const std::string& ip : ips) {
-    const std::string other = (is_v6 ? "[" + ip + "]" : ip) + name.substr(name.rfind(':'));
+    const std::string other = ip + name.substr(name.rfind(':'));
     if (other != name && is_v6 == (ip.find(':') != std::string::npos))
       std::fprintf(stderr, "or, on another network: tether-doctor %s\n", shell_word(other).c_str());
   }
