@@ -12,9 +12,9 @@ Subnet subnet_from(const std::string& text) {
   return entry.value_or(InterfaceFilter::Entry{}).subnet.value_or(Subnet{});
 }
 
-InterfaceFilter filter_from(std::string_view text) {
+InterfaceFilter filter_from(const std::string& text) {
   const auto filter = InterfaceFilter::parse(text);
-  cr_assert(filter || text.empty(), "\"%s\" is refused", text.data());
+  cr_assert(filter || text.empty(), "\"%s\" is refused", text.c_str());
   return filter.value_or(InterfaceFilter{});
 }
 
