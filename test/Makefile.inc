@@ -129,10 +129,6 @@ test_mpi_mpi_check_SOURCES = \
 test_mpi_mpi_check_CPPFLAGS = $(MPI_CFLAGS)
 test_mpi_mpi_check_LDADD = $(MPI_LIBS) -lpthread
 
-check_PROGRAMS += test/mpi/mpi-stream
-test_mpi_mpi_stream_SOURCES = test/mpi/stream.c
-test_mpi_mpi_stream_CPPFLAGS = $(MPI_CFLAGS)
-test_mpi_mpi_stream_LDADD = $(MPI_LIBS)
 endif
 
 EXTRA_DIST += test/builds test/coverage test/installs test/run test/tools test/fabtests test/guest \

@@ -1,8 +1,8 @@
 # Tools and examples.
 
-EXTRA_DIST += util/about.sh util/check util/demo util/demo-resets util/hpccinf.txt util/isolate util/jobs.sh \
+EXTRA_DIST += util/about.sh util/check util/demo util/demo-rails util/demo-resets util/hpccinf.txt util/isolate util/jobs.sh \
 	util/mpirun-tether util/setup.sh util/two-hosts util/with-resets
-EXTRA_DIST += util/compare util/comparison/__main__.py util/comparison/host.py \
+EXTRA_DIST += util/compare util/compare-rails util/comparison/__main__.py util/comparison/host.py \
 	util/comparison/mpi_patterns.c util/comparison/plot.py util/comparison/probes.py \
 	util/comparison/report.py util/comparison/results.py util/comparison/rows.py
 
@@ -39,6 +39,11 @@ noinst_PROGRAMS += util/examples/mpi-tour
 util_examples_mpi_tour_SOURCES = util/examples/mpi_tour.c
 util_examples_mpi_tour_CPPFLAGS = $(MPI_CFLAGS)
 util_examples_mpi_tour_LDADD = $(MPI_LIBS)
+
+noinst_PROGRAMS += util/examples/mpi-stream
+util_examples_mpi_stream_SOURCES = util/examples/mpi_stream.c
+util_examples_mpi_stream_CPPFLAGS = $(MPI_CFLAGS)
+util_examples_mpi_stream_LDADD = $(MPI_LIBS)
 endif
 
 noinst_LIBRARIES += util/libtext.a

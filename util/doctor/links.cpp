@@ -170,6 +170,9 @@ void call_other_host(Findings& findings, const std::string& host, const std::str
     add_figure(findings, "bandwidth", "megabytes_per_second",
                Trial::kLongest / trial.bounce(Trial::kLongest, 300ms) / 1e6,
                "MB/s, for one message of 1 MiB at a time");
+    const std::string rails = trial.station().describe_rails();
+    findings.add({Verdict::kOk, "rails",
+                  rails.empty() ? "one rail joins the two hosts" : "long messages are striped: " + rails});
     trial.finish();
   } catch (const TransferFailed& failure) {
     findings.add(why_unreached(failure, warnings.last_or(failure.what()), callee_of(trial.station(), port)));

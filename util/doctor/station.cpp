@@ -3,6 +3,7 @@
 
 #include <rdma/fi_cm.h>
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 
@@ -82,6 +83,20 @@ std::string Station::explain_cache() const {
   std::array<char, 512> text{};
   check("explain_cache", extension_->explain_cache(endpoint_.get(), text.data(), text.size()));
   return text.data();
+}
+
+std::string Station::describe_rails() const {
+  std::array<fi_tether_rail, 32> all{};
+  const int count = extension_->get_rails(endpoint_.get(), all.data(), all.size());
+  check("get_rails", count);
+  const auto rails = std::span(all).first(std::min(static_cast<size_t>(count), all.size()));
+  std::string text;
+  if (std::ranges::none_of(rails, &fi_tether_rail::opened)) return text;
+  for (const fi_tether_rail& rail : rails) {
+    text += (text.empty() ? "" : ", ") + in_quotes(rail.name) + " brought " +
+            std::to_string(rail.received >> 10) + " KiB";
+  }
+  return text;
 }
 
 // A line reads: given: 10.0.0.1 on "eth0": the default route leaves from it

@@ -49,6 +49,8 @@ class Station {
   void meet(const void* peer_name);
   std::string explain_link() const;
   std::string explain_cache() const;
+  // What each rail has carried, or nothing if there is only one.
+  std::string describe_rails() const;
   // Every IP address of this host, those that peers are given first.
   std::vector<OwnAddress> own_addresses() const;
   // The IP address in a socket address, written as in OwnAddress.

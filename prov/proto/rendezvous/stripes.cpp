@@ -18,7 +18,7 @@ constexpr Duration kLongestPauseBeforeTrial = 4s;
 constexpr Duration kLeastPatience = 2ms;
 // The stream moves to a rail that has been this much faster at the end of this many transfers in a row.
 constexpr double kRateWorthAMove = 1.5;
-constexpr uint32_t kTransfersBeforeMove = 4;
+constexpr uint32_t kTransfersBeforeMove = 8;
 
 bool is_in_use(const Stripe& stripe) { return stripe.state == Stripe::State::kInUse; }
 
