@@ -82,6 +82,8 @@ std::string Case::describe_all() {
 
 void use_manual_progress() { assign("FI_TETHER_PROGRESS", "manual"); }
 
+void use_default_link_cap() { assign("FI_TETHER_MAX_LINKS", nullptr); }
+
 static std::string rdma_devices() {
   std::string names;
   std::error_code none;
@@ -104,6 +106,7 @@ void set_up() {
     assign("FI_TETHER_DEVICE", rdma_devices().c_str());  // which lo would leave out
   assign("FI_TETHER_STATS", "1");
   assign("FI_TETHER_PROGRESS", std::getenv("TETHER_TEST_PROGRESS"));
+  assign("FI_TETHER_MAX_LINKS", std::getenv("TETHER_TEST_MAX_LINKS"));
   // As in an ordinary program, a careless write to a dead peer's socket is to be fatal.
   std::signal(SIGPIPE, SIG_DFL);
 }

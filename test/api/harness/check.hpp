@@ -69,6 +69,9 @@ void tear_down();
 // For the rest of a test in which an endpoint must do nothing unless it is polled.
 void use_manual_progress();
 
+// For the rest of a test that checks something which TETHER_TEST_MAX_LINKS rightly changes.
+void use_default_link_cap();
+
 // Sets an environment variable, or unsets it if `value` is null, for as long as it lives.
 class Variable {
  public:

@@ -42,9 +42,11 @@ constexpr struct {
     {"cache_hits", &Statistics::cache_hits, true},
     {"cache_misses", &Statistics::cache_misses, true},
     {"commands", &Statistics::commands, true},
+    {"rests", &Statistics::rests},
 };
 
 void add_line(Statistics& sum, const std::string& line) {
+  if (line.starts_with("tether: rail=")) return;
   char link[16];
   int length = 0;
   if (std::sscanf(line.c_str(), "tether: link=%15s%n", link, &length) != 1) {

@@ -64,6 +64,7 @@ struct Statistics {
   uint64_t replayed = 0;
   uint64_t mismatches = 0;
   uint64_t streamed = 0;
+  uint64_t rests = 0;
   // Only the line for verbs has the rest.
   uint64_t work_requests = 0;
   uint64_t signalled = 0;
@@ -79,7 +80,8 @@ struct Statistics {
   uint64_t commands = 0;
 };
 
-// Parses what an endpoint printed as it closed, and passes any other line on to stderr.
+// Parses what an endpoint printed as it closed, and passes any other line on to stderr. The lines of its
+// rails are dropped.
 Statistics record_statistics(const std::string& output);
 
 // A test body opens and closes its own endpoints.
