@@ -182,7 +182,9 @@ void act_as_host(int host, const Channel& other) {
 }
 
 void join_two_hosts(const Channel& /*parent*/) {
-  static constexpr char kFirst[] = "link add first type bridge\nlink set first up";
+  // A bridge would rank behind the wire.
+  static constexpr char kFirst[] =
+      "link add first type veth peer name stub\nlink set first up\nlink set stub up";
   run_ip_commands(1, kFirst);
   Child second(
       [](const Channel& first) {
