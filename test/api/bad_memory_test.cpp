@@ -1,7 +1,6 @@
 // Buffers with a page that the kernel cannot touch: the one operation fails, and the peers go on.
-#include <sys/mman.h>
-
 #include "harness/extension.hpp"
+#include "harness/holed_buffer.hpp"
 #include "harness/suite.hpp"
 
 using namespace tether::test;
@@ -9,25 +8,6 @@ using namespace tether::test;
 API_SUITE(bad_memory);
 
 namespace {
-
-constexpr size_t kPage = 4 * kKiB;
-
-class HoledBuffer {
- public:
-  HoledBuffer(size_t size, size_t hole)
-      : iov_{mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), size} {
-    check(iov_.iov_base != MAP_FAILED, "mmap failed");
-    check_ok(mprotect(static_cast<char*>(iov_.iov_base) + hole, kPage, PROT_NONE), "mprotect");
-  }
-  ~HoledBuffer() { munmap(iov_.iov_base, iov_.iov_len); }
-  HoledBuffer(const HoledBuffer&) = delete;
-  HoledBuffer& operator=(const HoledBuffer&) = delete;
-
-  [[nodiscard]] std::span<const iovec> iov() const { return {&iov_, 1}; }
-
- private:
-  iovec iov_;
-};
 
 void check_few_reconnects(const Pair& pair) {
   check(live_statistics(pair.sender.ep()).reconnects <= 2, "the link broke again and again");
@@ -40,7 +20,7 @@ Test(bad_memory, a_send_on_tcp_fails_with_efault) {
   run_in({kTcp}, [] {
     // Eager, streamed, pushed and pulled.
     for (const size_t size : {32 * kKiB, 80 * kKiB, 256 * kKiB, 2 * kMiB}) {
-      for (const size_t hole : {size_t{0}, size / 2, size - kPage}) {
+      for (const size_t hole : {size_t{0}, size / 2, size - HoledBuffer::kHoleSize}) {
         const Case name("%zu bytes with a hole at %zu", size, hole);
         Pair pair;
         pair.flush();

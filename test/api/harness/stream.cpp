@@ -38,20 +38,27 @@ bool was_posted(ssize_t result) {
 }  // namespace
 
 Stream::Stream(const Host* host, fid_domain* domain, const fi_info& info, fid_ep* endpoint, fid_cq* cq,
-               fi_addr_t peer)
+               fi_addr_t peer, Lengths lengths)
     : host_(host),
       ep_(endpoint),
       cq_(cq),
       peer_(peer),
+      lengths_(lengths),
       region_(domain, info, kFirstLaneOffset + std::size(lanes_) * kStreamLongest) {
   std::memset(region_.bytes(), 0, sizeof(uint64_t));
 }
 
-Stream::Stream(const Domain& domain, fid_ep* endpoint, fid_cq* cq, fi_addr_t peer)
-    : Stream(domain.host, domain.domain.get(), *domain.info, endpoint, cq, peer) {}
+Stream::Stream(const Domain& domain, fid_ep* endpoint, fid_cq* cq, fi_addr_t peer, Lengths lengths)
+    : Stream(domain.host, domain.domain.get(), *domain.info, endpoint, cq, peer, lengths) {}
 
-Stream::Stream(const Endpoint& endpoint, fi_addr_t peer)
-    : Stream(endpoint.host(), endpoint.domain(), endpoint.info(), endpoint.ep(), endpoint.cq(), peer) {}
+Stream::Stream(const Endpoint& endpoint, fi_addr_t peer, Lengths lengths)
+    : Stream(endpoint.host(), endpoint.domain(), endpoint.info(), endpoint.ep(), endpoint.cq(), peer,
+             lengths) {}
+
+size_t Stream::size_of(uint64_t index) const {
+  return lengths_ == Lengths::kOftenStriped && index % 3 == 0 ? kStreamLongest - index % 4096
+                                                              : stream_size(index);
+}
 
 void Stream::step() {
   const Inside inside(host_);
@@ -86,7 +93,7 @@ void Stream::send() {
   for (; !sends_.empty() && has_succeeded(sends_.front()); sends_.pop_front()) sends_.front().buffer.blank();
   if (is_winding_down_) return send_last();
   for (; sends_.size() < kStreamWindow; ++sent_) {
-    Transfer& next = sends_.emplace_back(sent_, stream_size(sent_));
+    Transfer& next = sends_.emplace_back(sent_, size_of(sent_));
     next.buffer.fill(sent_);
     const Envelope envelope{.tag = sent_, .flags = sent_ % 5 == 0 ? FI_TRANSMIT_COMPLETE : 0};
     if (!was_posted(try_send(ep_, peer_, next.buffer.iov(), envelope, &next.context)))
@@ -117,7 +124,7 @@ void Stream::receive() {
   }
   while (receives_.size() < kStreamWindow) {
     const uint64_t index = received_ + receives_.size();
-    Transfer& next = receives_.emplace_back(index, stream_size(index));
+    Transfer& next = receives_.emplace_back(index, size_of(index));
     check_ok(try_receive(ep_, next.buffer.iov(), {.ignore = kAnyTag}, &next.context), "posting a receive");
   }
 }
@@ -143,7 +150,7 @@ void Stream::write_and_read(Lane& lane, uint64_t offset) {
   }
   if (is_winding_down_) return;
   const uint64_t index = offset + lane.steps / 2;
-  Transfer& next = lane.transfer.emplace(index, stream_size(index));
+  Transfer& next = lane.transfer.emplace(index, size_of(index));
   const auto [bytes, size] = next.buffer.iov().front();
   const bool writes = lane.steps % 2 == 0;
   if (writes) next.buffer.fill(index);

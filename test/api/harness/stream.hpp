@@ -8,13 +8,18 @@
 
 namespace tether::test {
 
+// Whether a stream's transfers are rarely long enough to be striped over rails, or often. Both ends must
+// agree.
+enum class Lengths { kMixed, kOftenStriped };
+
 // One end of the traffic. Its peer runs a Stream too, or is the endpoint itself. It keeps messages, writes,
 // reads and fetch-adds in flight, and fails the test at any error, gap, repeat or wrong byte.
 // No call blocks, and nothing is posted before the first step.
 class Stream {
  public:
-  Stream(const Domain& domain, fid_ep* endpoint, fid_cq* cq, fi_addr_t peer);
-  Stream(const Endpoint& endpoint, fi_addr_t peer);
+  Stream(const Domain& domain, fid_ep* endpoint, fid_cq* cq, fi_addr_t peer,
+         Lengths lengths = Lengths::kMixed);
+  Stream(const Endpoint& endpoint, fi_addr_t peer, Lengths lengths = Lengths::kMixed);
 
   // Makes progress, checks what has completed, and posts more.
   void step();
@@ -46,8 +51,9 @@ class Stream {
   };
 
   Stream(const Host* host, fid_domain* domain, const fi_info& info, fid_ep* endpoint, fid_cq* cq,
-         fi_addr_t peer);
+         fi_addr_t peer, Lengths lengths);
 
+  [[nodiscard]] size_t size_of(uint64_t index) const;
   bool has_succeeded(const Operation& operation);
   void send();
   void send_last();
@@ -60,6 +66,7 @@ class Stream {
   fid_ep* ep_;
   fid_cq* cq_;
   fi_addr_t peer_;
+  Lengths lengths_;
   Region region_;
   std::deque<Transfer> sends_;
   std::deque<Transfer> receives_;
