@@ -270,6 +270,7 @@ Test(resume, a_stream_moves_to_the_second_path_when_the_first_goes_down_for_good
 }
 
 Test(resume, peers_that_are_stopped_for_longer_than_the_timeout_lose_nothing) {
+  use_default_link_cap();  // A link that is taken from a stopped peer looks lost to it.
   use_manual_progress();
   const Variable timeout("FI_TETHER_TIMEOUT", "300ms");
   if (!is_tested(kTcp)) return on_each_link(outwait_stopped_peers);

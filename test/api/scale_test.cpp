@@ -245,6 +245,7 @@ Test(scale, one_endpoint_talks_to_600_others_within_the_usual_descriptor_limit) 
 }
 
 Test(scale, a_peer_costs_one_descriptor_and_under_32_kib_and_no_more_among_600_than_among_60) {
+  use_default_link_cap();
   on_each_link_apart(measure_the_cost_of_a_peer);
 }
 
