@@ -78,9 +78,10 @@ void run_group_of_crowd(const Channel& parent) {
       }
       return posted == members.size();
     };
-    doze_until(has_posted_all, "the turn to send");
+    // A round may be long, and the last never ends. The parent has the deadlines.
+    for (; !has_posted_all(); usleep(1000)) first.poll();
     for (size_t i = 0; i < members.size(); ++i) {
-      doze_until([&] { return exchanges[i].send.done && exchanges[i].receive.done; }, "an exchange");
+      for (; !exchanges[i].send.done || !exchanges[i].receive.done; usleep(1000)) first.poll();
       exchanges[i].send.wait();
       check_eq(exchanges[i].receive.wait().len, kSmall, "len");
       exchanges[i].in.check_holds(seed_of_member(name_of(members[i]), round) + 1, kSmall);
