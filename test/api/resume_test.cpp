@@ -241,6 +241,7 @@ Test(resume, a_stream_survives_a_blackout_of_5_s) {
 }
 
 Test(resume, a_stream_moves_to_the_second_path_when_the_first_goes_down_for_good) {
+  const Variable rails("FI_TETHER_RAILS", "1");  // A move to a rail would not count as a reconnect.
   const Variable timeout("FI_TETHER_TIMEOUT", "4");
   in_network_with(kVethPairs, [](const Channel&) {
     const Variable interfaces("FI_TETHER_IFACE", "path1,path2");
