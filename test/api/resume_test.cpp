@@ -241,6 +241,7 @@ Test(resume, a_stream_survives_a_blackout_of_5_s) {
 }
 
 Test(resume, a_stream_moves_to_the_second_path_when_the_first_goes_down_for_good) {
+  const Variable rails("FI_TETHER_RAILS", "1");  // A move to a rail would not count as a reconnect.
   const Variable timeout("FI_TETHER_TIMEOUT", "4");
   in_network_with(kVethPairs, [](const Channel&) {
     const Variable interfaces("FI_TETHER_IFACE", "path1,path2");
@@ -270,6 +271,7 @@ Test(resume, a_stream_moves_to_the_second_path_when_the_first_goes_down_for_good
 }
 
 Test(resume, peers_that_are_stopped_for_longer_than_the_timeout_lose_nothing) {
+  use_default_link_cap();  // A link that is taken from a stopped peer looks lost to it.
   use_manual_progress();
   const Variable timeout("FI_TETHER_TIMEOUT", "300ms");
   if (!is_tested(kTcp)) return on_each_link(outwait_stopped_peers);
