@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <sys/eventfd.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <mutex>
@@ -112,6 +113,12 @@ Fd::~Fd() {
   if (!valid() || !Registry::instance().remove(number_, generation_)) return;
   const NoCancellation no_cancellation;
   close(number_);
+}
+
+size_t descriptor_limit() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  return std::min<rlim_t>(limit.rlim_cur, INT32_MAX);
 }
 
 Result<Fd> non_blocking_copy_of(int number) {

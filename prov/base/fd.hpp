@@ -38,6 +38,9 @@ class Fd {
   uint32_t generation_ = 0;
 };
 
+// `ulimit -n`.
+size_t descriptor_limit();
+
 // Another descriptor of the same file, which from here on never blocks.
 Result<Fd> non_blocking_copy_of(int number);
 

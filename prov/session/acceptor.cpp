@@ -13,6 +13,8 @@ namespace tether {
 using namespace std::chrono_literals;
 
 constexpr size_t kMostReportedRefusals = 64;
+// What a listener accepts in one poll.
+constexpr size_t kFewestIncoming = 32;
 
 Status ConnectionRequest::answer(Hello reply) const {
   reply.purpose = request.purpose;
@@ -48,7 +50,8 @@ Acceptor::Incoming& Acceptor::enqueue(std::unique_ptr<Carrier> carrier) {
 }
 
 void Acceptor::make_room_in(Line& line) {
-  if (line.size() == kMostIncoming) line.front().run_out_of_time();
+  if (line.size() >= kFewestIncoming && line.size() >= std::min(descriptor_limit() / 8, kMostIncoming))
+    line.front().run_out_of_time();
 }
 
 void Acceptor::Incoming::on_broken(Status status) {

@@ -23,7 +23,8 @@ struct ConnectionRequest {
 
 class Acceptor final : public ListenerSink {
  public:
-  // Of those who have yet to send a hello, and again of those who have yet to answer a challenge.
+  // Of those who have yet to send a hello, and again of those who have yet to answer a challenge. It is
+  // fewer under a low limit on descriptors.
   static constexpr size_t kMostIncoming = 128;
 
   using Directory = std::unordered_map<EndpointId, Acceptor*>;

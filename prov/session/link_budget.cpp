@@ -2,7 +2,6 @@
 #include "session/link_budget.hpp"
 
 #include <sys/eventfd.h>
-#include <sys/resource.h>
 
 #include <algorithm>
 
@@ -10,7 +9,7 @@ namespace tether {
 
 using namespace std::chrono_literals;
 
-// An endpoint may have this many, however many descriptors the rest of the process holds.
+// An endpoint may have this many, however many descriptors the rest of the process holds, until they run out.
 constexpr ptrdiff_t kFewestSeats = 16;
 constexpr ptrdiff_t kMostSpareSeats = 32;
 // A link that is still closing after this long waits for a peer that does not read.
@@ -52,15 +51,14 @@ void LinkBudget::count(const Seat& seat, ptrdiff_t change) {
 }
 
 // A quarter is left to the program. If that takes more, the lowest free number shows it before they run out.
-ptrdiff_t LinkBudget::descriptor_limit() {
-  rlimit limit{};
-  getrlimit(RLIMIT_NOFILE, &limit);
-  const auto all = static_cast<ptrdiff_t>(std::min<rlim_t>(limit.rlim_cur, INT32_MAX));
+ptrdiff_t LinkBudget::descriptor_share() {
+  const auto all = static_cast<ptrdiff_t>(descriptor_limit());
   if (now() >= lowered_until_) {
     const Fd lowest_free(eventfd(0, EFD_CLOEXEC));
     if (lowest_free.valid() && lowest_free.get() < all - all / 8) return all - all / 4;
     lowered_limit_ =
         descriptors_of_process.load(std::memory_order_relaxed) - (lowest_free.valid() ? 0 : all / 8);
+    lowered_fewest_ = kFewestSeats;
     lowered_until_ = now() + kLoweredLimitLife;
   }
   return std::min(lowered_limit_, all - all / 4);
@@ -72,16 +70,25 @@ ptrdiff_t LinkBudget::excess_of_links() const {
 
 ptrdiff_t LinkBudget::excess_of_descriptors() {
   if (params_.max_links) return PTRDIFF_MIN;
-  const ptrdiff_t above_fewest = descriptors_ - kFewestSeats;
+  const ptrdiff_t above_fewest = descriptors_ - (now() < lowered_until_ ? lowered_fewest_ : kFewestSeats);
   if (above_fewest < 0) return above_fewest;
-  return std::min(above_fewest, descriptors_of_process.load(std::memory_order_relaxed) - descriptor_limit());
+  return std::min(above_fewest, descriptors_of_process.load(std::memory_order_relaxed) - descriptor_share());
 }
 
 ptrdiff_t LinkBudget::spare() const { return std::clamp<ptrdiff_t>(seats_ / 8, 1, kMostSpareSeats); }
 
 bool LinkBudget::has_room_to_pin() {
   const ptrdiff_t pinned = pinned_of_process.load(std::memory_order_relaxed);
-  return pinned < 4 * kFewestSeats || pinned < descriptor_limit();
+  return pinned < 4 * kFewestSeats || pinned < descriptor_share() - 2 * kFewestSeats;
+}
+
+// The call holds a seat without a descriptor, so the limit goes below the seats that are taken.
+void LinkBudget::on_shortage() {
+  if (Fd(eventfd(0, EFD_CLOEXEC)).valid()) return;
+  lowered_limit_ = descriptors_of_process.load(std::memory_order_relaxed) - 1;
+  lowered_fewest_ = std::clamp<ptrdiff_t>(descriptors_ - 1, 1, kFewestSeats);
+  lowered_until_ = now() + kLoweredLimitLife;
+  loop_.soon(balance_);
 }
 
 void LinkBudget::balance() {

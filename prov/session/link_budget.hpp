@@ -77,6 +77,8 @@ class LinkBudget : boost::noncopyable {
   bool has_room_for_rail() { return line_.empty() && excess() < 0; }
   // For one more link that holds its descriptor for good.
   bool has_room_to_pin();
+  // A call to resume a session has found no descriptor, here or at the peer.
+  void on_shortage();
 
  private:
   using Seats = List<Seat, &Seat::hook_>;
@@ -86,7 +88,7 @@ class LinkBudget : boost::noncopyable {
   static inline std::atomic<ptrdiff_t> pinned_of_process = 0;
 
   void count(const Seat& seat, ptrdiff_t change);
-  ptrdiff_t descriptor_limit();
+  ptrdiff_t descriptor_share();
   // How far the seats are above each limit. Negative while there is room.
   ptrdiff_t excess_of_links() const;
   ptrdiff_t excess_of_descriptors();
@@ -106,6 +108,7 @@ class LinkBudget : boost::noncopyable {
   ptrdiff_t in_line_ = 0;
   // Of the process, while the program's own descriptors leave less room than usual.
   ptrdiff_t lowered_limit_ = 0;
+  ptrdiff_t lowered_fewest_ = 0;  // of this endpoint
   Time lowered_until_;
   Duration pause_{};
   Task balance_{Callback<>::to<&LinkBudget::balance>(this)};

@@ -138,7 +138,8 @@ void Session::take_answer(const Hello& answer, Carrier& carrier, const Ip& ip) {
   if (answer.terms.epoch <= owner.epoch_) return;
   if (!links_.can_resume_from(answer.terms.accepted)) return owner.lose(Loss::kAbandoned);
   const std::optional<Ip> reached = carrier.has_reached_ip() ? ip : carrier.remote_ip();
-  // If this fails, the dial goes on, and the peer takes the hang-up for a call that never was.
+  // In either case the dial goes on, and the peer takes the hang-up for a call that never was.
+  if (carrier.kind() == LinkKind::kShm && !is_resuming && !caller_.may_share_memory()) return;
   if (!owner.take_link(carrier, answer.terms).ok()) return;
   owner.passed_over_ = failures;
   owner.note_way_back({answer.sender, reached, carrier.has_reached_ip()});
@@ -175,6 +176,7 @@ void Session::on_call_failed(const Attempt& attempt) {
       caller_.transports[LinkKind::kTcp] == nullptr && caller_.transports[LinkKind::kVerbs] == nullptr;
   const bool has_found_nobody = attempt.has_found_nobody() || (absence_ && is_local && !attempt.refusal() &&
                                                                attempt.cause().error() == FI_ECONNREFUSED);
+  if (rest_ != Rest::kNobody && attempt.cause().is_out_of_descriptors()) caller_.budget.on_shortage();
   if (attempt.was_left_unanswered() && detector_.on_call_unanswered()) review_soon();
   if (detector_.on_call_failed(attempt.location().ip, attempt.cause(), has_found_nobody)) review_soon();
 }

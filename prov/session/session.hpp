@@ -165,7 +165,7 @@ class Session final : private StreamSink,
   bool may_renew() const { return may_renew_; }
 
   // The rest is for the connection manager. Of a call that comes in:
-  bool has_seat() const { return seat_.use() > Use::kInLine; }
+  bool has_seat() const { return seat_.use() > Use::kInLine && seat_.use() != Use::kLeaving; }
   void hear(const Hello& request);
   Verdict judge(const Hello& request);
   // For an answer that refuses it.

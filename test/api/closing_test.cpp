@@ -117,7 +117,8 @@ Test(closing, a_server_does_not_wait_for_a_client_that_has_gone) {
       server.accept(server);
       child.wait();
       child.kill();
-      check_ok(fi_inject(server.ep.get(), "x", 1, 0), "fi_inject");
+      // If the client died with a frame unread, the first try meets its reset.
+      post([&] { return fi_inject(server.ep.get(), "x", 1, 0); });
       if (has_seen_the_reset) check_no_entry(server.cq.get());
       alarm(20);
       server.close();

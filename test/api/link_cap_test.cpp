@@ -385,7 +385,7 @@ Test(link_cap, few_descriptors_are_enough_if_the_program_holds_most_or_the_peers
   Child([](const Channel&) {
     const Case name("local peers");
     const Variable links("FI_TETHER_LINKS", "shm,tcp");
-    check_text(exchange_with_few_descriptors(256, 0), "shm,tcp");
+    check_text(exchange_with_few_descriptors(128, 0), "shm,tcp");
   }).join();
 }
 

@@ -48,7 +48,6 @@ struct NetworkCase {
   std::vector<std::string> ends;     // Every connection runs between these IPs. The far host gives the first.
   const char* interfaces = nullptr;  // FI_TETHER_IFACE
   const char* far_source = nullptr;
-  const char* rails = nullptr;  // FI_TETHER_RAILS, where a rail would have other ends.
 };
 
 // The local IP of each connected TCP socket of this process, on whichever host.
@@ -140,7 +139,6 @@ void cross_by_connection(const Hosts& hosts, const NetworkCase& network, uint32_
 void cross_in_every_way(const NetworkCase& network) {
   const Case name("%s", network.name);
   const Variable interfaces("FI_TETHER_IFACE", network.interfaces);
-  const Variable rails("FI_TETHER_RAILS", network.rails);
   const Hosts hosts;
   network.build(hosts);
   for (const uint32_t format : kNativeAndSockaddr) {
@@ -214,10 +212,7 @@ std::vector<NetworkCase> untidy_networks() {
              "address add 10.255.0.@/32 dev lo; address add 10.@.0.0/31 dev eth0;"
              "route add default dev eth0 src 10.255.0.@");
        },
-       {"10.255.0.2", "10.255.0.1"},
-       nullptr,
-       nullptr,
-       "1"},
+       {"10.255.0.2", "10.255.0.1"}},
       {"source routing, and no other route",
        [](const Hosts& hosts) { route_by_source(hosts, ""); },
        {"10.0.0.12", "10.0.0.11"},

@@ -19,6 +19,13 @@ class KnownAddresses {
     return addresses_;
   }
 
+  // Null unless the host has `ip`. It may have got it just now.
+  const HostAddress* find(const std::optional<Ip>& ip) {
+    if (std::ranges::count(addresses_, ip, &HostAddress::ip) == 0) stale_at_ = {};
+    const auto found = std::ranges::find(get(), ip, &HostAddress::ip);
+    return found != addresses_.end() ? &*found : nullptr;
+  }
+
  private:
   std::vector<HostAddress> addresses_;
   Time stale_at_;

@@ -1,6 +1,8 @@
 // Listening and dialling over TCP.
 #include "link/tcp/transport.hpp"
 
+#include <net/if.h>
+
 #include "link/socket_carrier.hpp"
 #include "link/tcp/link.hpp"
 
@@ -30,10 +32,18 @@ class TcpCarrier final : public SocketCarrier {
   std::optional<Ip> local_ip() const override { return ip_of(local_end_of(fd())); }
   std::optional<Ip> remote_ip() const override { return ip_of(remote_end_of(fd())); }
 
+  // A routable address on loopback is reached through another interface.
   Exit exit() const override {
-    const std::vector<HostAddress>& addresses = home_.addresses.get();
-    const auto own = std::ranges::find(addresses, local_ip(), &HostAddress::ip);
-    return own != addresses.end() ? exit_of(*own) : Exit{LinkKind::kTcp, 0, "?"};
+    const std::optional<Ip> local = local_ip();
+    const std::optional<Ip> remote = remote_ip();
+    const HostAddress* own = local && !local->is_loopback() ? home_.addresses.find(local) : nullptr;
+    if (own == nullptr || !remote) return {LinkKind::kTcp, 0, "lo"};
+    if (!own->is_on_loopback) return exit_of(*own);
+    auto leaves_by = route_interface(*local, *remote);
+    std::array<char, IF_NAMESIZE> name{};
+    if (!leaves_by.ok() || if_indextoname(*leaves_by, name.data()) == nullptr)
+      return {LinkKind::kTcp, 0, "lo"};
+    return {LinkKind::kTcp, *leaves_by, name.data()};
   }
 
   Status send(const WireHello& hello) override {

@@ -14,7 +14,9 @@ constexpr double kPiecesInFlight = 4;
 constexpr double kShortestPiece = 1.0 / 16;
 // A stream that is left alone spends one part in this many of its time on trials.
 constexpr int kPausePerTrial = 64;
-constexpr Duration kLongestPauseBeforeTrial = 4s;
+// The pause is at most this, doubled for each of the trials that it has had, since one may be a hiccup.
+constexpr Duration kLongestFirstPause = 32ms;
+constexpr uint32_t kMostDoublings = 7;
 constexpr Duration kLeastPatience = 2ms;
 // The stream moves to a rail that has been this much faster at the end of this many transfers in a row.
 constexpr double kRateWorthAMove = 1.5;
@@ -23,7 +25,7 @@ constexpr uint32_t kTransfersBeforeMove = 8;
 bool is_in_use(const Stripe& stripe) { return stripe.state == Stripe::State::kInUse; }
 
 void pause_trials(Stripe& stripe, Duration taken) {
-  stripe.next_trial = now() + std::min(kPausePerTrial * taken, kLongestPauseBeforeTrial);
+  stripe.next_trial = now() + std::min(kPausePerTrial * taken, kLongestFirstPause * (1 << stripe.trials));
 }
 
 }  // namespace
@@ -72,6 +74,7 @@ std::optional<Stripes::Share> Stripes::assign(uint64_t left) {
     if (is_in_use(stripe) && gauge.is_idle() && (gauge.rate() == 0 || now() >= stripe.next_trial) &&
         (!is_active(stripe) || share < shortest)) {
       stripe.state = Stripe::State::kOnTrial;
+      stripe.trials = std::min(stripe.trials + 1, kMostDoublings);
       return Share{stripe, static_cast<uint64_t>(std::clamp(share, shortest, longest))};
     }
     if (!is_active(stripe)) continue;
@@ -95,6 +98,8 @@ std::optional<Stripes::Share> Stripes::assign(uint64_t left) {
 
 void Stripes::on_landed(Stripe& stripe, uint64_t length) {
   if (stripe.state == Stripe::State::kOnTrial) stripe.gauge.forget();
+  // A slow network that has let a trial through in one burst does not bring several pieces more.
+  if (stripe.gauge.evidence() > 4 * static_cast<double>(length)) stripe.trials = 0;
   pause_trials(stripe, stripe.gauge.measure(length));
   stripe.scheduler.rail_statistics().received += length;
 }

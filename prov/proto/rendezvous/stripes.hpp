@@ -38,6 +38,7 @@ struct Stripe {
   // As the receiver.
   State state = State::kInUse;
   Gauge gauge;
+  uint32_t trials = 0;  // since it last had a share of its own
   Time next_trial;
   Time recalled_at;
   TxDescriptors reads;  // that a rail's lane has
