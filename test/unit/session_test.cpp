@@ -34,6 +34,7 @@ class Probe final : public SessionUser {
  private:
   size_t unsent() const override { return 0; }
   std::array<Transit, 2> bulk_transits() const override { return {}; }
+  bool needs_link() const override { return false; }
   void on_connected(OpeningCredit /*credit*/) override {
     ++connections;
     send(kGreeting);
@@ -50,6 +51,10 @@ class Probe final : public SessionUser {
   void on_placed(uint64_t /*label*/, size_t /*length*/) override {}
   void on_writable() override {}
   bool is_awaited() override { return false; }
+  void on_rail(Rail& /*rail*/) override {}
+  void on_rail_frame(Rail& /*rail*/, Bytes /*frame*/) override {}
+  void on_rail_writable(Rail& /*rail*/) override {}
+  void on_rail_lost(Rail& /*rail*/, const StreamEnd& /*end*/) override {}
 };
 
 struct Settings {
