@@ -206,6 +206,10 @@ void FuzzApplication::settle() {
     require(operation.has_ended || !operation.is_reported, "every operation completes");
   require(transmits_ended_.total() == transmits_, "every transmit is counted once");
 
+  // A session that awaits nothing outlasts its link, and keeps the part of a streamed message that has come.
+  for (Peer& peer : subject_.engine.peers()) {
+    if (peer.session().state() >= Session::State::kResuming) peer.session().cut(Status(FI_ECONNRESET));
+  }
   subject_.engine.completers() = {};
   for (Operation* claim : claims_)
     require(receive_queue.take_claimed({true, {}, {}, {claim, 0, false}}, true).ok(),
