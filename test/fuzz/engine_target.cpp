@@ -9,8 +9,32 @@ namespace {
 
 using namespace std::chrono_literals;
 
-Params params_from(uint8_t limits, uint8_t features) {
+struct EngineSettings {
+  explicit EngineSettings(FuzzInput& script)
+      : limits(script.byte()), features(script.byte()), role(script.byte()) {
+    if (role / 8 == kWithRails / 8) rails = script.byte();
+  }
+
+  // Its links have lanes, and it takes the place of shared memory in the script.
+  bool has_rdma() const { return has_bit(rails.value_or(0), 0); }
+
+  uint8_t limits;
+  uint8_t features;
+  uint8_t role;
+  std::optional<uint8_t> rails;
+};
+
+void set_rails(Params& params, uint8_t options) {
+  params.longest_unstriped = 100;
+  params.stripe_piece = has_bit(options, 1) ? 1024 : 16 << 10;
+  params.rails = std::array<size_t, 4>{8, 3, 2, 1}[options >> 2 & 3];
+  if (has_bit(options, 4)) params.max_links = has_bit(options, 5) ? 2 : 1;
+}
+
+Params params_from(const EngineSettings& settings) {
+  const auto& [limits, features, role, rails] = settings;
   Params params;
+  if (rails) set_rails(params, *rails);
   params.timeout = params.connect_timeout = 2s;
   if (has_bit(limits, 0)) params.unexpected_messages = params.most_unexpected_messages = 2;
   if (has_bit(limits, 1)) params.unexpected_bytes = 100;
@@ -32,8 +56,8 @@ class EngineRun {
  public:
   explicit EngineRun(Bytes input)
       : script_(input),
-        settings_(script_.value<Settings>()),
-        subject_(params_from(settings_.limits, settings_.features), has_bit(settings_.features, 6)) {}
+        settings_(script_),
+        subject_(params_from(settings_), has_bit(settings_.features, 6), settings_.has_rdma()) {}
 
   void run() {
     if (settings_.role % 8 >= 6) become_connection(settings_.role % 8 == 7);
@@ -43,11 +67,14 @@ class EngineRun {
     }
     // Whoever is still there at the end goes away.
     for (int round = 0; !has_closed_ && !is_quiet(); ++round) {
-      require(round < 64, "every wait for a peer ends soon after the timeout");
-      subject_.shm.dial_outcome = subject_.tcp.dial_outcome = Status(FI_EHOSTUNREACH);
+      // No deadline runs for a call that waits for its turn.
+      require(round < (subject_.engine.params().max_links ? 192 : 64),
+              "every wait for a peer ends soon after the timeout");
+      subject_.verbs.dial_outcome = subject_.shm.dial_outcome = subject_.tcp.dial_outcome =
+          Status(FI_EHOSTUNREACH);
       for (const auto& line : subject_.living_lines()) line->hang_up(Status(FI_ECONNRESET));
       poll();
-      pass_time(125ms);
+      pass_time(awaits_resting_peer() ? Duration(10min) : 125ms);
     }
     if (is_closing_) {
       poll();
@@ -61,20 +88,25 @@ class EngineRun {
   }
 
  private:
-  struct Settings {
-    uint8_t limits;
-    uint8_t features;
-    uint8_t role;
-  };
-
   ScriptedPeer& peer() { return peers_[turn_]; }
-  LinkKind link_kind() { return script_.one_of({LinkKind::kTcp, LinkKind::kShm}); }
+  LinkKind link_kind() {
+    return script_.one_of({LinkKind::kTcp, settings_.has_rdma() ? LinkKind::kVerbs : LinkKind::kShm});
+  }
+
+  // Such a peer is called only after the pause that it has asked for.
+  bool awaits_resting_peer() {
+    return std::ranges::any_of(subject_.engine.peers(), [](Peer& known) {
+      return known.session().state() == Session::State::kResting && known.is_awaited();
+    });
+  }
 
   bool is_quiet() {
     if (has_upcalls_) poll();
     return std::ranges::all_of(subject_.engine.peers(), [this](Peer& known) {
       const Session* const session = &known.session();
-      const bool is_in_idle_outage = session->state() == Session::State::kResuming && !known.is_awaited();
+      const bool lacks_link =
+          session->state() == Session::State::kResuming || session->state() == Session::State::kResting;
+      const bool is_in_idle_outage = lacks_link && !known.is_awaited();
       return session->has_ended() || session->state() == Session::State::kIdle ||
              (is_in_idle_outage && !is_closing_);
     });
@@ -112,7 +144,7 @@ class EngineRun {
   // The next step many times, with the same operands, so that a short script fills queues and spends credit.
   void repeat_step() {
     const size_t times = 2 + script_.below(40);
-    const auto step = static_cast<Step>(script_.below(kRepeat));
+    const auto step = static_cast<Step>(script_.below(settings_.rails ? kSteps : kRepeat));
     const FuzzInput operands = script_;
     for (size_t i = 0; i < times && !has_closed_; ++i) {
       script_ = operands;
@@ -192,6 +224,7 @@ class EngineRun {
   }
 
   void act_on_line(Step step) {
+    if (step == kCall || step == kPickUp) peer().prepare_line(script_);
     ForgedPeer& forged = peer().forged();
     switch (step) {
       case kCall:
@@ -232,6 +265,8 @@ class EngineRun {
   }
 
   void act_around(Step step) {
+    if (step == kOtherStream && settings_.rails) return peer().choose_stream(script_);
+    if (step == kPeerTransient && settings_.rails) return peer().transient(script_);
     if (step == kDialOutcome) {
       const Status outcome(script_.one_of({0, FI_ECONNREFUSED, FI_EHOSTUNREACH, FI_EAGAIN, FI_EMFILE}));
       subject_.transport(link_kind()).dial_outcome = outcome;
@@ -251,7 +286,7 @@ class EngineRun {
   }
 
   FuzzInput script_;
-  Settings settings_;
+  EngineSettings settings_;
   Subject subject_;
   FuzzApplication application_{subject_};
   std::array<ScriptedPeer, 2> peers_{{{subject_, 1}, {subject_, 200}}};  // one id is below ours, one above

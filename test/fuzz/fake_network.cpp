@@ -8,6 +8,15 @@ namespace {
 constexpr StreamLimits kFakeShm{LinkKind::kShm, 150, 4096, 4096, true, 20'000};
 constexpr LaneLimits kFakeLane{64, 8192};
 constexpr StreamLimits kFakeTcp{LinkKind::kTcp, 64 << 10, 16 << 10, 16 << 10, false, 80'000};
+constexpr StreamLimits kFakeVerbs{LinkKind::kVerbs, 150, 4096, 4096, false, 1000};
+
+const StreamLimits& fake_limits(LinkKind kind) {
+  return kind == LinkKind::kShm ? kFakeShm : kind == LinkKind::kTcp ? kFakeTcp : kFakeVerbs;
+}
+
+Exit fake_exit(LinkKind kind, uint32_t number) {
+  return kind != LinkKind::kShm ? Exit{kind, number, "fake" + std::to_string(number)} : Exit{};
+}
 
 void touch(Bytes memory) {
   if (memory.empty()) return;
@@ -35,6 +44,7 @@ class FakeCarrier final : public Carrier {
   std::optional<Ip> remote_ip() const override {
     return kind() == LinkKind::kTcp ? std::optional(line_->ip) : std::nullopt;
   }
+  Exit exit() const override { return fake_exit(kind(), line_->exit); }
   Status attach(CarrierSink& sink) override {
     line_->listener = &sink;
     return {};
@@ -68,13 +78,9 @@ void Line::hang_up(Status cause) {
 }
 
 FakeLink::FakeLink(EventLoop& loop, std::shared_ptr<Line> line, StreamSink& sink)
-    : Stream(line->kind == LinkKind::kShm ? kFakeShm : kFakeTcp),
-      Lane(kFakeLane),
-      loop_(loop),
-      line_(std::move(line)),
-      sink_(sink) {
+    : Stream(fake_limits(line->kind)), Lane(kFakeLane), loop_(loop), line_(std::move(line)), sink_(sink) {
   line_->link = this;
-  if (line_->kind == LinkKind::kShm) lane_ = this;
+  if (line_->kind != LinkKind::kTcp) lane_ = this;
 }
 
 std::byte* FakeLink::reserve(FrameKind kind, size_t head, size_t payload) {
@@ -174,11 +180,19 @@ Result<std::unique_ptr<Carrier>> FakeTransport::dial(const Destination& location
   if (!dial_outcome.ok()) return dial_outcome;
   const std::shared_ptr<Line> line = make_line(location.ip);
   line->is_connecting = true;
+  line->is_dialled_for_rail = location.rail_choice.has_value();
+  if (location.exit) line->exit = location.exit->number;
   return carrier_for(line);
 }
 
 Result<std::unique_ptr<Carrier>> FakeTransport::adopt(Carrier& call) {
   return carrier_for(static_cast<FakeCarrier&>(call).line());
+}
+
+std::vector<Exit> FakeTransport::exits() {
+  std::vector<Exit> all;
+  for (uint32_t number = 0; number < kFakeExits; ++number) all.push_back(fake_exit(kind_, number));
+  return all;
 }
 
 std::shared_ptr<Line> FakeTransport::make_line(const Ip& ip) {
@@ -189,9 +203,9 @@ std::unique_ptr<Carrier> FakeTransport::carrier_for(std::shared_ptr<Line> line) 
   return std::make_unique<FakeCarrier>(loop_, std::move(line));
 }
 
-std::shared_ptr<Line> FakeTransport::waiting_dial() const {
+std::shared_ptr<Line> FakeTransport::waiting_dial(bool for_rail) const {
   for (const auto& line : lines_) {
-    if (line->is_connecting && line->is_alive()) return line;
+    if (line->is_connecting && line->is_alive() && line->is_dialled_for_rail == for_rail) return line;
   }
   return nullptr;
 }

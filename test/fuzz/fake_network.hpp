@@ -14,6 +14,9 @@ using FrameCopy = std::vector<std::byte>;
 // Every byte of data that the other end supplies.
 inline constexpr std::byte kForgedByte{0x5a};
 
+// Of the subject, on each kind of link but shared memory.
+inline constexpr uint32_t kFakeExits = 3;
+
 class FakeLink;
 
 // One connection, as its other end sees it. What makes an upcall counts as part of the next poll.
@@ -28,7 +31,9 @@ struct Line {
 
   LinkKind kind;
   Ip ip;
+  uint32_t exit = 0;  // the subject's
   bool is_connecting = false;
+  bool is_dialled_for_rail = false;
   int carriers = 0;
   CarrierSink* listener = nullptr;
   FakeLink* link = nullptr;
@@ -97,12 +102,13 @@ class FakeTransport final : public Transport {
 
   Result<std::unique_ptr<Carrier>> dial(const Destination& location) override;
   Result<std::unique_ptr<Carrier>> adopt(Carrier& call) override;
+  std::vector<Exit> exits() override;
   Result<std::unique_ptr<Stream>> link_to_self(StreamSink& /*sink*/) override { return Status(FI_ENOSYS); }
 
   std::shared_ptr<Line> make_line(const Ip& ip);
   std::unique_ptr<Carrier> carrier_for(std::shared_ptr<Line> line);
   // The oldest dial that nobody has picked up, if any.
-  std::shared_ptr<Line> waiting_dial() const;
+  std::shared_ptr<Line> waiting_dial(bool for_rail = false) const;
   // A copy, since using one may add others.
   std::vector<std::shared_ptr<Line>> living_lines();
 

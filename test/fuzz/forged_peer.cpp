@@ -12,10 +12,12 @@ Address forged_address(uint8_t host) {
   return {host, 4000, {ip(1), ip(2)}};
 }
 
-Subject::Subject(const Params& params, bool admits_anyone) : engine(loop, params, regions, pools) {
+Subject::Subject(const Params& params, bool admits_anyone, bool has_rdma)
+    : engine(loop, params, regions, pools) {
   Transports transports;
   for (const LinkKind kind : {LinkKind::kShm, LinkKind::kTcp})
     transports[kind] = params.links[kind] ? &transport(kind) : nullptr;
+  if (has_rdma) transports[LinkKind::kVerbs] = &verbs;
   engine.manager().go_live(forged_address(100), transports, admits_anyone);
   engine.use_addresses(table);
   table.add(address_observer);
@@ -25,6 +27,7 @@ Subject::Subject(const Params& params, bool admits_anyone) : engine(loop, params
 
 std::vector<std::shared_ptr<Line>> Subject::living_lines() {
   auto lines = shm.living_lines();
+  std::ranges::move(verbs.living_lines(), std::back_inserter(lines));
   std::ranges::move(tcp.living_lines(), std::back_inserter(lines));
   return lines;
 }
@@ -40,6 +43,15 @@ void ForgedPeer::restart() {
   has_header_ = false;
 }
 
+ForgedPeer ForgedPeer::rail(uint8_t number, uint32_t exit) const {
+  ForgedPeer end = *this;
+  end.use(nullptr);
+  end.rail_number_ = number;
+  end.exit_ = exit;
+  end.has_header_ = false;
+  return end;
+}
+
 void ForgedPeer::use(std::shared_ptr<Line> line) {
   line_ = std::move(line);
   said_ = {};
@@ -49,11 +61,12 @@ void ForgedPeer::use(std::shared_ptr<Line> line) {
 void ForgedPeer::call(LinkKind kind) {
   FakeTransport& transport = subject_.transport(kind);
   use(transport.make_line(address_.ips.front()));
+  line_->exit = exit_;
   subject_.engine.manager().acceptor().on_call(transport.carrier_for(line_));
 }
 
 bool ForgedPeer::pick_up(LinkKind kind) {
-  std::shared_ptr<Line> line = subject_.transport(kind).waiting_dial();
+  std::shared_ptr<Line> line = subject_.transport(kind).waiting_dial(is_rail());
   if (!line) return false;
   use(std::move(line));
   line_->open();
@@ -64,13 +77,19 @@ bool ForgedPeer::pick_up(LinkKind kind) {
 Hello ForgedPeer::hello(Verdict verdict) const {
   const bool answers = verdict != Verdict::kRequest && heard;
   const bool has_key = static_cast<bool>(subject_.engine.params().key);
-  return {.verdict = verdict,
-          .purpose = answers ? heard->purpose : Purpose::kSession,
-          .callee = subject_.engine.manager().caller().address.id,
-          .sender = address_,
-          .terms = {static_cast<uint16_t>(features | (has_key ? Terms::kKeyed : 0)), generation,
-                    answers ? heard->terms.epoch : epoch_ + 1, accepted, credit},
-          .resume_port = address_.port};
+  Hello hello{.verdict = verdict,
+              .purpose = answers ? heard->purpose : Purpose::kSession,
+              .callee = subject_.engine.manager().caller().address.id,
+              .sender = address_,
+              .terms = {static_cast<uint16_t>(features | (has_key ? Terms::kKeyed : 0)), generation,
+                        answers ? heard->terms.epoch : epoch_ + 1, accepted, credit},
+              .resume_port = address_.port};
+  if (rail_number_ && verdict == Verdict::kRequest) {
+    hello.terms.features |= Terms::kRail;
+    hello.terms.epoch = epoch_;
+    hello.data.push_back(std::byte{*rail_number_});
+  }
+  return hello;
 }
 
 WireHello ForgedPeer::encode(const Hello& hello) const {
@@ -96,6 +115,7 @@ void ForgedPeer::hear_hellos() {
     heard = Hello::decode(line_->hellos.front());
     if (!heard) std::abort();
   }
+  if (is_rail()) return;  // the terms of the session's link hold for it
   if (heard && heard->verdict == Verdict::kDuplicate) epoch_ = std::max(epoch_, heard->terms.epoch);
   if (link() == nullptr || !heard) return;
   const Terms both{.features = static_cast<uint16_t>(said_.features | heard->terms.features)};

@@ -11,14 +11,17 @@ Address forged_address(uint8_t host);
 
 // An endpoint without its libfabric objects. It is host 100.
 struct Subject {
-  explicit Subject(const Params& params, bool admits_anyone = false);
+  explicit Subject(const Params& params, bool admits_anyone = false, bool has_rdma = false);
 
-  FakeTransport& transport(LinkKind kind) { return kind == LinkKind::kShm ? shm : tcp; }
+  FakeTransport& transport(LinkKind kind) {
+    return kind == LinkKind::kShm ? shm : kind == LinkKind::kTcp ? tcp : verbs;
+  }
   std::vector<std::shared_ptr<Line>> living_lines();
   bool holds_nothing();
 
   EventLoop loop{Fd()};
   FakeTransport shm{loop, LinkKind::kShm};
+  FakeTransport verbs{loop, LinkKind::kVerbs};
   FakeTransport tcp{loop, LinkKind::kTcp};
   AddressTable table;
   RegionTable regions{{}};
@@ -38,6 +41,10 @@ class ForgedPeer {
   FakeLink* link() const { return line_ ? line_->link : nullptr; }
   // As a new process at the same place.
   void restart();
+  // The same peer, as the end of a rail beside its present link. It has no line yet. Its calls name that
+  // number, and come to that exit of the subject.
+  ForgedPeer rail(uint8_t number, uint32_t exit) const;
+  bool is_rail() const { return rail_number_.has_value(); }
 
   // Each leaves the line that it had. With no dial to pick up, it keeps that and gives false.
   void call(LinkKind kind);
@@ -70,6 +77,8 @@ class ForgedPeer {
   Subject& subject_;
   Address address_;
   std::shared_ptr<Line> line_;
+  std::optional<uint8_t> rail_number_;
+  uint32_t exit_ = 0;
   Terms said_;
   uint32_t epoch_ = 0;
   bool has_header_ = false;

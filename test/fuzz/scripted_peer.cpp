@@ -6,6 +6,8 @@
 namespace tether {
 namespace {
 
+constexpr RemoteKey kForgedKey{{1, 1}};
+
 // No more than a frame holds.
 Bytes forged_bytes(uint64_t length) {
   static const FrameCopy bytes(kLargestFrame - 256, kForgedByte);
@@ -17,6 +19,19 @@ void extend(FrameCopy& frame, Bytes bytes) { frame.insert(frame.end(), bytes.beg
 Refusal refusal_from(FuzzInput& script) { return static_cast<Refusal>(script.below(6)); }
 
 }  // namespace
+
+void ScriptedPeer::choose_stream(FuzzInput& script) {
+  chosen_ = script.below(ends_.size());
+  if (!ends_[chosen_]) ends_[chosen_].emplace(trunk().rail(0, 0));
+}
+
+// The pulls of its earlier line stay, so that their pieces can come late.
+void ScriptedPeer::prepare_line(FuzzInput& script) {
+  if (chosen_ == 0) return;
+  const uint8_t options = script.byte();
+  ends_[chosen_].emplace(
+      End{trunk().rail(options & 15, (options >> 4) % kFakeExits), std::move(end().pulls)});
+}
 
 void ScriptedPeer::spoil(FuzzInput& script) {
   damage_.push_back({script.below(8) == 7, script.byte(), script.byte()});
@@ -32,40 +47,49 @@ void ScriptedPeer::damage(MutableBytes bytes, bool is_outside) const {
 void ScriptedPeer::send(Bytes header, Bytes body) {
   FrameCopy frame = flatten({header, body}, {});
   damage(frame, false);
-  FrameCopy wrapped = peer_.wrap(frame, frame.size() % 2 == 0 ? 0 : SessionHeader::kWantsAck);
+  FrameCopy wrapped = forged().wrap(frame, frame.size() % 2 == 0 ? 0 : SessionHeader::kWantsAck);
   damage(wrapped, true);
   damage_.clear();
-  peer_.deliver(wrapped);
+  forged().deliver(wrapped);
 }
 
 void ScriptedPeer::greet(FuzzInput& script, Verdict verdict) {
   const uint8_t options = script.byte();
-  peer_.features = static_cast<uint16_t>(options & (Terms::kResumable | Terms::kIntegrity)) |
-                   (has_bit(options, 6) ? Terms::kUnchecked : 0);
-  peer_.credit = has_bit(options, 2) ? OpeningCredit{2, 100} : OpeningCredit{256, 128 << 10};
-  Hello hello = peer_.hello(verdict);
+  forged().features = static_cast<uint16_t>(options & (Terms::kResumable | Terms::kIntegrity)) |
+                      (has_bit(options, 6) ? Terms::kUnchecked : 0);
+  if (has_bit(options, 7)) forged().features |= Terms::kPinned;
+  forged().credit = has_bit(options, 2) ? OpeningCredit{2, 100} : OpeningCredit{256, 128 << 10};
+  Hello hello = forged().hello(verdict);
   if (has_bit(options, 3)) hello.callee = kUnknownId;
   if (has_bit(options, 4)) hello.terms.epoch += static_cast<uint32_t>(script.value<int8_t>());
   if (has_bit(options, 5)) hello.terms.accepted += static_cast<uint64_t>(script.value<int8_t>());
-  WireHello wire = peer_.encode(hello);
+  if (has_bit(options, 7) && forged().is_rail())
+    hello.terms.generation += static_cast<uint16_t>(script.value<int8_t>());
+  WireHello wire = forged().encode(hello);
   const MutableBytes bytes = std::as_writable_bytes(std::span(&wire, 1));
   damage(bytes, false);
   if (!damage_.empty()) wire.checksum = wire.expected_checksum();
   damage(bytes, true);
   damage_.clear();
-  peer_.say(wire);
+  forged().say(wire);
 }
 
 void ScriptedPeer::listen() {
-  for (const FrameCopy& frame : peer_.listen()) hear(frame);
+  for (std::optional<End>& each : ends_) {
+    if (!each) continue;
+    for (const FrameCopy& frame : each->peer.listen()) hear(*each, frame);
+  }
 }
 
-void ScriptedPeer::hear(Bytes frame) {
+void ScriptedPeer::hear(End& at, Bytes frame) {
   const FrameType type = type_of(frame);
+  require(!at.peer.is_rail() ||
+              (type >= FrameType::kCts && type != FrameType::kGrant && type != FrameType::kRest),
+          "a rail carries only the frames of striping");
   if (is_request(type)) return hear_request(frame);
   if (type == FrameType::kReplyRts && take<AnswerFrame>(frame)) return hear_start(frame);
   if (type != FrameType::kCts) return;
-  if (const auto pull = take<CtsFrame>(frame)) pulls_.push_back(*pull);
+  if (const auto pull = take<CtsFrame>(frame)) at.pulls.push_back(*pull);
 }
 
 void ScriptedPeer::hear_request(Bytes frame) {
@@ -88,17 +112,18 @@ FrameCopy ScriptedPeer::make_start(FuzzInput& script, uint64_t length) {
   const uint8_t options = script.byte();
   const auto count = static_cast<uint8_t>(1 + options % kIovLimit);
   const auto alignment = std::array<uint16_t, 4>{1, 4, 64, 4096}[options >> 3 & 3];
-  const uint32_t epoch = (peer_.heard ? peer_.heard->terms.epoch : 0) - (has_bit(options, 5) ? 1 : 0);
+  const uint32_t epoch = (trunk().heard ? trunk().heard->terms.epoch : 0) - (has_bit(options, 5) ? 1 : 0);
   // A handle that is in use already is a lie, too.
   if (!has_bit(options, 6)) ++last_send_;
   const bool is_pushed = has_bit(options, 7);
   if (is_pushed)
-    pulls_.push_back({.transfer = last_send_, .label = kPushedLabel, .offset = 0, .length = length});
+    end().pulls.push_back({.transfer = last_send_, .label = kPushedLabel, .offset = 0, .length = length});
   FrameCopy body = flatten({bytes_of(RtsHeader{last_send_, alignment, count, is_pushed, epoch})}, {});
+  const bool has_keys = trunk().line() != nullptr && trunk().line()->kind == LinkKind::kVerbs;
   uint64_t edge_bytes = 0;
   for (size_t i = 1; i <= count; ++i) {
-    const Segment segment{
-        script.byte(), i < count ? std::min<uint64_t>(script.length(), length) : length, {}};
+    const Segment segment{script.byte(), i < count ? std::min<uint64_t>(script.length(), length) : length,
+                          has_keys ? kForgedKey : RemoteKey{}};
     length -= segment.length;
     edge_bytes += segment.length - parts_of(segment, alignment).body;
     extend(body, bytes_of(segment));
@@ -165,13 +190,48 @@ void ScriptedPeer::credit(FuzzInput& script) {
                             .bytes = script.length()}));
 }
 
-void ScriptedPeer::pull(FuzzInput& script) {
+void ScriptedPeer::pull(FuzzInput& script, uint8_t flags) {
   const Offered offer = offered_.empty() ? Offered{} : offered_[script.below(offered_.size())];
-  const auto flags = static_cast<uint8_t>(script.below(4));
+  flags |= static_cast<uint8_t>(script.below(4));
   const uint64_t offset = std::min<uint64_t>(script.length(), offer.length);
   const uint64_t length = offer.length - offset - std::min<uint64_t>(script.length(), offer.length - offset);
   send(bytes_of(
       CtsFrame{.flags = flags, .transfer = offer.transfer, .label = 1, .offset = offset, .length = length}));
+}
+
+void ScriptedPeer::transient(FuzzInput& script) {
+  switch (script.below(5)) {
+    case 0:
+      return pull(script, script.byte());
+    case 1:
+      return key(script);
+    case 2:
+      return send(bytes_of(RecallFrame{FrameType::kRecall}));
+    case 3:
+      return send(bytes_of(RecallFrame{FrameType::kRecalled}));
+    default:
+      return send(
+          bytes_of(RestFrame{.rail = script.byte(), .pause = script.one_of({0U, 1500U, UINT32_MAX})}));
+  }
+}
+
+std::deque<CtsFrame>& ScriptedPeer::pulls_to_answer(bool of_another_stream) {
+  for (std::optional<End>& other : ends_) {
+    if (of_another_stream && other && &*other != &end() && !other->pulls.empty()) return other->pulls;
+  }
+  return end().pulls;
+}
+
+void ScriptedPeer::key(FuzzInput& script) {
+  const uint8_t options = script.byte();
+  std::deque<CtsFrame>& pulls = pulls_to_answer(has_bit(options, 6));
+  KeyFrame frame{.label = options % 4U, .address = script.byte(), .key = kForgedKey};
+  if (!pulls.empty()) {
+    const auto pull = pulls.begin() + static_cast<ptrdiff_t>(options % 4 % pulls.size());
+    frame.label = pull->label;
+    if (!has_bit(options, 3)) pulls.erase(pull);
+  }
+  send(bytes_of(frame));
 }
 
 void ScriptedPeer::fin(FuzzInput& script) {
@@ -195,16 +255,18 @@ void ScriptedPeer::serve(FuzzInput& script) {
     left_to_stream_ -= refusal == Refusal::kNone ? piece.size() : left_to_stream_;
     return send(bytes_of(PieceFrame{.refusal = refusal}), piece);
   }
-  if (pulls_.empty() || peer_.link() == nullptr) return;
+  if (pulls_to_answer(true).empty() || forged().link() == nullptr) return;
   const uint8_t options = script.byte();
-  const auto pull = pulls_.begin() + static_cast<ptrdiff_t>(options % 4 % pulls_.size());
+  std::deque<CtsFrame>& pulls = pulls_to_answer(has_bit(options, 6));
+  if (pulls.empty()) return;
+  const auto pull = pulls.begin() + static_cast<ptrdiff_t>(options % 4 % pulls.size());
   const CtsFrame asked = *pull;
   const uint64_t length = has_bit(options, 2) ? script.length() : asked.length;
   pull->length -= std::min(length, asked.length);
-  if (pull->length == 0 && !has_bit(options, 3)) pulls_.erase(pull);
+  if (pull->length == 0 && !has_bit(options, 3)) pulls.erase(pull);
   if (has_bit(options, 4))
     return send(bytes_of(CopiedPieceFrame{.label = asked.label}), forged_bytes(length));
-  peer_.link()->deliver_bulk(asked.label, length, has_bit(options, 5));
+  forged().link()->deliver_bulk(asked.label, length, has_bit(options, 5));
 }
 
 }  // namespace tether

@@ -8,7 +8,8 @@ namespace tether {
 
 // The peer is at index 0, and a region of 128 KiB has key 0.
 struct Forgery {
-  explicit Forgery(const Params& params = {}, LinkKind kind = LinkKind::kTcp) : subject(params) {
+  explicit Forgery(const Params& params = {}, LinkKind kind = LinkKind::kTcp)
+      : subject(params, false, kind == LinkKind::kVerbs) {
     setenv("FI_LOG_LEVEL", "warn", 1);  // warnings then go to libfabric's log, which is not open
     subject.table.insert(peer.address());
     must(subject.regions.add({region, FI_REMOTE_READ | FI_REMOTE_WRITE}, 0));
