@@ -238,8 +238,26 @@ TIMED_TEST(golden, the_other_frames) {
   expect_bytes(bytes_of(CopiedPieceFrame{.label = kGoldenOne}), "21 00000000000000 1112131415161718");
   expect_bytes(bytes_of(PieceFrame{.refusal = Refusal::kBadMemory, .flags = MessageHeader::kWantsAck}),
                "0f 05 04 0000000000");
-  for (unsigned type = 1; type <= 34; ++type)
+  for (unsigned type = 1; type <= 38; ++type)
     cr_expect(is_replayed(static_cast<FrameType>(type)) == (type <= 22));
+}
+
+TIMED_TEST(golden, the_frames_of_rails_and_rests) {
+  expect_bytes(bytes_of(KeyFrame{.label = kGoldenOne, .address = kGoldenTwo, .key = {{3, 4}}}),
+               "23 00000000000000 1112131415161718 2122232425262728 0300000000000000 0400000000000000");
+  expect_bytes(bytes_of(RecallFrame{FrameType::kRecall}), "24 00000000000000");
+  expect_bytes(bytes_of(RecallFrame{FrameType::kRecalled}), "25 00000000000000");
+  expect_bytes(bytes_of(RestFrame{.rail = 5, .pause = 0x04030201}), "26 05 0000 01020304");
+  cr_expect(CtsFrame::kStriped == 4 && CtsFrame::kWantsKey == 8);
+  cr_expect(Terms::kRail == 128 && Terms::kPinned == 256);
+}
+
+TIMED_TEST(golden, a_rail_has_no_session_header) {
+  Forgery forgery;
+  ForgedPeer rail = forgery.peer.rail(1, 1);
+  cr_assert(rail.connect(LinkKind::kTcp) == Verdict::kAccepted);
+  rail.deliver(from_hex("24 00000000000000"));
+  expect_bytes(rail.line()->frames.at(0), "25 00000000000000");
 }
 
 TIMED_TEST(golden, an_invitation) {
@@ -259,10 +277,11 @@ TIMED_TEST(golden, an_invitation) {
                                              .reserved = {}},
                               .cm_ip = gid_from("00000000000000000000ffff c0000201"),
                               .cm_port = 0xabcd,
-                              .is_answer = 1};
+                              .is_answer = 1,
+                              .choice = 2};
   constexpr std::string_view kGolden =
       "1112131415161718 a0a1a2a3a4a5a6a7a8a9aaabacadaeaf 01020300 04050600 0708 05 10 01 000000 "
-      "00000000000000000000ffffc0000201 cdab 01 0000000000";
+      "00000000000000000000ffffc0000201 cdab 01 02 00000000";
   const WireHello wire = invitation.as_hello(Purpose::kConnection, kGoldenTwo).encode();
   expect_bytes(bytes_of(wire).first(40),
                "54455448 0300 0e 01 00000000 00000000 0000000000000000 00000000 00000000 2122232425262728");

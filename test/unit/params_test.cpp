@@ -72,6 +72,18 @@ TIMED_TEST(params, the_settings_of_rdma_take_their_usual_spellings_and_refuse_wh
   }
 }
 
+TIMED_TEST(params, a_bad_limit_on_rails_or_links_is_refused_by_name) {
+  constexpr std::pair<const char*, const char*> kRefused[] = {
+      {"RAILS", "0"},         {"RAILS", "17"},      {"RAILS", "-1"},     {"RAILS", "2.5"},
+      {"RAILS", "eth0,eth1"}, {"MAX_LINKS", "0"},   {"MAX_LINKS", "-1"}, {"MAX_LINKS", "1,024"},
+      {"MAX_LINKS", "1e10"},  {"MAX_LINKS", "many"}};
+  for (const auto& [name, value] : kRefused) {
+    const std::string warning =
+        stderr_of([&] { cr_expect(!parse_one(name, value).ok(), "%s=%s", name, value); });
+    cr_expect(warning.find(name) != std::string::npos, "%s=%s", name, value);
+  }
+}
+
 TIMED_TEST(text, an_amount_takes_the_multiples_of_a_size) {
   check(parse_amount, {{"7", 7}, {"128k", 128 << 10}, {" 1 M ", 1 << 20}, {"1.5K", 1536}, {"1e6", 1'000'000}},
         {"", "k", "-1", "1.5", "65,536", "1 MiB", "1e30"});
@@ -123,6 +135,14 @@ TIMED_TEST(params, a_good_value_sets_its_field) {
       {"PORTS", "1:65535", [](const Params& p) { return has_ports(p, 1, 65535); }},
       {"PORTS", "20100", [](const Params& p) { return has_ports(p, 20100, 20100); }},
       {"PORTS", " ", [](const Params& p) { return !p.ports; }},
+      {"RAILS", "1", [](const Params& p) { return p.rails == 1; }},
+      {"RAILS", " 16\n", [](const Params& p) { return p.rails == 16; }},
+      {"RAILS", "", [](const Params& p) { return p.rails == 8; }},
+      {"MAX_LINKS", "1", [](const Params& p) { return p.max_links == 1U; }},
+      {"MAX_LINKS", " 500 ", [](const Params& p) { return p.max_links == 500U; }},
+      {"MAX_LINKS", "4K", [](const Params& p) { return p.max_links == 4096U; }},
+      {"MAX_LINKS", "1e6", [](const Params& p) { return p.max_links == 1'000'000U; }},
+      {"MAX_LINKS", "", [](const Params& p) { return !p.max_links; }},
       {"EAGER_MAX", "0", [](const Params& p) { return p.eager_max == 0U; }},
       {"EAGER_MAX", "64 KiB", [](const Params& p) { return p.eager_max == 65536U; }},
       {"EAGER_MAX", "", [](const Params& p) { return !p.eager_max; }},
