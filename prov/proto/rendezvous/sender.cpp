@@ -106,6 +106,9 @@ void RendezvousSender::announce_withdrawal(const OutgoingTransfer& transfer, Con
 
 void RendezvousSender::on_link_lost(Stripe& stripe, const StreamEnd& end) {
   stripe.copies.on_interrupted();
+  // Or else a peer that keeps replacing its rails would make a transfer's keys grow without end.
+  for (OutgoingTransfer& transfer : transfers_)
+    std::erase_if(transfer.rail_keys, [&](const auto& opened) { return opened.stripe == stripe.serial; });
   if (const auto unreadable = transfers_.find(end.unreadable); unreadable != transfers_.end())
     withdraw(*unreadable, Refusal::kBadMemory);
 }
