@@ -191,6 +191,7 @@ Result<std::unique_ptr<Carrier>> FakeTransport::adopt(Carrier& call) {
 
 std::vector<Exit> FakeTransport::exits() {
   std::vector<Exit> all;
+  all.reserve(kFakeExits);
   for (uint32_t number = 0; number < kFakeExits; ++number) all.push_back(fake_exit(kind_, number));
   return all;
 }
