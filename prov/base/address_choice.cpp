@@ -1,6 +1,7 @@
 // Which of this host's IP addresses an endpoint gives to its peers, and in what order.
 #include "base/address_choice.hpp"
 
+#include <map>
 #include <set>
 
 #include "base/log.hpp"
@@ -19,6 +20,13 @@ constexpr std::array kReasonsForRank{"its interface is faster than that of the d
                                      "a bridge without the default route, as for containers",
                                      "its interface has no carrier",
                                      "loopback, which reaches no other host"};
+
+// Those with equal keys stay in order.
+void order_by(std::vector<RankedAddress>& ranked, auto key) {
+  std::multimap<decltype(key(ranked.front())), RankedAddress> ordered;
+  for (const RankedAddress& each : ranked) ordered.emplace(key(each), each);
+  std::ranges::transform(ordered, ranked.begin(), [](const auto& entry) { return entry.second; });
+}
 
 Standing standing_of(const HostView& host, const HostAddress& address, uint32_t default_megabits) {
   if (address.ip().is_loopback()) return Standing::kLoopback;
@@ -42,7 +50,7 @@ std::vector<RankedAddress> rank_addresses(const HostView& host, Room room) {
   ranked.reserve(host.addresses.size());
   for (const HostAddress& address : host.addresses)
     ranked.push_back({address, standing_of(host, address, default_megabits)});
-  std::ranges::stable_sort(ranked, {}, &RankedAddress::standing);
+  order_by(ranked, [](const RankedAddress& each) { return each.standing; });
   return ranked;
 }
 
@@ -62,8 +70,7 @@ std::vector<RankedAddress> matches_of(const InterfaceFilter::Entry& entry,
     return has_exact ? !is_exact(each) : !entry.matches(each.address.interface, each.address.ip());
   });
   // The user has chosen this interface, so any other address of it is better.
-  std::ranges::stable_partition(
-      ranked, [](const RankedAddress& each) { return !each.address.ip().is_v6_link_local(); });
+  order_by(ranked, [](const RankedAddress& each) { return each.address.ip().is_v6_link_local(); });
   drop_needless_link_local(ranked);
   return ranked;
 }
@@ -137,7 +144,7 @@ std::string explain_addresses(const InterfaceFilter& filter, std::span<const Ip>
   const auto place_of = [&](const RankedAddress& each) {
     return std::ranges::find(given, each.address.ip());
   };
-  std::ranges::stable_sort(ranked, {}, place_of);
+  order_by(ranked, place_of);
   std::string text;
   for (const RankedAddress& each : ranked) {
     const auto& [address, standing] = each;

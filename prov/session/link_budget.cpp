@@ -4,6 +4,7 @@
 #include <sys/eventfd.h>
 
 #include <algorithm>
+#include <map>
 
 namespace tether {
 
@@ -106,19 +107,17 @@ void LinkBudget::balance() {
 // False if nobody gives way.
 bool LinkBudget::evict(ptrdiff_t wanted) {
   const bool lacks_only_descriptors = excess_of_links() + in_line_ <= 0;
-  std::vector<std::pair<Reluctance, Seat*>> candidates;
+  std::multimap<Reluctance, Seat*> candidates;
   for (Seat& seat : seated_) {
     const Duration seated_for = now() - seat.since_;
     if (seat.use_ == Seat::Use::kLeaving) {
       if (seated_for >= kLeavingPatience) seat.tenant_.give_way();
     } else if (wanted > 0 && (seat.has_descriptor_ || !lacks_only_descriptors)) {
-      if (const auto reluctance = seat.tenant_.reluctance(seated_for))
-        candidates.emplace_back(*reluctance, &seat);
+      if (const auto reluctance = seat.tenant_.reluctance(seated_for)) candidates.emplace(*reluctance, &seat);
     }
   }
-  std::ranges::stable_sort(candidates, {}, &std::pair<Reluctance, Seat*>::first);
-  candidates.resize(std::min(candidates.size(), static_cast<size_t>(std::max<ptrdiff_t>(wanted, 0))));
   for (const auto& [reluctance, seat] : candidates) {
+    if (wanted-- == 0) break;
     seat->take(Seat::Use::kLeaving, seat->has_descriptor_);
     seat->tenant_.give_way();
   }

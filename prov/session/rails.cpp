@@ -72,6 +72,7 @@ bool Rails::uses(const Exit& exit) const {
 
 void Rails::Slot::call_if_due() {
   if (is_calling() || now() < next_round_ || !rails_.has_room()) return;
+  seat_.take(LinkBudget::Seat::Use::kCall, true);
   tries_ = 0;
   call_next();
 }
@@ -84,7 +85,7 @@ void Rails::Slot::pause() {
 
 // Hosts of one kind list their interfaces and ports alike, so each slot begins with the peer's of its number.
 // On RDMA the IP only carries the invitation.
-void Rails::Slot::call_next() {
+void Rails::Slot::call_next() try {
   const Address& peer = rails_.trunk_.peer;
   const bool is_tcp = exit_.kind == LinkKind::kTcp;
   while (tries_ < (is_tcp ? peer.ips.size() : rails_.slots_.size() + 1)) {
@@ -99,7 +100,14 @@ void Rails::Slot::call_next() {
     destination.rail_choice = static_cast<uint8_t>(choice);
     if (attempt_.emplace(rails_.caller_, destination, *this, false).try_next_link()) return;
   }
+  give_way();
+} catch (const std::bad_alloc&) {
+  give_way();
+}
+
+void Rails::Slot::give_way() {
   attempt_.reset();
+  seat_.leave();
   ++rounds_;
   pause();
 }
@@ -115,6 +123,7 @@ Hello Rails::Slot::make_request(Attempt& /*attempt*/) {
 void Rails::Slot::on_answer(Attempt& /*attempt*/, const Hello& answer, std::unique_ptr<Carrier> carrier) {
   if (answer.verdict != Verdict::kAccepted || !rails_.open(*carrier, number_).ok()) return call_next();
   attempt_.reset();
+  seat_.leave();
   has_worked_ = true;
   pause_ = {};
   rounds_ = 0;

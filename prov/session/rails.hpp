@@ -91,7 +91,7 @@ class Rails : boost::noncopyable {
   friend class Rail;
 
   // One of our exits, and the call that is to make a rail of it.
-  class Slot final : public AttemptSink, boost::noncopyable {
+  class Slot final : public AttemptSink, public LinkBudget::Tenant, boost::noncopyable {
    public:
     Slot(Rails& rails, uint8_t number, Exit exit) : rails_(rails), number_(number), exit_(std::move(exit)) {}
 
@@ -107,10 +107,15 @@ class Rails : boost::noncopyable {
     bool waits_for_shortage() const override { return false; }
     void on_answer(Attempt& attempt, const Hello& answer, std::unique_ptr<Carrier> carrier) override;
     void on_failed(Attempt& /*attempt*/) override { call_next(); }
+    std::optional<Reluctance> reluctance(Duration /*seated_for*/) override {
+      return {{Reluctance::kRail, {}}};
+    }
+    void give_way() override;
 
     Rails& rails_;
     uint8_t number_;
     Exit exit_;
+    LinkBudget::Seat seat_{rails_.caller_.budget, *this};
     std::optional<Attempt> attempt_;
     size_t rounds_ = 0;
     size_t tries_ = 0;  // in this round

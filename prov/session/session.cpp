@@ -13,12 +13,6 @@ using namespace std::chrono_literals;
 
 // With back-off, this many calls take the peer about two seconds.
 constexpr uint32_t kCallsBeforeYielding = 16;
-// Only a call shows that a resting peer has died. An endpoint gets at most one such call in each spacing.
-constexpr Duration kShortestRestPause = 1s;
-constexpr Duration kLongestRestPause = 10min;
-constexpr Duration kCheckSpacing = 5ms;
-// A peer that nothing waits for is called this much less often, only so that a dead one is forgotten.
-constexpr uint32_t kChecksSkippedIfUnawaited = 64;
 
 Session::Session(ConnectionManager& manager, Address address, SessionUser& user)
     : user_(user), manager_(manager), caller_(manager.caller()), address_(std::move(address)) {}
@@ -176,7 +170,7 @@ void Session::on_call_failed(const Attempt& attempt) {
       caller_.transports[LinkKind::kTcp] == nullptr && caller_.transports[LinkKind::kVerbs] == nullptr;
   const bool has_found_nobody = attempt.has_found_nobody() || (absence_ && is_local && !attempt.refusal() &&
                                                                attempt.cause().error() == FI_ECONNREFUSED);
-  if (rest_ != Rest::kNobody && attempt.cause().is_out_of_descriptors()) caller_.budget.on_shortage();
+  if (rest_.has_begun() && attempt.cause().is_out_of_descriptors()) caller_.budget.on_shortage();
   if (attempt.was_left_unanswered() && detector_.on_call_unanswered()) review_soon();
   if (detector_.on_call_failed(attempt.location().ip, attempt.cause(), has_found_nobody)) review_soon();
 }
@@ -396,10 +390,11 @@ void Session::begin_using_link() {
     warn_if_exhausted(Status(FI_ENOMEM), "describe a link");
   }
   if (!is_again) return user_.on_connected(their_terms_.credit);
-  if (std::exchange(rest_, Rest::kNobody) == Rest::kNobody) {
+  if (!rest_.has_begun()) {
     ++reconnects_;
     ++statistics_->reconnects;
   }
+  rest_.end();
   statistics_->replayed += links_.unacknowledged();  // take_link() has begun the replay
   user_.on_resumed();
 }
@@ -448,60 +443,46 @@ void Session::take_seat(bool cannot_call_back) {
   seat_.take(is_pinned ? Use::kPinned : Use::kLink, kind != LinkKind::kVerbs);
 }
 
-// Each call and link gets the time to do what it was made for, so that peers which take turns all get on.
 std::optional<Reluctance> Session::reluctance(Duration seated_for) {
-  using enum Reluctance::Grade;
-  const Time seated_at = now() - seated_for;
-  if (stream_ == nullptr) {
-    const bool is_needed = links_.has_link() || is_awaited() || is_owed() || user_.needs_link();
-    if (seated_for < (is_needed ? 3s : 1s)) return std::nullopt;
-    return Reluctance{is_needed ? kBusy : kIdle, seated_at};
-  }
-  const std::optional<Time> heard_at = links_.log()->heard_at();
-  const bool is_busy = !heard_at || user_.needs_link() || user_.bulk_transits()[0].is_pending || is_closing();
-  const auto grade = is_busy ? kBusy : is_awaited() ? kAwaited : kIdle;
-  if (seated_for < (grade == kBusy ? 1s : grade == kAwaited ? 20ms : 2ms) || closing_ == Closing::kLeaving)
-    return std::nullopt;
-  return Reluctance{grade, is_busy ? seated_at : *heard_at};
+  if (stream_ == nullptr)
+    return reluctance_of_call(seated_for,
+                              links_.has_link() || is_awaited() || is_owed() || user_.needs_link());
+  if (closing_ == Closing::kLeaving) return std::nullopt;
+  const bool is_busy = user_.needs_link() || user_.bulk_transits()[0].is_pending || is_closing();
+  return reluctance_of_link(seated_for,
+                            is_busy        ? Reluctance::kBusy
+                            : is_awaited() ? Reluctance::kAwaited
+                                           : Reluctance::kIdle,
+                            links_.log()->heard_at());
 }
 
 void Session::give_way() {
-  if (!links_.has_link()) {
-    seat_.leave();
-    return dial();  // at the end of the line
-  }
-  if (stream_ == nullptr || rest_ != Rest::kNobody) return links_.top().close(Arrivals::kDrop);
-  close_to_rest(0);
+  if (links_.has_link())
+    return stream_ != nullptr && !rest_.has_begun() ? close_to_rest(0) : links_.top().close(Arrivals::kDrop);
+  seat_.leave();
+  dial();  // at the end of the line
 }
 
-// Rates can be misjudged, and the next link may not take the path that is meant, so moves get rarer.
 void Session::move_stream_to(const Rail& rail) {
   if (link_kind_ != LinkKind::kTcp || seat_.use() != Use::kLink || is_closing() || ending_ ||
-      rest_ != Rest::kNobody || now() < next_move_)
+      !rest_.allows_move())
     return;
-  move_pause_ = std::clamp<Duration>(2 * move_pause_, 1s, kLongestRestPause);
-  next_move_ = now() + move_pause_;
   way_back_.prefer(rails_->peer_ip_of(rail.number()));
   seat_.take(Use::kLeaving, true);
   close_to_rest(rail.number());
   if (logs_info()) log_info("the link to %s moves to a faster rail", address_.where().c_str());
 }
 
+// A stream that refuses the frame is ending already.
 void Session::close_to_rest(uint8_t next_rail) {
-  rest_ = next_rail != 0 ? Rest::kWeToMove : Rest::kWe;
-  rest_pause_ = std::clamp(kCheckSpacing * static_cast<int64_t>(manager_.session_count()), kShortestRestPause,
-                           kLongestRestPause);
-  const RestFrame frame{.rail = next_rail, .pause = static_cast<uint32_t>(rest_pause_ / 1ms)};
-  std::ignore =
-      stream_->send(FrameKind::kLast, bytes_of(frame));  // a stream that refuses it is ending already
+  std::ignore = stream_->send(FrameKind::kLast, bytes_of(rest_.begin(manager_.session_count(), next_rail)));
 }
 
 bool Session::on_rest(const RestFrame& frame) {
   if (links_.log() == nullptr || observer_ != nullptr || is_with_self()) return false;
   if (closing_ == Closing::kLeaving) return true;
   if (rails_) way_back_.prefer(rails_->peer_ip_of(frame.rail));
-  rest_ = Rest::kPeer;
-  rest_pause_ = std::clamp<Duration>(frame.pause * 1ms, kShortestRestPause, kLongestRestPause);
+  rest_.begin_for_peer(frame);
   links_.top().close(Arrivals::kDrop);
   return true;
 }
@@ -512,18 +493,16 @@ void Session::begin_rest() {
   ++statistics_->rests;
   user_.on_interrupted({});
   if (state_ != State::kResting) return;
-  checks_skipped_ = 0;
-  loop().at(now() + rest_pause_, check_on_peer_);
+  loop().at(now() + rest_.pause(), check_on_peer_);
   const std::unique_ptr<ConnectionRequest> call = std::move(next_call_);
   if (call && accept_call(*call)) return;
-  if (is_closing() || rest_ == Rest::kWeToMove || user_.needs_link() ||
-      (rest_ == Rest::kPeer && links_.unacknowledged() > 0))
+  if (is_closing() || user_.needs_link() || rest_.cause() == Rest::Cause::kMove ||
+      (rest_.cause() == Rest::Cause::kPeer && links_.unacknowledged() > 0))
     wake();
 }
 
 void Session::check_on_peer() {
-  if (is_awaited() || is_owed() || ++checks_skipped_ == kChecksSkippedIfUnawaited) return wake();
-  loop().at(now() + rest_pause_, check_on_peer_);
+  rest_.is_check_due(is_awaited() || is_owed()) ? wake() : loop().at(now() + rest_.pause(), check_on_peer_);
 }
 
 void Session::wake() {
@@ -562,8 +541,8 @@ void Session::on_closed(const StreamEnd& stream_end) {
       return end({});
   }
   if (state_ != State::kAnswered) {
-    if (rest_ == Rest::kPeer || (rest_ != Rest::kNobody && status.ok())) return begin_rest();
-    rest_ = Rest::kNobody;
+    if (rest_.cause() == Rest::Cause::kPeer || (rest_.has_begun() && status.ok())) return begin_rest();
+    rest_.end();
     if (!is_plain && status.error() != EPROTO) return interrupt(stream_end);
     if (status.error() == FI_ECONNRESET) return lose(Loss::kDeath);
     warn_about(address_, "is cut off: %s", status.text());
@@ -685,7 +664,7 @@ void Session::begin_closing(const AnswerFrame& last_frame) {
 // A stream that refuses the last frame is ending already.
 void Session::leave() {
   if (!links_.has_link()) return cut();
-  if (!ending_ && rest_ == Rest::kNobody && std::exchange(closing_, Closing::kLeaving) != Closing::kLeaving)
+  if (!ending_ && !rest_.has_begun() && std::exchange(closing_, Closing::kLeaving) != Closing::kLeaving)
     std::ignore = links_.top().send(FrameKind::kLast, bytes_of(last_frame_));
 }
 

@@ -6,6 +6,7 @@
 #include "session/link_stack.hpp"
 #include "session/path_probe.hpp"
 #include "session/rails.hpp"
+#include "session/rest.hpp"
 #include "session/way_back.hpp"
 
 namespace tether {
@@ -183,9 +184,6 @@ class Session final : private StreamSink,
  private:
   using Use = LinkBudget::Seat::Use;
 
-  // Who has closed the latest link on purpose.
-  enum class Rest { kNobody, kWe, kWeToMove, kPeer };
-
   // How far our own closing has come.
   enum class Closing {
     kNotBegun,
@@ -276,13 +274,9 @@ class Session final : private StreamSink,
   Exit exit_;  // of the latest link
   bool has_dialled_link_ = false;
   std::unique_ptr<Rails> rails_;
-  Time next_move_;
-  Duration move_pause_{};
 
   LinkBudget::Seat seat_{caller_.budget, *this};
-  Rest rest_ = Rest::kNobody;
-  Duration rest_pause_{};
-  uint32_t checks_skipped_ = 0;
+  Rest rest_;
   Task check_on_peer_{Callback<>::to<&Session::check_on_peer>(this)};
 
   std::unique_ptr<Connector> connector_;

@@ -164,7 +164,7 @@ Result<std::unique_ptr<Carrier>> TcpTransport::dial(const Destination& destinati
 }
 
 // An interface that has only a link-local address counts only on a host that has nothing better. The bridges
-// of containers are no better, and there they come last.
+// of containers are no better, and come last.
 std::vector<Exit> TcpTransport::exits() {
   std::vector<HostAddress> usable = home_->addresses.get();
   std::erase_if(usable, [&](const HostAddress& address) {
@@ -175,11 +175,12 @@ std::vector<Exit> TcpTransport::exits() {
   if (std::ranges::any_of(usable,
                           [&](const auto& address) { return !is_link_local(address) && is_nic(address); }))
     std::erase_if(usable, is_link_local);
-  else
-    std::ranges::stable_partition(usable, is_nic);
   std::vector<Exit> exits;
-  for (const HostAddress& address : usable) {
-    if (std::ranges::count(exits, address.index, &Exit::number) == 0) exits.push_back(exit_of(address));
+  for (const bool takes_bridges : {false, true}) {
+    for (const HostAddress& address : usable) {
+      if (std::ranges::count(exits, address.index, &Exit::number) == 0 && (takes_bridges || is_nic(address)))
+        exits.push_back(exit_of(address));
+    }
   }
   return exits;
 }
