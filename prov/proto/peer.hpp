@@ -72,6 +72,7 @@ class Peer final : private SessionUser, private Scheduler::Job {
   size_t unsent() const override { return send_queue_.owed() + control_.size(); }
   std::array<Transit, 2> bulk_transits() const override { return {sender_.transit(), receiver_.transit()}; }
   bool needs_link() const override { return scheduler_.has_jobs() || !receiver_.is_idle(); }
+  bool is_serving() const override { return sender_.is_serving(); }
   void on_connected(OpeningCredit credit) override;
   void on_interrupted(const StreamEnd& end) override;
   void on_resumed() override;

@@ -16,6 +16,8 @@ constexpr ptrdiff_t kMostSpareSeats = 32;
 // A link that is still closing after this long waits for a peer that does not read.
 constexpr Duration kLeavingPatience = 2s;
 constexpr Duration kLoweredLimitLife = 10s;
+// An endpoint that holds many descriptors looks this often whether another of the process needs some.
+constexpr Duration kLookAtOthersPeriod = 500ms;
 
 void LinkBudget::Seat::take(Use use, bool has_descriptor) {
   if (use == Use::kNone && use_ == Use::kNone) return;
@@ -27,9 +29,16 @@ void LinkBudget::Seat::take(Use use, bool has_descriptor) {
   budget_.count(*this, 1);
   if (use == Use::kInLine) budget_.line_.push_back(*this);
   if (use >= Use::kCall) budget_.seated_.push_back(*this);
-  if (budget_.line_.empty() && (use != Use::kLink || budget_.excess() <= 0)) return;
-  if (use == Use::kNone) budget_.balance_.cancel();
+  if (budget_.line_.empty() && (use != Use::kLink || budget_.excess() <= 0))
+    return budget_.look_again_if_many();
+  budget_.balance_.cancel();
   budget_.loop_.soon(budget_.balance_);
+}
+
+void LinkBudget::look_again_if_many() {
+  if (descriptors_ > kFewestSeats && !params_.max_links && !balance_.pending() &&
+      std::cmp_greater(descriptors_, descriptor_limit() / 8))
+    loop_.at(now() + kLookAtOthersPeriod, balance_);
 }
 
 bool LinkBudget::Seat::take_for_call() {
@@ -44,7 +53,10 @@ void LinkBudget::count(const Seat& seat, ptrdiff_t change) {
   const ptrdiff_t descriptors = seat.has_descriptor_ ? change : 0;
   descriptors_of_process.fetch_add(descriptors, std::memory_order_relaxed);
   if (seat.use_ == Seat::Use::kPinned) pinned_of_process.fetch_add(descriptors, std::memory_order_relaxed);
-  if (seat.use_ == Seat::Use::kInLine) in_line_ += change;
+  if (seat.use_ == Seat::Use::kInLine) {
+    in_line_ += change;
+    in_line_of_process.fetch_add(change, std::memory_order_relaxed);
+  }
   if (seat.use_ == Seat::Use::kLeaving) leaving_ += change;
   if (seat.use_ < Seat::Use::kCall) return;
   seats_ += change;
@@ -65,15 +77,19 @@ ptrdiff_t LinkBudget::descriptor_share() {
   return std::min(lowered_limit_, all - all / 4);
 }
 
-ptrdiff_t LinkBudget::excess_of_links() const {
-  return seats_ - static_cast<ptrdiff_t>(params_.max_links.value_or(device_limit_));
+ptrdiff_t LinkBudget::excess_of_links(ptrdiff_t most_waiting) const {
+  return seats_ + std::min(in_line_, most_waiting) -
+         static_cast<ptrdiff_t>(params_.max_links.value_or(device_limit_));
 }
 
-ptrdiff_t LinkBudget::excess_of_descriptors() {
+ptrdiff_t LinkBudget::excess_of_descriptors(ptrdiff_t most_waiting) {
   if (params_.max_links) return PTRDIFF_MIN;
-  const ptrdiff_t above_fewest = descriptors_ - (now() < lowered_until_ ? lowered_fewest_ : kFewestSeats);
+  const ptrdiff_t above_fewest = descriptors_ + std::min(in_line_, most_waiting) -
+                                 (now() < lowered_until_ ? lowered_fewest_ : kFewestSeats);
   if (above_fewest < 0) return above_fewest;
-  return std::min(above_fewest, descriptors_of_process.load(std::memory_order_relaxed) - descriptor_share());
+  const ptrdiff_t waiting = std::min(in_line_of_process.load(std::memory_order_relaxed), most_waiting);
+  return std::min(above_fewest,
+                  descriptors_of_process.load(std::memory_order_relaxed) + waiting - descriptor_share());
 }
 
 ptrdiff_t LinkBudget::spare() const { return std::clamp<ptrdiff_t>(seats_ / 8, 1, kMostSpareSeats); }
@@ -98,15 +114,15 @@ void LinkBudget::balance() {
     next.take(Seat::Use::kCall, true);
     next.tenant_.take_turn();
   }
-  const ptrdiff_t wanted = excess() + std::min(in_line_, 4 * spare());
-  if (wanted <= 0) return;
+  const ptrdiff_t wanted = excess(4 * spare());
+  if (wanted <= 0) return look_again_if_many();
   loop_.at(now() + pause_, balance_);  // first, since evicting needs memory
   pause_ = evict(wanted - leaving_) ? 1ms : std::clamp<Duration>(2 * pause_, 1ms, 20ms);
 }
 
 // False if nobody gives way.
 bool LinkBudget::evict(ptrdiff_t wanted) {
-  const bool lacks_only_descriptors = excess_of_links() + in_line_ <= 0;
+  const bool lacks_only_descriptors = excess_of_links(in_line_) <= 0;
   std::multimap<Reluctance, Seat*> candidates;
   for (Seat& seat : seated_) {
     const Duration seated_for = now() - seat.since_;

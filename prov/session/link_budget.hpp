@@ -86,13 +86,18 @@ class LinkBudget : boost::noncopyable {
   // Over the whole process. Relaxed: they order nothing.
   static inline std::atomic<ptrdiff_t> descriptors_of_process = 0;
   static inline std::atomic<ptrdiff_t> pinned_of_process = 0;
+  static inline std::atomic<ptrdiff_t> in_line_of_process = 0;
 
   void count(const Seat& seat, ptrdiff_t change);
   ptrdiff_t descriptor_share();
-  // How far the seats are above each limit. Negative while there is room.
-  ptrdiff_t excess_of_links() const;
-  ptrdiff_t excess_of_descriptors();
-  ptrdiff_t excess() { return std::max(excess_of_links(), excess_of_descriptors()); }
+  // How far the seats are above each limit. Negative while there is room. Up to `most_waiting` of those in
+  // line count as seated.
+  ptrdiff_t excess_of_links(ptrdiff_t most_waiting) const;
+  ptrdiff_t excess_of_descriptors(ptrdiff_t most_waiting);
+  ptrdiff_t excess(ptrdiff_t most_waiting = 0) {
+    return std::max(excess_of_links(most_waiting), excess_of_descriptors(most_waiting));
+  }
+  void look_again_if_many();
   ptrdiff_t spare() const;
   void balance();
   bool evict(ptrdiff_t wanted);

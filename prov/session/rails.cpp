@@ -15,6 +15,9 @@ constexpr Duration kLongestPauseOfLostRail = 2s;
 constexpr Duration kLongestPauseOfUnknownRail = 1min;
 // A peer that polls answers far sooner.
 constexpr Duration kHopeForRails = 250ms;
+// The dialler seeks a lost rail only when it sees a long transfer, which it does not of a direct access. So
+// the other side hopes anew after this long.
+constexpr Duration kPauseOfHope = 2s;
 constexpr Duration kLookForExitsPeriod = 1s;
 
 Rail::Rail(Rails& rails, uint8_t number, Exit exit)
@@ -33,11 +36,18 @@ void Rail::give_way() {
 }
 
 Rails::Rails(const Caller& caller, RailUser& user, Trunk trunk)
-    : caller_(caller), user_(user), trunk_(std::move(trunk)) {}
+    : caller_(caller), user_(user), trunk_(std::move(trunk)) {
+  note_proven(trunk_.exit);
+}
+
+void Rails::note_proven(const Exit& exit) {
+  if (std::ranges::count(trunk_.proven, exit) == 0) trunk_.proven.push_back(exit);
+}
 
 bool Rails::seek() {
   if (now() >= next_look_) find_exits();
-  if (!hope_ends_) hope_ends_ = now() + kHopeForRails;
+  if (!hope_ends_ || (trunk_.proven.size() > 1 && now() > *hope_ends_ + kPauseOfHope))
+    hope_ends_ = now() + kHopeForRails;
   for (Slot& slot : slots_) {
     if (trunk_.is_dialled && !uses(slot.exit())) slot.call_if_due();
   }
@@ -78,8 +88,9 @@ void Rails::Slot::call_if_due() {
 }
 
 void Rails::Slot::pause() {
+  const bool has_worked = std::ranges::count(rails_.trunk_.proven, exit_) > 0;
   pause_ = std::clamp(2 * pause_, kFirstRailPause,
-                      has_worked_ ? kLongestPauseOfLostRail : kLongestPauseOfUnknownRail);
+                      has_worked ? kLongestPauseOfLostRail : kLongestPauseOfUnknownRail);
   next_round_ = now() + pause_;
 }
 
@@ -124,7 +135,6 @@ void Rails::Slot::on_answer(Attempt& /*attempt*/, const Hello& answer, std::uniq
   if (answer.verdict != Verdict::kAccepted || !rails_.open(*carrier, number_).ok()) return call_next();
   attempt_.reset();
   seat_.leave();
-  has_worked_ = true;
   pause_ = {};
   rounds_ = 0;
 }
@@ -149,6 +159,7 @@ Status Rails::open(Carrier& carrier, uint8_t number) try {
   std::list<Rail> added;  // so that a failure leaves no trace
   Rail& rail = added.emplace_back(*this, number, carrier.exit());
   rail.peer_ip_ = carrier.remote_ip();
+  note_proven(rail.exit_);
   auto stream = open_checked(caller_.params, rail, carrier.kind(), trunk_.theirs,
                              [&](StreamSink& sink) { return carrier.into_link(sink); });
   if (!stream.ok()) return stream.status();

@@ -71,6 +71,7 @@ class Rails : boost::noncopyable {
     Terms ours;
     Terms theirs;
     const Address& peer;
+    std::vector<Exit>& proven;  // the exits that have led to the peer, on this link or an earlier one
   };
 
   Rails(const Caller& caller, RailUser& user, Trunk trunk);
@@ -119,12 +120,12 @@ class Rails : boost::noncopyable {
     std::optional<Attempt> attempt_;
     size_t rounds_ = 0;
     size_t tries_ = 0;  // in this round
-    bool has_worked_ = false;
     Duration pause_{};
     Time next_round_;
   };
 
   void find_exits();
+  void note_proven(const Exit& exit);
   bool has_room();
   bool uses(const Exit& exit) const;
   Verdict judge(const ConnectionRequest& call, uint8_t number);

@@ -26,17 +26,18 @@ inline std::optional<Reluctance> reluctance_of_link(Duration seated_for, Relucta
 // It lasts from the rest frame until the next link.
 class Rest {
  public:
-  enum class Cause { kNone, kNoRoom, kMove, kPeer };
-
-  Cause cause() const { return cause_; }
-  bool has_begun() const { return cause_ != Cause::kNone; }
+  bool has_begun() const { return closer_ != Closer::kNobody; }
+  bool is_peers() const { return closer_ == Closer::kPeer; }
+  bool is_move() const { return is_move_; }
   // For an endpoint with that many sessions. `next_rail` is 0 unless the link is to move.
   RestFrame begin(size_t sessions, uint8_t next_rail) {
-    start(next_rail != 0 ? Cause::kMove : Cause::kNoRoom, kCheckSpacing * static_cast<int64_t>(sessions));
+    start(Closer::kWe, next_rail, kCheckSpacing * static_cast<int64_t>(sessions));
     return {.rail = next_rail, .pause = static_cast<uint32_t>(pause_ / std::chrono::milliseconds(1))};
   }
-  void begin_for_peer(const RestFrame& frame) { start(Cause::kPeer, std::chrono::milliseconds(frame.pause)); }
-  void end() { cause_ = Cause::kNone; }
+  void begin_for_peer(const RestFrame& frame) {
+    start(Closer::kPeer, frame.rail, std::chrono::milliseconds(frame.pause));
+  }
+  void end() { closer_ = Closer::kNobody; }
 
   // Only a call shows that a resting peer has died. The second is asked after each pause.
   Duration pause() const { return pause_; }
@@ -51,6 +52,8 @@ class Rest {
   }
 
  private:
+  enum class Closer : uint8_t { kNobody, kWe, kPeer };
+
   static constexpr Duration kShortestPause = std::chrono::seconds(1);
   static constexpr Duration kLongestPause = std::chrono::minutes(10);
   // Between the checks of all of an endpoint's peers.
@@ -58,13 +61,15 @@ class Rest {
   // A peer that nothing waits for is called only so that a dead one is forgotten.
   static constexpr uint32_t kPausesIfUnawaited = 64;
 
-  void start(Cause cause, Duration pause) {
-    cause_ = cause;
+  void start(Closer closer, uint8_t next_rail, Duration pause) {
+    closer_ = closer;
+    is_move_ = next_rail != 0;
     pause_ = std::clamp(pause, kShortestPause, kLongestPause);
     pauses_ = 0;
   }
 
-  Cause cause_ = Cause::kNone;
+  Closer closer_ = Closer::kNobody;
+  bool is_move_ = false;
   uint32_t pauses_ = 0;
   Duration pause_{};
   Duration move_pause_{};

@@ -402,7 +402,8 @@ void Session::begin_using_link() {
 Rails* Session::rails() {
   if (rails_ || stream_ == nullptr || exit_.kind == LinkKind::kShm || params().rails == 1)
     return rails_.get();
-  const Rails::Trunk trunk{exit_, has_dialled_link_, terms(epoch_), their_terms_, way_back_.address()};
+  const Rails::Trunk trunk{exit_,        has_dialled_link_,   terms(epoch_),
+                           their_terms_, way_back_.address(), proven_exits_};
   return (rails_ = std::make_unique<Rails>(caller_, user_, trunk)).get();
 }
 
@@ -439,16 +440,14 @@ void Session::on_frame(Bytes frame) {
 
 void Session::take_seat(bool cannot_call_back) {
   const LinkKind kind = links_.top().limits().kind;
-  const bool is_pinned = cannot_call_back || kind == LinkKind::kShm || observer_ != nullptr;
-  seat_.take(is_pinned ? Use::kPinned : Use::kLink, kind != LinkKind::kVerbs);
+  may_rest_ = !cannot_call_back && kind != LinkKind::kShm && observer_ == nullptr;
+  seat_.take(may_rest_ ? Use::kLink : Use::kPinned, kind != LinkKind::kVerbs);
 }
 
 std::optional<Reluctance> Session::reluctance(Duration seated_for) {
-  if (stream_ == nullptr)
-    return reluctance_of_call(seated_for,
-                              links_.has_link() || is_awaited() || is_owed() || user_.needs_link());
+  if (stream_ == nullptr) return reluctance_of_call(seated_for, links_.has_link() || is_needed());
   if (closing_ == Closing::kLeaving) return std::nullopt;
-  const bool is_busy = user_.needs_link() || user_.bulk_transits()[0].is_pending || is_closing();
+  const bool is_busy = user_.needs_link() || user_.is_serving() || is_closing();
   return reluctance_of_link(seated_for,
                             is_busy        ? Reluctance::kBusy
                             : is_awaited() ? Reluctance::kAwaited
@@ -460,7 +459,12 @@ void Session::give_way() {
   if (links_.has_link())
     return stream_ != nullptr && !rest_.has_begun() ? close_to_rest(0) : links_.top().close(Arrivals::kDrop);
   seat_.leave();
-  dial();  // at the end of the line
+  if (state_ != State::kResuming || !may_rest_ || is_needed()) return dial();  // at the end of the line
+  // Peers that stay silent would otherwise fill the line for good.
+  connector_.reset();
+  state_ = State::kResting;
+  rest_.begin(manager_.session_count(), 0);
+  loop().at(now() + rest_.pause(), check_on_peer_);
 }
 
 void Session::move_stream_to(const Rail& rail) {
@@ -496,8 +500,9 @@ void Session::begin_rest() {
   loop().at(now() + rest_.pause(), check_on_peer_);
   const std::unique_ptr<ConnectionRequest> call = std::move(next_call_);
   if (call && accept_call(*call)) return;
-  if (is_closing() || user_.needs_link() || rest_.cause() == Rest::Cause::kMove ||
-      (rest_.cause() == Rest::Cause::kPeer && links_.unacknowledged() > 0))
+  // After a move, the side calls whose calls are known to get through.
+  if (is_closing() || user_.needs_link() || (rest_.is_move() && has_dialled_link_) ||
+      (rest_.is_peers() && links_.unacknowledged() > 0))
     wake();
 }
 
@@ -541,7 +546,7 @@ void Session::on_closed(const StreamEnd& stream_end) {
       return end({});
   }
   if (state_ != State::kAnswered) {
-    if (rest_.cause() == Rest::Cause::kPeer || (rest_.has_begun() && status.ok())) return begin_rest();
+    if (rest_.is_peers() || (rest_.has_begun() && status.ok())) return begin_rest();
     rest_.end();
     if (!is_plain && status.error() != EPROTO) return interrupt(stream_end);
     if (status.error() == FI_ECONNRESET) return lose(Loss::kDeath);

@@ -24,6 +24,8 @@ class SessionUser : public RailUser {
 
   // Whether it has something to send or to fetch.
   virtual bool needs_link() const = 0;
+  // Whether the peer is fetching bulk from it on this link, or may be reading it.
+  virtual bool is_serving() const = 0;
 
   // It must send a frame, which the other side may be waiting for.
   virtual void on_connected(OpeningCredit credit) = 0;
@@ -234,6 +236,7 @@ class Session final : private StreamSink,
   bool is_awaited() override { return user_.is_awaited(); }
 
   // Resting.
+  bool is_needed() { return is_closing() || user_.needs_link() || is_awaited() || is_owed(); }
   void take_seat(bool cannot_call_back);
   std::optional<Reluctance> reluctance(Duration seated_for) override;
   void give_way() override;
@@ -273,9 +276,11 @@ class Session final : private StreamSink,
   uint32_t reconnects_ = 0;
   Exit exit_;  // of the latest link
   bool has_dialled_link_ = false;
+  std::vector<Exit> proven_exits_;  // by rails, or beside them
   std::unique_ptr<Rails> rails_;
 
   LinkBudget::Seat seat_{caller_.budget, *this};
+  bool may_rest_ = false;  // both sides of the latest link can call
   Rest rest_;
   Task check_on_peer_{Callback<>::to<&Session::check_on_peer>(this)};
 

@@ -35,6 +35,7 @@ class Probe final : public SessionUser {
   size_t unsent() const override { return 0; }
   std::array<Transit, 2> bulk_transits() const override { return {}; }
   bool needs_link() const override { return false; }
+  bool is_serving() const override { return false; }
   void on_connected(OpeningCredit /*credit*/) override {
     ++connections;
     send(kGreeting);

@@ -131,6 +131,13 @@ void RendezvousSender::fail_all(Status status) {
   while (!transfers_.empty()) finish(*transfers_.begin(), status);
 }
 
+bool RendezvousSender::is_serving() const {
+  return transit().is_pending || std::ranges::any_of(transfers_, [this](const OutgoingTransfer& transfer) {
+           return transfer.epoch == session_.epoch() && !transfer.segments.empty() &&
+                  transfer.segments.front().key != RemoteKey{};
+         });
+}
+
 // A transfer that the peer has not asked for on this link only waits for its receive.
 Transit RendezvousSender::transit() const {
   return {progress_, std::ranges::any_of(transfers_, [this](const OutgoingTransfer& transfer) {

@@ -45,6 +45,8 @@ class RendezvousSender {
   bool is_idle() const { return transfers_.empty(); }
   bool has_pieces_waiting() const { return copies_.backlog() > 0; }
   Transit transit() const;
+  // Whether the peer is being sent bytes on this link, or has a key to read them.
+  bool is_serving() const;
 
  private:
   OutgoingTransfer& add(OutgoingTransfer& transfer);
