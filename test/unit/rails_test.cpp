@@ -1,5 +1,7 @@
 // What a forged peer can do with rails and rests: the calls that are refused, the frames that cut it off, and
 // the pieces that come too late.
+#include <thread>
+
 #include "test/unit/forged.hpp"
 #include "wire/grant.hpp"
 
@@ -96,6 +98,17 @@ struct RailForgery : Forgery {
 };
 
 }  // namespace
+
+// Otherwise the stream that asks first takes the others' last share, and ends a piece after them.
+TIMED_TEST(rails, a_piece_that_is_due_counts_as_come_and_only_that_one) {
+  Gauge gauge;
+  gauge.add(3000);
+  gauge.measure(1000);
+  gauge.remove(1000);
+  while (gauge.still_to_come(1000) > 1000) std::this_thread::yield();
+  std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  cr_expect(gauge.still_to_come(1000) == 1000 && gauge.outstanding() == 2000);
+}
 
 TIMED_TEST(rails, a_right_call_is_accepted) {
   for (const LinkKind kind : {LinkKind::kTcp, LinkKind::kVerbs}) {

@@ -14,6 +14,11 @@ class Gauge {
   // The bytes that the rate stands on.
   double evidence() const { return bytes_; }
   uint64_t outstanding() const { return outstanding_; }
+  // The same, less what has probably come of its oldest piece, which is about `piece` bytes long.
+  double still_to_come(double piece) const {
+    const double come = rate() * std::chrono::duration<double>(now() - measured_to_).count();
+    return std::max(static_cast<double>(outstanding_) - std::min(come, piece), 0.0);
+  }
   bool is_idle() const { return outstanding_ == 0; }
   // When it was last given a piece, or became idle.
   Time last_change() const { return changed_at_; }

@@ -52,25 +52,30 @@ std::optional<Stripes::Share> Stripes::assign(uint64_t left) {
   const auto is_active = [&](const Stripe& stripe) {
     return is_in_use(stripe) && stripe.gauge.rate() > kLeastUsefulRate * best;
   };
+  const double longest = longest_piece();
+  const double shortest = kShortestPiece * longest;
+  const auto piece_of = [&](const Gauge& gauge) {
+    return best > 0 ? std::max(longest * gauge.rate() / best, shortest) : shortest;
+  };
   double work = static_cast<double>(left);
   double rate = 0;
   double active = 0;
   for (const Stripe& stripe : all_) {
     if (!is_active(stripe)) continue;
-    work += static_cast<double>(stripe.gauge.outstanding());
+    work += stripe.gauge.still_to_come(piece_of(stripe.gauge));
     rate += stripe.gauge.rate();
     ++active;
   }
   const double finish = active > 0 ? work / rate : 0;  // seconds from now
-  const double longest = longest_piece();
-  const double shortest = kShortestPiece * longest;
 
   std::optional<Share> chosen;
   double soonest_dry = 0;
   for (Stripe& stripe : all_) {
     const Gauge& gauge = stripe.gauge;
     const auto outstanding = static_cast<double>(gauge.outstanding());
-    const double share = gauge.rate() * finish - outstanding;
+    const double piece = piece_of(gauge);
+    const double to_come = gauge.still_to_come(piece);
+    const double share = gauge.rate() * finish - to_come;
     if (is_in_use(stripe) && gauge.is_idle() && (gauge.rate() == 0 || now() >= stripe.next_trial) &&
         (!is_active(stripe) || share < shortest)) {
       stripe.state = Stripe::State::kOnTrial;
@@ -79,10 +84,9 @@ std::optional<Stripes::Share> Stripes::assign(uint64_t left) {
     }
     if (!is_active(stripe)) continue;
     // A short burst may pass a slow network at any speed, so a stream is trusted with more only by steps.
-    const double piece = std::max(longest * gauge.rate() / best, shortest);
     const double room =
         std::min(kPiecesInFlight * piece, std::max(2 * gauge.evidence(), shortest)) - outstanding;
-    const double dry = outstanding / gauge.rate();
+    const double dry = to_come / gauge.rate();
     if (room < std::min(piece, std::max(gauge.evidence(), shortest)) ||
         share < std::min(shortest, static_cast<double>(left) / (active + 1)) ||
         (chosen && dry >= soonest_dry))
