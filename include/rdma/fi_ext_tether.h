@@ -16,8 +16,8 @@ extern "C" {
 /* fi_ep_attr's protocol. The top bit marks a provider's own. */
 #define FI_PROTO_TETHER 0x800007e7U
 
-/* The length of an address in the native format, FI_FORMAT_UNSPEC. */
-#define FI_TETHER_ADDR_SIZE 64
+/* The length of an address in the native format, FI_FORMAT_UNSPEC. Take it from fi_getname where you can. */
+#define FI_TETHER_ADDR_SIZE 48
 
 /* fi_open_ops on an active endpoint gives a struct fi_tether_ops for this name. */
 #define FI_TETHER_OPS_1 "tether_ops_1"

@@ -14,6 +14,29 @@
 
 namespace tether {
 
+namespace {
+
+template <class Form>
+std::optional<Address> decode_as(Bytes bytes) {
+  const auto form = take<Form>(bytes);
+  return form ? Address::decode(*form) : std::nullopt;
+}
+
+// It looks no further than `count` of the shorter form reach.
+size_t native_length_at(const std::byte* bytes, size_t count, size_t length_before) {
+  if (*bytes == std::byte{LongAddress::kVersion}) return sizeof(LongAddress);
+  if (*bytes == std::byte{NativeAddress::kVersion}) return sizeof(NativeAddress);
+  if (length_before != 0) return length_before;
+  const Bytes all(bytes, count * sizeof(NativeAddress));
+  for (size_t start = sizeof(LongAddress); start < all.size(); start += sizeof(LongAddress)) {
+    if (decode_as<NativeAddress>(all.subspan(start / sizeof(LongAddress) * sizeof(NativeAddress)))) break;
+    if (all[start] == std::byte{LongAddress::kVersion}) return sizeof(LongAddress);
+  }
+  return sizeof(NativeAddress);
+}
+
+}  // namespace
+
 std::optional<AddressFormat> AddressFormat::from(uint32_t value) {
   if (value != FI_FORMAT_UNSPEC && value != FI_SOCKADDR && value != FI_SOCKADDR_IN &&
       value != FI_SOCKADDR_IN6) {
@@ -31,8 +54,8 @@ AddressFormat AddressFormat::narrowed_to(const Ip& ip) const {
   return AddressFormat(ip.family() == AF_INET ? FI_SOCKADDR_IN : FI_SOCKADDR_IN6);
 }
 
-size_t AddressFormat::length_at(const void* bytes) const {
-  if (is_native()) return sizeof(NativeAddress);
+size_t AddressFormat::length_at(const void* bytes, size_t count, size_t length_before) const {
+  if (is_native()) return native_length_at(static_cast<const std::byte*>(bytes), count, length_before);
   Bytes start(static_cast<const std::byte*>(bytes), sizeof(sa_family_t));
   return (value_ == FI_SOCKADDR ? *take<sa_family_t>(start) : family()) == AF_INET6 ? sizeof(sockaddr_in6)
                                                                                     : sizeof(sockaddr_in);
@@ -41,9 +64,10 @@ size_t AddressFormat::length_at(const void* bytes) const {
 std::optional<Address> AddressFormat::decode(const void* bytes, size_t length) const {
   if (bytes == nullptr) return std::nullopt;
   if (is_native()) {
-    Bytes rest(static_cast<const std::byte*>(bytes), length);
-    const auto native = take<NativeAddress>(rest);
-    return native ? Address::decode(*native) : std::nullopt;
+    const Bytes all(static_cast<const std::byte*>(bytes), length);
+    auto stored = decode_as<LongAddress>(all);
+    if (stored) stored->is_stored_long = true;
+    return stored ? stored : decode_as<NativeAddress>(all);
   }
   const auto location = Location::from_sockaddr(bytes, length);
   if (!location || (family() != AF_UNSPEC && family() != location->ip.family())) return std::nullopt;
@@ -52,7 +76,8 @@ std::optional<Address> AddressFormat::decode(const void* bytes, size_t length) c
 
 AddressFormat::Encoded AddressFormat::encode(const Address& address) const {
   const auto encoded = [](Bytes bytes) { return Encoded(bytes.begin(), bytes.end()); };
-  if (is_native()) return encoded(bytes_of(address.encode()));
+  if (is_native() && address.is_stored_long) return encoded(bytes_of(address.encode<LongAddress>()));
+  if (is_native()) return encoded(bytes_of(address.encode<NativeAddress>()));
   const auto ip = std::ranges::find(address.ips, family(), &Ip::family);
   const SocketAddress socket({ip != address.ips.end() ? *ip : address.ips.front(), address.port});
   return encoded({reinterpret_cast<const std::byte*>(socket.get()), socket.length()});
@@ -86,13 +111,14 @@ void AddressFormat::store(const Address& address, void*& field, size_t& length) 
 }
 
 Result<Address> source_in(const fi_info& info, AddressFormat format, const Params& params) {
-  if (info.src_addr != nullptr) {
-    const auto address = format.decode(info.src_addr, info.src_addrlen);
-    return address ? Result<Address>(*address) : Status(FI_EINVAL);
-  }
+  const auto named = format.decode(info.src_addr, info.src_addrlen);
+  if (info.src_addr != nullptr && !named) return Status(FI_EINVAL);
+  if (named && !named->is_cut_short) return *named;
   auto ips = usable_ips(params.interfaces, format.family(), format.is_native() ? Room::kSeveral : Room::kOne);
-  if (!ips.ok()) return ips.status();
-  return Address::with_ips(*ips, 0);
+  if (!named) return ips.ok() ? Result<Address>(Address::with_ips(*ips, 0)) : ips.status();
+  // Where fi_getinfo had room only for the best of the default IPs, it meant them all.
+  const bool is_default = ips.ok() && Address::with_ips(*ips, 0, NativeAddress::kRoom).ips == named->ips;
+  return is_default ? Address::with_ips(*ips, named->port) : *named;
 }
 
 Result<Address> resolve(const char* node, const char* service, int family, bool passive, bool numeric) {

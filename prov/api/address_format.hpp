@@ -12,7 +12,7 @@ namespace tether {
 
 class AddressFormat {
  public:
-  using Encoded = boost::container::static_vector<std::byte, sizeof(NativeAddress)>;
+  using Encoded = boost::container::static_vector<std::byte, sizeof(LongAddress)>;
 
   // Nothing for a value of fi_info's addr_format that we do not offer.
   static std::optional<AddressFormat> from(uint32_t value);
@@ -24,8 +24,9 @@ class AddressFormat {
   // FI_SOCKADDR becomes the format of that address's family.
   AddressFormat narrowed_to(const Ip& ip) const;
 
-  // Of the address at `bytes`, where the caller gives no length.
-  size_t length_at(const void* bytes) const;
+  // Of the first of `count` addresses at `bytes`, where the caller gives no length. One that shows no
+  // version is as long as the one before it, if any, and else as those that follow.
+  size_t length_at(const void* bytes, size_t count = 1, size_t length_before = 0) const;
   std::optional<Address> decode(const void* bytes, size_t length) const;
   Encoded encode(const Address& address) const;
   // As fi_getname: copies what fits, and sets `*length` to the whole.

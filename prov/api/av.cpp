@@ -8,8 +8,29 @@
 namespace tether {
 namespace {
 
-fi_ops_av av_ops{
-    .size = sizeof(fi_ops_av),
+constexpr int kMostContextBits = 32;
+
+// fi_ops_av as libfabric 1.20 has lengthened it, whichever headers the plugin is built with.
+struct AvOps {
+  size_t size;
+  decltype(fi_ops_av::insert) insert;
+  decltype(fi_ops_av::insertsvc) insertsvc;
+  decltype(fi_ops_av::insertsym) insertsym;
+  decltype(fi_ops_av::remove) remove;
+  decltype(fi_ops_av::lookup) lookup;
+  decltype(fi_ops_av::straddr) straddr;
+  decltype(fi_ops_av::av_set) av_set;
+  int (*insert_auth_key)(fid_av*, const void*, size_t, fi_addr_t*, uint64_t);
+  int (*lookup_auth_key)(fid_av*, fi_addr_t, void*, size_t*);
+  int (*set_user_id)(fid_av*, fi_addr_t, fi_addr_t, uint64_t);
+};
+static_assert(offsetof(AvOps, av_set) == offsetof(fi_ops_av, av_set));
+#if FI_MAJOR_VERSION >= 2
+static_assert(offsetof(AvOps, set_user_id) == offsetof(fi_ops_av, set_user_id));
+#endif
+
+AvOps av_ops{
+    .size = sizeof(AvOps),
     .insert = entry_point<&Av::insert>,
     .insertsvc =
         [](fid_av* av, const char* node, const char* service, fi_addr_t* index, uint64_t flags,
@@ -20,12 +41,9 @@ fi_ops_av av_ops{
     .straddr = [](fid_av* av, const void* address, char* buffer,
                   size_t* length) { return Av::of(av).text(address, buffer, length); },
     .av_set = unsupported,
-#if FI_MAJOR_VERSION >= 2
     .insert_auth_key = unsupported,
     .lookup_auth_key = unsupported,
-    .set_user_id = unsupported,
-#endif
-};
+    .set_user_id = entry_point<&Av::set_user_id>};
 
 // "node07" and 3 give "node10". Nothing for a name that does not end in a number.
 std::optional<std::string> name_after(std::string_view name, size_t steps) {
@@ -61,31 +79,41 @@ std::optional<Address> resolve_after(const char* node, size_t steps, const char*
 
 Result<std::unique_ptr<Av>> Av::open(Domain& domain, fi_av_attr* attributes, void* context) {
   domain.refuse_if_inherited();
-  if (attributes == nullptr || static_cast<unsigned>(number_in(attributes->type)) > FI_AV_TABLE)
+  if (attributes == nullptr || static_cast<unsigned>(number_in(attributes->type)) > FI_AV_TABLE ||
+      attributes->rx_ctx_bits < 0 || attributes->rx_ctx_bits > kMostContextBits)
     return Status(FI_EINVAL);
-  if (attributes->name != nullptr || attributes->rx_ctx_bits != 0 ||
-      (attributes->flags & (FI_EVENT | FI_READ)) != 0) {
+  if (attributes->name != nullptr || (attributes->flags & (FI_EVENT | FI_READ)) != 0) {
     return Status(FI_ENOSYS);
   }
-  if ((attributes->flags & ~FI_SYMMETRIC) != 0) return Status(FI_EBADFLAGS);
+  if ((attributes->flags & ~(FI_SYMMETRIC | FI_AV_USER_ID)) != 0) return Status(FI_EBADFLAGS);
   if (attributes->type == FI_AV_UNSPEC)
     attributes->type = domain.av_type() == FI_AV_MAP ? FI_AV_MAP : FI_AV_TABLE;
-  return std::make_unique<Av>(domain, context);
+  return std::make_unique<Av>(domain, *attributes, context);
 }
 
-Av::Av(Domain& domain, void* context) : Object(FI_CLASS_AV, context), domain_(domain) { ops = &av_ops; }
+Av::Av(Domain& domain, const fi_av_attr& attributes, void* context)
+    : Object(FI_CLASS_AV, context),
+      domain_(domain),
+      sets_user_ids_((attributes.flags & FI_AV_USER_ID) != 0),
+      table_(static_cast<unsigned>(attributes.rx_ctx_bits)) {
+  ops = reinterpret_cast<fi_ops_av*>(&av_ops);
+}
 
 template <class Next>
 int Av::insert_each(size_t count, fi_addr_t* indices, uint64_t flags, void* context, Next next) {
-  if ((flags & ~(FI_MORE | FI_SYNC_ERR)) != 0) return -FI_EBADFLAGS;
+  if ((flags & ~(FI_MORE | FI_SYNC_ERR | FI_AV_USER_ID)) != 0) return -FI_EBADFLAGS;
+  const bool brings_ids = (flags & FI_AV_USER_ID) != 0;
+  if (brings_ids && (sets_user_ids_ || indices == nullptr)) return -FI_EINVAL;
   int* const errors = (flags & FI_SYNC_ERR) != 0 ? static_cast<int*>(context) : nullptr;
   if (count > INT_MAX || ((flags & FI_SYNC_ERR) != 0 && errors == nullptr)) return -FI_EINVAL;
   int inserted = 0;
   for (size_t i = 0; i < count; ++i) {
     const std::optional<Address> address = next(i);
     const bool usable = address && !address->ips.front().is_any();
+    std::optional<fi_addr_t> name;
+    if (brings_ids || sets_user_ids_) name = brings_ids ? indices[i] : FI_ADDR_NOTAVAIL;
     const Domain::Lock lock = domain_->lock();
-    const fi_addr_t index = usable ? table_.insert(*address) : FI_ADDR_NOTAVAIL;
+    const fi_addr_t index = usable ? table_.insert(*address, name) : FI_ADDR_NOTAVAIL;
     if (indices != nullptr) indices[i] = index;
     if (errors != nullptr) errors[i] = usable ? 0 : FI_EINVAL;
     inserted += usable ? 1 : 0;
@@ -97,8 +125,9 @@ int Av::insert(const void* addresses, size_t count, fi_addr_t* indices, uint64_t
   if (addresses == nullptr && count > 0) return -FI_EINVAL;
   const AddressFormat format = domain_->address_format();
   const auto* next = static_cast<const std::byte*>(addresses);
-  return insert_each(count, indices, flags, context, [&](size_t /*position*/) {
-    const size_t length = format.length_at(next);
+  size_t length = 0;
+  return insert_each(count, indices, flags, context, [&](size_t position) {
+    length = format.length_at(next, count - position, length);
     return format.decode(std::exchange(next, next + length), length);
   });
 }
@@ -127,6 +156,12 @@ int Av::remove(const fi_addr_t* indices, size_t count, uint64_t flags) {
     if (!table_.remove(index)) result = -FI_EINVAL;
   }
   return result;
+}
+
+int Av::set_user_id(fi_addr_t index, fi_addr_t id, uint64_t flags) {
+  if (flags != 0) return -FI_EBADFLAGS;
+  const Domain::Lock lock = domain_->lock();
+  return sets_user_ids_ && table_.rename(index, id) ? 0 : -FI_EINVAL;
 }
 
 int Av::lookup(fi_addr_t index, void* address, size_t* length) {

@@ -1,4 +1,5 @@
-// The queues, counters and addresses that are bound to an endpoint, and the worker that they lead it to.
+// The queues, counters, contexts and addresses that are bound to an endpoint, and the worker that they lead
+// it to.
 #include "api/bindings.hpp"
 
 #include "api/capabilities.hpp"
@@ -23,14 +24,27 @@ constexpr auto kOperationKinds =
 
 }  // namespace
 
-int Bindings::bind(::fid* other, uint64_t flags) {
+template <class Bound>
+int Bindings::bind_once(Use<Bound>& place, Bound& bound) {
+  if (&bound.domain() != &domain_ || place) return -FI_EINVAL;
+  place = Use(bound);
+  return 0;
+}
+
+int Bindings::bind(::fid* other, uint64_t flags, uint64_t caps, const std::shared_ptr<Worker>& worker) {
+  if (Cntr* const counter = Cntr::checked(other)) return bind_counter(*counter, flags, worker);
+  if (worker) return -FI_EOPBADSTATE;
   if (Eq* const eq = Eq::checked(other)) return bind_eq(*eq);
   if (Cq* const cq = Cq::checked(other)) return bind_cq(*cq, flags);
-  if (Cntr* const counter = Cntr::checked(other)) return bind_counter(*counter, flags);
-  Av* const av = Av::checked(other);
-  if (av == nullptr || &av->domain() != &domain_ || av_) return -FI_EINVAL;
-  av_ = Use(*av);
-  return 0;
+  if (Av* const av = Av::checked(other)) return bind_once(av_, *av);
+  if (auto* const context = SharedTransmitContext::checked(other))
+    return bind_once(transmit_context_, *context);
+  auto* const context = SharedReceiveContext::checked(other);
+  if (context == nullptr) return -FI_EINVAL;
+  if ((caps & kDirectedCaps) == 0) return bind_once(receive_context_, *context);
+  log_warning(
+      "a shared receive context has no directed receives; open its endpoints without FI_DIRECTED_RECV");
+  return -FI_EINVAL;
 }
 
 int Bindings::bind_eq(Eq& eq) {
@@ -54,14 +68,19 @@ int Bindings::bind_cq(Cq& cq, uint64_t flags) {
   return 0;
 }
 
-int Bindings::bind_counter(Cntr& counter, uint64_t flags) {
+int Bindings::bind_counter(Cntr& counter, uint64_t flags, const std::shared_ptr<Worker>& worker) {
   if ((flags & ~(kMessageDirections | kAccessDirections)) != 0) return -FI_EBADFLAGS;
   if (&counter.domain() != &domain_) return -FI_EINVAL;
   for (size_t i = 0; i < kCounterKinds; ++i) {
     if ((flags & kOperationKinds[i].flag) != 0 && counters_[i]) return -FI_EINVAL;
   }
+  // One seat does for all of its kinds, since they are given up together.
+  auto seat = worker && flags != 0 ? counter.workers().join(worker) : PollSet<>::Seat();
+  if (!seat.ok()) return seat.status().code();
   for (size_t i = 0; i < kCounterKinds; ++i) {
-    if ((flags & kOperationKinds[i].flag) != 0) counters_[i] = Use(counter);
+    if ((flags & kOperationKinds[i].flag) == 0) continue;
+    counters_[i] = Use(counter);
+    seats_.counters[i] = std::exchange(*seat, {});
   }
   return 0;
 }
@@ -70,6 +89,10 @@ int Bindings::complete(uint64_t caps, bool is_connection) {
   if (!eq_ && domain_.default_eq() != nullptr) eq_ = Use(*domain_.default_eq());
   if (!is_connection && !av_) return -FI_ENOAV;
   if (is_connection && !eq_) return -FI_ENOEQ;
+  if ((awaits_transmit_context_ && !transmit_context_) || (awaits_receive_context_ && !receive_context_)) {
+    log_warning("this endpoint was opened with FI_SHARED_CONTEXT; bind that context to it before fi_enable");
+    return -FI_EOPBADSTATE;
+  }
   for (const OperationKind& kind : kOperationKinds) {
     const bool initiates = (caps & kind.flag & ~(FI_REMOTE_READ | FI_REMOTE_WRITE)) != 0;
     const bool has_queue = static_cast<bool>(side(kind.transmits).cq);
@@ -78,8 +101,10 @@ int Bindings::complete(uint64_t caps, bool is_connection) {
   return 0;
 }
 
-// It is that of the receive queue, else of the transmit queue, else of the first counter.
+// It is that of the shared receive context, else of the receive queue, the transmit queue or the first
+// counter.
 Result<std::shared_ptr<Worker>> Bindings::choose_worker() {
+  if (receive_context_) return receive_context_->shared_worker();
   const Use<Cq>& cq = receive_.cq ? receive_.cq : transmit_.cq;
   const auto* const counter = std::ranges::find_if(counters_, &Use<Cntr>::get);
   std::shared_ptr<Worker> worker = cq                           ? cq->worker()

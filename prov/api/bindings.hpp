@@ -1,19 +1,25 @@
-// The queues, counters and addresses that are bound to an endpoint, and the worker that they lead it to.
+// The queues, counters, contexts and addresses that are bound to an endpoint, and the worker that they lead
+// it to.
 #pragma once
 
 #include "api/av.hpp"
 #include "api/cntr.hpp"
 #include "api/cq.hpp"
 #include "api/eq.hpp"
+#include "api/shared_context.hpp"
 
 namespace tether {
 
-// The domain's lock guards it until join().
+// The domain's lock guards it. After join(), only the counters change.
 class Bindings {
  public:
-  explicit Bindings(Domain& domain) : domain_(domain) {}
+  Bindings(Domain& domain, const fi_ep_attr& attributes)
+      : domain_(domain),
+        awaits_transmit_context_(attributes.tx_ctx_cnt == FI_SHARED_CONTEXT),
+        awaits_receive_context_(attributes.rx_ctx_cnt == FI_SHARED_CONTEXT) {}
 
-  int bind(::fid* other, uint64_t flags);
+  // For an endpoint with these capabilities. After join(), `worker` is the one that that gave.
+  int bind(::fid* other, uint64_t flags, uint64_t caps, const std::shared_ptr<Worker>& worker);
   // Says what an endpoint with these capabilities still lacks, or 0. It may take the domain's event queue.
   int complete(uint64_t caps, bool is_connection);
   // From here on its queues and counters poll the worker that this gives. If it fails, it has no effect.
@@ -21,6 +27,7 @@ class Bindings {
 
   Av* av() const { return av_.get(); }
   Eq* eq() const { return eq_.get(); }
+  SharedReceiveContext* receive_context() const { return receive_context_.get(); }
   // FI_COMPLETION, unless that direction has selective completion.
   uint64_t forced_flags(bool of_transmit) const { return side(of_transmit).forced_flags; }
   // After join().
@@ -44,11 +51,17 @@ class Bindings {
 
   const Side& side(bool of_transmit) const { return of_transmit ? transmit_ : receive_; }
   int bind_cq(Cq& cq, uint64_t flags);
-  int bind_counter(Cntr& counter, uint64_t flags);
+  int bind_counter(Cntr& counter, uint64_t flags, const std::shared_ptr<Worker>& worker);
+  template <class Bound>
+  int bind_once(Use<Bound>& place, Bound& bound);
   int bind_eq(Eq& eq);
   Result<std::shared_ptr<Worker>> choose_worker();
 
   Domain& domain_;
+  bool awaits_transmit_context_;
+  bool awaits_receive_context_;
+  Use<SharedTransmitContext> transmit_context_;
+  Use<SharedReceiveContext> receive_context_;
   Use<Av> av_;
   Use<Eq> eq_;
   std::array<Use<Cntr>, kCounterKinds> counters_;

@@ -7,6 +7,8 @@
 #include "api/mr.hpp"
 #include "api/operations.hpp"
 #include "api/provider.hpp"
+#include "api/scalable_endpoint.hpp"
+#include "api/shared_context.hpp"
 
 namespace tether {
 namespace {
@@ -15,11 +17,11 @@ fi_ops_domain domain_ops{.size = sizeof(fi_ops_domain),
                          .av_open = open_in<Av, Domain>,
                          .cq_open = open_in<Cq, Domain>,
                          .endpoint = open_in<Endpoint, Domain>,
-                         .scalable_ep = unsupported,
+                         .scalable_ep = open_in<ScalableEndpoint, Domain>,
                          .cntr_open = open_in<Cntr, Domain>,
                          .poll_open = unsupported,
-                         .stx_ctx = unsupported,
-                         .srx_ctx = unsupported,
+                         .stx_ctx = open_in<SharedTransmitContext, Domain>,
+                         .srx_ctx = open_in<SharedReceiveContext, Domain>,
                          .query_atomic = query_atomic,
                          .query_collective = unsupported,
                          .endpoint2 = unsupported};
@@ -54,6 +56,9 @@ Domain::Domain(Fabric& fabric, const fi_info& info, AddressFormat format, void* 
       av_type_(info.domain_attr->av_type),
       mr_mode_(info.domain_attr->mr_mode),
       has_promised_progress_(has_automatic_progress(info)),
+      has_shared_transmit_contexts_(
+          info.domain_attr->max_ep_stx_ctx > 0 ||
+          (info.ep_attr != nullptr && info.ep_attr->tx_ctx_cnt == FI_SHARED_CONTEXT)),
       regions_(region_rules_of(mr_mode_)) {
   ops = &domain_ops;
   mr = &Mr::registration_ops;

@@ -68,6 +68,7 @@ class Domain final : public Object<Domain, fid_domain> {
   fi_av_type av_type() const { return av_type_; }
   const Key& key() const { return key_; }
   int mr_mode() const { return mr_mode_; }
+  bool has_shared_transmit_contexts() const { return has_shared_transmit_contexts_; }
   DeviceTable& devices() { return devices_; }
 
   // The rest needs the lock.
@@ -78,7 +79,7 @@ class Domain final : public Object<Domain, fid_domain> {
   std::unordered_set<Endpoint*>& endpoints() { return endpoints_; }
 
   Result<std::shared_ptr<Worker>> make_worker();
-  // For each endpoint that joins a worker, and leaves it.
+  // For each endpoint or shared receive context that joins a worker, and leaves it.
   Result<WorkerResources*> enter(const std::shared_ptr<Worker>& worker, ProgressMode mode);
   void leave(WorkerResources& resources);
   // Keeps every worker that has an endpoint in `set`.
@@ -87,6 +88,11 @@ class Domain final : public Object<Domain, fid_domain> {
   void poll_workers();
 
   RegionTable& regions() { return regions_; }
+  // Peers lose their keys to all regions, so that their next accesses are requests again.
+  void revoke_keys() {
+    regions_.drop_registrations();
+    change_regions(std::mem_fn(&RegionTable::revoke_all));
+  }
   // Calls `change` with the domain's table, and then with each worker's copy under that worker's lock. It
   // returns when no transfer touches a region that has been removed.
   template <class Change>
@@ -109,6 +115,7 @@ class Domain final : public Object<Domain, fid_domain> {
   Key key_;
   int mr_mode_;
   bool has_promised_progress_;  // FI_PROGRESS_AUTO
+  bool has_shared_transmit_contexts_;
   Owner owner_;
   bool is_left_to_parent_ = false;  // changes only in the fork handler
   BiasedLock mutex_;

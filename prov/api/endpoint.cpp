@@ -1,13 +1,11 @@
 // The active endpoint: its options and its life.
 #include "api/endpoint.hpp"
 
-#include <rdma/fi_cm.h>
-#include <rdma/fi_collective.h>
-
 #include "api/capabilities.hpp"
 #include "api/operations.hpp"
 #include "api/options.hpp"
 #include "api/provider.hpp"
+#include "api/refusing.hpp"
 
 namespace tether {
 namespace {
@@ -33,19 +31,6 @@ fi_ops_cm connection_ops{.size = sizeof(fi_ops_cm),
                          .reject = unsupported,
                          .shutdown = entry_point<&Endpoint::shut_down>,
                          .join = unsupported};
-
-fi_ops_collective collective_ops{sizeof(fi_ops_collective),
-                                 unsupported,
-                                 unsupported,
-                                 unsupported,
-                                 unsupported,
-                                 unsupported,
-                                 unsupported,
-                                 unsupported,
-                                 unsupported,
-                                 unsupported,
-                                 unsupported,
-                                 unsupported};
 
 }  // namespace
 
@@ -89,19 +74,33 @@ Endpoint::Lock::Lock(const Endpoint& endpoint) {
 Endpoint::Endpoint(Domain& domain, const fi_info& info, Params params, void* context)
     : Object(FI_CLASS_EP, context),
       domain_(domain),
+      bindings_(domain, *info.ep_attr),
       params_(std::move(params)),
       caps_(completed_caps(info.caps, info.ep_attr->type)),
-      inject_size_(tether::inject_size(params_)),
       is_connection_(info.ep_attr->type == FI_EP_MSG) {
   if (info.tx_attr != nullptr) transmit_.op_flags = info.tx_attr->op_flags & kTransmitOpFlags;
   if (info.rx_attr != nullptr) receive_.op_flags = info.rx_attr->op_flags & kReceiveOpFlags;
+  if (info.tx_attr != nullptr && (info.tx_attr->msg_order & kRmaOrders) != 0)
+    access_flags_ = MessageHeader::kInOrder;
+  // What a program leaves to the provider does not stand in the way of its shared context.
+  if (info.caps == 0 && info.ep_attr->rx_ctx_cnt == FI_SHARED_CONTEXT) caps_ &= ~kDirectedCaps;
   ops = &endpoint_ops;
   cm = &connection_ops;
   msg = &message_ops;
   tagged = &tagged_ops;
   rma = &rma_ops;
   atomic = &atomic_ops;
-  collective = &collective_ops;
+  refuse_all<FI_ENOSYS>(collective);
+}
+
+void Endpoint::become_context(size_t fid_class, ScalableEndpoint::Seat seat, const EndpointOptions& options,
+                              std::unique_ptr<Network> network, bool admits_anyone) {
+  fid.fclass = fid_class;
+  seat_ = std::move(seat);
+  caps_ &= fid_class == FI_CLASS_TX_CTX ? kTransmitCaps : kReceiveCaps;
+  options_ = options;
+  network_ = std::move(network);
+  admits_anyone_ = admits_anyone;
 }
 
 Status Endpoint::take_address(const Address& wanted) {
@@ -130,12 +129,28 @@ int Endpoint::refusal(uint64_t needed) const {
 
 int Endpoint::bind(::fid* other, uint64_t flags) {
   const Domain::Lock lock = domain_->lock();
-  return worker() == nullptr ? bindings_.bind(other, flags) : -FI_EOPBADSTATE;
+  if (worker() != nullptr && !is_enabled_) return -FI_EOPBADSTATE;
+  const int error = bindings_.bind(other, flags, caps_, is_enabled_ ? resources_->worker : nullptr);
+  if (error == 0 && is_enabled_) use_late_counter(flags);
+  return error;
+}
+
+// Each of the ways that pass a counter by has to close.
+void Endpoint::use_late_counter(uint64_t flags) {
+  {
+    const Worker::Lock lock = worker()->lock();
+    if ((flags & FI_RECV) != 0) engine_->receive_queue().count_posted_receives();
+    engine_->completers() = bindings_.completers();
+    choose_fast_kinds();
+  }
+  if ((flags & (FI_REMOTE_READ | FI_REMOTE_WRITE)) != 0) domain_->revoke_keys();
 }
 
 int Endpoint::enable() {
   const Domain::Lock lock = domain_->lock();
   if (worker() != nullptr) return is_enabled_ ? 0 : -FI_EOPBADSTATE;
+  if (seat_.parent && seat_.parent->av() != nullptr && bindings_.av() == nullptr)
+    bindings_.bind(&seat_.parent->av()->fid, 0, caps_, nullptr);
   if (const int error = bindings_.complete(caps_, is_connection_)) return error;
   auto resources = bindings_.join(is_connection_, params_.progress);
   if (resources.ok()) {
@@ -150,7 +165,10 @@ int Endpoint::enable() {
 // If this fails, the endpoint admits nobody, and can only be closed.
 Status Endpoint::start() {
   const Worker::Lock lock = worker()->lock();
-  Engine& engine = engine_.emplace(worker()->loop(), params_, resources_->regions, resources_->pools);
+  if (!options_.permits_shared_memory()) network_->do_without_shared_memory();
+  SharedReceiveContext* const shared = bindings_.receive_context();
+  Engine& engine = engine_.emplace(worker()->loop(), params_, resources_->regions, resources_->pools,
+                                   shared != nullptr ? &shared->receives() : nullptr);
   if (const Status status = network_->start(resources_->links, engine.manager().acceptor()); !status.ok())
     return status;
   engine.completers() = bindings_.completers();
@@ -162,12 +180,23 @@ Status Endpoint::start() {
     AddressTable& table = bindings_.av()->table();
     engine.use_addresses(table);
     table.add(address_observer_);
-    if ((caps_ & FI_SOURCE) != 0)
-      engine.receive_queue().requests().report_sources_from(table, (caps_ & FI_SOURCE_ERR) != 0);
+    if ((caps_ & FI_SOURCE) != 0) {
+      engine.recipient().sources = &table;
+      engine.recipient().strangers_are_errors = (caps_ & FI_SOURCE_ERR) != 0;
+    }
+  }
+  if (shared != nullptr) {
+    engine.recipient().reports_all = bindings_.forced_flags(false) != 0;
+    shared->receives().join(engine.recipient());
+    if (network_->transports()[LinkKind::kVerbs] != nullptr) shared->note_rdma();
+    caps_ &= ~FI_RECV;
   }
   transmit_.always = bindings_.forced_flags(true);
   receive_.always = bindings_.forced_flags(false);
   receive_.caps = caps_ & kReceiveCaps;
+  receive_.directed = (caps_ & FI_DIRECTED_RECV) != 0 ? kMessageCaps
+                      : (caps_ & kDirectedCaps) != 0  ? FI_TAGGED
+                                                      : 0;
   is_enabled_ = true;
   is_connection_ ? choose_fast_kinds() : allow_transmits();
   return {};
@@ -214,48 +243,32 @@ int Endpoint::open_ops(const char* name, uint64_t flags, void** table) {
 int Endpoint::control(int command, void* argument) {
   if (command == FI_ENABLE) return enable();
   const Lock lock(*this);
-  if (command != FI_GETOPSFLAG && command != FI_SETOPSFLAG) return -FI_ENOSYS;
-  return argument != nullptr ? exchange_op_flags(command == FI_SETOPSFLAG, *static_cast<uint64_t*>(argument))
-                             : -FI_EINVAL;
-}
-
-int Endpoint::exchange_op_flags(bool set, uint64_t& flags) {
-  const uint64_t direction = flags & (FI_TRANSMIT | FI_RECV);
-  if (direction != FI_TRANSMIT && direction != FI_RECV) return -FI_EINVAL;
-  Side& side = direction == FI_TRANSMIT ? transmit_ : receive_;
-  if (!set) {
-    flags = side.op_flags;
-    return 0;
-  }
-  if ((flags & ~(direction | (direction == FI_TRANSMIT ? kTransmitOpFlags : kReceiveOpFlags))) != 0)
-    return -FI_EBADFLAGS;
-  side.op_flags = flags & ~direction;
+  const int result = exchange_op_flags(command, argument, &transmit_, &receive_);
   choose_fast_kinds();
-  return 0;
+  return result;
 }
 
 int Endpoint::get_option(int level, int name, void* value, size_t* length) {
   const Lock lock(*this);
-  if (level != FI_OPT_ENDPOINT) return -FI_ENOPROTOOPT;
-  if (name == FI_OPT_MIN_MULTI_RECV) return give_option(multi_receive_minimum_, value, length);
-  return name == FI_OPT_CM_DATA_SIZE && is_connection_ ? give_option(kLargestPrivateData, value, length)
-                                                       : -FI_ENOPROTOOPT;
+  if (level == FI_OPT_ENDPOINT && name == FI_OPT_CM_DATA_SIZE && is_connection_)
+    return give_option(kLargestPrivateData, value, length);
+  return options_.get(level, name, value, length);
 }
 
 int Endpoint::set_option(int level, int name, const void* value, size_t length) {
   const Lock lock(*this);
-  return level == FI_OPT_ENDPOINT && name == FI_OPT_MIN_MULTI_RECV
-             ? take_option(multi_receive_minimum_, value, length)
-             : -FI_ENOPROTOOPT;
+  return options_.set(level, name, value, length, worker() != nullptr);
 }
 
 int Endpoint::get_name(void* address, size_t* length) {
   const Lock lock(*this);
-  return domain_->address_format().give(network_->address(), address, length);
+  return domain_->address_format().give(seat_.parent ? seat_.parent->address() : network_->address(), address,
+                                        length);
 }
 
 int Endpoint::set_name(void* address, size_t length) {
   const Lock lock(*this);
+  if (seat_.parent) return -FI_EOPNOTSUPP;
   if (worker() != nullptr) return -FI_EOPBADSTATE;
   const auto wanted = domain_->address_format().decode(address, length);
   return wanted ? take_address(*wanted).code() : -FI_EINVAL;

@@ -1,10 +1,12 @@
 // The active endpoint: its options and its life. Its two types differ only in how they come by peers.
+// A context of a scalable endpoint is one too.
 #pragma once
 
 #include <rdma/fi_endpoint.h>
 
 #include "api/bindings.hpp"
 #include "api/connection.hpp"
+#include "api/scalable_endpoint.hpp"
 
 namespace tether {
 
@@ -13,15 +15,6 @@ void nap_while_closing(Time start);
 
 class Endpoint final : public Object<Endpoint, fid_ep> {
  public:
-  // One direction of the endpoint.
-  struct Side {
-    uint64_t op_flags = 0;
-    uint64_t always = 0;  // flags of every operation
-    uint64_t caps = 0;    // what it may do; none until it is ready
-
-    bool can(uint64_t needed) const { return (caps & needed) == needed; }
-  };
-
   // For which of FI_MSG and FI_TAGGED the flags and bindings let a call try api/fast_path.hpp.
   struct FastKinds {
     uint64_t injects = 0;
@@ -42,6 +35,9 @@ class Endpoint final : public Object<Endpoint, fid_ep> {
   static Result<std::unique_ptr<Endpoint>> open(Domain& domain, const fi_info* info, void* context);
   Endpoint(Domain& domain, const fi_info& info, Params params, void* context);
   ~Endpoint();
+  // Right after it is made, under the domain's lock.
+  void become_context(size_t fid_class, ScalableEndpoint::Seat seat, const EndpointOptions& options,
+                      std::unique_ptr<Network> network, bool admits_anyone);
 
   Domain& domain() const { return *domain_; }
   const Address& address() const { return network_->address(); }
@@ -53,11 +49,15 @@ class Endpoint final : public Object<Endpoint, fid_ep> {
   bool is_connection() const { return is_connection_; }
   // Only once it is enabled.
   Engine& engine() { return *engine_; }
+  // Only while it can receive, which it cannot with a shared context.
+  ReceiveQueue& receive_queue() { return engine_->own_receive_queue(); }
   const Side& transmit() const { return transmit_; }
   const Side& receive() const { return receive_; }
   const FastKinds& fast_kinds() const { return fast_kinds_; }
-  size_t inject_size() const { return inject_size_; }
-  size_t multi_receive_minimum() const { return multi_receive_minimum_; }
+  size_t inject_size() const { return options_.inject_size(); }
+  size_t multi_receive_minimum() const { return options_.multi_receive_minimum(); }
+  // For the header of each read, write and atomic.
+  uint8_t access_flags() const { return access_flags_; }
   // Null on FI_EP_RDM, and until it is enabled.
   Peer* only_peer() const { return connection_ ? &connection_->peer() : nullptr; }
   const Source* only_source() const { return connection_ ? &connection_->peer().source() : nullptr; }
@@ -93,7 +93,7 @@ class Endpoint final : public Object<Endpoint, fid_ep> {
 
  private:
   Status take_address(const Address& wanted);
-  int exchange_op_flags(bool set, uint64_t& flags);
+  void use_late_counter(uint64_t flags);
   void allow_transmits();
   void choose_fast_kinds();
   int enable();
@@ -104,7 +104,8 @@ class Endpoint final : public Object<Endpoint, fid_ep> {
   void stop();
 
   Use<Domain> domain_;
-  Bindings bindings_{*domain_};
+  ScalableEndpoint::Seat seat_;
+  Bindings bindings_;
   Side transmit_;
   Side receive_;
   FastKinds fast_kinds_;
@@ -112,8 +113,8 @@ class Endpoint final : public Object<Endpoint, fid_ep> {
   WorkerResources* resources_ = nullptr;
   Params params_;
   uint64_t caps_;
-  size_t inject_size_;
-  size_t multi_receive_minimum_ = 64;
+  EndpointOptions options_{params_};
+  uint8_t access_flags_ = 0;
   bool is_connection_;
   bool admits_anyone_ = false;
   bool reports_peer_events_ = false;

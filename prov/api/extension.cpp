@@ -17,6 +17,7 @@ constexpr std::array kPublicStates{
 constexpr std::array kPublicEvents{FI_TETHER_EVENT_LINK_LOST, FI_TETHER_EVENT_RESUMED,
                                    FI_TETHER_EVENT_PEER_DEAD, FI_TETHER_EVENT_PEER_CLOSED};
 
+static_assert(kPublicStates.size() == static_cast<size_t>(Session::State::kDead) + 1);
 static_assert(sizeof(fi_tether_stats) == sizeof(Statistics));
 
 // Fits the slot that has `operation`'s arguments after the endpoint.
@@ -33,7 +34,7 @@ int locked_entry(fid_ep* handle, Args... arguments) {
 // Null for a peer that has no session.
 Result<Session*> session_of(Endpoint& endpoint, fi_addr_t index) {
   if (!endpoint.is_connection() && endpoint.addresses() == nullptr) return Status(FI_EOPBADSTATE);
-  if (!endpoint.is_connection() && endpoint.addresses()->at(index) == nullptr) return Status(FI_EINVAL);
+  if (!endpoint.is_connection() && !endpoint.addresses()->address_of(index)) return Status(FI_EINVAL);
   Peer* const peer = endpoint.is_enabled() ? endpoint.engine().known_peer_at(index) : nullptr;
   return peer != nullptr ? &peer->session() : nullptr;
 }

@@ -35,11 +35,11 @@ template <class Work>
                                                     const void* desc, void* context) {
   return with_bias(handle, [&](Endpoint& endpoint) {
     if ((endpoint.fast_kinds().receives & kind) == 0 || buffer.iov_base == nullptr) return false;
-    const bool is_directed = from != FI_ADDR_UNSPEC && endpoint.receive().can(FI_DIRECTED_RECV);
+    const bool is_directed = from != FI_ADDR_UNSPEC && (endpoint.receive().directed & kind) != 0;
     Engine& engine = endpoint.engine();
     const Peer* const peer = engine.last_peer_at(is_directed ? from : FI_ADDR_UNSPEC);
     if (peer != nullptr ? peer->session().state() != Session::State::kConnected : is_directed) return false;
-    return engine.receive_queue().try_post_plainly(
+    return engine.own_receive_queue().try_post_plainly(
         {.tagged = kind == FI_TAGGED,
          .pattern = {{peer != nullptr ? &peer->source() : nullptr, tag}, ignore},
          .iov = {&buffer, 1},

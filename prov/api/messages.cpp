@@ -2,6 +2,7 @@
 // queues.
 #include "api/fast_path.hpp"
 #include "api/operations.hpp"
+#include "api/refusing.hpp"
 #include "api/transmit.hpp"
 
 namespace tether {
@@ -38,15 +39,37 @@ template <uint64_t kind, Form form>
   return 0;
 }
 
-template <uint64_t kind, Form form>
+// These two fill in the source that a receive waits for, and give 0 or an error.
+[[gnu::always_inline]] inline int direct(Endpoint& endpoint, uint64_t kind, fi_addr_t from, uint64_t flags,
+                                         Envelope& wanted) {
+  wanted.source = endpoint.only_source();
+  // A claimed message is found by its context alone.
+  if ((endpoint.receive().directed & kind) == 0 || from == FI_ADDR_UNSPEC ||
+      (flags & (FI_PEEK | FI_CLAIM)) == FI_CLAIM)
+    return 0;
+  // Messages come from a scalable endpoint as a whole, whichever of its receive contexts the program names.
+  Peer* const peer = endpoint.engine().peer_at(endpoint.addresses()->index_in(from));
+  if (peer == nullptr) return -FI_EINVAL;
+  if ((flags & kProbeFlags) == 0) peer->session().want_link();
+  wanted.source = &peer->source();
+  return 0;
+}
+
+int direct(SharedReceiveContext& context, uint64_t /*kind*/, fi_addr_t /*from*/, uint64_t flags,
+           Envelope& /*wanted*/) {
+  return (flags & FI_PEEK) != 0 && !context.has_queue() ? -FI_ENOCQ : 0;
+}
+
+// `Owner` is Endpoint or SharedReceiveContext.
+template <class Owner, uint64_t kind, Form form>
 [[gnu::always_inline]] inline int receive_or_throw(fid_ep* handle, const fi_msg_tagged& message,
                                                    uint64_t flags) {
-  Endpoint& endpoint = Endpoint::of(handle);
+  Owner& endpoint = Owner::of(handle);
   Worker* const worker = endpoint.worker();
   if (worker == nullptr) [[unlikely]]
     return -FI_EOPBADSTATE;
   const Worker::Lock lock = worker->lock();
-  const Endpoint::Side& side = endpoint.receive();
+  const Side& side = endpoint.receive();
   if (!side.can(kind | FI_RECV)) [[unlikely]]
     return endpoint.refusal(kind | FI_RECV);
   if ((flags & ~(kReceiveFlags | (kind == FI_TAGGED ? kProbeFlags : FI_MULTI_RECV))) != 0) [[unlikely]]
@@ -60,31 +83,24 @@ template <uint64_t kind, Form form>
 
   ReceiveArguments arguments{
       .tagged = kind == FI_TAGGED,
-      .pattern = {{endpoint.only_source(), message.tag}, message.ignore},
+      .pattern = {{nullptr, message.tag}, message.ignore},
       .iov = {message.msg_iov, count},
       .report = {message.context, kind | FI_RECV, (flags & FI_COMPLETION) != 0},
-      .descs = descs_in(handle, message.desc, count, total_length({message.msg_iov, count}))};
+      .descs = descs_in<Owner>(handle, message.desc, count, total_length({message.msg_iov, count}))};
   if (kind == FI_MSG && (flags & FI_MULTI_RECV) != 0) {
     if (count != 1) return -FI_EINVAL;
     arguments.multi_minimum = endpoint.multi_receive_minimum();
   }
-  // A claimed message is found by its context alone.
-  if (side.can(FI_DIRECTED_RECV) && message.addr != FI_ADDR_UNSPEC &&
-      (flags & (FI_PEEK | FI_CLAIM)) != FI_CLAIM) {
-    Peer* const peer = endpoint.engine().peer_at(message.addr);
-    if (peer == nullptr) return -FI_EINVAL;
-    if ((flags & kProbeFlags) == 0) peer->session().want_link();
-    arguments.pattern.wanted.source = &peer->source();
-  }
-  if ((flags & kProbeFlags) != 0) return probe(endpoint.engine().receive_queue(), arguments, flags);
-  endpoint.engine().receive_queue().post(arguments);
+  if (const int error = direct(endpoint, kind, message.addr, flags, arguments.pattern.wanted)) return error;
+  if ((flags & kProbeFlags) != 0) return probe(endpoint.receive_queue(), arguments, flags);
+  endpoint.receive_queue().post(arguments);
   return 0;
 }
 
-template <uint64_t kind, Form form>
+template <class Owner, uint64_t kind, Form form>
 [[gnu::always_inline]] inline ssize_t receive(fid_ep* handle, const fi_msg_tagged& message, uint64_t flags) {
   try {
-    return receive_or_throw<kind, form>(handle, message, flags);
+    return receive_or_throw<Owner, kind, form>(handle, message, flags);
   } catch (const std::exception& exception) {
     return error_for(exception);
   }
@@ -105,21 +121,24 @@ struct Calls {
     if (try_receive_fast(endpoint, kind, from, uint64_t{tag...}, uint64_t{ignore...}, {buffer, length}, desc,
                          context)) [[likely]]
       return 0;
-    return receive_buffer(endpoint, buffer, length, desc, from, tag..., ignore..., context);
+    return receive_buffer<Endpoint>(endpoint, buffer, length, desc, from, tag..., ignore..., context);
   }
+  template <class Owner>
   [[gnu::noinline, gnu::flatten]] static ssize_t receive_buffer(fid_ep* endpoint, void* buffer, size_t length,
                                                                 void* desc, fi_addr_t from, Tag... tag,
                                                                 Tag... ignore, void* context) {
     const iovec iov{buffer, length};
-    return recvv(endpoint, &iov, &desc, 1, from, tag..., ignore..., context);
+    return recvv<Owner>(endpoint, &iov, &desc, 1, from, tag..., ignore..., context);
   }
+  template <class Owner>
   static ssize_t recvv(fid_ep* endpoint, const iovec* iov, void** descs, size_t count, fi_addr_t from,
                        Tag... tag, Tag... ignore, void* context) {
-    return receive<kind, Form::kDefaults>(
+    return receive<Owner, kind, Form::kDefaults>(
         endpoint, {iov, descs, count, from, uint64_t{tag...}, uint64_t{ignore...}, context, 0}, 0);
   }
+  template <class Owner>
   static ssize_t recvmsg(fid_ep* endpoint, const Struct* message, uint64_t flags) {
-    return message != nullptr ? receive<kind, Form::kExplicit>(endpoint, as_tagged(*message), flags)
+    return message != nullptr ? receive<Owner, kind, Form::kExplicit>(endpoint, as_tagged(*message), flags)
                               : -FI_EINVAL;
   }
 
@@ -164,19 +183,31 @@ struct Calls {
 
   static constexpr Table kTable{.size = sizeof(Table),
                                 .recv = recv,
-                                .recvv = recvv,
-                                .recvmsg = recvmsg,
+                                .recvv = recvv<Endpoint>,
+                                .recvmsg = recvmsg<Endpoint>,
                                 .send = send_fast<Form::kDefaults>,
                                 .sendv = sendv,
                                 .sendmsg = sendmsg,
                                 .inject = inject<>,
                                 .senddata = send_fast<Form::kDefaults, uint64_t>,
                                 .injectdata = inject<uint64_t>};
+  static constexpr Table kSharedTable = [] {
+    Table table = kRefusing<Table>;
+    table.recv = receive_buffer<SharedReceiveContext>;
+    table.recvv = recvv<SharedReceiveContext>;
+    table.recvmsg = recvmsg<SharedReceiveContext>;
+    return table;
+  }();
 };
+
+using UntaggedCalls = Calls<FI_MSG, fi_ops_msg, fi_msg>;
+using TaggedCalls = Calls<FI_TAGGED, fi_ops_tagged, fi_msg_tagged, uint64_t>;
 
 }  // namespace
 
-fi_ops_msg message_ops = Calls<FI_MSG, fi_ops_msg, fi_msg>::kTable;
-fi_ops_tagged tagged_ops = Calls<FI_TAGGED, fi_ops_tagged, fi_msg_tagged, uint64_t>::kTable;
+fi_ops_msg message_ops = UntaggedCalls::kTable;
+fi_ops_tagged tagged_ops = TaggedCalls::kTable;
+fi_ops_msg shared_message_ops = UntaggedCalls::kSharedTable;
+fi_ops_tagged shared_tagged_ops = TaggedCalls::kSharedTable;
 
 }  // namespace tether

@@ -30,10 +30,10 @@ enum class Form {
 }
 
 // Only long transfers over RDMA have a use for them. Elsewhere a program may leave the array unset.
-inline Descs descs_in(fid_ep* endpoint, void* const* descs, size_t count, size_t length) {
-  return length > kLargestInject && descs != nullptr && Endpoint::of(endpoint).uses_descs()
-             ? Descs(descs, count)
-             : Descs();
+template <class Owner = Endpoint>
+Descs descs_in(fid_ep* handle, void* const* descs, size_t count, size_t length) {
+  return length > kLargestInject && descs != nullptr && Owner::of(handle).uses_descs() ? Descs(descs, count)
+                                                                                       : Descs();
 }
 
 struct TransmitCall {
@@ -80,7 +80,7 @@ template <class Describe>
   if (worker == nullptr) [[unlikely]]
     return -FI_EOPBADSTATE;
   const Worker::Lock lock = worker->lock();
-  const Endpoint::Side& side = endpoint.transmit();
+  const Side& side = endpoint.transmit();
   if (!side.can(call.kind)) [[unlikely]]
     return endpoint.refusal(call.kind);
   if ((call.flags & ~(kHarmlessFlags | kTransmitOpFlags | FI_REMOTE_CQ_DATA | FI_FENCE)) != 0) [[unlikely]]
@@ -91,19 +91,21 @@ template <class Describe>
   const bool is_message = (call.kind & FI_SEND) != 0;
   const bool has_data = (flags & FI_REMOTE_CQ_DATA) != 0;
   using enum CompletionLevel;
-  SendArguments arguments{.header = {.type = FrameType::kEager,
-                                     .flags = has_data ? MessageHeader::kHasData : uint8_t{0},
-                                     .data = has_data ? call.data : 0},
-                          .iov = {},
-                          .length = 0,
-                          .report = {call.context, call.kind, (flags & FI_COMPLETION) != 0},
-                          .level = !is_message                           ? kDelivery
-                                   : (flags & FI_MATCH_COMPLETE) != 0    ? kMatch
-                                   : (flags & FI_DELIVERY_COMPLETE) != 0 ? kDelivery
-                                   : (flags & FI_TRANSMIT_COMPLETE) != 0 ? kTransmit
-                                                                         : kInject,
-                          .inject = (flags & FI_INJECT) != 0,
-                          .fence = (flags & FI_FENCE) != 0};
+  SendArguments arguments{
+      .header = {.type = FrameType::kEager,
+                 .flags = static_cast<uint8_t>((has_data ? MessageHeader::kHasData : 0) |
+                                               (is_message ? 0 : endpoint.access_flags())),
+                 .data = has_data ? call.data : 0},
+      .iov = {},
+      .length = 0,
+      .report = {call.context, call.kind, (flags & FI_COMPLETION) != 0},
+      .level = !is_message                           ? kDelivery
+               : (flags & FI_MATCH_COMPLETE) != 0    ? kMatch
+               : (flags & FI_DELIVERY_COMPLETE) != 0 ? kDelivery
+               : (flags & FI_TRANSMIT_COMPLETE) != 0 ? kTransmit
+                                                     : kInject,
+      .inject = (flags & FI_INJECT) != 0,
+      .fence = (flags & FI_FENCE) != 0};
   if (const int error = describe(arguments)) [[unlikely]]
     return error;
   // An atomic's operands are always copied, and have a limit of their own.

@@ -171,6 +171,10 @@ bool parse_faults(std::string_view value, Params& params) {
   return !seen.empty();
 }
 
+bool parse_contexts(std::string_view value, Params& params) {
+  return store(parse_switch(value), params.offers_contexts);
+}
+
 bool parse_stats(std::string_view value, Params& params) { return store(parse_switch(value), params.stats); }
 
 bool parse_stall_report(std::string_view value, Params& params) {
@@ -272,6 +276,10 @@ constexpr auto kTable = std::to_array<ParamSpec>({
      "Injects faults into this receiver's rendezvous: the chance that a bulk read fails, that a bounce read "
      "fails, and that a post after a request's first is refused.",
      "any of bulk=P,bounce=P,second_post=P,seed=N, each once, with P from 0 to 1", "none", parse_faults},
+    {"CONTEXTS",
+     "Offers scalable endpoints and shared contexts even if the hints do not ask for them, for programs that "
+     "only look at what is offered.",
+     "0 or 1", "0", parse_contexts},
     {"STATS", "When an endpoint closes, print on stderr one line for each link that carried data.", "0 or 1",
      "0", parse_stats},
     {"STALL_REPORT", "After this long without a completion, an endpoint lists what it waits for.",

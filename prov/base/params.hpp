@@ -79,6 +79,7 @@ struct Params {
   Key key;
   bool has_key_from_program = false;
   FaultChances faults;
+  bool offers_contexts = false;  // to programs that do not ask for them
   bool stats = false;
   Duration stall_report{};  // 0: never
 

@@ -102,6 +102,9 @@ class RegionTable {
   void add(KeyHolder& holder) { holders_.insert(holder); }
   // Tells the holders of `key`. So does remove().
   void revoke(uint64_t key);
+  void revoke_all() {
+    while (!holders_.empty()) revoke(holders_.begin()->key());
+  }
 
   // For memory whose pages stay, by the `desc` of its region.
   void add_fixed_pages(const void* desc, MemoryRegion& pages) { known_.emplace(desc, &pages); }

@@ -12,14 +12,14 @@ fi_addr_t lowest_with(const std::set<std::pair<Key, fi_addr_t>>& indexes, const 
 
 }  // namespace
 
-fi_addr_t AddressTable::insert(const Address& address) {
+fi_addr_t AddressTable::insert(const Address& address, std::optional<fi_addr_t> name) {
   const std::scoped_lock lock(mutex_);
   fi_addr_t index = entries_.size();
   if (free_.empty()) {
-    entries_.push_back({address, true});
+    entries_.push_back({address, name.value_or(index), true});
   } else {
     index = free_.extract(free_.begin()).value();
-    entries_[index] = {address, true};
+    entries_[index] = {address, name.value_or(index), true};
   }
   if (address.id != kUnknownId) {
     by_id_.emplace(address.id, index);
@@ -28,6 +28,14 @@ fi_addr_t AddressTable::insert(const Address& address) {
   }
   ++version_;
   return index;
+}
+
+bool AddressTable::rename(fi_addr_t index, fi_addr_t name) {
+  const std::scoped_lock lock(mutex_);
+  if (!has(index)) return false;
+  entries_[index].name = name;
+  ++version_;
+  return true;
 }
 
 bool AddressTable::remove(fi_addr_t index) {
@@ -47,10 +55,23 @@ bool AddressTable::remove(fi_addr_t index) {
 
 const Address* AddressTable::at(fi_addr_t index) const {
   const std::scoped_lock lock(mutex_);
-  return index < entries_.size() && entries_[index].is_in_use ? &entries_[index].address : nullptr;
+  return has(index) ? &entries_[index].address : nullptr;
+}
+
+std::optional<Address> AddressTable::address_of(fi_addr_t target) const {
+  const Address* const entry = at(index_in(target));
+  const size_t context = context_in(target);
+  if (entry == nullptr || context >= kMostContexts || entry->port + context > UINT16_MAX) return std::nullopt;
+  return entry->of_receive_context(context);
+}
+
+fi_addr_t AddressTable::name_of(fi_addr_t index) const {
+  const std::scoped_lock lock(mutex_);
+  return has(index) ? entries_[index].name : FI_ADDR_NOTAVAIL;
 }
 
 fi_addr_t AddressTable::find(const Address& address) const {
+  if (address.has_parent()) return find(address.of_parent());
   const std::scoped_lock lock(mutex_);
   fi_addr_t index = lowest_with(by_id_, address.id);
   for (const Ip& ip : address.ips) {

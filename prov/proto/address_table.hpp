@@ -14,6 +14,9 @@
 
 namespace tether {
 
+// Of each direction, in one scalable endpoint.
+inline constexpr size_t kMostContexts = 64;
+
 // One thread at a time changes it or adds an observer, while any may read. A transfer to a known peer reads
 // at most its version.
 class AddressTable {
@@ -25,12 +28,22 @@ class AddressTable {
     ListHook hook;
   };
 
+  // That many of the top bits of a target name a receive context, and the rest is an index.
+  explicit AddressTable(unsigned context_bits = 0) : index_bits_(64 - context_bits) {}
+
   void add(Observer& observer) { observers_.push_back(observer); }
 
-  // Takes the lowest free index.
-  fi_addr_t insert(const Address& address);
-  // False if nothing is there.
+  // Takes the lowest free index. Completions give that as the source, unless there is a `name`.
+  fi_addr_t insert(const Address& address, std::optional<fi_addr_t> name = {});
+  // These two give false if nothing is there.
+  bool rename(fi_addr_t index, fi_addr_t name);
   bool remove(fi_addr_t index);
+
+  size_t context_in(fi_addr_t target) const { return index_bits_ < 64 ? target >> index_bits_ : 0; }
+  fi_addr_t index_in(fi_addr_t target) const { return target & UINT64_MAX >> (64 - index_bits_); }
+  // Nothing if its entry is not there, or no endpoint can have its context.
+  std::optional<Address> address_of(fi_addr_t target) const;
+  fi_addr_t name_of(fi_addr_t index) const;
 
   // Null if nothing is there.
   const Address* at(fi_addr_t index) const;
@@ -38,14 +51,20 @@ class AddressTable {
   fi_addr_t find(const Address& address) const;
   // The lowest index of a peer that has several names.
   fi_addr_t find(std::span<const Address> names) const;
-  // Changes after every insertion and removal. Relaxed: a reader that sees a change then takes the mutex.
+  // Changes after every insertion, renaming and removal. Relaxed: a reader that sees a change then takes the
+  // mutex.
   uint64_t version() const { return version_.load(std::memory_order_relaxed); }
 
  private:
   struct Entry {
     Address address;
-    bool is_in_use = false;
+    fi_addr_t name;
+    bool is_in_use;
   };
+
+  bool has(fi_addr_t index) const { return index < entries_.size() && entries_[index].is_in_use; }
+
+  unsigned index_bits_;
 
   mutable std::mutex mutex_;
   std::deque<Entry> entries_;  // they never move

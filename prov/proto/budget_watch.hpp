@@ -3,18 +3,30 @@
 #pragma once
 
 #include "base/log.hpp"
-#include "proto/peer.hpp"
-#include "session/connection_manager.hpp"
+#include "proto/receive_queue.hpp"
 
 namespace tether {
 
 class BudgetWatch {
  public:
-  BudgetWatch(Budget& budget, ReceiveQueue& receive_queue, ConnectionManager& manager,
-              const std::list<Peer>& peers)
-      : budget_(budget), receive_queue_(receive_queue), loop_(manager.caller().loop), peers_(peers) {
+  BudgetWatch(Budget& budget, ReceiveQueue& receive_queue, EventLoop& loop)
+      : budget_(budget), receive_queue_(receive_queue), loop_(loop) {
     budget.watch(Callback<>::to<&BudgetWatch::look_soon>(this));
-    manager.ask_for_room([this] { return has_room_for_a_peer(); });
+  }
+
+  // For as long as it lives.
+  void add(Source& source) { sources_.push_back(source); }
+
+  bool has_room_for_a_peer() {
+    while (!budget_.has_room_for_a_peer() && budget_.can_grow() && receive_queue_.awaits_any_source())
+      budget_.grow();
+    if (budget_.has_room_for_a_peer()) return true;
+    if (!std::exchange(has_warned_, true))
+      log_new_warning(
+          "new peers must wait until the messages of earlier ones are received: "
+          "FI_TETHER_UNEXPECTED_MESSAGES or FI_TETHER_UNEXPECTED_BYTES is reached; receive sooner, or raise "
+          "it");
+    return false;
   }
 
  private:
@@ -32,10 +44,10 @@ class BudgetWatch {
   void look() {
     const Session* held_back = nullptr;
     bool is_stuck = budget_.take_is_program_waiting();
-    for (const Peer& peer : peers_) {
-      if (!peer.source().grant().is_spent()) continue;
-      held_back = &peer.session();
-      is_stuck = is_stuck || receive_queue_.awaits(peer.source());
+    for (const Source& source : sources_) {
+      if (!source.grant().is_spent()) continue;
+      held_back = &source.session();
+      is_stuck = is_stuck || receive_queue_.awaits(source.sender());
     }
     if (held_back == nullptr) return;
     // A program that computes may have receives posted, and is not stuck for that.
@@ -50,22 +62,10 @@ class BudgetWatch {
         static_cast<size_t>(budget_.total().messages));
   }
 
-  bool has_room_for_a_peer() {
-    while (!budget_.has_room_for_a_peer() && budget_.can_grow() && receive_queue_.awaits_any_source())
-      budget_.grow();
-    if (budget_.has_room_for_a_peer()) return true;
-    if (!std::exchange(has_warned_, true))
-      log_new_warning(
-          "new peers must wait until the messages of earlier ones are received: "
-          "FI_TETHER_UNEXPECTED_MESSAGES "
-          "or FI_TETHER_UNEXPECTED_BYTES is reached; receive sooner, or raise it");
-    return false;
-  }
-
   Budget& budget_;
   ReceiveQueue& receive_queue_;
   EventLoop& loop_;
-  const std::list<Peer>& peers_;
+  List<Source, &Source::hook> sources_;
   // When the next look was asked for.
   uint64_t releases_ = 0;
   uint32_t returns_ = 0;

@@ -206,12 +206,12 @@ struct Completer {
 };
 
 struct Completers {
-  Completer send;
-  Completer receive;
-  Completer read;
-  Completer write;
-  Completer remote_read;
-  Completer remote_write;
+  Completer send = {};
+  Completer receive = {};
+  Completer read = {};
+  Completer write = {};
+  Completer remote_read = {};
+  Completer remote_write = {};
 
   // Of an operation whose completion has these flags, and that goes through a send queue.
   const Completer& of(uint64_t flags) const {

@@ -2,8 +2,8 @@
 // address.
 #pragma once
 
-#include "proto/budget_watch.hpp"
 #include "proto/peer.hpp"
+#include "proto/receive_context.hpp"
 #include "proto/stall_watch.hpp"
 #include "session/connection_manager.hpp"
 
@@ -20,16 +20,22 @@ struct RequestPools {
 
 class Engine : boost::noncopyable {
  public:
-  Engine(EventLoop& loop, Params params, RegionTable& regions, RequestPools& pools);
+  // With `shared`, it has that take the place of a receive context of its own.
+  Engine(EventLoop& loop, Params params, RegionTable& regions, RequestPools& pools,
+         ReceiveContext* shared = nullptr);
+  ~Engine() { receives_.leave(recipient_); }
 
   const Params& params() const { return params_; }
   Completers& completers() { return completers_; }
-  Budget& budget() { return budget_; }
+  Recipient& recipient() { return recipient_; }
+  Budget& budget() { return receives_.budget(); }
   PeerEvents& events() { return events_; }
   TransmitContext& transmit_context() { return transmit_; }
   RendezvousContext& rendezvous_context() { return rendezvous_; }
   TargetContext& target_context() { return target_; }
-  ReceiveQueue& receive_queue() { return receive_queue_; }
+  ReceiveQueue& receive_queue() { return receives_.queue(); }
+  // The same, at less cost, for a caller that knows it not to be shared.
+  ReceiveQueue& own_receive_queue() { return own_receives_.queue(); }
   ConnectionManager& manager() { return manager_; }
   // Oldest first.
   std::list<Peer>& peers() { return peers_; }
@@ -39,7 +45,8 @@ class Engine : boost::noncopyable {
   void forget(fi_addr_t index);
   // The one peer of a connected endpoint, which has no address table.
   Peer& make_only_peer() { return *(only_peer_ = &peer_of(manager_.session_for({}))); }
-  // What peer_at() gave last for `index`, if anything. It may have ended since.
+  // What peer_at() gave last for `index`, if anything, and if that names no receive context. It may have
+  // ended since.
   Peer* last_peer_at(fi_addr_t index) const {
     return index < by_index_.size() ? by_index_[index] : only_peer_;
   }
@@ -76,15 +83,20 @@ class Engine : boost::noncopyable {
   bool wind_down(Peer::Parting parting = Peer::Parting::kGoodbye);
 
  private:
-  Peer* meet(fi_addr_t index);
+  Peer* last_met(fi_addr_t target) const;
+  Peer*& slot_of(fi_addr_t target);
+  Peer* meet(fi_addr_t target);
   Peer& meet_by_id(const Address& address);
   Peer& meet_by_place(const Address& address, Peer* last);
   Session& add_peer(const Address& address);
+  void adopt_contexts(Peer& parent);
   void sweep();
   bool is_waiting();
   void report_stall();
 
-  boost::container::vector<Peer*> by_index_;  // in the table; null until first used
+  boost::container::vector<Peer*> by_index_;                  // in the table; null until first used
+  std::map<std::pair<fi_addr_t, size_t>, Peer*> by_context_;  // the same for receive contexts past the first
+  std::multimap<EndpointId, Peer*> by_parent_;                // transmit contexts
   Peer* only_peer_ = nullptr;
   bool has_bare_addresses_ = false;
   Time next_poll_before_send_;
@@ -93,16 +105,16 @@ class Engine : boost::noncopyable {
   // Each uses only those before it.
   const Params params_;
   Completers completers_;
-  Budget budget_{params_};
+  Recipient recipient_{completers_.receive};
+  ReceiveContext own_receives_;
+  ReceiveContext& receives_;
   PeerEvents events_;
   TransmitContext transmit_;
   RendezvousContext rendezvous_;
   TargetContext target_;
-  ReceiveQueue receive_queue_;
   ConnectionManager manager_;
   std::list<Peer> peers_;
   std::unordered_map<const Session*, Peer*> by_session_;
-  BudgetWatch budget_watch_{budget_, receive_queue_, manager_, peers_};
   std::optional<StallWatch> stall_watch_;
   size_t sweep_at_;  // peers
   Task sweep_{Callback<>::to<&Engine::sweep>(this)};

@@ -17,7 +17,8 @@ Peer::Peer(Engine& engine, const Address& address)
       receiver_(session_, engine.rendezvous_context(), protocols_, stripes_),
       send_queue_(session_, engine.transmit_context(), protocols_, scheduler_, control_, sender_, receiver_),
       target_(session_, engine.target_context(), protocols_, control_, sender_, receiver_),
-      source_(session_, receiver_, engine.budget(), Callback<>::to<&Peer::schedule_answers>(this)) {}
+      source_(session_, receiver_, engine.recipient(), engine.budget(),
+              Callback<>::to<&Peer::schedule_answers>(this)) {}
 
 // An eager message for a receive that waits for it is the commonest frame by far. It reaches that receive
 // with no call, and its fields stop nowhere in memory.
@@ -76,7 +77,7 @@ inline void Peer::count_request(uint8_t flags) {
   prefetched_ = session_.stream()->peek(frames);
   boost::container::static_vector<Envelope, frames.size()> envelopes;
   for (Bytes frame : std::span(frames).first(prefetched_)) {
-    if (const auto header = take<MessageHeader>(frame)) envelopes.push_back({&source_, header->tag});
+    if (const auto header = take<MessageHeader>(frame)) envelopes.push_back({&source_.sender(), header->tag});
   }
   if (envelopes.empty()) return;
   --prefetched_;
@@ -102,7 +103,7 @@ bool Peer::on_request(Bytes frame) {
   // A frame in shared memory may have changed its type.
   if (header->type < FrameType::kWrite || header->type > FrameType::kAtomic || control_.is_swamped() ||
       (header->has(MessageHeader::kHasData) && !source_.grant().charge_entry()) ||
-      !target_.on_request(*header, frame, accepted_ + 1, receive_queue_.requests().index_of(source_)))
+      !target_.on_request(*header, frame, accepted_ + 1, source_.reported_name()))
     return false;
   count_request(header->flags);
   return true;

@@ -3,11 +3,13 @@
 
 namespace tether {
 
-ReceiveQueue::Unexpected::Unexpected(const Message& arrived, BufferPool::Buffer its_storage)
-    : storage(std::move(its_storage)),
+ReceiveQueue::Unexpected::Unexpected(const Message& arrived, BufferPool::Buffer its_storage,
+                                     Reservation its_room)
+    : room(std::move(its_room)),
+      storage(std::move(its_storage)),
       rts(arrived.rts != nullptr ? std::make_unique<Rts>(*arrived.rts) : nullptr),
       message(arrived) {
-  envelope = {&arrived.source, arrived.tag};
+  envelope = arrived.envelope();
   if (!storage.empty()) return;
   Bytes& kept = arrived.rts != nullptr ? rts->edges : message.payload;
   bytes.resize(kept.size(), boost::container::default_init);
@@ -107,7 +109,8 @@ ReceiveRequest* ReceiveQueue::take_posted(Queues& queues, const Envelope& envelo
 
 ReceiveRequest* ReceiveQueue::match(const Message& message) {
   Queues& queues = queues_[message.has(MessageHeader::kTagged)];
-  while (ReceiveRequest* const request = take_posted(queues, {&message.source, message.tag})) {
+  const Reservation room = requests_.room_for(message);
+  while (ReceiveRequest* const request = take_posted(queues, message.envelope())) {
     if (!request->multi) return request;
     const ReceiveRequests::Packing packing = requests_.pack(*request, message);
     if (packing.is_full) {
@@ -126,12 +129,14 @@ void ReceiveQueue::on_message(const Message& message) {
 
 [[gnu::noinline]] void ReceiveQueue::keep(const Message& message, BufferPool::Buffer storage) {
   queues_[message.has(MessageHeader::kTagged)].unexpected.push(
-      unexpected_.acquire(message, std::move(storage)));
+      unexpected_.acquire(message, std::move(storage), requests_.room_for(message)));
   message.source.grant().hold(message.cost());
+  message.source.sender().count_kept(1);
 }
 
 void ReceiveQueue::release(Unexpected& unexpected) {
   unexpected.message.source.grant().release(unexpected.message.cost());
+  unexpected.envelope.source->count_kept(-1);
   if (!unexpected.storage.empty()) buffers_.give(std::move(unexpected.storage));
   unexpected_.release(unexpected);
 }
@@ -144,14 +149,14 @@ void ReceiveQueue::peek(const ReceiveArguments& arguments, AfterPeek after) {
   if (unexpected == nullptr) {
     // A program that peeks until a message comes is waiting, as it would be with a posted receive.
     const Source* const source = arguments.pattern.wanted.source;
-    if (source == nullptr || source->grant().is_spent()) budget_.note_waiting();
+    if (source == nullptr || source->is_parent() || source->grant().is_spent()) budget_.note_waiting();
     return requests_.completer().write_uncounted(report, {.context = report.context,
                                                           .flags = report.flags,
                                                           .tag = arguments.pattern.wanted.tag,
                                                           .error = FI_ENOMSG});
   }
   if (after == AfterPeek::kClaim) claimed_.emplace(report.context, unexpected);
-  requests_.completer().write_uncounted(report, requests_.completion_for(report, unexpected->message));
+  ReceiveRequests::describe(report, unexpected->message);
   if (after != AfterPeek::kLeave) queues.unexpected.remove(*unexpected);
   if (after == AfterPeek::kDiscard) discard(*unexpected);
 }
@@ -162,8 +167,7 @@ Status ReceiveQueue::take_claimed(const ReceiveArguments& arguments, bool discar
   Unexpected& unexpected = *claim->second;
   if (discard_it) {
     const Reservation room(requests_.completer().queue);
-    requests_.completer().write_uncounted(arguments.report,
-                                          requests_.completion_for(arguments.report, unexpected.message));
+    ReceiveRequests::describe(arguments.report, unexpected.message);
     discard(unexpected);
   } else {
     requests_.deliver(requests_.add(arguments), unexpected.message);
@@ -181,6 +185,7 @@ void ReceiveQueue::discard(Unexpected& unexpected) {
 
 bool ReceiveQueue::cancel(const void* context) {
   index_contexts();
+  const Reservation room(requests_.completer().queue);
   for (auto known = by_context_.lower_bound(context);
        known != by_context_.end() && known->first == context;) {
     ReceiveRequest* const request = requests_.pool().find(known->second);
@@ -214,6 +219,23 @@ bool ReceiveQueue::fail_if_posted(ReceiveRequest& request, Status status) {
   queues_[request.tagged].posted.remove(request);
   requests_.fail(request, status);
   return true;
+}
+
+void ReceiveQueue::count_posted_receives() {
+  file_all();
+  requests_.pool().for_each([](ReceiveRequest& request) { request.is_plain = false; });
+}
+
+// The peers learn of it from the endpoint's goodbye.
+void ReceiveQueue::drop_messages_for(const Recipient& recipient) {
+  const auto is_its = [&](const Unexpected& each) { return &each.message.source.recipient() == &recipient; };
+  std::erase_if(claimed_, [&](const auto& claim) { return is_its(*claim.second); });
+  unexpected_.for_each([&](Unexpected& unexpected) {
+    if (!is_its(unexpected)) return;
+    if (unexpected.hook.is_linked())
+      queues_[unexpected.message.has(MessageHeader::kTagged)].unexpected.remove(unexpected);
+    release(unexpected);
+  });
 }
 
 void ReceiveQueue::fail_receives_from(const Source& source, Status status) {

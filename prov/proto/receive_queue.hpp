@@ -15,8 +15,9 @@ namespace tether {
 
 class ReceiveQueue {
  public:
-  ReceiveQueue(const Completer& completer, Budget& budget, BufferPool& buffers)
-      : requests_(completer), budget_(budget), buffers_(buffers) {}
+  // The first two are those of its ReceiveRequests.
+  ReceiveQueue(const Completer& completer, const Recipient* only, Budget& budget, BufferPool& buffers)
+      : requests_(completer, only), budget_(budget), buffers_(buffers) {}
 
   ReceiveRequests& requests() { return requests_; }
 
@@ -50,7 +51,7 @@ class ReceiveQueue {
     if (!queues.posted.empty()) return false;
     size_t left = kLongestWalk;
     for (ReceiveRequest& request : queues.recent) {
-      if (request.pattern.accepts({&message.source, message.tag})) [[likely]] {
+      if (request.pattern.accepts(message.envelope())) [[likely]] {
         if (!requests_.can_deliver_plainly(request, message)) return false;
         queues.recent.erase(Recent::s_iterator_to(request));
         on_accepted();
@@ -79,6 +80,9 @@ class ReceiveQueue {
   Status take_claimed(const ReceiveArguments& arguments, bool discard_it);
   bool cancel(const void* context);
 
+  // For a counter that has come after some receives were posted.
+  void count_posted_receives();
+  void drop_messages_for(const Recipient& recipient);
   void fail_receives_from(const Source& source, Status status);
   // Receives directed at `from` are now directed at `to`.
   void redirect(const Source& from, const Source& to);
@@ -93,7 +97,9 @@ class ReceiveQueue {
 
  private:
   struct Unexpected : UnexpectedEntry {
-    Unexpected(const Message& arrived, BufferPool::Buffer its_storage);
+    Unexpected(const Message& arrived, BufferPool::Buffer its_storage, Reservation its_room);
+
+    Reservation room;
 
     BufferPool::Buffer storage;  // of a streamed payload
 

@@ -3,11 +3,6 @@
 
 namespace tether {
 
-void ReceiveRequests::report_sources_from(const AddressTable& table, bool strangers_are_errors) {
-  sources_ = &table;
-  strangers_are_errors_ = strangers_are_errors;
-}
-
 Pool<ReceiveRequest>& ReceiveRequests::pool() {
   while (spare_ != nullptr) pool_.release(*std::exchange(spare_, spare_->next_spare));
   return pool_;
@@ -17,7 +12,7 @@ ReceiveRequest& ReceiveRequests::add(const ReceiveArguments& arguments) {
   const bool is_plain = arguments.iov.size() == 1 && !arguments.multi_minimum &&
                         arguments.report.on_success && completes_plainly();
   if (is_plain && can_reuse()) return reuse(arguments);
-  return pool_.acquire(arguments, completer_.queue, is_plain);
+  return pool_.acquire(arguments, completer_, only_ != nullptr ? completer_.queue : nullptr, is_plain);
 }
 
 void ReceiveRequests::release(ReceiveRequest& request) {
@@ -33,7 +28,7 @@ void ReceiveRequests::deliver(ReceiveRequest& request, const Message& message) {
     request.source_hook.unlink();
     return deliver_plainly(request, message);
   }
-  const Completion completion = outcome_of(request, message);
+  const Completion completion = begin(request, message);
   if (message.rts != nullptr) {
     request.rendezvous.emplace(*this, request, message.source, completion);
     return message.source.receiver().start(request.rendezvous->transfer, *message.rts);
@@ -42,18 +37,30 @@ void ReceiveRequests::deliver(ReceiveRequest& request, const Message& message) {
   complete(request, completion);
 }
 
-Completion ReceiveRequests::outcome_of(const ReceiveRequest& request, const Message& message) const {
+Completion ReceiveRequests::begin(ReceiveRequest& request, const Message& message) const {
+  if (const Recipient& recipient = message.source.recipient(); only_ == nullptr) {
+    request.completer = &recipient.completer;
+    request.report.on_success |= recipient.reports_all;
+    if (recipient.completer.queue != nullptr) request.room.renew(*recipient.completer.queue);
+  }
   Completion completion = completion_for(request.report, message);
   const size_t room = total_length(request.buffer());
   if (message.length > room) {
     completion.length = room;
     completion.overflow = message.length - room;
     completion.error = FI_ETRUNC;
-  } else if (strangers_are_errors_ && completion.source == FI_ADDR_NOTAVAIL) {
+  } else if (message.source.is_refused_stranger()) {
     completion.error = FI_EADDRNOTAVAIL;
-    completion.peer = &message.source.session().address();
+    completion.peer = &message.source.sender().session().address();
   }
   return completion;
+}
+
+void ReceiveRequests::describe(const Report& report, const Message& message) {
+  const Recipient& recipient = message.source.recipient();
+  recipient.completer.write_uncounted(
+      {report.context, report.flags, report.on_success || recipient.reports_all},
+      completion_for(report, message));
 }
 
 void ReceiveRequest::finish_rendezvous(Status status) {
@@ -82,9 +89,9 @@ void ReceiveRequests::fail(ReceiveRequest& request, Status status) {
 void ReceiveRequests::complete(ReceiveRequest& request, Completion completion) {
   if (request.whole != nullptr) {
     completion.buffer = request.only.iov_base;
-    complete_part(*request.whole, completion);
+    complete_part(request, completion);
   } else {
-    completer_.write(request.report, completion);
+    request.completer->write(request.report, completion);
   }
   release(request);
 }
@@ -116,11 +123,12 @@ void ReceiveRequests::retire(ReceiveRequest& buffer, Status status) {
   pool_.release(buffer);
 }
 
-void ReceiveRequests::complete_part(ReceiveRequest& buffer, Completion& completion) {
+void ReceiveRequests::complete_part(const ReceiveRequest& part, Completion& completion) {
+  ReceiveRequest& buffer = *part.whole;
   const bool releases = buffer.multi->holds == 1 && buffer.multi->end.ok();
   if (releases) completion.flags |= FI_MULTI_RECV;
-  completer_.write({buffer.report.context, buffer.report.flags, buffer.report.on_success || releases},
-                   completion);
+  part.completer->write({part.report.context, part.report.flags, part.report.on_success || releases},
+                        completion);
   if (releases) return pool_.release(buffer);
   // Otherwise it still takes messages, has other parts, or has an error of its own to report.
   retire(buffer, buffer.multi->end);

@@ -53,13 +53,15 @@ struct ReceiveRequest : PostedEntry {
     IncomingTransfer transfer;
   };
 
-  ReceiveRequest(const ReceiveArguments& arguments, CompletionQueue* queue, bool its_is_plain)
+  ReceiveRequest(const ReceiveArguments& arguments, const Completer& its_completer, CompletionQueue* queue,
+                 bool its_is_plain)
       : report{arguments.report.context, arguments.report.flags, arguments.report.on_success},
         only(arguments.iov.size() == 1 ? arguments.iov.front() : iovec{}),
         desc(arguments.first_desc()),
         room(queue),
         tagged(arguments.tagged),
-        is_plain(its_is_plain) {
+        is_plain(its_is_plain),
+        completer(&its_completer) {
     pattern = arguments.pattern;
     if (!is_plain) join_source();
     if (arguments.iov.size() > 1)
@@ -92,27 +94,28 @@ struct ReceiveRequest : PostedEntry {
   const void* desc;
   Reservation room;
   bool tagged;
-  bool is_plain;  // it has one buffer, and its success is one entry in a queue and no more
+  bool is_plain;               // it has one buffer, and its success is one entry in a queue and no more
+  const Completer* completer;  // in a shared context, that of its message's recipient once it has one
   boost::optional<Rendezvous> rendezvous;  // unlike std::optional, it has its flag in front
 };
 
-// An endpoint's.
+// Those of one receive context.
 class ReceiveRequests {
  public:
-  explicit ReceiveRequests(const Completer& completer) : completer_(completer) {}
+  // `only` is null if the context is shared. Then `completer` gets only what belongs to no message.
+  ReceiveRequests(const Completer& completer, const Recipient* only) : completer_(completer), only_(only) {}
 
-  // Completions then say who sent the message. With `strangers_are_errors`, one from a peer that is not in
-  // `table` is an error entry with its address.
-  void report_sources_from(const AddressTable& table, bool strangers_are_errors);
-  fi_addr_t index_of(Source& source) const {
-    return sources_ != nullptr ? source.index_in(*sources_) : FI_ADDR_NOTAVAIL;
-  }
   const Completer& completer() const { return completer_; }
+  // A shared receive cannot know its completion queue, so its message has to find the room there.
+  Reservation room_for(const Message& message) const {
+    return Reservation(only_ == nullptr ? message.source.recipient().completer.queue : nullptr);
+  }
   // With only the requests that are under way.
   Pool<ReceiveRequest>& pool();
   // Whether a receive that wants a completion, and has one buffer, is plain.
   bool completes_plainly() const {
-    return completer_.queue != nullptr && completer_.counter == nullptr && sources_ == nullptr;
+    return only_ != nullptr && completer_.queue != nullptr && completer_.counter == nullptr &&
+           only_->sources == nullptr;
   }
 
   ReceiveRequest& add(const ReceiveArguments& arguments);
@@ -143,16 +146,13 @@ class ReceiveRequests {
     request.next_spare = std::exchange(spare_, &request);
     copy_few_bytes(bytes_in(request.only).data(), message.payload);  // last, so that it can be a jump
   }
-  // For a message that takes several frames: its completion, and the end of its receive.
-  Completion outcome_of(const ReceiveRequest& request, const Message& message) const;
+  // For a message that takes several frames: the first gives its completion, and the second ends its receive.
+  Completion begin(ReceiveRequest& request, const Message& message) const;
   void finish(ReceiveRequest& request, Completion outcome, const Source& source, Status status);
   void fail(ReceiveRequest& request, Status status);
   void complete(ReceiveRequest& request, Completion completion);
-  Completion completion_for(const Report& report, const Message& message) const {
-    Completion completion = success_for(report, message);
-    completion.source = index_of(message.source);
-    return completion;
-  }
+  // For a peek, and a discard.
+  static void describe(const Report& report, const Message& message);
 
   // For a multi-receive buffer. A full one must then leave its queue, and retire.
   struct Packing {
@@ -172,12 +172,16 @@ class ReceiveRequests {
             .data = has_data ? message.data : 0,
             .tag = message.tag};
   }
+  static Completion completion_for(const Report& report, const Message& message) {
+    Completion completion = success_for(report, message);
+    completion.source = message.source.reported_name();
+    return completion;
+  }
   void release(ReceiveRequest& request);
-  void complete_part(ReceiveRequest& buffer, Completion& completion);
+  void complete_part(const ReceiveRequest& part, Completion& completion);
 
   const Completer& completer_;
-  const AddressTable* sources_ = nullptr;
-  bool strangers_are_errors_ = false;
+  const Recipient* only_;
   Pool<ReceiveRequest> pool_;
   ReceiveRequest* spare_ = nullptr;
 };

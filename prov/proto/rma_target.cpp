@@ -71,8 +71,10 @@ bool RmaTarget::read(Access& access, Bytes body) {
   // wait.
   const bool is_long_wait =
       !control_.empty() && access.length > std::min(kLargestAtomic, protocols_.eager_max());
-  const Protocol protocol =
-      protocols_.pick(is_long_wait ? Protocol::kGet : Protocol::kEager, ProtocolTable::kRma, access.length);
+  const bool is_due_now = access.header.has(MessageHeader::kInOrder) && access.length <= kLargestAtomic;
+  const Protocol protocol = is_due_now ? Protocol::kEager
+                                       : protocols_.pick(is_long_wait ? Protocol::kGet : Protocol::kEager,
+                                                         ProtocolTable::kRma, access.length);
   if (protocol == Protocol::kEager) {
     control_.send(AnswerFrame{.type = FrameType::kReply, .accepted = access.sequence}, Control::kAnswer,
                   view_of(access.memory));

@@ -32,7 +32,7 @@ Status SendQueue::on_refusal(const SendArguments& arguments, Posted posted) {
 Status SendQueue::access(const SendArguments& arguments) {
   MessageHeader header = arguments.header;
   if (arguments.length >= at_once_below_ || arguments.fence || header.has(MessageHeader::kHasData) ||
-      direct_.has_grants() || !control_.empty() ||
+      direct_.has_grants() || !control_.empty() || would_pass_bulk(header) ||
       requests_.count(kAwaiting, kAccessing, kDirect) >= session_.params().most_pending)
     return enqueue(arguments);
   requests_.make_room_for(arguments);
@@ -141,8 +141,17 @@ bool SendQueue::can_stream(size_t length) const {
           (!lane->beats_copies() && session_.stream()->has_room_for(length)));
 }
 
+// The target serves short accesses as they come, so they are in order. A long one takes it a while.
+bool SendQueue::would_pass_bulk(const MessageHeader& header) {
+  if (!header.has(MessageHeader::kInOrder)) return false;
+  const SendRequests::Requests& awaiting = requests_.in(kAwaiting);
+  return requests_.count(kAccessing) > 0 ||
+         (!awaiting.empty() && awaiting.front().sequence <= latest_long_read_);
+}
+
 // After close(), the earlier requests are all eager, which the stream keeps in order, or are parked.
-bool SendQueue::is_fenced_off(const SendRequest& request) const {
+bool SendQueue::is_fenced_off(const SendRequest& request) {
+  if (would_pass_bulk(request.header)) return true;
   return request.fence &&
          requests_.count(kHeld) +
                  (requests_.state() == State::kClosing ? requests_.count(kParked) : in_flight()) >
@@ -271,6 +280,8 @@ bool SendQueue::transmit_rts(SendRequest& request, Protocol protocol) {
 void SendQueue::note_sent(SendRequest& request) {
   if (!is_message(request.header.type) && request.header.has(MessageHeader::kHasData)) --allowance_.entries;
   request.sequence = requests_.count_sent();
+  if (request.header.has(MessageHeader::kInOrder) && total_length(view_of(request.results)) > kLargestAtomic)
+    latest_long_read_ = request.sequence;
   request.cancel_hook.unlink();
 }
 
@@ -302,13 +313,20 @@ void SendQueue::close() {
   // Closing cuts transfers short, and what is fenced behind one must not happen.
   bool has_gap = requests_.count(kStreaming, kAccessing, kDirect, kRtsSent) > 0;
   streamed_.give_up(Status(FI_ECANCELED), Refusal::kClosing);
+  // Nor must an access that is to follow a write which is cut short.
+  const auto changes_memory = [](const SendRequest& request) {
+    return !is_message(request.header.type) && request.header.type != FrameType::kRead;
+  };
+  bool lacks_write = std::ranges::any_of(requests_.in(kAccessing), changes_memory);
   bool is_behind_fence = false;
   for_each_in({kHeld, kQueued}, [&](SendRequest& request) {
     is_behind_fence = is_behind_fence || (request.fence && has_gap && request.stage == kQueued);
-    if (!is_behind_fence && !request.report.on_success && !request.expects_data() &&
+    if (!is_behind_fence && !(lacks_write && request.header.has(MessageHeader::kInOrder)) &&
+        !request.report.on_success && !request.expects_data() &&
         protocol_of(request, Protocol::kEager) == Protocol::kEager)
       return;
     has_gap = true;
+    lacks_write = lacks_write || changes_memory(request);
     requests_.finish(request, Status(FI_ECANCELED));
   });
   for_each_in({kAwaiting}, [&](SendRequest& request) {

@@ -111,7 +111,8 @@ class SendQueue final : public Scheduler::Job {
   Protocol protocol_of(const Request& request, Protocol first) const;
   template <class Request>
   std::optional<Protocol> protocol_within_credit(const Request& request) const;
-  bool is_fenced_off(const SendRequest& request) const;
+  bool would_pass_bulk(const MessageHeader& header);
+  bool is_fenced_off(const SendRequest& request);
   bool transmit(SendRequest& request, Protocol protocol);
   bool can_stream(size_t length) const;
   bool awaits_answer(const SendRequest& request) const { return request.level > level_on_commit_; }
@@ -132,6 +133,7 @@ class SendQueue final : public Scheduler::Job {
   size_t at_once_below_ = 0;  // 0 while there is no stream, or anything waits
   CompletionLevel level_on_commit_ = CompletionLevel::kInject;
   Allowance allowance_;
+  uint64_t latest_long_read_ = 0;  // its sequence, if it was to be in order
   SendRequests requests_;
   StreamedSender streamed_{session_, requests_};
   DirectInitiator direct_{session_, requests_, context_.regions};

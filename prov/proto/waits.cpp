@@ -13,7 +13,8 @@ constexpr size_t kMostLines = 32;
 constexpr std::array kWaitNames{"posted", "unexpected", "fetching",  "offered",
                                 "queued", "held",       "unanswered"};
 constexpr std::array kStateNames{"idle",     "connecting", "connecting", "connected",
-                                 "resuming", "closed",     "dead"};
+                                 "resuming", "idle",       "closed",     "dead"};
+static_assert(kStateNames.size() == static_cast<size_t>(Session::State::kDead) + 1);
 
 constexpr std::array<std::pair<SendRequest::Stage, Waits::Kind>, 8> kWaitsOfStages{
     {{SendRequest::kQueued, Waits::Kind::kQueued},

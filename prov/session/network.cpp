@@ -23,32 +23,53 @@ Result<RdmaPorts> usable_rdma_ports(const Params& params, DeviceTable& devices) 
 
 Result<std::unique_ptr<Network>> Network::open(const Params& params, DeviceTable& devices,
                                                const Address& wanted, Role role) {
+  auto row = open_row(params, devices, wanted, role, 1);
+  if (!row.ok()) return row.status();
+  return std::move(row->front());
+}
+
+Result<std::vector<std::unique_ptr<Network>>> Network::open_row(const Params& params, DeviceTable& devices,
+                                                                const Address& wanted, Role role,
+                                                                size_t count) {
+  if (wanted.port + count - 1 > UINT16_MAX) return Status(FI_EADDRNOTAVAIL);
   auto ports = usable_rdma_ports(params, devices);
   if (!ports.ok()) return ports.status();
   auto sources =
       params.interfaces.wanted.empty() ? std::vector<Ip>() : usable_ips(params.interfaces, AF_UNSPEC);
   if (!sources.ok()) return sources.status();
 
-  const auto open_at = [&](uint16_t port) -> Result<std::unique_ptr<Network>> {
-    auto network = std::make_unique<Network>(params, role);
-    if (params.links[LinkKind::kShm]) network->transports_[LinkKind::kShm] = &network->shm_;
-    if (params.links[LinkKind::kTcp]) network->transports_[LinkKind::kTcp] = &network->tcp_;
-    network->rdma_ = ports->presence;
-    if (!ports->usable.empty())
-      network->verbs_ = RdmaTransport::open(params, devices, ports->usable, network->tcp_);
-    network->transports_[LinkKind::kVerbs] = network->verbs_.get();
-    const Status status = role == Role::kListens
-                              ? network->listen(params, wanted, port)
-                              : network->take_name(params, {wanted.ips.begin(), wanted.ips.end()}, port);
-    if (!status.ok()) return status;
-    return network;
+  auto first_id = random_value<EndpointId>();
+  if (!first_id.ok()) return first_id.status();
+  *first_id = std::clamp<EndpointId>(*first_id, kUnknownId + 1, UINT64_MAX - count);
+
+  const auto open_at = [&](uint16_t first_port) -> Result<std::vector<std::unique_ptr<Network>>> {
+    std::vector<std::unique_ptr<Network>> row;
+    for (size_t i = 0; i < count; ++i) {
+      Network& network = *row.emplace_back(std::make_unique<Network>(params, role));
+      if (params.links[LinkKind::kShm]) network.transports_[LinkKind::kShm] = &network.shm_.emplace();
+      if (params.links[LinkKind::kTcp]) network.transports_[LinkKind::kTcp] = &network.tcp_;
+      network.rdma_ = ports->presence;
+      if (!ports->usable.empty())
+        network.verbs_ = RdmaTransport::open(params, devices, ports->usable, network.tcp_);
+      network.transports_[LinkKind::kVerbs] = network.verbs_.get();
+      network.address_.id = *first_id + i;
+      const auto port = static_cast<uint16_t>(first_port + i);
+      const Status status = role == Role::kListens
+                                ? network.listen(params, wanted, port)
+                                : network.take_name(params, {wanted.ips.begin(), wanted.ips.end()}, port);
+      if (!status.ok()) return status;
+    }
+    return row;
   };
   const bool needs_port = role == Role::kListens && wanted.port == 0;
-  auto network = needs_port ? listen_at_free_port(params, open_at) : open_at(wanted.port);
-  const bool has_warned = needs_port && params.ports && network.status().error() == FI_EADDRINUSE;
-  if (!network.ok() && !network.status().is_exhaustion() && !has_warned)
-    log_warning("cannot listen at %s: %s", wanted.where().c_str(), network.status().text());
-  return network;
+  auto row = needs_port ? listen_at_free_port(params, open_at, count) : open_at(wanted.port);
+  const bool has_warned = needs_port && params.ports && row.status().error() == FI_EADDRINUSE;
+  if (!row.ok() && !row.status().is_exhaustion() && !has_warned) {
+    log_warning("cannot listen at %s%s: %s", wanted.where().c_str(),
+                count > 1 ? " and the ports that follow, one for each receive context" : "",
+                row.status().text());
+  }
+  return row;
 }
 
 Network::~Network() {
@@ -59,7 +80,7 @@ Status Network::start(SharedLinks& shared, ListenerSink& sink) {
   shared_ = &shared;
   if (role_ == Role::kListens) shared.spare.acquire();
   Status status = tcp_.start(shared.tcp, sink);
-  if (status.ok()) status = shm_.start(shared.loop, shared.spare, shared.shm, sink);
+  if (status.ok() && shm_) status = shm_->start(shared.loop, shared.spare, shared.shm, sink);
   if (status.ok() && verbs_) status = verbs_->start(shared.loop, shared.nics, sink);
   return status;
 }
@@ -73,7 +94,7 @@ Status Network::listen(const Params& params, const Address& wanted, uint16_t por
     // An IPv6 address is listed before it may be used, and a kernel may lack the family altogether.
     const bool is_absent =
         bound.status().error() == FI_EADDRNOTAVAIL || bound.status().error() == EAFNOSUPPORT;
-    if (is_absent && ip == Ip::loopback() && params.links[LinkKind::kShm]) {
+    if (is_absent && ip == Ip::loopback() && shm_) {
       bound = port != 0 ? port : random_value<uint16_t>();
       if (bound.ok() && port == 0) *bound |= kFirstEphemeralPort;
     } else if (is_absent) {
@@ -82,8 +103,8 @@ Status Network::listen(const Params& params, const Address& wanted, uint16_t por
     }
     if (!bound.ok()) return bound.status();
     port = *bound;
-    if (params.links[LinkKind::kShm]) {
-      if (const Status status = shm_.listen({ip, port}); !status.ok()) return status;
+    if (shm_) {
+      if (const Status status = shm_->listen({ip, port}); !status.ok()) return status;
     }
     advertised.push_back(ip);
   }
@@ -103,10 +124,8 @@ Status Network::take_name(const Params& params, std::vector<Ip> ips, uint16_t po
     if (!usable.ok()) return usable.status();
     ips = *usable;
   }
-  auto id = random_value<EndpointId>();
-  if (!id.ok()) return id.status();
-  address_ = Address::with_ips(ips, port);
-  address_.id = std::max(*id, kUnknownId + 1);
+  address_.ips = Address::with_ips(ips, port).ips;
+  address_.port = port;
   return {};
 }
 

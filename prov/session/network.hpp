@@ -18,9 +18,19 @@ class Network : boost::noncopyable {
   // dials, `wanted` is merely its name.
   static Result<std::unique_ptr<Network>> open(const Params& params, DeviceTable& devices,
                                                const Address& wanted, Role role);
+  // The same for each receive context of a scalable endpoint. Their ports and ids count up from the first's.
+  static Result<std::vector<std::unique_ptr<Network>>> open_row(const Params& params, DeviceTable& devices,
+                                                                const Address& wanted, Role role,
+                                                                size_t count);
   Network(const Params& params, Role role) : role_(role), tcp_(params.interfaces, params.timeout) {}
   ~Network();
 
+  // These two come before start().
+  void name_parent(const Address& parent) { address_.parent = {parent.id, parent.port}; }
+  void do_without_shared_memory() {
+    shm_.reset();
+    transports_[LinkKind::kShm] = nullptr;
+  }
   // Once, before any use of its transports. `shared` must outlive it.
   Status start(SharedLinks& shared, ListenerSink& sink);
   // For an accepted connection, whose other end dials again after a break. Gives the port for that.
@@ -38,7 +48,7 @@ class Network : boost::noncopyable {
 
   Role role_;
   SharedLinks* shared_ = nullptr;
-  ShmTransport shm_;
+  std::optional<ShmTransport> shm_;
   TcpTransport tcp_;
   std::unique_ptr<RdmaTransport> verbs_;
   RdmaPresence rdma_;

@@ -41,6 +41,9 @@ Hello Session::request(Purpose purpose) const {
     hello.terms.accepted =
         links_.log()->acknowledged() + (closing_ == Closing::kLogDelivered ? links_.unacknowledged() : 0);
     hello.data.assign(bytes_of(last_frame_).begin(), bytes_of(last_frame_).end());
+  } else if (caller_.address.has_parent()) {
+    hello.terms.features |= Terms::kHasParent;
+    hello.data.assign(bytes_of(caller_.address.parent).begin(), bytes_of(caller_.address.parent).end());
   }
   return hello;
 }

@@ -1,13 +1,12 @@
-// An endpoint's address, and its native 64-byte form.
+// An endpoint's address, and its forms in bytes.
 #include "wire/address.hpp"
 
 #include <algorithm>
 
 namespace tether {
 
-Address Address::with_ips(std::span<const Ip> ips, uint16_t port) {
+Address Address::with_ips(std::span<const Ip> ips, uint16_t port, size_t room) {
   Address address{kUnknownId, port, {}};
-  size_t room = sizeof NativeAddress::ips;
   const auto add = [&](int family, size_t spare) {
     for (const Ip& ip : ips) {
       if (ip.family() != family || ip.bytes().size() + spare > room) continue;
@@ -21,18 +20,18 @@ Address Address::with_ips(std::span<const Ip> ips, uint16_t port) {
   return address;
 }
 
-std::optional<Address> Address::decode(const NativeAddress& native) {
-  const size_t v4_count = native.counts & 0xfU;
-  const size_t v6_count = native.counts >> 4U;
+template <class Form>
+std::optional<Address> Address::decode(const Form& form) {
+  const size_t v4_count = form.counts & 0xfU;
+  const size_t v6_count = (form.counts & ~size_t{Form::kIsCutShort}) >> 4U;
   const size_t length = v4_count * Ip::kV4Bytes + v6_count * Ip::kV6Bytes;
-  if (native.version != NativeAddress::kVersion || length == 0 || length > native.ips.size()) {
-    return std::nullopt;
-  }
-  Address address{native.id, native.port, {}};
-  const auto kind = static_cast<UdAddress::Kind>(native.ud_address >> 24);
+  if (form.version != Form::kVersion || length == 0 || length > Form::kRoom) return std::nullopt;
+  Address address{form.id, form.port, {}};
+  address.is_cut_short = (form.counts & Form::kIsCutShort) != 0;
+  const auto kind = static_cast<UdAddress::Kind>(form.ud_address >> 24);
   if (kind == UdAddress::Kind::kIpv4 || kind == UdAddress::Kind::kLid)
-    address.ud_address = {kind, native.ud_address & 0xffffffU, native.ud_place};
-  Bytes rest = native.ips;
+    address.ud_address = {kind, form.ud_address & 0xffffffU, form.ud_place};
+  Bytes rest = form.ips;
   for (size_t i = 0; i < v4_count + v6_count; ++i) {
     const size_t size = i < v4_count ? Ip::kV4Bytes : Ip::kV6Bytes;
     address.ips.emplace_back(rest.first(size));
@@ -41,20 +40,33 @@ std::optional<Address> Address::decode(const NativeAddress& native) {
   return address;
 }
 
-NativeAddress Address::encode() const {
-  NativeAddress native{NativeAddress::kVersion,
-                       0,
-                       port,
-                       ud_address.place,
-                       id,
-                       static_cast<uint32_t>(ud_address.kind) << 24 | ud_address.number,
-                       {}};
-  std::byte* next = native.ips.data();
-  for (const Ip& ip : with_ips({ips.data(), ips.size()}, port).ips) {
+template <class Form>
+Form Address::encode() const {
+  const Address kept = with_ips({ips.data(), ips.size()}, port, Form::kRoom);
+  Form form{.version = Form::kVersion,
+            .counts = is_cut_short || kept.ips.size() < ips.size() ? Form::kIsCutShort : uint8_t{0},
+            .port = port,
+            .ud_place = ud_address.place,
+            .id = id,
+            .ud_address = static_cast<uint32_t>(ud_address.kind) << 24 | ud_address.number,
+            .ips = {}};
+  std::byte* next = form.ips.data();
+  for (const Ip& ip : kept.ips) {
     next = std::ranges::copy(ip.bytes(), next).out;
-    native.counts = static_cast<uint8_t>(native.counts + (ip.family() == AF_INET ? 0x01 : 0x10));
+    form.counts = static_cast<uint8_t>(form.counts + (ip.family() == AF_INET ? 0x01 : 0x10));
   }
-  return native;
+  return form;
+}
+
+template std::optional<Address> Address::decode(const NativeAddress& form);
+template std::optional<Address> Address::decode(const LongAddress& form);
+template NativeAddress Address::encode() const;
+template LongAddress Address::encode() const;
+
+// Only the first has a queue pair for datagrams whose number is known.
+Address Address::of_receive_context(size_t number) const {
+  if (number == 0) return *this;
+  return {id != kUnknownId ? id + number : kUnknownId, static_cast<uint16_t>(port + number), ips};
 }
 
 std::string Address::where() const { return ips.empty() ? "nowhere" : Location{ips.front(), port}.text(); }

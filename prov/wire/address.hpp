@@ -1,4 +1,4 @@
-// An endpoint's address, and its native 64-byte form.
+// An endpoint's address, and its forms in bytes.
 #pragma once
 
 #include <bit>
@@ -26,32 +26,57 @@ struct UdAddress {
   uint32_t place = 0;   // RoCE's IPv4 address in network order, or InfiniBand's LID
 };
 
-// Users store these bytes: a change of layout needs a new version, and the old one stays readable.
-struct NativeAddress {
-  static constexpr uint8_t kVersion = 1;
+// Users store these bytes: a change of layout needs a new version, and the old ones stay readable.
+template <uint8_t its_version, size_t room>
+struct AddressBytes {
+  static constexpr uint8_t kVersion = its_version;
+  static constexpr size_t kRoom = room;
+  static constexpr uint8_t kIsCutShort = its_version >= 2 ? 0x80 : 0;
 
   uint8_t version;
-  uint8_t counts;  // IPv4 addresses in the low four bits, IPv6 addresses in the high four
+  uint8_t counts;  // IPv4 addresses in the low four bits, IPv6 addresses above them, and kIsCutShort
   uint16_t port;
   uint32_t ud_place;
   EndpointId id;
   uint32_t ud_address;  // the kind in the top byte, and the number; a kind that is not known counts as none
-  std::array<std::byte, 44> ips;  // the IPv4 addresses, then the IPv6 addresses, in network order
+  std::array<std::byte, room> ips;  // the IPv4 addresses, then the IPv6 addresses, in network order
 };
-static_assert(sizeof(NativeAddress) == 64 && FixedLayout<NativeAddress>);
+// Programs get the first, and hellos carry the second. Programs may have stored either.
+using NativeAddress = AddressBytes<2, 28>;
+using LongAddress = AddressBytes<1, 44>;
+static_assert(sizeof(NativeAddress) == 48 && FixedLayout<NativeAddress>);
+static_assert(sizeof(LongAddress) == 64 && FixedLayout<LongAddress>);
+
+// The name of a scalable endpoint, less the IPs, which its contexts have too.
+struct ParentName {
+  EndpointId id = kUnknownId;
+  uint16_t port = 0;
+  std::array<uint8_t, 6> reserved = {};
+};
+static_assert(sizeof(ParentName) == 16 && FixedLayout<ParentName>);
 
 struct Address {
   EndpointId id = kUnknownId;  // unknown when only a host and a port were given
   uint16_t port = 0;
   boost::container::small_vector<Ip, 2> ips;  // candidates, best first
   UdAddress ud_address = {};
+  bool is_cut_short = false;    // it comes from a native form that had no room for all of the IPs
+  bool is_stored_long = false;  // the program gave it as a LongAddress, and gets it back like that
+  ParentName parent = {};       // of a transmit context
 
   static Address at(const Location& location) { return {kUnknownId, location.port, {location.ip}}; }
-  // Keeps as many of `ips` as the native form holds: IPv4 first, but with room for one IPv6 address.
-  static Address with_ips(std::span<const Ip> ips, uint16_t port);
-  static std::optional<Address> decode(const NativeAddress& native);
+  // Keeps as many of `ips` as fit: IPv4 first, but with room for one IPv6 address.
+  static Address with_ips(std::span<const Ip> ips, uint16_t port, size_t room = LongAddress::kRoom);
+  // For NativeAddress and LongAddress.
+  template <class Form>
+  static std::optional<Address> decode(const Form& form);
+  template <class Form>
+  Form encode() const;
 
-  NativeAddress encode() const;
+  bool has_parent() const { return parent.id != kUnknownId; }
+  Address of_parent() const { return {parent.id, parent.port, ips}; }
+  // A scalable endpoint has the address of its first receive context, and the others count up from there.
+  Address of_receive_context(size_t number) const;
   // The first candidate and the port. Logs leave the id out, since knowing it admits a caller.
   std::string where() const;
 };

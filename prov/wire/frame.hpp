@@ -58,6 +58,8 @@ struct MessageHeader {
   static constexpr uint8_t kHasData = 2;
   static constexpr uint8_t kWantsAck = 4;
   static constexpr uint8_t kFetches = 8;  // an atomic that wants the old values
+  // Of an access that later ones must not pass. Such a read of up to kLargestAtomic is answered in one frame.
+  static constexpr uint8_t kInOrder = 16;
 
   FrameType type;
   uint8_t flags = 0;

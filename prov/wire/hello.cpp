@@ -42,6 +42,10 @@ std::optional<Hello> Hello::decode(const WireHello& wire) {
   if (!sender || sender->id == kUnknownId) return std::nullopt;
   if (wire.verdict <= Verdict::kAccepted && wire.terms.epoch == 0) return std::nullopt;
   hello.sender = *sender;
+  if (!wire.terms.has(Terms::kHasParent)) return hello;
+  Bytes data(hello.data.data(), hello.data.size());
+  hello.sender.parent = take<ParentName>(data).value_or(ParentName{});
+  if (!hello.sender.has_parent() || hello.sender.parent.id == hello.sender.id) return std::nullopt;
   return hello;
 }
 
@@ -52,7 +56,7 @@ WireHello Hello::encode(const Key& key, const Nonce& challenge) const {
                  .purpose = purpose,
                  .terms = terms,
                  .callee = callee,
-                 .sender = names_sender() ? sender.encode() : NativeAddress{},
+                 .sender = names_sender() ? sender.encode<LongAddress>() : LongAddress{},
                  .resume_port = resume_port,
                  .data_length = static_cast<uint16_t>(data.size()),
                  .checksum = 0,

@@ -60,6 +60,8 @@ struct Terms {
   static constexpr uint16_t kRail = 128;
   // The sender cannot call the other side back, so this link must not be closed for being idle.
   static constexpr uint16_t kPinned = 256;
+  // The sender is a transmit context of a scalable endpoint, and its data is a ParentName.
+  static constexpr uint16_t kHasParent = 512;
 
   uint16_t features = 0;
   // Numbers the sessions between two endpoints from 0. With kEnded: that of the next, if there can be one.
@@ -89,7 +91,7 @@ struct WireHello {
   Purpose purpose;
   Terms terms;
   EndpointId callee;  // whom the sender takes the other side to be, if it knows
-  NativeAddress sender;
+  LongAddress sender;
   uint16_t resume_port;
   uint16_t data_length;
   uint32_t checksum;  // CRC32C of the hello, with this field as zero

@@ -72,7 +72,7 @@ Test(addressing, the_name_is_final_before_the_endpoint_is_enabled) {
     const auto cq = domain.open_cq();
     const auto endpoint = domain.open_endpoint();
     const Address early = name_of(endpoint.get());
-    check_eq(early.size, format == FI_FORMAT_UNSPEC ? 64 : sizeof(sockaddr_in), "the size of the name");
+    check_eq(early.size, format == FI_FORMAT_UNSPEC ? 48 : sizeof(sockaddr_in), "the size of the name");
     domain.enable(endpoint.get(), av.get(), cq.get());
     check(name_of(endpoint.get()) == early, "the name changed");
 

@@ -39,6 +39,28 @@ static void check_lookup(struct fid_domain* domain, enum fi_av_type type, Addres
   check("fi_close", fi_close(&av->fid));
 }
 
+// Around them are a name of this release and entries that are no address, one of them first.
+static void check_mixed_array(const struct Network* net, Address* addresses, size_t count) {
+  unsigned char array[(kMostAddresses + 3) * kSize] = {0};
+  memcpy(array + kSize, addresses, count * kSize);
+  unsigned char* const live = array + (count + 2) * kSize;
+  size_t live_size = kSize;
+  check("fi_getname", fi_getname(&net->receiver->fid, live, &live_size));
+  fi_addr_t entries[kMostAddresses + 3] = {0};
+  require(fi_av_insert(net->av, array, count + 3, entries, 0, NULL) == (int)count + 1,
+          "a mixed array was not inserted");
+  require(entries[0] == FI_ADDR_NOTAVAIL && entries[count + 1] == FI_ADDR_NOTAVAIL, "a hole was inserted");
+  for (size_t i = 1; i < count + 3; ++i) {
+    if (i == count + 1) continue;
+    Address found;
+    size_t size = sizeof found;
+    check("fi_av_lookup", fi_av_lookup(net->av, entries[i], found, &size));
+    require(size == (i <= count ? kSize : live_size) && memcmp(found, array + i * kSize, size) == 0,
+            "an address of a mixed array came back changed");
+    check("fi_av_remove", fi_av_remove(net->av, &entries[i], 1, 0));
+  }
+}
+
 static void check_reaches(const struct Network* net, Address address, struct fid_ep* listener) {
   static const char kText[] = "stored";
   char received[sizeof kText] = "";
@@ -91,6 +113,7 @@ int main(int argc, char** argv) {
     check_lookup(net.domain, types[i], addresses, count, 1);
     check_lookup(net.domain, types[i], addresses, count, count);
   }
+  check_mixed_array(&net, addresses, count);
   check_reaches_named_port(&net, addresses[0]);
   check_reaches_by_id(&net, addresses[0]);
   close_network(&net);

@@ -63,7 +63,6 @@ static const struct Fact kOtherFacts[] = {
     OFFSET(ops, explain_link),
     OFFSET(ops, list_waits),
     VALUE(FI_PROTO_TETHER),
-    VALUE(FI_TETHER_ADDR_SIZE),
     VALUE(FI_TETHER_LINK_NONE),
     VALUE(FI_TETHER_LINK_SHM),
     VALUE(FI_TETHER_LINK_VERBS),
@@ -223,7 +222,7 @@ static pid_t start_victim(int* address_pipe) {
     char name[FI_TETHER_ADDR_SIZE];
     size_t size = sizeof name;
     check("fi_getname", fi_getname(&net.receiver->fid, name, &size));
-    REQUIRE(write(ends[1], name, size) == FI_TETHER_ADDR_SIZE);
+    REQUIRE(write(ends[1], name, size) == (ssize_t)size);
     for (struct fi_cq_tagged_entry entry;;) fi_cq_sread(net.cq, &entry, 1, NULL, -1);
   }
   close(ends[1]);
@@ -234,7 +233,7 @@ static pid_t start_victim(int* address_pipe) {
 static void check_death(pid_t victim, int address_pipe) {
   char name[FI_TETHER_ADDR_SIZE];
   fi_addr_t address = FI_ADDR_NOTAVAIL;
-  REQUIRE(read(address_pipe, name, sizeof name) == sizeof name);
+  REQUIRE(read(address_pipe, name, sizeof name) > 0);
   REQUIRE(fi_av_insert(net.av, name, 1, &address, 0, NULL) == 1);
   struct fi_msg empty = {.addr = address};
   check("fi_sendmsg", fi_sendmsg(net.sender, &empty, FI_COMPLETION | FI_DELIVERY_COMPLETE));

@@ -32,7 +32,7 @@ FuzzApplication::FuzzApplication(Subject& subject) : subject_(subject) {
   Completers& completers = subject.engine.completers();
   completers.send.counter = completers.read.counter = completers.write.counter = &transmits_ended_;
   subject.engine.events().enable();
-  subject.engine.receive_queue().requests().report_sources_from(subject.table, false);
+  subject.engine.recipient().sources = &subject.table;
 }
 
 Peer& FuzzApplication::make_connection() {

@@ -30,15 +30,16 @@ void require_same_address(const Address& first, const Address& again) {
   for (const Ip& ip : first.ips) require(std::ranges::count(again.ips, ip) == 1, "an address keeps its IPs");
 }
 
-void check_address(const NativeAddress& native) {
+template <class Form>
+void check_address(const Form& native) {
   const auto address = Address::decode(native);
   if (!address) return;
   require(!address->ips.empty() && !address->where().empty(), "an address leads somewhere");
-  const NativeAddress encoded = address->encode();
+  const auto encoded = address->template encode<Form>();
   const auto again = Address::decode(encoded);
   require(again.has_value(), "an address that we encode decodes");
   require_same_address(*address, *again);
-  require(same_layout(again->encode(), encoded), "encoding an address again changes nothing");
+  require(same_layout(again->template encode<Form>(), encoded), "encoding an address again changes nothing");
 }
 
 void check_hello(const Hello& hello, const Key& key) {
@@ -103,6 +104,7 @@ void fuzz_hello(Bytes bytes) {
   if ((options & kKeepsChecksum) == 0) wire.checksum = wire.expected_checksum();
 
   check_address(wire.sender);
+  check_address(load_at<NativeAddress>(bytes_of(wire.sender), 0));
   const bool is_proven = key && wire.is_proven(key, kFuzzChallenge);
   require(is_proven || !repairs_proof, "a good proof holds");
   const auto hello = Hello::decode(wire);

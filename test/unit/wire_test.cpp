@@ -52,9 +52,41 @@ TIMED_TEST(address, stored_bytes_keep_their_meaning) {
       192, 0, 2, 1, 192, 0, 2, 2,
       0x20, 0x01, 0x0d, 0xb8, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 3};
   // clang-format on
-  cr_expect(same_bytes(bytes_of(sample_address().encode()), bytes_of(kGolden)));
-  const auto decoded = Address::decode(std::bit_cast<NativeAddress>(kGolden));
+  cr_expect(same_bytes(bytes_of(sample_address().encode<LongAddress>()), bytes_of(kGolden)));
+  const auto decoded = Address::decode(std::bit_cast<LongAddress>(kGolden));
   cr_expect(decoded && same(*decoded, sample_address()));
+
+  std::array<uint8_t, 48> shorter{2};
+  std::copy(kGolden.begin() + 1, kGolden.begin() + shorter.size(), shorter.begin() + 1);
+  cr_expect(same_bytes(bytes_of(sample_address().encode<NativeAddress>()), bytes_of(shorter)));
+  const auto again = Address::decode(std::bit_cast<NativeAddress>(shorter));
+  cr_expect(again && same(*again, sample_address()) && !again->is_cut_short);
+}
+
+TIMED_TEST(address, the_native_form_has_the_best_ips_and_says_that_there_are_more) {
+  Address given{9, 80, {}};
+  for (uint8_t i = 0; i < 7; ++i) given.ips.push_back(v4(i));
+  cr_expect(given.encode<NativeAddress>().counts == 0x07);
+  given.ips.push_back(v4(7));
+  cr_expect(given.encode<NativeAddress>().counts == 0x87);
+  given.ips.push_back(v6(0));
+  const auto decoded = Address::decode(given.encode<NativeAddress>());
+  cr_expect(decoded && decoded->is_cut_short && same(*decoded, {9, 80, {v4(0), v4(1), v4(2), v6(0)}}));
+}
+
+TIMED_TEST(hello, a_transmit_context_names_another_endpoint_as_its_parent) {
+  const auto with_data = [](Bytes data) {
+    return Hello::decode(Hello{
+        .sender = sample_address(),
+        .terms = {.features = Terms::kHasParent, .epoch = 1},
+        .data = {data.begin(),
+                 data.end()}}.encode());
+  };
+  const ParentName parent{7, 8080};
+  const auto hello = with_data(bytes_of(parent));
+  cr_expect(hello && same(hello->sender.of_parent(), {7, 8080, sample_address().ips}));
+  cr_expect(!with_data(bytes_of(parent).first(15)) && !with_data(bytes_of(ParentName{kUnknownId, 1})) &&
+            !with_data(bytes_of(ParentName{sample_address().id, 1})));
 }
 
 TIMED_TEST(address, as_many_candidates_as_fit_survive_a_round_trip) {
@@ -68,7 +100,7 @@ TIMED_TEST(address, as_many_candidates_as_fit_survive_a_round_trip) {
     for (uint8_t i = 0; i < test.v4_given; ++i) given.ips.push_back(v4(i));
     for (uint8_t i = 0; i < test.v4_kept; ++i) kept.ips.push_back(v4(i));
     for (uint8_t i = 0; i < test.v6_kept; ++i) kept.ips.push_back(v6(i));
-    const auto decoded = Address::decode(given.encode());
+    const auto decoded = Address::decode(given.encode<LongAddress>());
     cr_expect(decoded && same(*decoded, kept), "%d IPv4 and %d IPv6", test.v4_given, test.v6_given);
   }
 }
@@ -81,10 +113,15 @@ TIMED_TEST(address, malformed_bytes_are_refused) {
   } cases[] = {{"version 0", 0, 0x01}, {"a later version", 2, 0x01}, {"no IP", 1, 0},
                {"12 IPv4", 1, 0x0c},   {"3 IPv6", 1, 0x30},          {"too many together", 1, 0x24}};
   for (const auto& test : cases) {
-    NativeAddress native = sample_address().encode();
+    auto native = sample_address().encode<LongAddress>();
     native.version = test.version;
     native.counts = test.counts;
     cr_expect(!Address::decode(native), "%s", test.name);
+  }
+  for (const int counts : {0x00, 0x80, 0x08, 0x20, 0x14}) {
+    auto native = sample_address().encode<NativeAddress>();
+    native.counts = static_cast<uint8_t>(counts);
+    cr_expect(!Address::decode(native), "counts %#x", counts);
   }
 }
 

@@ -41,7 +41,7 @@ class DirectInitiator {
 
  private:
   // A short write may be a flag that the target polls, and remote CQ data needs the target. A grant is good
-  // on one link only, so what can be striped goes to the target too.
+  // on one link only, so what can be striped goes to the target too. So does what has an order.
   [[gnu::noinline]] bool may_go_directly(const SendRequest& request) const {
     const bool is_read =
         request.header.type == FrameType::kRead && total_length(view_of(request.results)) > 0;
@@ -54,8 +54,8 @@ class DirectInitiator {
       return (grant.rights & (is_read ? GrantFrame::kRead : GrantFrame::kWrite)) != 0 &&
              fits(range.address - grant.start, range.length, grant.segment.length);
     };
-    return (is_read || is_long_write) && session_.lane()->can_read() &&
-           std::ranges::all_of(request.ranges, is_granted) &&
+    return (is_read || is_long_write) && !request.header.has(MessageHeader::kInOrder) &&
+           session_.lane()->can_read() && std::ranges::all_of(request.ranges, is_granted) &&
            !session_.seek_rails(is_read ? total_length(view_of(request.results)) : request.length);
   }
 

@@ -21,7 +21,7 @@ class StreamedReceiver {
   void on_header(const Message& message) {
     request_ = queue_.match(message);
     if (request_ != nullptr) {
-      completion_ = queue_.requests().outcome_of(*request_, message);
+      completion_ = queue_.requests().begin(*request_, message);
     } else {
       buffer_ = buffers_.take(message.length);
       message.source.grant().hold(message.cost());
