@@ -27,6 +27,7 @@ class Bindings {
 
   Av* av() const { return av_.get(); }
   Eq* eq() const { return eq_.get(); }
+  bool has_transmit_context() const { return static_cast<bool>(transmit_context_); }
   SharedReceiveContext* receive_context() const { return receive_context_.get(); }
   // FI_COMPLETION, unless that direction has selective completion.
   uint64_t forced_flags(bool of_transmit) const { return side(of_transmit).forced_flags; }

@@ -47,6 +47,9 @@ class Endpoint final : public Object<Endpoint, fid_ep> {
   Worker* worker() const { return worker_.load(std::memory_order_acquire); }
   bool is_enabled() const { return is_enabled_; }
   bool is_connection() const { return is_connection_; }
+  bool shares_a_context() const {
+    return bindings_.has_transmit_context() || bindings_.receive_context() != nullptr;
+  }
   // Only once it is enabled.
   Engine& engine() { return *engine_; }
   // Only while it can receive, which it cannot with a shared context.

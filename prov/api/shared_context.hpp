@@ -42,6 +42,7 @@ class SharedReceiveContext final : public Object<SharedReceiveContext, fid_ep> {
   Worker* worker() const { return resources_->worker.get(); }
   const Side& receive() const { return receive_; }
   static int refusal(uint64_t /*needed*/) { return -FI_EOPNOTSUPP; }
+  static bool shares_a_context() { return true; }
   ReceiveQueue& receive_queue() { return receives_->queue(); }
   size_t multi_receive_minimum() const { return multi_receive_minimum_; }
   bool uses_descs() const { return has_rdma_ && resources_->regions.knows_any_memory(); }

@@ -65,6 +65,13 @@ void ScriptedPeer::greet(FuzzInput& script, Verdict verdict) {
   if (has_bit(options, 5)) hello.terms.accepted += static_cast<uint64_t>(script.value<int8_t>());
   if (has_bit(options, 7) && forged().is_rail())
     hello.terms.generation += static_cast<uint16_t>(script.value<int8_t>());
+  if (has_bit(options, 2) && has_bit(options, 6) && !forged().is_rail()) {
+    // It says that it is a transmit context of one of the two peers.
+    const Address parent = forged_address(has_bit(options, 0) ? 1 : 200);
+    const ParentName name{parent.id, parent.port};
+    hello.terms.features |= Terms::kHasParent;
+    hello.data.assign(bytes_of(name).begin(), bytes_of(name).end());
+  }
   WireHello wire = forged().encode(hello);
   const MutableBytes bytes = std::as_writable_bytes(std::span(&wire, 1));
   damage(bytes, false);
