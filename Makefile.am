@@ -7,6 +7,7 @@ ARFLAGS = cr
 AM_CFLAGS = -std=c11 -Wshadow $(WARNING_FLAGS)
 
 bin_PROGRAMS =
+bin_SCRIPTS =
 noinst_PROGRAMS =
 check_PROGRAMS =
 noinst_LIBRARIES =

@@ -54,6 +54,9 @@ AM_CONDITIONAL([HAVE_DOCTOR], [test "$have_doctor" = yes])
 PKG_CHECK_MODULES([BENCH], [CLI11 hwloc], [have_bench=yes], [have_bench="no (needs CLI11 and hwloc)"])
 AM_CONDITIONAL([HAVE_BENCH], [test "$have_bench" = yes])
 
+AC_CHECK_PROG([have_stat], [python3], [yes], [no (needs Python 3.6)])
+AM_CONDITIONAL([HAVE_PYTHON], [test "$have_stat" = yes])
+
 dnl A tarball brings the pages rendered.
 AC_CHECK_PROG([have_lowdown], [lowdown], [yes], [no])
 AS_IF([test "$have_lowdown" = yes || test -f "$srcdir/man/fi_tether.7"], [have_manual=yes],
@@ -77,6 +80,7 @@ AC_MSG_NOTICE([
     RDMA:          $have_verbs
     keys:          $have_sodium
     tether-doctor: $have_doctor
+    tether-stat:   $have_stat
     tether-bench:  $have_bench
     manual:        $have_manual
     tests:         $have_tests

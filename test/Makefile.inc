@@ -91,6 +91,10 @@ check_PROGRAMS += test/growth/growth
 test_growth_growth_SOURCES = test/growth/growth.c
 test_growth_growth_LDADD = $(example_libraries)
 
+check_PROGRAMS += test/stat/stuck
+test_stat_stuck_SOURCES = test/stat/stuck.c
+test_stat_stuck_LDADD = $(example_libraries)
+
 check_PROGRAMS += test/steady/steady
 test_steady_steady_SOURCES = test/steady/steady.c
 test_steady_steady_LDADD = $(example_libraries)

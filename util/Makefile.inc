@@ -64,3 +64,15 @@ util/bench.unit.cpp: folders = util/bench
 util_tether_bench_CPPFLAGS = $(AM_CPPFLAGS) $(BENCH_CFLAGS)
 util_tether_bench_LDADD = util/libtext.a $(BENCH_LIBS) $(FABRIC_LIBS)
 endif
+
+# One file, which Python runs as a zip archive.
+stat_sources = util/stat/__main__.py util/stat/endpoints.py util/stat/prometheus.py util/stat/table.py
+EXTRA_DIST += $(stat_sources)
+if HAVE_PYTHON
+bin_SCRIPTS += util/tether-stat
+CLEANFILES += util/tether-stat
+util/tether-stat: $(stat_sources) Makefile
+	$(AM_V_GEN)rm -rf $@.parts && $(MKDIR_P) $@.parts && cp $(addprefix $(srcdir)/,$(stat_sources)) $@.parts && \
+	  echo $(PACKAGE_VERSION) >$@.parts/version && \
+	  python3 -m zipapp --python '/usr/bin/env python3' --output $@ $@.parts && rm -rf $@.parts
+endif

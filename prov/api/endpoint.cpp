@@ -6,11 +6,14 @@
 #include "api/options.hpp"
 #include "api/provider.hpp"
 #include "api/refusing.hpp"
+#include "proto/inspection.hpp"
 
 namespace tether {
 namespace {
 
 using namespace std::chrono_literals;
+
+std::atomic<uint64_t> endpoints_made = 0;  // relaxed: it orders nothing
 
 fi_ops_ep endpoint_ops{.size = sizeof(fi_ops_ep),
                        .cancel = entry_point<&Endpoint::cancel>,
@@ -77,7 +80,8 @@ Endpoint::Endpoint(Domain& domain, const fi_info& info, Params params, void* con
       bindings_(domain, *info.ep_attr),
       params_(std::move(params)),
       caps_(completed_caps(info.caps, info.ep_attr->type)),
-      is_connection_(info.ep_attr->type == FI_EP_MSG) {
+      is_connection_(info.ep_attr->type == FI_EP_MSG),
+      number_(endpoints_made.fetch_add(1, std::memory_order_relaxed)) {
   if (info.tx_attr != nullptr) transmit_.op_flags = info.tx_attr->op_flags & kTransmitOpFlags;
   if (info.rx_attr != nullptr) receive_.op_flags = info.rx_attr->op_flags & kReceiveOpFlags;
   if (info.tx_attr != nullptr && (info.tx_attr->msg_order & kRmaOrders) != 0)
@@ -173,7 +177,8 @@ Status Endpoint::start() {
     return status;
   engine.completers() = bindings_.completers();
   if (reports_peer_events_) engine.events().enable();
-  engine.manager().go_live(network_->address(), network_->transports(), admits_anyone_, network_->rdma());
+  engine.manager().go_live(network_->address(), network_->transports(), admits_anyone_, network_->rdma(),
+                           &resources_->links.incidents);
   if (is_connection_) {
     connection_.emplace(engine, *bindings_.eq(), fid);
   } else {
@@ -198,6 +203,7 @@ Status Endpoint::start() {
                       : (caps_ & kDirectedCaps) != 0  ? FI_TAGGED
                                                       : 0;
   is_enabled_ = true;
+  worker()->residents().push_back(resident_);
   is_connection_ ? choose_fast_kinds() : allow_transmits();
   return {};
 }
@@ -222,6 +228,11 @@ void Endpoint::choose_fast_kinds() {
                             only_completes(transmit_, FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE | FI_FENCE)),
       .receives = kinds_of(receive_, receive_.can(FI_RECV) && only_completes(receive_, FI_MULTI_RECV) &&
                                          engine_->receive_queue().requests().completes_plainly())};
+}
+
+void Endpoint::describe_for_stat(bool with_waits, std::string& lines) {
+  lines += "endpoint number=" + std::to_string(number_) + " address=" + address().where() + "\n";
+  inspect(*engine_, addresses(), with_waits, lines);
 }
 
 void Endpoint::forget_address(fi_addr_t index) {
@@ -378,6 +389,7 @@ void Endpoint::wind_down() {
 }
 
 void Endpoint::stop() {
+  resident_.hook.unlink();
   is_enabled_ = false;
   fast_kinds_ = {};
   connection_.reset();

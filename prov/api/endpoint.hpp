@@ -101,6 +101,7 @@ class Endpoint final : public Object<Endpoint, fid_ep> {
   void choose_fast_kinds();
   int enable();
   Status start();
+  void describe_for_stat(bool with_waits, std::string& lines);
   void forget_address(fi_addr_t index);
   int begin_connecting(bool as_acceptor);
   void wind_down();
@@ -123,6 +124,8 @@ class Endpoint final : public Object<Endpoint, fid_ep> {
   bool reports_peer_events_ = false;
   bool is_enabled_ = false;
   AddressTable::Observer address_observer_{Callback<fi_addr_t>::to<&Endpoint::forget_address>(this), {}};
+  Worker::Resident resident_{Callback<bool, std::string&>::to<&Endpoint::describe_for_stat>(this)};
+  uint64_t number_;  // among those of its process
   // Each needs those before it.
   std::unique_ptr<Network> network_;
   std::optional<Engine> engine_;

@@ -43,9 +43,10 @@ int get_stats(Endpoint& endpoint, fi_tether_link link, fi_tether_stats* stats, s
   const int wanted = number_in(link);
   if (stats == nullptr || wanted < FI_TETHER_LINK_NONE || wanted > FI_TETHER_LINK_TCP) return -FI_EINVAL;
   std::vector<uint64_t> sum = values_of({});
+  const PerLinkKind<Statistics> all = endpoint.statistics();
   for (const LinkKind kind : kLinkKinds) {
     if (wanted != FI_TETHER_LINK_NONE && wanted != kPublicLinks[kind]) continue;
-    std::ranges::transform(sum, values_of(endpoint.statistics()[kind]), sum.begin(), std::plus());
+    std::ranges::transform(sum, values_of(all[kind]), sum.begin(), std::plus());
   }
   std::memset(stats, 0, size);  // a later release's header has more fields
   std::memcpy(stats, sum.data(), std::min(size, sizeof *stats));
@@ -57,7 +58,7 @@ int get_rails(Endpoint& endpoint, fi_tether_rail* rails, size_t count) {
   if (!endpoint.is_enabled()) return 0;
   size_t known = 0;
   for (const auto& [place, rail] : endpoint.engine().manager().rail_statistics()) {
-    if (known++ >= count) continue;
+    if (!rail.has_striped() || known++ >= count) continue;
     fi_tether_rail& entry = rails[known - 1];
     entry = {{}, kPublicLinks[place.first], rail.opened, rail.lost, rail.sent, rail.received};
     give_text(place.second.c_str(), entry.name, sizeof entry.name);

@@ -9,12 +9,9 @@ namespace {
 // Of each kind, so that a flood of one does not hide the others.
 constexpr size_t kMostLines = 32;
 
-// In the order of Waits::Kind and of Session::State.
+// In the order of Waits::Kind.
 constexpr std::array kWaitNames{"posted", "unexpected", "fetching",  "offered",
                                 "queued", "held",       "unanswered"};
-constexpr std::array kStateNames{"idle",     "connecting", "connecting", "connected",
-                                 "resuming", "idle",       "closed",     "dead"};
-static_assert(kStateNames.size() == static_cast<size_t>(Session::State::kDead) + 1);
 
 constexpr std::array<std::pair<SendRequest::Stage, Waits::Kind>, 8> kWaitsOfStages{
     {{SendRequest::kQueued, Waits::Kind::kQueued},
@@ -31,7 +28,7 @@ void write_peer(std::ostream& text, const Source* peer, fi_addr_t index) {
   if (peer == nullptr) return;
   const Session& session = peer->session();
   if (index != FI_ADDR_NOTAVAIL) text << " addr=" << index;
-  text << " state=" << kStateNames[static_cast<size_t>(session.state())];
+  text << " state=" << name_of(session.state());
   if (session.stream() != nullptr) text << " link=" << name_of(*session.link_kind());
 }
 

@@ -9,6 +9,8 @@
 
 namespace tether {
 
+class IncidentLog;
+
 // What every call from one endpoint needs.
 struct Caller {
   // A link on shared memory is never closed for being idle, so the last descriptors go to links that can be.
@@ -23,6 +25,7 @@ struct Caller {
   Transports transports = {};
   Address address = {};
   RdmaPresence rdma = {};
+  IncidentLog* incidents = nullptr;
   mutable size_t spare_calls = 0;       // that are out; see Attempt
   mutable Time latest_local_link = {};  // when a link over shared memory last began
   mutable bool has_warned_of_fallback = false;

@@ -18,11 +18,12 @@ ConnectionManager::ConnectionManager(EventLoop& loop, BufferPool& buffers, const
                 Callback<ConnectionRequest&>::to<&ConnectionManager::on_admitted>(this)) {}
 
 void ConnectionManager::go_live(const Address& own, const Transports& transports, bool admits_anyone,
-                                const RdmaPresence& rdma) {
+                                const RdmaPresence& rdma, IncidentLog* incidents) {
   acceptor_.open(own.id, transports, admits_anyone);
   caller_.address = own;
   caller_.transports = transports;
   caller_.rdma = rdma;
+  caller_.incidents = incidents;
   if (const Transport* const verbs = transports[LinkKind::kVerbs])
     budget_.limit_by_device(verbs->most_links());
 }

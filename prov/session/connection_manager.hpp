@@ -26,10 +26,11 @@ class ConnectionManager {
   void ask_for_room(std::function<bool()> has_room) { has_room_ = std::move(has_room); }
   // Before the first poll. See Acceptor::open().
   void go_live(const Address& own, const Transports& transports, bool admits_anyone,
-               const RdmaPresence& rdma = {});
+               const RdmaPresence& rdma = {}, IncidentLog* incidents = nullptr);
   const Caller& caller() const { return caller_; }
   Acceptor& acceptor() { return acceptor_; }
-  PerLinkKind<Statistics>& statistics() { return statistics_; }
+  Ledger& ledger() { return ledger_; }
+  PerLinkKind<Statistics> statistics() const { return ledger_.sum(); }
 
   const RailTable& rail_statistics() const { return rail_statistics_; }
   size_t session_count() const { return by_id_.size(); }
@@ -71,7 +72,7 @@ class ConnectionManager {
   Caller caller_;
   MakeSession make_session_;
   std::function<bool()> has_room_ = [] { return true; };
-  PerLinkKind<Statistics> statistics_;
+  Ledger ledger_;
   std::unordered_map<EndpointId, Session*> by_id_;
   std::map<Location, Session*> by_location_;          // the latest there
   std::set<std::pair<uint16_t, Session*>> nameless_;  // whose peer's id is not known yet, by its port

@@ -28,6 +28,11 @@ Rail::Rail(Rails& rails, uint8_t number, Exit exit)
       statistics_(rails.caller_.rail_statistics[{exit_.kind, exit_.name}]),
       seat_(rails.caller_.budget, *this) {}
 
+void Rail::on_damaged(uint64_t label) {
+  rails_.trunk_.history.on_damage(exit_);
+  user_.on_damaged(label);
+}
+
 void Rail::on_closed(const StreamEnd& end) { rails_.remove(*this, end); }
 
 void Rail::give_way() {
@@ -170,6 +175,7 @@ Status Rails::open(Carrier& carrier, uint8_t number) try {
   rail.seat_.take(LinkBudget::Seat::Use::kLink, trunk_.exit.kind == LinkKind::kTcp);
   ++rail.statistics_.opened;
   rails_.splice(rails_.end(), added);
+  trunk_.history.on_rail(rail.exit_);
   return {};
 } catch (const std::bad_alloc&) {
   return Status(FI_ENOMEM);
@@ -186,6 +192,7 @@ void Rails::remove(Rail& rail, const StreamEnd& stream_end) {
   }
   const bool is_lost = !end.status.ok() && !rail.is_leaving_;
   rail.statistics_.lost += is_lost;
+  if (is_lost) trunk_.history.on_rail_lost(rail.exit_, end.status);
   user_.on_rail_lost(rail, end);
   if (is_lost && logs_info()) {
     log_info("the rail to %s on %s is lost: %s", trunk_.peer.where().c_str(),
@@ -202,10 +209,10 @@ std::optional<Ip> Rails::peer_ip_of(uint8_t number) const {
   return rail != rails_.end() ? rail->peer_ip_ : std::nullopt;
 }
 
-std::string Rails::names() const {
-  std::string text;
-  for (const Rail& rail : rails_) text += ", " + in_quotes(rail.exit_.name);
-  return text.empty() ? text : in_quotes(trunk_.exit.name) + text;
+std::vector<Exit> Rails::exits() const {
+  std::vector<Exit> exits;
+  for (const Rail& rail : rails_) exits.push_back(rail.exit_);
+  return exits;
 }
 
 }  // namespace tether

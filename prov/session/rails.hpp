@@ -9,6 +9,7 @@
 
 #include "session/acceptor.hpp"
 #include "session/attempt.hpp"
+#include "session/path_history.hpp"
 #include "session/statistics.hpp"
 
 namespace tether {
@@ -44,7 +45,7 @@ class Rail final : public StreamSink, public LinkBudget::Tenant, boost::noncopya
   void on_frame(Bytes frame) override { user_.on_rail_frame(*this, frame); }
   std::byte* place(uint64_t label, size_t length) override { return user_.place(label, length); }
   void on_placed(uint64_t label, size_t length) override { user_.on_placed(label, length); }
-  void on_damaged(uint64_t label) override { user_.on_damaged(label); }
+  void on_damaged(uint64_t label) override;
   void on_writable() override { user_.on_rail_writable(*this); }
   bool is_awaited() override { return user_.is_awaited(); }
   void on_closed(const StreamEnd& end) override;
@@ -72,6 +73,7 @@ class Rails : boost::noncopyable {
     Terms theirs;
     const Address& peer;
     std::vector<Exit>& proven;  // the exits that have led to the peer, on this link or an earlier one
+    PathHistory& history;
   };
 
   Rails(const Caller& caller, RailUser& user, Trunk trunk);
@@ -85,8 +87,7 @@ class Rails : boost::noncopyable {
   void close_all();
   // The peer's end of the rail with that number, if there is one.
   std::optional<Ip> peer_ip_of(uint8_t number) const;
-  // "eth0, eth1", or nothing if there is only the stream.
-  std::string names() const;
+  std::vector<Exit> exits() const;
 
  private:
   friend class Rail;

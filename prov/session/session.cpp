@@ -15,7 +15,11 @@ using namespace std::chrono_literals;
 constexpr uint32_t kCallsBeforeYielding = 16;
 
 Session::Session(ConnectionManager& manager, Address address, SessionUser& user)
-    : user_(user), manager_(manager), caller_(manager.caller()), address_(std::move(address)) {}
+    : user_(user),
+      tally_(manager.ledger()),
+      manager_(manager),
+      caller_(manager.caller()),
+      address_(std::move(address)) {}
 
 // Calling.
 
@@ -372,8 +376,9 @@ void Session::begin_using_link() {
   check_on_peer_.cancel();
   stream_ = &links_.top();
   const LinkKind kind = link_kind_.emplace(stream_->limits().kind);
-  statistics_ = &manager_.statistics()[kind];
-  if (!std::exchange(has_used_[kind], true)) ++statistics_->peers;
+  tally_.use(kind);
+  history_.on_link(exit_);
+  if (!std::exchange(has_used_[kind], true)) ++statistics().peers;
   absence_.reset();
   detector_.on_link();
   if (kind == LinkKind::kShm) caller_.latest_local_link = now();
@@ -393,27 +398,37 @@ void Session::begin_using_link() {
     warn_if_exhausted(Status(FI_ENOMEM), "describe a link");
   }
   if (!is_again) return user_.on_connected(their_terms_.credit);
-  if (!rest_.has_begun()) {
-    ++reconnects_;
-    ++statistics_->reconnects;
-  }
+  if (!rest_.has_begun()) ++statistics().reconnects;
   rest_.end();
-  statistics_->replayed += links_.unacknowledged();  // take_link() has begun the replay
+  statistics().replayed += links_.unacknowledged();  // take_link() has begun the replay
   user_.on_resumed();
 }
 
 Rails* Session::rails() {
   if (rails_ || stream_ == nullptr || exit_.kind == LinkKind::kShm || params().rails == 1)
     return rails_.get();
-  const Rails::Trunk trunk{exit_,        has_dialled_link_,   terms(epoch_),
-                           their_terms_, way_back_.address(), proven_exits_};
+  const Rails::Trunk trunk{exit_,         has_dialled_link_, terms(epoch_), their_terms_, way_back_.address(),
+                           proven_exits_, history_};
   return (rails_ = std::make_unique<Rails>(caller_, user_, trunk)).get();
 }
 
 std::string Session::explain_link() const {
-  const std::string rails = rails_ ? rails_->names() : "";
-  return explain_choice(*link_kind_, caller_, their_terms_, passed_over_) +
-         (rails.empty() ? "" : ", with long transfers striped over " + rails);
+  std::string text = explain_choice(*link_kind_, caller_, their_terms_, passed_over_);
+  const std::vector<Exit> exits = exits_in_use();
+  for (size_t i = 0; exits.size() > 1 && i < exits.size(); ++i)
+    text += (i == 0 ? ", with long transfers striped over " : ", ") + in_quotes(exits[i].name);
+  return text;
+}
+
+std::vector<Exit> Session::exits_in_use() const {
+  std::vector<Exit> exits = rails_ ? rails_->exits() : std::vector<Exit>();
+  if (stream_ != nullptr) exits.insert(exits.begin(), exit_);
+  return exits;
+}
+
+void Session::on_damaged(uint64_t label) {
+  history_.on_damage(exit_);
+  user_.on_damaged(label);
 }
 
 // Both sides then dial, best link first.
@@ -424,7 +439,7 @@ void Session::move_to_better_link() {
 
 Posted Session::send(FrameKind kind, Bytes head, Iov payload, Loan loan) {
   const Posted posted = stream_->send(kind, head, payload, loan);
-  if (is_taken(posted)) ++statistics_->frames;
+  if (is_taken(posted)) ++statistics().frames;
   return posted;
 }
 
@@ -497,7 +512,7 @@ bool Session::on_rest(const RestFrame& frame) {
 // The peer's kernel has all that came before our last frame. What we sent after the peer's may be lost.
 void Session::begin_rest() {
   state_ = State::kResting;
-  ++statistics_->rests;
+  ++statistics().rests;
   user_.on_interrupted({});
   if (state_ != State::kResting) return;
   loop().at(now() + rest_.pause(), check_on_peer_);
@@ -533,7 +548,10 @@ Status Session::break_link() {
 void Session::on_closed(const StreamEnd& stream_end) {
   const Status status = stream_end.status;
   const bool is_plain = links_.log() == nullptr;
-  if (std::exchange(stream_, nullptr) != nullptr && status.error() == FI_ECRC) ++statistics_->mismatches;
+  if (std::exchange(stream_, nullptr) != nullptr && status.error() == FI_ECRC) {
+    ++statistics().mismatches;
+    history_.on_damage(exit_);
+  }
   probe_.stop();
   if (rails_) rails_->close_all();
   rails_.reset();
@@ -568,6 +586,7 @@ void Session::on_closed(const StreamEnd& stream_end) {
 void Session::interrupt(const StreamEnd& stream_end) {
   state_ = State::kResuming;
   if (logs_info()) log_info("the link to %s is lost: %s", address_.where().c_str(), stream_end.status.text());
+  if (!is_closing()) history_.on_link_lost(exit_, stream_end.status);
   user_.on_interrupted(stream_end);
   if (state_ != State::kResuming) return;
 
@@ -639,6 +658,7 @@ void Session::review() {
       }
       return cut();
     case kLongWait:
+      history_.on_long_wait();
       warn_about(address_, "%s, and is waited for up to FI_TETHER_TIMEOUT (%g s)",
                  is_closing() ? "has yet to take the last messages of an endpoint that is closing"
                               : "is out of reach",
@@ -733,6 +753,7 @@ void Session::end(Status cause) {
   check_on_peer_.cancel();
   connect_to_self_.cancel();
   review_.cancel();
+  history_.end();
   user_.on_ended();
   if (observer_ != nullptr) observer_->on_shut_down();
 }

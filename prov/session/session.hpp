@@ -7,6 +7,7 @@
 #include "session/path_probe.hpp"
 #include "session/rails.hpp"
 #include "session/rest.hpp"
+#include "session/tally.hpp"
 #include "session/way_back.hpp"
 
 namespace tether {
@@ -87,12 +88,14 @@ class Session final : private StreamSink,
   bool may_have_died() const { return state_ == State::kResuming && detector_.was_just_reset(); }
   // Numbers the sessions that these two endpoints have had.
   uint16_t generation() const { return generation_; }
-  uint32_t reconnects() const { return reconnects_; }
+  uint32_t reconnects() const { return static_cast<uint32_t>(tally_.total().reconnects); }
+  const Tally& tally() const { return tally_; }
+  const PathHistory& history() const { return history_; }
 
   // Of the latest link. Both sides give a link the same epoch.
   std::optional<LinkKind> link_kind() const { return link_kind_; }
   uint32_t epoch() const { return epoch_; }
-  Statistics& statistics() const { return *statistics_; }
+  Statistics& statistics() { return tally_.recent(); }
 
   // Null unless connected.
   Stream* stream() const { return stream_; }
@@ -100,6 +103,8 @@ class Session final : private StreamSink,
   // These two need a stream. The first counts the frame.
   Posted send(FrameKind kind, Bytes head, Iov payload = {}, Loan loan = kNoLoan);
   std::string explain_link() const;
+  // That of its stream, if it has one, and then those of its rails.
+  std::vector<Exit> exits_in_use() const;
 
   // Null unless it is connected, by a kind of link that can have rails, and the settings allow them.
   Rails* rails();
@@ -231,7 +236,7 @@ class Session final : private StreamSink,
   void on_first_frame(Bytes frame);
   std::byte* place(uint64_t label, size_t length) override { return user_.place(label, length); }
   void on_placed(uint64_t label, size_t length) override { user_.on_placed(label, length); }
-  void on_damaged(uint64_t label) override { user_.on_damaged(label); }
+  void on_damaged(uint64_t label) override;
   void on_writable() override { user_.on_writable(); }
   bool is_awaited() override { return user_.is_awaited(); }
 
@@ -261,7 +266,7 @@ class Session final : private StreamSink,
   SessionUser& user_;
   State state_ = State::kIdle;
   Stream* stream_ = nullptr;
-  Statistics* statistics_ = nullptr;
+  Tally tally_;
   ConnectionManager& manager_;
   const Caller& caller_;
   Address address_;
@@ -273,10 +278,10 @@ class Session final : private StreamSink,
   LinkFailures passed_over_;  // by the call that made the latest link, if it was ours
   std::optional<LinkKind> link_kind_;
   PerLinkKind<bool> has_used_;
-  uint32_t reconnects_ = 0;
   Exit exit_;  // of the latest link
   bool has_dialled_link_ = false;
   std::vector<Exit> proven_exits_;  // by rails, or beside them
+  PathHistory history_{caller_, address_};
   std::unique_ptr<Rails> rails_;
 
   LinkBudget::Seat seat_{caller_.budget, *this};
@@ -304,5 +309,13 @@ class Session final : private StreamSink,
   Task connect_to_self_{Callback<>::to<&Session::connect_to_self>(this)};
   Task review_{Callback<>::to<&Session::review>(this)};
 };
+
+// As users are told it.
+constexpr const char* name_of(Session::State state) {
+  constexpr std::array kNames{"idle",     "connecting", "connecting", "connected",
+                              "resuming", "idle",       "closed",     "dead"};
+  static_assert(kNames.size() == static_cast<size_t>(Session::State::kDead) + 1);
+  return kNames[static_cast<size_t>(state)];
+}
 
 }  // namespace tether

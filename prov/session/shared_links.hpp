@@ -3,6 +3,7 @@
 
 #include "link/shm/transport.hpp"
 #include "link/verbs/verbs.hpp"
+#include "session/incident_log.hpp"
 #include "session/resume_port.hpp"
 
 namespace tether {
@@ -15,6 +16,7 @@ struct SharedLinks {
   TcpHome tcp{loop, spare};
   std::shared_ptr<ShmHome> shm;  // made for the first peer on this host
   OpenNics nics;
+  IncidentLog incidents{loop};
   std::unique_ptr<ResumePort> resume_port;  // made for the first connection that is accepted over a network
 };
 

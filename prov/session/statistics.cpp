@@ -44,6 +44,10 @@ constexpr auto kFields = std::to_array<StatisticsField>({
     {"rests", &Statistics::rests},
 });
 
+void Statistics::operator+=(const Statistics& other) {
+  for (const StatisticsField& field : kFields) this->*field.value += other.*field.value;
+}
+
 std::vector<uint64_t> values_of(const Statistics& statistics) {
   std::vector<uint64_t> values;
   values.reserve(kFields.size());
@@ -69,6 +73,7 @@ std::string describe(const RailTable& rails) {
   std::string text;
   if (std::ranges::none_of(rails, [](const auto& entry) { return entry.second.opened > 0; })) return text;
   for (const auto& [place, rail] : rails) {
+    if (!rail.has_striped()) continue;
     text += "tether: rail=" + in_quotes(place.second) + " kind=" + name_of(place.first) +
             " opened=" + std::to_string(rail.opened) + " lost=" + std::to_string(rail.lost) +
             " sent=" + std::to_string(rail.sent) + " received=" + std::to_string(rail.received) + "\n";

@@ -18,6 +18,8 @@ struct Statistics : WorkCounts {
     bytes += length;
   }
 
+  void operator+=(const Statistics& other);
+
   // In both directions.
   uint64_t peers = 0;
   uint64_t frames = 0;
@@ -40,12 +42,17 @@ struct Statistics : WorkCounts {
 
 // Of one interface or RDMA port, over all peers.
 struct RailStatistics {
+  bool has_striped() const { return opened + sent + received > 0; }
+
   // Of rails. A session's own stream is not one, though its bytes count.
   uint64_t opened = 0;
   uint64_t lost = 0;
   // The bytes of striped transfers. What a peer reads by itself is not seen as sent.
   uint64_t sent = 0;
   uint64_t received = 0;
+  // Of streams and rails alike.
+  uint64_t outages = 0;
+  uint64_t damaged = 0;
 };
 using RailTable = std::map<std::pair<LinkKind, std::string>, RailStatistics>;
 

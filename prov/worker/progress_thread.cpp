@@ -65,6 +65,8 @@ Result<std::unique_ptr<ProgressThread>> ProgressThread::start(bool is_automatic)
   if (!progress->epoll_.valid() || !progress->timer_.valid()) return Status(FI_EMFILE);
   if (epoll_ctl(progress->epoll_.get(), EPOLL_CTL_ADD, progress->timer_.get(), &event) != 0)
     return Status::from_errno();
+  progress->stat_port_.emplace(progress->epoll_.get(),
+                               std::bind_front(&ProgressThread::describe, progress.get()));
   Roll& roll = Roll::instance();
   const std::scoped_lock lock(roll.mutex);
   progress->thread_ = start_thread("tether", Callback<>::to<&ProgressThread::run>(progress.get()));
@@ -126,7 +128,9 @@ void ProgressThread::run() {
     // One at a time, so that no event is stale. The kernel lets them take turns.
     epoll_event event{};
     if (epoll_wait(epoll_.get(), &event, 1, -1) == 1) {
-      event.data.ptr == nullptr ? look() : serve(find(static_cast<Worker*>(event.data.ptr)));
+      event.data.ptr == nullptr        ? look()
+      : event.data.ptr == &*stat_port_ ? answer_calls()
+                                       : serve(find(static_cast<Worker*>(event.data.ptr)));
     } else if (errno != EINTR) {
       break;  // the program has closed the descriptor
     }
@@ -170,6 +174,33 @@ void ProgressThread::serve(const std::shared_ptr<Worker>& worker) {
   }
   --roll.serving;
   if (gives_way) std::this_thread::sleep_for(20us);
+}
+
+// It counts as serving, so it waits for a fork as a fork waits for it.
+void ProgressThread::answer_calls() {
+  Roll& roll = Roll::instance();
+  for (++roll.serving; roll.forks > 0 && !is_halting_.load(std::memory_order_relaxed); ++roll.serving) {
+    --roll.serving;
+    std::this_thread::sleep_for(20us);
+  }
+  stat_port_->on_ready();
+  --roll.serving;
+}
+
+// A thread that is stuck inside Tether keeps its worker's lock, and that is worth knowing too.
+void ProgressThread::describe(bool with_waits, std::string& answer) {
+  std::unique_lock lock(mutex_);
+  const auto workers = workers_;
+  lock.unlock();
+  const Time limit = now() + 200ms;
+  for (const auto& [key, worker] : workers) {
+    if (!worker->mutex().try_lock_until(std::max(limit, now() + 1ms))) {
+      answer += "busy\n";
+      continue;
+    }
+    const std::unique_lock held(worker->mutex(), std::adopt_lock);
+    for (const Worker::Resident& resident : worker->residents()) resident.describe(with_waits, answer);
+  }
 }
 
 // Under the mutex.

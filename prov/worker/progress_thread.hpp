@@ -8,6 +8,7 @@
 #include <map>
 #include <thread>
 
+#include "worker/stat_port.hpp"
 #include "worker/worker.hpp"
 
 namespace tether {
@@ -30,6 +31,8 @@ class ProgressThread final : private Standby, boost::noncopyable {
   void run();
   void look();
   void serve(const std::shared_ptr<Worker>& worker);
+  void answer_calls();
+  void describe(bool with_waits, std::string& answer);
   std::shared_ptr<Worker> find(Worker* worker);
   bool halt_by(Time limit);
   void set_timer();
@@ -43,6 +46,7 @@ class ProgressThread final : private Standby, boost::noncopyable {
   const bool is_automatic_;
   Fd epoll_;
   Fd timer_;
+  std::optional<StatPort> stat_port_;
   std::unique_ptr<std::thread> thread_;
   ListHook hook_;
   // Relaxed: the timer is rung until the second shows, and joining orders the rest.

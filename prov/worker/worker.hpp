@@ -17,6 +17,12 @@ class alignas(128) Worker {
   using Lock = BiasedLock::Guard;
   using Unlocked = BiasedLock::Unlocked;
 
+  // Something on it that appends its lines for tether-stat, for as long as it lives.
+  struct Resident {
+    Callback<bool, std::string&> describe;  // with its waits, or without
+    ListHook hook = {};
+  };
+
   static Result<std::shared_ptr<Worker>> open() {
     Fd epoll(epoll_create1(EPOLL_CLOEXEC));
     if (!epoll.valid()) return Status::from_errno();
@@ -50,6 +56,7 @@ class alignas(128) Worker {
 
   // The rest needs the lock.
   EventLoop& loop() { return loop_; }
+  List<Resident, &Resident::hook>& residents() { return residents_; }
 
   // The program's.
   void poll() noexcept {
@@ -130,6 +137,7 @@ class alignas(128) Worker {
   uint32_t fruitless_reads_ = 0;  // in a row
   std::atomic<int> wait_objects_ = 0;
   EventLoop loop_;
+  List<Resident, &Resident::hook> residents_;
 };
 
 }  // namespace tether

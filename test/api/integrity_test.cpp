@@ -123,6 +123,7 @@ void flip_each_payload(bool initiator_checks, bool target_checks) {
   const Case name("integrity %d at the initiator, %d at the target", initiator_checks, target_checks);
   const bool is_checked = initiator_checks || target_checks;
   RelayedPair pair(initiator_checks, target_checks);
+  StderrCapture capture;
   for (const Cargo& cargo : kCargoes) {
     const Case inner("%s", cargo.name);
     const uint64_t before = pair.mismatches();
@@ -131,6 +132,8 @@ void flip_each_payload(bool initiator_checks, bool target_checks) {
     check_eq(pair.mismatches() > before, is_checked, "whether a mismatch was counted");
   }
   check_eq(pair.relay.flips(), std::size(kCargoes), "flips");
+  const std::string said = capture.finish();
+  is_checked ? check_contains(said, " event=damage peer=127.0.0.1:") : check_text(said, "");
 }
 
 // Lengths, types, keys and acknowledgements all lie in the first bytes of an exchange.

@@ -182,7 +182,7 @@ TEST_ON_EACH_LINK(engine, occasional_faults_cost_only_retransmits) {
       cr_assert(same_bytes(target, message) && pair.sender->holds_nothing() &&
                 pair.receiver->holds_nothing());
     }
-    const Statistics& statistics = pair.receiver->engine.manager().statistics()[kind];
+    const Statistics statistics = pair.receiver->engine.manager().statistics()[kind];
     cr_expect(statistics.retransmits > 0 && statistics.bounce_reads > 0);
   }
 }

@@ -1,61 +1,23 @@
 // Finding endpoints on this host, by abstract Unix sockets that are named after their TCP addresses.
 #include "link/shm/transport.hpp"
 
-#include <sys/un.h>
-#include <unistd.h>
-
-#include <fstream>
-
 #include "base/interfaces.hpp"
+#include "base/local_socket.hpp"
 #include "base/log.hpp"
 #include "link/shm/carrier.hpp"
 
 namespace tether {
 namespace {
 
-// Such names belong to a network namespace, as IP addresses do, and vanish with their sockets.
-class AbstractName {
- public:
-  explicit AbstractName(const Location& location) {
-    const std::string name = "tether:" + location.text();
-    name.copy(&address_.sun_path[1], sizeof address_.sun_path - 1);
-    length_ = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + name.size());
-  }
-
-  const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&address_); }
-  socklen_t length() const { return length_; }
-
- private:
-  sockaddr_un address_{AF_UNIX, {}};
-  socklen_t length_;
-};
-
-Status connect_to(const Fd& socket, const Location& location) {
-  const AbstractName name(location);
-  return connect(socket.get(), name.get(), name.length()) == 0 ? Status() : Status::from_errno();
-}
-
-// In a user namespace, every user that it does not map appears as this one.
-constexpr uid_t kOverflowUser = 65534;
-
-bool is_own_user(uid_t user) {
-  if (user != geteuid()) return false;
-  if (user != kOverflowUser) return true;
-  uint64_t inside = 0;
-  uint64_t outside = 0;
-  uint64_t mapped = 0;
-  std::ifstream("/proc/self/uid_map") >> inside >> outside >> mapped;
-  return mapped == UINT32_MAX;
-}
+AbstractName name_at(const Location& location) { return AbstractName("tether:" + location.text()); }
 
 }  // namespace
 
 Status ShmTransport::listen(const Location& location) {
   auto socket = open_stream_socket(AF_UNIX);
   if (!socket.ok()) return socket.status();
-  const AbstractName name(location);
-  if (bind(socket->get(), name.get(), name.length()) != 0) return Status::from_errno();
-  const Status status = listen_on(*socket);
+  Status status = name_at(location).bind(*socket);
+  if (status.ok()) status = listen_on(*socket);
   if (status.ok()) unwatched_.push_back(std::move(*socket));
   return status;
 }
@@ -79,18 +41,18 @@ Status ShmTransport::start(EventLoop& loop, SpareDescriptor& spare, std::shared_
 Result<std::unique_ptr<Carrier>> ShmTransport::dial(const Destination& location) {
   auto socket = open_stream_socket(AF_UNIX);
   if (!socket.ok()) return socket.status();
-  Status status = connect_to(*socket, location);
+  Status status = name_at(location).connect(*socket);
   if (status.error() == FI_ECONNREFUSED && is_local(location.ip)) {
-    status = connect_to(*socket, {Ip::any(location.ip.family()), location.port});
+    status = name_at({Ip::any(location.ip.family()), location.port}).connect(*socket);
   }
   if (!status.ok()) return status;
   return carrier_for(*socket, true);
 }
 
 Result<std::unique_ptr<Carrier>> ShmTransport::carrier_for(Fd& socket, bool dialled) {
-  ucred peer{};
-  socklen_t length = sizeof peer;
-  if (getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &length) != 0) return Status::from_errno();
+  auto credentials = credentials_of_peer(socket);
+  if (!credentials.ok()) return credentials.status();
+  const ucred& peer = *credentials;
   if (!is_own_user(peer.uid)) {
     log_info("no shared memory with process %d, which belongs to user %u", peer.pid, peer.uid);
     return Status(FI_EACCES);

@@ -1,0 +1,101 @@
+// What has become of the interfaces that lead to one peer, and which of it is an incident.
+#include "session/path_history.hpp"
+
+#include "base/log.hpp"
+
+namespace tether {
+
+// A peer's death shows at the next dial.
+constexpr Duration kTimeToTurnOutDead = std::chrono::seconds(1);
+
+template <class Detail>
+void PathHistory::say(Incident::Kind kind, const Exit& exit, Detail detail, Time time) const try {
+  RailStatistics& counts = caller_.rail_statistics[{exit.kind, exit.name}];
+  counts.outages += kind == Incident::Kind::kOutage;
+  counts.damaged += kind == Incident::Kind::kDamage;
+  if (caller_.incidents != nullptr) caller_.incidents->add({kind, exit, peer_.where(), detail(), time});
+} catch (const std::bad_alloc&) {
+  warn_if_exhausted(Status(FI_ENOMEM), "report a link's failure");
+}
+
+void PathHistory::add_break(const Exit& exit, Status cause) try {
+  if (std::ranges::count(breaks_, exit, &Break::exit) > 0) return;
+  breaks_.push_back({exit, cause, now()});
+  if (cause.error() != FI_ECONNRESET && !say_outages_.pending())
+    caller_.loop.at(now() + kTimeToTurnOutDead, say_outages_);
+} catch (const std::bad_alloc&) {
+  warn_if_exhausted(Status(FI_ENOMEM), "report a link's failure");
+}
+
+// Damage has had its line, and a link that we closed ourselves needs none.
+void PathHistory::on_link_lost(const Exit& exit, Status cause) {
+  if (cause.ok() || cause.error() == FI_ECRC) return;
+  add_break(exit, cause);
+  const auto found = std::ranges::find(breaks_, exit, &Break::exit);
+  if (found != breaks_.end()) of_stream_ = found - breaks_.begin();
+}
+
+// The peer resets a rail that it has no room for.
+void PathHistory::on_rail_lost(const Exit& exit, Status cause) {
+  if (cause.error() == FI_ECRC) return on_damage(exit);
+  if (!cause.ok() && cause.error() != FI_ECONNRESET) add_break(exit, cause);
+}
+
+void PathHistory::on_link(const Exit& exit) {
+  if (const auto place = std::exchange(of_stream_, std::nullopt); place && breaks_[*place].exit != exit) {
+    const Break& lost = breaks_[*place];
+    const bool is_better =
+        exit.kind < lost.exit.kind ||
+        (exit.kind == LinkKind::kVerbs && std::ranges::count(breaks_, exit, &Break::exit) > 0);
+    if (is_better && !lost.is_said && lost.cause.error() == FI_ECONNRESET) {
+      breaks_.erase(breaks_.begin() + static_cast<ptrdiff_t>(*place));  // the peer has closed it for this one
+    } else {
+      say_outages();
+      say(Incident::Kind::kFailover, exit, [&] {
+        return std::string("it takes the place of ") + name_of(lost.exit.kind) + " on " +
+               in_quotes(lost.exit.name);
+      });
+    }
+  }
+  note_return(exit);
+}
+
+void PathHistory::on_rail(const Exit& exit) { note_return(exit); }
+
+void PathHistory::note_return(const Exit& exit) {
+  const auto found = std::ranges::find(breaks_, exit, &Break::exit);
+  if (found == breaks_.end()) return;
+  say_outages();
+  const auto lasted = std::chrono::duration_cast<std::chrono::milliseconds>(now() - found->time);
+  say(Incident::Kind::kReturn, exit,
+      [&] { return "it works again after " + std::to_string(lasted.count()) + " ms"; });
+  breaks_.erase(found);
+}
+
+void PathHistory::say_outages() {
+  say_outages_.cancel();
+  for (Break& each : breaks_) {
+    if (!std::exchange(each.is_said, true))
+      say(Incident::Kind::kOutage, each.exit, [&] { return each.cause.text(); }, each.time);
+  }
+}
+
+void PathHistory::on_damage(const Exit& exit) {
+  say(Incident::Kind::kDamage, exit, [] { return "data failed its CRC, and was not delivered"; });
+}
+
+void PathHistory::end() {
+  say_outages_.cancel();
+  std::erase_if(breaks_, std::not_fn(&Break::is_said));
+  of_stream_.reset();
+}
+
+std::vector<Exit> PathHistory::down() const {
+  std::vector<Exit> exits;
+  for (const Break& each : breaks_) {
+    if (each.is_said) exits.push_back(each.exit);
+  }
+  return exits;
+}
+
+}  // namespace tether
