@@ -124,7 +124,6 @@ const char* unmet_hint(const fi_info& hints, fi_ep_type type, const Params& para
        std::max({endpoint.tx_ctx_cnt, endpoint.rx_ctx_cnt, domain.max_ep_tx_ctx, domain.max_ep_rx_ctx}) <= 1},
       {"shared contexts", domain.max_ep_stx_ctx == 0 && domain.max_ep_srx_ctx == 0},
       {"auth_key_size", std::max(endpoint.auth_key_size, domain.auth_key_size) <= kLongestKey},
-      {"domain_attr->name", is_ours(domain.name)},
       {"fabric_attr->name", is_ours(fabric.name)},
       {"threading", number_in(domain.threading) <= FI_THREAD_ENDPOINT},
       {"progress", std::max(number_in(domain.control_progress), number_in(domain.data_progress)) <=
