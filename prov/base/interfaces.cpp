@@ -5,14 +5,17 @@
 #include <linux/ethtool.h>
 #include <linux/sockios.h>
 #include <net/if.h>
+#include <net/if_arp.h>
 #include <sys/ioctl.h>
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 #include <memory>
 
 #include "base/cancellation.hpp"
 #include "base/fd.hpp"
+#include "base/text.hpp"
 
 namespace tether {
 namespace {
@@ -34,14 +37,19 @@ void add_if_up(std::vector<HostAddress>& found, const char* name, unsigned flags
                    (flags & IFF_RUNNING) != 0});
 }
 
-std::vector<HostAddress> addresses_without_netlink() {
-  const Fd kernel(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+std::vector<ifreq> ipv4_entries(const Fd& kernel) {
   std::vector<ifreq> entries(kMostAddressesWithoutNetlink);
   ifconf list{static_cast<int>(std::span(entries).size_bytes()), {}};
   list.ifc_req = entries.data();
+  const bool has_list = ioctl(kernel.get(), SIOCGIFCONF, &list) == 0;
+  entries.resize(has_list ? static_cast<size_t>(list.ifc_len) / sizeof(ifreq) : 0);
+  return entries;
+}
+
+std::vector<HostAddress> addresses_without_netlink() {
+  const Fd kernel(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
   std::vector<HostAddress> found;
-  if (ioctl(kernel.get(), SIOCGIFCONF, &list) != 0) return found;
-  for (const ifreq& entry : std::span(entries).first(static_cast<size_t>(list.ifc_len) / sizeof(ifreq))) {
+  for (const ifreq& entry : ipv4_entries(kernel)) {
     ifreq flags = entry;
     ifreq mask = entry;
     if (ioctl(kernel.get(), SIOCGIFFLAGS, &flags) == 0 && ioctl(kernel.get(), SIOCGIFNETMASK, &mask) == 0)
@@ -51,19 +59,56 @@ std::vector<HostAddress> addresses_without_netlink() {
   return found;
 }
 
-// /sys may be that of another network namespace, so the driver is asked.
-bool ask_driver(const std::string& device, uint32_t command, auto& question) {
-  const Fd kernel(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-  ifreq request{};
-  device.copy(request.ifr_name, sizeof request.ifr_name - 1);
-  question.cmd = command;
-  request.ifr_data = reinterpret_cast<char*>(&question);
-  return ioctl(kernel.get(), SIOCETHTOOL, &request) == 0;
+// Asks the kernel about one interface. /sys may be that of another network namespace.
+class DeviceQuery {
+ public:
+  explicit DeviceQuery(const std::string& device) {
+    device.copy(named_.ifr_name, sizeof named_.ifr_name - 1);
+  }
+
+  // All zero if there is no answer.
+  ifreq ask(unsigned long command) const {
+    ifreq request = named_;
+    return ioctl(kernel_.get(), command, &request) == 0 ? request : ifreq{};
+  }
+
+  ethtool_drvinfo driver_info() const {
+    ethtool_drvinfo info{};
+    return ask_driver(ETHTOOL_GDRVINFO, info) ? info : ethtool_drvinfo{};
+  }
+
+  uint32_t megabits(const std::string& driver) const {
+    ethtool_cmd link{};
+    const bool has_speed = driver != "bridge" && driver != "veth" && driver != "tun" &&
+                           ask_driver(ETHTOOL_GSET, link) &&
+                           ethtool_cmd_speed(&link) != static_cast<uint32_t>(SPEED_UNKNOWN);
+    return has_speed ? ethtool_cmd_speed(&link) : 0;
+  }
+
+ private:
+  bool ask_driver(uint32_t command, auto& question) const {
+    ifreq request = named_;
+    question.cmd = command;
+    request.ifr_data = reinterpret_cast<char*>(&question);
+    return ioctl(kernel_.get(), SIOCETHTOOL, &request) == 0;
+  }
+
+  Fd kernel_{socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0)};
+  ifreq named_{};
+};
+
+std::string text_in(std::span<const char> field) {
+  return {field.data(), strnlen(field.data(), field.size())};
 }
 
-std::string driver_of(const std::string& device) {
-  ethtool_drvinfo info{};
-  return ask_driver(device, ETHTOOL_GDRVINFO, info) ? info.driver : "";
+std::string mac_in(const sockaddr& hardware) {
+  constexpr std::string_view kDigits = "0123456789abcdef";
+  std::string text;
+  for (const char part : std::span(hardware.sa_data).first(ETH_ALEN)) {
+    const auto byte = static_cast<uint8_t>(part);
+    text += {':', kDigits[byte / 16], kDigits[byte % 16]};
+  }
+  return text.substr(1);
 }
 
 }  // namespace
@@ -79,15 +124,47 @@ std::vector<HostAddress> host_addresses() {
   return found;
 }
 
-bool is_bridge(const std::string& device) { return driver_of(device) == "bridge"; }
+// One ioctl lists the IPv4 addresses, where netlink takes dozens of calls.
+std::optional<std::string> device_with(const Ip& ip) {
+  if (ip.family() == AF_INET) {
+    for (const ifreq& entry : ipv4_entries(Fd(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0)))) {
+      const auto location = Location::from_sockaddr(&entry.ifr_addr, sizeof entry.ifr_addr);
+      if (location && location->ip == ip) return split(text_in(entry.ifr_name), ":").at(0);
+    }
+  }
+  const std::vector<HostAddress> addresses = host_addresses();
+  const auto own = std::ranges::find(addresses, ip, &HostAddress::ip);
+  return own != addresses.end() ? std::optional(own->device()) : std::nullopt;
+}
+
+bool is_bridge(const std::string& device) {
+  return text_in(DeviceQuery(device).driver_info().driver) == "bridge";
+}
 
 DeviceFacts facts_of(const std::string& device) {
-  const std::string driver = driver_of(device);
-  ethtool_cmd link{};
-  const bool has_speed = driver != "bridge" && driver != "veth" && driver != "tun" &&
-                         ask_driver(device, ETHTOOL_GSET, link) &&
-                         ethtool_cmd_speed(&link) != static_cast<uint32_t>(SPEED_UNKNOWN);
-  return {driver == "bridge", has_speed ? ethtool_cmd_speed(&link) : 0};
+  const DeviceQuery query(device);
+  const std::string driver = text_in(query.driver_info().driver);
+  return {driver == "bridge", query.megabits(driver)};
+}
+
+// The hardware address of IP over InfiniBand is too long for the ioctl.
+DeviceDetails details_of(const std::string& device) {
+  const DeviceQuery query(device);
+  const ethtool_drvinfo info = query.driver_info();
+  const sockaddr hardware = query.ask(SIOCGIFHWADDR).ifr_hwaddr;
+  const bool is_ethernet = hardware.sa_family == ARPHRD_ETHER;
+  return {.name = device,
+          .driver = text_in(info.driver),
+          .firmware = text_in(info.fw_version),
+          .bus = text_in(info.bus_info),
+          .network = is_ethernet                               ? "Ethernet"
+                     : hardware.sa_family == ARPHRD_INFINIBAND ? "InfiniBand"
+                                                               : "",
+          .mac = is_ethernet ? mac_in(hardware) : "",
+          .mtu = static_cast<size_t>(query.ask(SIOCGIFMTU).ifr_mtu),
+          .megabits = query.megabits(text_in(info.driver)),
+          .has_carrier = (query.ask(SIOCGIFFLAGS).ifr_flags & IFF_RUNNING) != 0,
+          .is_loopback = hardware.sa_family == ARPHRD_LOOPBACK};
 }
 
 Result<Ip> route_source(const Ip& target) {

@@ -23,6 +23,9 @@ struct HostAddress {
 // Of the interfaces that are up. Where netlink is denied, only their IPv4 addresses are known.
 std::vector<HostAddress> host_addresses();
 
+// The interface that has `ip`, and never its alias.
+std::optional<std::string> device_with(const Ip& ip);
+
 // What an interface's driver says.
 struct DeviceFacts {
   bool is_bridge = false;
@@ -31,6 +34,21 @@ struct DeviceFacts {
 DeviceFacts facts_of(const std::string& device);
 // Quicker, since a NIC may have to ask its firmware for its speed.
 bool is_bridge(const std::string& device);
+
+// What fi_info shows of an interface. Whatever the kernel does not say is empty or 0.
+struct DeviceDetails {
+  std::string name;
+  std::string driver;
+  std::string firmware;
+  std::string bus;      // the driver's words for its place, which on PCI are its address
+  std::string network;  // Ethernet or InfiniBand
+  std::string mac;
+  size_t mtu = 0;
+  uint32_t megabits = 0;
+  bool has_carrier = false;
+  bool is_loopback = false;
+};
+DeviceDetails details_of(const std::string& device);
 
 // The address from which this host would reach `target`. It sends nothing.
 Result<Ip> route_source(const Ip& target);
