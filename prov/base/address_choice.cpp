@@ -117,7 +117,8 @@ std::vector<RankedAddress> choose_addresses(const HostView& host, const Interfac
     // One list may serve hosts of several kinds, so a pattern or a subnet need not match on each.
     const bool is_name = !entry.subnet && entry.text.find_first_of("*?[") == std::string::npos;
     if (matches.empty() && (is_name || (chosen.empty() && &entry == &filter.wanted.back()))) {
-      log_warning("FI_TETHER_IFACE names %s, which is not up with a suitable address; allowed: %s",
+      log_warning("%s names %s, which is not up with a suitable address; allowed: %s",
+                  entry.is_domain_name ? "domain_attr->name" : "FI_TETHER_IFACE",
                   in_quotes(entry.text).c_str(), names_in(ranked).c_str());
     }
   }
@@ -125,8 +126,13 @@ std::vector<RankedAddress> choose_addresses(const HostView& host, const Interfac
 }
 
 Result<std::vector<Ip>> usable_ips(const InterfaceFilter& filter, int family, Room room) {
+  return usable_ips(HostView::of_this_host(), filter, family, room);
+}
+
+Result<std::vector<Ip>> usable_ips(const HostView& host, const InterfaceFilter& filter, int family,
+                                   Room room) {
   std::vector<Ip> ips;
-  for (const RankedAddress& chosen : choose_addresses(HostView::of_this_host(), filter, family, room))
+  for (const RankedAddress& chosen : choose_addresses(host, filter, family, room))
     ips.push_back(chosen.address.ip());
   if (ips.empty() && filter.wanted.empty() && family != AF_INET6) ips.push_back(Ip::loopback());
   if (ips.empty() && filter.wanted.empty()) log_warning("no network interface is up with an IPv6 address");
@@ -145,6 +151,9 @@ std::string explain_addresses(const InterfaceFilter& filter, std::span<const Ip>
     return std::ranges::find(given, each.address.ip());
   };
   order_by(ranked, place_of);
+  const bool is_narrowed = !filter.wanted.empty() && filter.wanted.front().is_domain_name;
+  const char* const left_out =
+      is_narrowed ? "the domain's name or FI_TETHER_IFACE leaves it out" : "FI_TETHER_IFACE leaves it out";
   std::string text;
   for (const RankedAddress& each : ranked) {
     const auto& [address, standing] = each;
@@ -154,7 +163,7 @@ std::string explain_addresses(const InterfaceFilter& filter, std::span<const Ip>
         in_quotes(address.interface) + ": " +
         (is_given || filter.allows(address.interface, address.ip())
              ? kReasonsForRank.at(static_cast<size_t>(standing))
-             : "FI_TETHER_IFACE leaves it out") +
+             : left_out) +
         (!is_given && suitable.contains(address.ip()) ? "; others take its place in the endpoint's address\n"
                                                       : "\n");
   }

@@ -40,8 +40,11 @@ enum class Room { kSeveral, kOne };
 std::vector<RankedAddress> choose_addresses(const HostView& host, const InterfaceFilter& filter, int family,
                                             Room room);
 
-// The same for this host. With no interface up it gives 127.0.0.1, which shared memory can use as a name.
+// Their IPs. With no interface up it gives 127.0.0.1, which shared memory can use as a name.
 // It warns, and fails, if the settings leave none.
+Result<std::vector<Ip>> usable_ips(const HostView& host, const InterfaceFilter& filter, int family,
+                                   Room room);
+// The same for this host.
 Result<std::vector<Ip>> usable_ips(const InterfaceFilter& filter, int family, Room room = Room::kSeveral);
 
 // A line for each address of this host: whether it is among `given`, and why it has its rank.

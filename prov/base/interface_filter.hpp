@@ -29,11 +29,13 @@ struct InterfaceFilter {
     }
 
     bool matches(const std::string& interface, const Ip& ip) const {
+      if (is_domain_name) return interface == text;
       return subnet ? subnet->contains(ip) : fnmatch(text.c_str(), interface.c_str(), FNM_CASEFOLD) == 0;
     }
 
     std::string text;
     std::optional<Subnet> subnet;
+    bool is_domain_name = false;  // it comes from the program, and is never a pattern
   };
 
   // All that follows a ^ is excluded.
@@ -53,10 +55,15 @@ struct InterfaceFilter {
     return filter;
   }
 
+  // For a domain that has an interface's name: what this filter allows of that one interface.
+  InterfaceFilter narrowed_to(const std::string& interface) const {
+    return {{{interface, std::nullopt, true}}, excluded, wanted};
+  }
+
   bool empty() const { return wanted.empty() && excluded.empty(); }
   // Excluding eth0 also excludes its aliases, such as eth0:1.
   bool excludes(const std::string& interface, const Ip& ip) const {
-    return matches_any(excluded, interface, ip) ||
+    return (!bounds.empty() && !matches_any(bounds, interface, ip)) || matches_any(excluded, interface, ip) ||
            matches_any(excluded, interface.substr(0, interface.find(':')), ip);
   }
   bool allows(const std::string& interface, const Ip& ip) const {
@@ -65,6 +72,7 @@ struct InterfaceFilter {
 
   std::vector<Entry> wanted;  // best first; empty for all
   std::vector<Entry> excluded;
+  std::vector<Entry> bounds;  // what was wanted before narrowed_to(); all else is excluded
 
  private:
   static bool matches_any(const std::vector<Entry>& entries, const std::string& interface, const Ip& ip) {
