@@ -2,11 +2,13 @@
 #include "api/provider.hpp"
 
 #include <rdma/providers/fi_prov.h>
+#include <strings.h>
 
 #include <bit>
 
 #include "api/fabric.hpp"
 #include "api/getinfo.hpp"
+#include "base/ptracer.hpp"
 #include "base/spelling.hpp"
 
 namespace tether {
@@ -99,6 +101,11 @@ static std::optional<size_t> traffic_class_in(const fi_info& info) {
                                                           : std::nullopt;
 }
 
+const char* interface_named_in(const fi_info& info) {
+  const char* const name = info.domain_attr != nullptr ? info.domain_attr->name : nullptr;
+  return name != nullptr && strcasecmp(name, kProviderName) != 0 ? name : nullptr;
+}
+
 Result<Params> params_for(const fi_info& info, const Key& domain_key) {
   auto params = current_params();
   auto key = params.ok() ? key_in(info.domain_attr, domain_key) : params.status();
@@ -106,11 +113,14 @@ Result<Params> params_for(const fi_info& info, const Key& domain_key) {
   if (!key.ok()) return key.status();
   params->has_key_from_program = static_cast<bool>(*key);
   if (*key) params->key = *key;
+  if (const char* const interface = interface_named_in(info))
+    params->interfaces = params->interfaces.narrowed_to(interface);
   if (!params->traffic_class) params->traffic_class = traffic_class_in(info);
   if (info.ep_attr != nullptr && info.ep_attr->type == FI_EP_MSG) {
     params->handshake = Handshake::kTcp;
     params->verbs_depth = params->verbs_depth.value_or(kConnectionVerbsDepth);
   }
+  if (params->ptracer && params->links[LinkKind::kShm]) allow_any_ptracer();
   return params;
 }
 

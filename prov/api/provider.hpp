@@ -16,6 +16,9 @@ Result<Params> current_params();
 // Only the first call of a process does anything.
 void warn_of_misspelt_variables();
 
+// The interface that the domain in `info` is named after. Null if it has no name, or the provider's.
+const char* interface_named_in(const fi_info& info);
+
 // The auth_key in a domain's or an endpoint's attributes, if they have one.
 template <class Attributes>
 Result<Key> key_in(const Attributes* attributes, const Key& otherwise) {
@@ -25,6 +28,7 @@ Result<Key> key_in(const Attributes* attributes, const Key& otherwise) {
 }
 
 // For an endpoint that is opened with `info`. A key from the program comes before FI_TETHER_AUTH_KEY.
+// It also applies FI_TETHER_PTRACER to the process.
 Result<Params> params_for(const fi_info& info, const Key& domain_key);
 
 }  // namespace tether

@@ -104,6 +104,10 @@ bool parse_relaxed_ordering(std::string_view value, Params& params) {
   return store(parse_switch(value), params.relaxed_ordering);
 }
 
+bool parse_ptracer(std::string_view value, Params& params) {
+  return store(parse_switch(value), params.ptracer);
+}
+
 bool parse_eager_max(std::string_view value, Params& params) {
   return store_within(parse_size(value), 0, kLargestEager, params.eager_max);
 }
@@ -228,6 +232,10 @@ constexpr auto kTable = std::to_array<ParamSpec>({
     {"RELAXED_ORDERING",
      "Lets an RDMA device write to memory in any order, which is much faster on some CPUs.", "0 or 1", "1",
      parse_relaxed_ordering},
+    {"PTRACER",
+     "Keeps cross-memory attach working under Yama's ptrace_scope=1. Any process of the same user may then "
+     "attach to this one, and read and write its memory.",
+     "0 or 1", "0", parse_ptracer},
     {"EAGER_MAX",
      "The largest eager message. If it is set, all longer ones go by rendezvous, and none is streamed.",
      "a size from 0 to 64 KiB, such as 8192, 8k or 8 KiB", "8 KiB on shm, 4 KiB on verbs, 64 KiB on tcp",

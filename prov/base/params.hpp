@@ -60,6 +60,7 @@ struct Params {
   std::optional<size_t> gid_index;
   Duration retry_timeout = std::chrono::milliseconds(500);
   bool relaxed_ordering = true;
+  bool ptracer = false;
   std::optional<size_t> eager_max;   // unset: the link's own
   std::optional<size_t> read_align;  // unset: the link's own
   uint64_t max_retransmits = 5;

@@ -84,6 +84,13 @@ TIMED_TEST(params, a_bad_limit_on_rails_or_links_is_refused_by_name) {
   }
 }
 
+TIMED_TEST(params, no_ptracer_is_allowed_unless_the_variable_says_so) {
+  for (const char* off : {"", "0", "No"}) cr_expect(!must(parse_one("PTRACER", off)).ptracer, "%s", off);
+  for (const char* on : {"1", " ON "}) cr_expect(must(parse_one("PTRACER", on)).ptracer, "%s", on);
+  const std::string warning = stderr_of([] { cr_expect(!parse_one("PTRACER", "4711").ok()); });
+  cr_expect(warning.find("FI_TETHER_PTRACER") != std::string::npos);
+}
+
 TIMED_TEST(text, an_amount_takes_the_multiples_of_a_size) {
   check(parse_amount, {{"7", 7}, {"128k", 128 << 10}, {" 1 M ", 1 << 20}, {"1.5K", 1536}, {"1e6", 1'000'000}},
         {"", "k", "-1", "1.5", "65,536", "1 MiB", "1e30"});
