@@ -3,6 +3,7 @@
 
 #include "api/address_format.hpp"
 #include "api/hints.hpp"
+#include "api/named_interface.hpp"
 #include "api/nic_info.hpp"
 #include "api/process.hpp"
 #include "api/provider.hpp"
@@ -46,27 +47,62 @@ Result<Ends> named_ends(const InfoQuery& query, const fi_info& hints, AddressFor
   return ends;
 }
 
-Result<Address> choose_source(const Ends& ends, AddressFormat format, const Params& params) {
+// Asks the kernel at most once in a query, and only if the answer needs it.
+class LazyHostView {
+ public:
+  const HostView& get() {
+    if (!view_) view_ = HostView::of_this_host();
+    return *view_;
+  }
+
+ private:
+  std::optional<HostView> view_;
+};
+
+struct ChosenSource {
+  Address address;
+  Ip best;  // an address does not keep its IPs in the order of their ranks
+};
+
+Result<ChosenSource> choose_source(const Ends& ends, AddressFormat format, const Params& params,
+                                   LazyHostView& host) {
   const bool is_wildcard = ends.source && ends.source->ips.front().is_any();
   if (ends.source && !is_wildcard) {
     Address source = *ends.source;
     source.ips.erase(std::ranges::remove_if(source.ips, std::not_fn(is_local)).begin(), source.ips.end());
     if (source.ips.empty()) return Status(FI_ENODATA);
-    return source;
+    return ChosenSource{source, source.ips.front()};
   }
-  if (is_wildcard && params.interfaces.empty()) return *ends.source;
+  if (is_wildcard && params.interfaces.empty()) return ChosenSource{*ends.source, ends.source->ips.front()};
 
   const std::optional<Address>& named = ends.source ? ends.source : ends.destination;
   if (!is_wildcard && named && params.interfaces.empty() &&
       (!format.is_native() || named->ips.front().is_loopback())) {
     // With one IP to give, or a peer that may have only loopback, take the one that leads to the peer.
-    if (auto ip = route_source(named->ips.front()); ip.ok()) return Address::at({*ip, 0});
+    if (auto ip = route_source(named->ips.front()); ip.ok()) return ChosenSource{Address::at({*ip, 0}), *ip};
   }
-  auto ips = usable_ips(params.interfaces,
+  auto ips = usable_ips(host.get(), params.interfaces,
                         named && !format.is_native() ? named->ips.front().family() : format.family(),
                         format.is_native() ? Room::kSeveral : Room::kOne);
   if (!ips.ok()) return ips.status();
-  return Address::with_ips(*ips, is_wildcard ? ends.source->port : 0);
+  return ChosenSource{Address::with_ips(*ips, is_wildcard ? ends.source->port : 0), ips->front()};
+}
+
+// The first RDMA port, or else the interface that TCP would use at `source`. Loopback is no NIC.
+std::optional<NicFacts> first_nic(const RdmaPorts& ports, const Ip& source, const Params& params,
+                                  LazyHostView& host) {
+  if (!ports.usable.empty()) return NicFacts::of(ports.usable.front());
+  if (!params.links[LinkKind::kTcp] || source.is_loopback()) return std::nullopt;
+  std::optional<std::string> device;
+  if (source.is_any()) {
+    const auto ranked = choose_addresses(host.get(), params.interfaces, source.family(), Room::kOne);
+    if (!ranked.empty()) device = ranked.front().address.device();
+  } else {
+    device = device_with(source);
+  }
+  if (!device) return std::nullopt;
+  const DeviceDetails details = details_of(*device);
+  return details.is_loopback ? std::nullopt : std::optional(NicFacts::of(details));
 }
 
 // FI_EP_RDM comes first, since programs that name no type take the first entry.
@@ -90,14 +126,23 @@ int get_info(const InfoQuery& query, fi_info** result) {
   if (too_old || (query.flags & kFromLayeringProvider) != 0) return -FI_ENODATA;
   warn_of_misspelt_variables();
   auto params = current_params();
-  DeviceTable devices;
-  auto ports = params.ok() ? usable_rdma_ports(*params, devices) : params.status();
-  if (!ports.ok()) return -FI_ENODATA;
+  if (!params.ok()) return -FI_ENODATA;
 
   const fi_info hints = query.hints != nullptr ? *query.hints : fi_info{};
   const auto asked_format = AddressFormat::from(hints.addr_format);
+  const char* const interface = interface_named_in(hints);
+  LazyHostView host;
+  if (interface != nullptr) {
+    const int family = asked_format ? asked_format->family() : AF_UNSPEC;
+    if (!may_use_interface(interface, family, params->interfaces, host.get())) return -FI_ENODATA;
+    params->interfaces = params->interfaces.narrowed_to(interface);
+  }
+  DeviceTable devices;
+  auto ports = usable_rdma_ports(*params, devices);
+  if (!ports.ok()) return -FI_ENODATA;
+
   const std::vector<fi_ep_type> types = types_that_meet(hints, *params);
-  if (types.empty()) return -FI_ENODATA;
+  if (types.empty() || !asked_format) return -FI_ENODATA;
   const auto opened =
       Process::instance().first_opened({hints.fabric_attr != nullptr ? hints.fabric_attr->fabric : nullptr,
                                         hints.domain_attr != nullptr ? hints.domain_attr->domain : nullptr});
@@ -106,19 +151,28 @@ int get_info(const InfoQuery& query, fi_info** result) {
     return -FI_ENODATA;
   }
   auto ends = named_ends(query, hints, *asked_format);
-  auto source = ends.ok() ? choose_source(*ends, *asked_format, *params) : ends.status();
+  if (!ends.ok()) return -FI_ENODATA;
+  if (interface != nullptr && ends->source &&
+      !confine_to_interface(*ends->source, interface, params->interfaces, host.get()))
+    return -FI_ENODATA;
+  auto source = choose_source(*ends, *asked_format, *params, host);
   if (!source.ok()) return -FI_ENODATA;
 
-  const AddressFormat format = asked_format->narrowed_to(source->ips.front());
+  const AddressFormat format = asked_format->narrowed_to(source->address.ips.front());
+  const std::optional<NicFacts> nic = first_nic(*ports, source->best, *params, host);
   Info list;
   for (auto type = types.rbegin(); type != types.rend(); ++type) {
     Info info = describe_offer(hints, *type, *params, !ports->usable.empty());
     info->fabric_attr->fabric = opened->fabric;
     info->domain_attr->domain = opened->domain;
+    if (interface != nullptr) {
+      void* const name = allocated_copy(interface, std::strlen(interface) + 1);
+      std::free(std::exchange(info->domain_attr->name, static_cast<char*>(name)));
+    }
     info->addr_format = format.value();
-    format.store(*source, info->src_addr, info->src_addrlen);
+    format.store(source->address, info->src_addr, info->src_addrlen);
     if (ends->destination) format.store(*ends->destination, info->dest_addr, info->dest_addrlen);
-    if (!ports->usable.empty()) info->nic = std::make_unique<NicInfo>(ports->usable.front()).release();
+    if (nic) info->nic = std::make_unique<NicInfo>(*nic).release();
     info->next = list.release();
     list = std::move(info);
   }

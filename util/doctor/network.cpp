@@ -95,7 +95,9 @@ void check_interfaces(Findings& findings) {
 bool check_rdma(Findings& findings) {
   const Warnings warnings;
   const Owned<fi_info> info = find_tether();
-  const fid_nic* const nic = info ? info->nic : nullptr;
+  // Without an RDMA port the NIC is TCP's interface, which has no vendor_id.
+  const bool has_port = info && info->nic != nullptr && *info->nic->device_attr->vendor_id != '\0';
+  const fid_nic* const nic = has_port ? info->nic : nullptr;
   const std::string ports = ports_of_the_kernel();
   if (nic != nullptr && nic->link_attr->state == FI_LINK_UP) {
     findings.add(
