@@ -5,8 +5,10 @@
 
 #include <fstream>
 
+#include "base/text.hpp"
 #include "util/common/system.hpp"
 #include "util/doctor/checks.hpp"
+#include "util/doctor/environment.hpp"
 #include "util/doctor/station.hpp"
 
 namespace tether::doctor {
@@ -36,19 +38,42 @@ rlim_t limit_on(int resource) {
   return limit.rlim_cur;
 }
 
+struct Denial {
+  std::string cause;
+  std::string remedy;
+};
+
+Denial explain_denial() {
+  int scope = 0;
+  std::ifstream("/proc/sys/kernel/yama/ptrace_scope") >> scope;
+  const bool has_ptracer = parse_switch(variable("FI_TETHER_PTRACER").value_or("")).value_or(false);
+  if (scope == 0 || (scope == 1 && has_ptracer))
+    return {"seccomp or a security module", "allow process_vm_readv; in a container, add CAP_SYS_PTRACE"};
+  const std::string cause = "Yama's ptrace_scope=" + std::to_string(scope);
+  if (scope == 1) {
+    return {cause,
+            "export FI_TETHER_PTRACER=1, which lets any process of the same user attach to the job's "
+            "processes, and read and write their memory"};
+  }
+  if (scope == 2) return {cause, "as root, run `sysctl kernel.yama.ptrace_scope=0`"};
+  return {cause,
+          "as root, set kernel.yama.ptrace_scope=0 in /etc/sysctl.d and reboot, since 3 cannot be lowered"};
+}
+
 }  // namespace
 
+// The endpoints of earlier checks have applied FI_TETHER_PTRACER to this process.
 void check_cross_memory_attach(Findings& findings) {
   if (can_read_a_neighbour())
     return findings.add({Verdict::kOk, "cma", "processes may read each other's memory"});
-  int scope = 0;
-  std::ifstream("/proc/sys/kernel/yama/ptrace_scope") >> scope;
+  if (!is_allowed("shm"))
+    return findings.add(
+        {Verdict::kOk, "cma", "cross-memory attach is denied, but FI_TETHER_LINKS leaves out shm"});
+  const Denial denial = explain_denial();
   findings.add({Verdict::kWarning, "cma",
-                std::string("cross-memory attach is denied by ") +
-                    (scope > 0 ? "Yama" : "seccomp or a security module") +
+                "cross-memory attach is denied by " + denial.cause +
                     ", so a long message on this host takes CPU time from a sender that computes",
-                scope > 0 ? "as root, run `sysctl kernel.yama.ptrace_scope=0`"
-                          : "allow process_vm_readv; in a container, add CAP_SYS_PTRACE"});
+                denial.remedy});
 }
 
 void check_registration_cache(Findings& findings) {
