@@ -37,7 +37,8 @@ Test(incidents, the_first_reset_has_its_lines_and_the_rest_are_summed_up) {
     check_contains(text, "Z host=\"");
     check_contains(text, " rank=34 event=outage peer=127.0.0.1:");
     check_contains(text, " rank=34 event=return peer=127.0.0.1:");
-    check_eq(lines_with(text, std::string(" link=") + configuration().link.name + " interface=\""), 2, "places");
+    check_eq(lines_with(text, std::string(" link=") + configuration().link.name + " interface=\""), 2,
+             "places");
   });
 }
 

@@ -1,7 +1,10 @@
 // Which RDMA device an endpoint shows and uses.
 #include <sched.h>
 #include <seccomp.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
 
+#include <atomic>
 #include <csignal>
 
 #include "guest.hpp"
@@ -51,6 +54,7 @@ constexpr Topology kTopologies[] = {
 };
 
 volatile sig_atomic_t trapped_call = 0;
+std::atomic<int> streams_dialled = 0;
 
 // From here on these calls are not made, and the number of the last one is kept.
 void trap_calls(std::initializer_list<int> calls) {
@@ -71,6 +75,14 @@ void run_on_cpu(size_t cpu) {
 }
 
 }  // namespace
+
+// The plugin finds this one. Connecting a datagram socket only asks the kernel for a route.
+extern "C" [[gnu::visibility("default")]] int connect(int fd, const sockaddr* addr, socklen_t len) {
+  int type = 0;
+  socklen_t size = sizeof type;
+  if (getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &size) == 0 && type != SOCK_DGRAM) ++streams_dialled;
+  return static_cast<int>(syscall(SYS_connect, fd, addr, len));
+}
 
 Test(device, the_topology_chooses_the_nearest) {
   static const Topology* topology;
@@ -134,10 +146,11 @@ Test(device, choosing_between_two_moves_no_thread_and_dials_nothing) {
   const Domain loads_every_provider;
   add_second_device();
   Child([](const Channel&) {
-    trap_calls({SCMP_SYS(sched_setaffinity), SCMP_SYS(connect)});
+    trap_calls({SCMP_SYS(sched_setaffinity)});
+    streams_dialled = 0;
     const Endpoint endpoint;
     check(endpoint.info().nic != nullptr, "fi_getinfo shows no NIC");
-    check(trapped_call != SCMP_SYS(connect), "something was dialled");
+    check_eq(streams_dialled.load(), 0, "dials");
     check(trapped_call != SCMP_SYS(sched_setaffinity), "the thread's affinity was changed");
     const cpu_set_t none{};
     sched_setaffinity(0, sizeof none, &none);

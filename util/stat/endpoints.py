@@ -111,7 +111,7 @@ def ask(name: bytes, pids: Sequence[int], with_waits: bool) -> Optional[Record]:
             return None
         process = silent_process(pid, uid, None)
         try:
-            call.sendall(b"w" if with_waits else b"s")
+            call.sendall(b"w" if with_waits else b"s", socket.MSG_NOSIGNAL)
             lines = receive_all(call).decode(errors="replace").split("\n")
             if lines[-2:] != ["end", ""]:
                 raise ConnectionResetError
