@@ -51,15 +51,15 @@ Region::Region(fid_domain* domain, const fi_info& info, const Layout& layout, ui
 }
 
 // Both vectors are wiped once posted, since a provider may not keep the pointers.
-Access::Access(Endpoint& from, fi_addr_t to, const Layout& layout, std::vector<fi_rma_iov> ranges,
+Access::Access(Handle from, fi_addr_t to, const Layout& layout, std::vector<fi_rma_iov> ranges,
                const Envelope& envelope, Where where)
     : buffer_(layout), envelope_(envelope) {
-  const Inside inside(from.host());
+  const Inside inside(from.host);
   if (envelope.kind == FI_WRITE) buffer_.fill(envelope.seed);
   std::vector<iovec> iov(buffer_.iov().begin(), buffer_.iov().end());
   const fi_msg_rma message{iov.data(),    nullptr,       iov.size(), to,
                            ranges.data(), ranges.size(), &context,   envelope.data};
-  post([&] { return try_access(from.ep(), message, envelope); }, where);
+  post([&] { return try_access(from.ep, message, envelope); }, where);
   iov.assign(iov.size(), iovec{});
   ranges.assign(ranges.size(), fi_rma_iov{});
   if (is_copied(envelope)) buffer_.blank();

@@ -34,7 +34,7 @@ struct Region {
 // FI_WRITE, and a write carries the pattern of its seed.
 class Access : public Operation {
  public:
-  Access(Endpoint& from, fi_addr_t to, const Layout& layout, std::vector<fi_rma_iov> ranges,
+  Access(Handle from, fi_addr_t to, const Layout& layout, std::vector<fi_rma_iov> ranges,
          const Envelope& envelope, Where where = Where::current());
   Access(Endpoint& from, const Endpoint& to, const Layout& layout, std::vector<fi_rma_iov> ranges,
          const Envelope& envelope, Where where = Where::current())

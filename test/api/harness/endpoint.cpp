@@ -18,6 +18,7 @@ constexpr double kLongestSpin = 0.002;
 constexpr unsigned kStepsPerYield = 16;
 
 std::vector<const Endpoint*> polled;
+std::vector<fid_cq*> polled_queues;
 
 double now() {
   timespec time{};
@@ -31,6 +32,7 @@ void file_completion(fid_cq* cq, const fi_cq_err_entry& entry, fi_addr_t source)
   check(!operation->done, "an operation completed twice");
   operation->entry = entry;
   operation->source = source;
+  operation->queue = cq;
   if (entry.err != 0) {
     char text[256];
     operation->description = fi_cq_strerror(cq, entry.prov_errno, entry.err_data, text, sizeof text);
@@ -46,11 +48,15 @@ Owned<fi_info> make_hints(const Options& options) {
   hints->addr_format = options.address_format;
   hints->fabric_attr->prov_name = strdup("tether");
   hints->ep_attr->type = options.type;
+  hints->ep_attr->tx_ctx_cnt = options.transmit_contexts;
+  hints->ep_attr->rx_ctx_cnt = options.receive_contexts;
   hints->domain_attr->mr_mode = options.mr_mode;
   hints->domain_attr->data_progress = options.progress;
   hints->domain_attr->threading = options.threading;
   hints->tx_attr->op_flags = options.op_flags;
   hints->tx_attr->tclass = options.tclass;
+  hints->tx_attr->msg_order = options.order;
+  hints->rx_attr->msg_order = options.order;
   hints->rx_attr->op_flags = options.op_flags & FI_COMPLETION;
   return hints;
 }
@@ -78,6 +84,8 @@ Domain::Domain(const Options& wanted) : options(wanted) {
 Owned<fid_av> Domain::open_av() const {
   fi_av_attr attributes{};
   attributes.type = options.av_type;
+  attributes.flags = options.av_flags;
+  attributes.rx_ctx_bits = options.av_context_bits;
   fid_av* av = nullptr;
   check_ok(fi_av_open(domain.get(), &attributes, &av, nullptr), "fi_av_open");
   return Owned<fid_av>(av);
@@ -127,6 +135,12 @@ Address name_of(fid_ep* endpoint) {
   address.size = sizeof address.bytes;
   check_ok(fi_getname(&endpoint->fid, address.bytes, &address.size), "fi_getname");
   return address;
+}
+
+fi_addr_t insert_address(fid_av* av, const Address& address) {
+  fi_addr_t entry = FI_ADDR_NOTAVAIL;
+  check_eq(fi_av_insert(av, address.bytes, 1, &entry, 0, nullptr), 1, "fi_av_insert");
+  return entry;
 }
 
 const fi_cq_err_entry& Operation::wait(int error, Where where) const {
@@ -179,8 +193,7 @@ fi_addr_t Endpoint::peer(const Address& address) {
   for (const Peer& known : peers_) {
     if (known.address == address) return known.entry;
   }
-  fi_addr_t entry = FI_ADDR_NOTAVAIL;
-  check_eq(fi_av_insert(av(), address.bytes, 1, &entry, 0, nullptr), 1, "fi_av_insert");
+  const fi_addr_t entry = insert_address(av(), address);
   peers_.push_back({address, entry});
   return entry;
 }
@@ -208,11 +221,21 @@ Statistics Endpoint::close() {
   return record_statistics(capture.finish());
 }
 
+PolledQueue::PolledQueue(const Domain& domain) : cq_(domain.open_cq()) { resume(); }
+
+void PolledQueue::pause() const { std::erase(polled_queues, get()); }
+
+void PolledQueue::resume() const { polled_queues.push_back(get()); }
+
 void progress() {
   for (const Endpoint* endpoint : polled) endpoint->poll();
+  for (fid_cq* cq : polled_queues) file_completions(cq);
 }
 
-void forget_endpoints() { polled.clear(); }
+void forget_endpoints() {
+  polled.clear();
+  polled_queues.clear();
+}
 
 Stopwatch::Stopwatch() : start_(now()) {}
 

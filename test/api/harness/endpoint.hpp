@@ -49,6 +49,11 @@ struct Options {
   fi_progress progress = FI_PROGRESS_UNSPEC;
   fi_ep_type type = FI_EP_RDM;
   uint32_t tclass = FI_TC_UNSPEC;
+  uint64_t order = 0;
+  size_t transmit_contexts = 0;  // Either count may be FI_SHARED_CONTEXT.
+  size_t receive_contexts = 0;
+  uint64_t av_flags = 0;
+  int av_context_bits = 0;
 };
 
 // Hints that only Tether can match.
@@ -92,6 +97,8 @@ struct Address {
 
 Address name_of(fid_ep* endpoint);
 
+fi_addr_t insert_address(fid_av* av, const Address& address);
+
 // The context of one posted operation, where Endpoint::poll() files its completion.
 struct Operation {
   // Drives progress until the completion is there, and checks its error code.
@@ -103,6 +110,7 @@ struct Operation {
   fi_context2 context{};
   fi_cq_err_entry entry{};
   fi_addr_t source = FI_ADDR_NOTAVAIL;
+  const fid_cq* queue = nullptr;   // Where the entry was.
   std::string description{};       // What fi_cq_strerror says of an error entry.
   std::atomic<bool> done = false;  // Stored last, so that it publishes the fields above to a waiting thread.
 };
@@ -158,7 +166,34 @@ class Endpoint {
   std::vector<Peer> peers_;
 };
 
-// Polls every endpoint of this process once.
+// What an operation is posted on: an Endpoint, or any other endpoint or context.
+struct Handle {
+  Handle(const Endpoint& endpoint) : ep(endpoint.ep()), host(endpoint.host()) {}
+  Handle(fid_ep* endpoint) : ep(endpoint), host(current_host()) {}
+
+  fid_ep* ep;
+  const Host* host;
+};
+
+// A CQ that belongs to no Endpoint, and that progress() empties too.
+class PolledQueue {
+ public:
+  explicit PolledQueue(const Domain& domain);
+  ~PolledQueue() { pause(); }
+  PolledQueue(const PolledQueue&) = delete;
+  PolledQueue& operator=(const PolledQueue&) = delete;
+
+  [[nodiscard]] fid_cq* get() const { return cq_.get(); }
+
+  // progress() passes over it until resume().
+  void pause() const;
+  void resume() const;
+
+ private:
+  Owned<fid_cq> cq_;
+};
+
+// Polls every Endpoint and PolledQueue of this process once.
 void progress();
 
 // For a forked child, which has no claim on the endpoints of its parent.

@@ -56,4 +56,10 @@ inline fi_tether_link configured_link() {
   return configuration().link == kShm ? FI_TETHER_LINK_SHM : FI_TETHER_LINK_TCP;
 }
 
+// Breaks the link to a connected peer, unless it is shared memory, which cannot resume. A test that calls it
+// needs use_default_link_cap().
+inline void reset_network_link(fid_ep* endpoint, fi_addr_t peer, Where where = Where::current()) {
+  if (configuration().link != kShm) cut_link(endpoint, peer, where);
+}
+
 }  // namespace tether::test

@@ -83,16 +83,16 @@ ssize_t try_receive(fid_ep* endpoint, std::span<const iovec> iov, const Envelope
 
 // Both constructors post a copy of the vector and then wipe it, since a provider may not keep the pointer.
 
-Send::Send(Endpoint& from, fi_addr_t to, const Layout& layout, const Envelope& envelope, Where where)
+Send::Send(Handle from, fi_addr_t to, const Layout& layout, const Envelope& envelope, Where where)
     : buffer_(layout), envelope_(envelope) {
-  const Inside inside(from.host());
+  const Inside inside(from.host);
   if (envelope_.seed == 0) envelope_.seed = next_seed++;
   buffer_.fill(envelope_.seed);
   std::vector<iovec> iov(buffer_.iov().begin(), buffer_.iov().end());
   ssize_t result = 0;
   progress_until(
       [&] {
-        result = try_send(from.ep(), to, iov, envelope_, &context);
+        result = try_send(from.ep, to, iov, envelope_, &context);
         return result != -FI_EAGAIN;
       },
       "room for a send", where);
@@ -101,11 +101,10 @@ Send::Send(Endpoint& from, fi_addr_t to, const Layout& layout, const Envelope& e
   if (is_inject(envelope_) || (envelope_.flags & FI_INJECT) != 0) reuse_buffer(where);
 }
 
-Receive::Receive(Endpoint& at, const Layout& layout, const Envelope& envelope, Where where)
-    : buffer_(layout) {
-  const Inside inside(at.host());
+Receive::Receive(Handle at, const Layout& layout, const Envelope& envelope, Where where) : buffer_(layout) {
+  const Inside inside(at.host);
   std::vector<iovec> iov(buffer_.iov().begin(), buffer_.iov().end());
-  check_ok(try_receive(at.ep(), iov, envelope, &context), "posting a receive", where);
+  check_ok(try_receive(at.ep, iov, envelope, &context), "posting a receive", where);
   iov.assign(iov.size(), iovec{});
 }
 
@@ -138,12 +137,14 @@ void Receive::expect(Send& send, Where where) const {
   expect(send.size(), send.envelope(), where);
 }
 
-void flush(Endpoint& from, Endpoint& to, Where where) {
+void flush(Handle from, fi_addr_t address, Handle to, Where where) {
   const Envelope marker{.tag = kFlushTag, .flags = FI_COMPLETION};
   const Receive receive(to, 0, marker, where);
-  Send send(from, to, 0, marker, where);
+  Send send(from, address, 0, marker, where);
   receive.expect(send, where);
 }
+
+void flush(Endpoint& from, Endpoint& to, Where where) { flush(from, from.peer(to), to, where); }
 
 void Pair::transfer(const Layout& source, const Layout& target, Arrival arrival, const Envelope& sent,
                     Form receive_form, Where where) {

@@ -39,7 +39,7 @@ ssize_t try_receive(fid_ep* endpoint, std::span<const iovec> iov, const Envelope
 class Send : public Operation {
  public:
   // Makes progress for as long as the call answers -FI_EAGAIN.
-  Send(Endpoint& from, fi_addr_t to, const Layout& layout, const Envelope& envelope = {},
+  Send(Handle from, fi_addr_t to, const Layout& layout, const Envelope& envelope = {},
        Where where = Where::current());
   Send(Endpoint& from, const Endpoint& to, const Layout& layout, const Envelope& envelope = {},
        Where where = Where::current())
@@ -62,7 +62,7 @@ class Send : public Operation {
 
 class Receive : public Operation {
  public:
-  Receive(Endpoint& at, const Layout& layout, const Envelope& envelope = {}, Where where = Where::current());
+  Receive(Handle at, const Layout& layout, const Envelope& envelope = {}, Where where = Where::current());
 
   // Waits for a message of `size` bytes that was sent with `sent`, and checks the entry and the buffer.
   // If the message does not fit, the entry must report the truncation.
@@ -78,6 +78,7 @@ class Receive : public Operation {
 };
 
 // Passes one more message. Order then implies that all earlier ones have reached `to` and its matching.
+void flush(Handle from, fi_addr_t address, Handle to, Where where = Where::current());
 void flush(Endpoint& from, Endpoint& to, Where where = Where::current());
 
 // Whether the receive is posted before its message arrives, or after.
