@@ -177,7 +177,7 @@ Test(rma_order, a_long_sequence_keeps_its_order_through_resets) {
     accesses.finish();
     constexpr size_t kSteps = std::size(kOrderedSteps);
     for (const size_t stride : {1U, 2U, 4U, 8U}) {
-      std::vector<const Operation*> posted;
+      std::deque<const Operation*> posted;
       for (size_t i = 0; i < 3 * kSteps; ++i)
         posted.push_back(&accesses.add(kOrderedSteps[i * stride % kSteps]));
       posted[stride]->wait();

@@ -87,7 +87,7 @@ class Couples {
       return couple;
     }
     check_ok(fi_connect(couple.far->ep(), listen().bytes, nullptr, 0), "fi_connect");
-    near_.open(couple.near, Owned<fi_info>(await_event(near_, FI_CONNREQ).info).get());
+    near_.open(couple.near, await_event(near_, FI_CONNREQ).get());
     enable_near(*couple.near);
     check_ok(fi_accept(couple.near->ep(), nullptr, 0), "fi_accept");
     await_event(near_, FI_CONNECTED);
@@ -129,20 +129,19 @@ class Couples {
     return address;
   }
 
-  // Passes over the FI_SHUTDOWN of earlier couples.
-  fi_eq_cm_entry await_event(const End& end, uint32_t wanted) const {
+  // Passes over the FI_SHUTDOWN of earlier couples. Only an FI_CONNREQ gives an fi_info.
+  Owned<fi_info> await_event(const End& end, uint32_t wanted) const {
     fi_eq_cm_entry entry{};
     uint32_t type = 0;
-    progress_until(
-        [&] {
-          fi_eq_read((&end == &near_ ? far_ : near_).eq.get(), &type, &entry, sizeof entry, FI_PEEK);
-          const ssize_t result = fi_eq_read(end.eq.get(), &type, &entry, sizeof entry, 0);
-          if (result != -FI_EAGAIN) check_eq(result, sizeof entry, "fi_eq_read");
-          return result > 0 && type != FI_SHUTDOWN;
-        },
-        "an event");
+    for (Deadline deadline("an event", Where::current());; deadline.step()) {
+      fi_eq_read((&end == &near_ ? far_ : near_).eq.get(), &type, &entry, sizeof entry, FI_PEEK);
+      const ssize_t result = fi_eq_read(end.eq.get(), &type, &entry, sizeof entry, 0);
+      if (result == -FI_EAGAIN) continue;
+      check_eq(result, sizeof entry, "fi_eq_read");
+      if (type != FI_SHUTDOWN) break;
+    }
     check_eq(type, wanted, "the event");
-    return entry;
+    return Owned<fi_info>(type == FI_CONNREQ ? entry.info : nullptr);
   }
 
   End near_;
