@@ -49,20 +49,20 @@ Test(options, an_endpoint_that_forbids_shared_memory_uses_another_link_quietly) 
   use_default_link_cap();
   on_each_network_link([] {
     const Variable links("FI_TETHER_LINKS", (std::string("shm,") + configuration().link.name).c_str());
-    for (const fi_ep_type type : {FI_EP_RDM, FI_EP_MSG}) {
-      for (const bool caller_forbids : {true, false}) {
-        const Case name("type %d, the %s forbids it", type, caller_forbids ? "caller" : "callee");
-        const Options options{.caps = FI_TAGGED, .type = type};
-        Couples couples(options, options);
-        StderrCapture capture;
-        const Couple& couple = caller_forbids
-                                   ? couples.add(Couples::enable_plainly, enable_with_shared_memory<false>)
-                                   : couples.add(enable_with_shared_memory<false>);
-        converse_over(couple, configured_link());
-        check_text(capture.finish(), "");
-        cut_link(couple.far->ep(), couple.to_near);
-        converse_over(couple, configured_link());
-      }
+    // An endpoint that accepts a connection has no say, since the link is there before it.
+    const std::pair<fi_ep_type, bool> cases[] = {{FI_EP_RDM, true}, {FI_EP_RDM, false}, {FI_EP_MSG, true}};
+    for (const auto& [type, caller_forbids] : cases) {
+      const Case name("type %d, the %s forbids it", type, caller_forbids ? "caller" : "callee");
+      const Options options{.caps = FI_TAGGED, .type = type};
+      Couples couples(options, options);
+      StderrCapture capture;
+      const Couple& couple = caller_forbids
+                                 ? couples.add(Couples::enable_plainly, enable_with_shared_memory<false>)
+                                 : couples.add(enable_with_shared_memory<false>);
+      converse_over(couple, configured_link());
+      check_text(capture.finish(), "");
+      cut_link(couple.far->ep(), couple.to_near);
+      converse_over(couple, configured_link());
     }
   });
 }

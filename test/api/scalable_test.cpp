@@ -102,20 +102,23 @@ uint16_t port_in(const Address& address) {
   return ntohs(name.sin_port);
 }
 
-fi_addr_t insert_port(const Endpoint& at, int port) {
+std::string port_after(int steps) { return std::to_string(std::stoi(service_port()) + steps); }
+
+fi_addr_t insert_port(const Endpoint& at, const std::string& port) {
   fi_addr_t entry = FI_ADDR_NOTAVAIL;
-  check_eq(fi_av_insertsvc(at.av(), "127.0.0.1", std::to_string(port).c_str(), &entry, 0, nullptr), 1,
-           "fi_av_insertsvc");
+  check_eq(fi_av_insertsvc(at.av(), "127.0.0.1", port.c_str(), &entry, 0, nullptr), 1, "fi_av_insertsvc");
   return entry;
 }
 
-void converse_with_each_context(Endpoint& client, fi_addr_t entry, const Scalable& server) {
+// Returns the client's entry in the server's AV.
+fi_addr_t converse_with_each_context(Endpoint& client, fi_addr_t entry, const Scalable& server) {
   const fi_addr_t back = server.insert(client.address());
   for (size_t i = 0; i < server.receive.size(); ++i)
     check_eq(pass_between(client, context_of(entry, i), server.receive[i], kLarge), back,
              "the client's index");
   for (const BareEndpoint& context : server.transmit)
     check_eq(pass_between(context, back, client, kSmall, entry), entry, "the server's index");
+  return back;
 }
 
 int try_scalable(const Domain& domain) {
@@ -155,12 +158,14 @@ Test(scalable, is_offered_if_asked_for_with_up_to_64_contexts) {
   check_has(domain.info->caps & domain.info->tx_attr->caps, FI_NAMED_RX_CTX, "caps");
   check_eq(domain.info->domain_attr->max_ep_tx_ctx, kMostContexts, "max_ep_tx_ctx");
   check_eq(domain.info->domain_attr->max_ep_rx_ctx, kMostContexts, "max_ep_rx_ctx");
+  StderrCapture capture;
   for (const auto count : {&fi_ep_attr::tx_ctx_cnt, &fi_ep_attr::rx_ctx_cnt}) {
     for (const size_t value : {kMostContexts + 1, size_t{FI_SHARED_CONTEXT}, kMostContexts}) {
       domain.info->ep_attr->*count = value;
       check_eq(try_scalable(domain), value == kMostContexts ? 0 : -FI_EINVAL, "fi_scalable_ep");
     }
   }
+  check_contains(capture.finish(), "up to 64 contexts");
   check_eq(try_scalable(Domain({.caps = FI_MSG, .type = FI_EP_MSG})), -FI_EINVAL, "one of FI_EP_MSG");
   for (const int bits : {-1, 0, 32, 33}) {
     fi_av_attr attributes{};
@@ -298,8 +303,7 @@ Test(scalable, a_context_closes_alone_and_only_a_transmit_context_opens_again) {
     Scalable scalable(scalable_options(2, 2));
     Endpoint plain(kPlainCaller);
     const fi_addr_t entry = plain.peer(scalable.address());
-    const fi_addr_t back = scalable.insert(plain.address());
-    converse_with_each_context(plain, entry, scalable);
+    const fi_addr_t back = converse_with_each_context(plain, entry, scalable);
     const Receive awaited(plain, kLarge, {.tag = 1, .from = entry});
 
     Send last(scalable.transmit[0], back, kSmall, {.form = Form::kInject});
@@ -332,9 +336,9 @@ Test(scalable, receive_contexts_listen_at_ports_in_a_row) {
                                                 .service = service_port(),
                                                 .getinfo_flags = FI_SOURCE}));
         Endpoint client(options);
-        converse_with_each_context(client, insert_port(client, std::stoi(service_port())), server);
+        converse_with_each_context(client, insert_port(client, service_port()), server);
         Endpoint unaware({.address_format = format});
-        pass_between(unaware, insert_port(unaware, std::stoi(service_port()) + 2), server.receive[2], kSmall);
+        pass_between(unaware, insert_port(unaware, port_after(2)), server.receive[2], kSmall);
       }
     });
   });
@@ -342,26 +346,21 @@ Test(scalable, receive_contexts_listen_at_ports_in_a_row) {
 
 Test(scalable, the_range_of_ports_must_hold_a_row_for_the_receive_contexts) {
   with_ports_to_itself([](const Channel&) {
+    static constexpr Options kByPort{.address_format = FI_SOCKADDR_IN, .av_context_bits = kContextBits};
+    const Endpoint obstacle(
+        {.node = "127.0.0.1", .service = port_after(2).c_str(), .getinfo_flags = FI_SOURCE});
+    {
+      const Variable too_few("FI_TETHER_PORTS", (port_after(0) + "-" + port_after(4)).c_str());
+      StderrCapture capture;
+      const int result = try_scalable(Domain(scalable_options(1, 3, kByPort)));
+      check_contains(capture.finish(), "FI_TETHER_PORTS");
+      check_eq(result, -FI_EADDRINUSE, "fi_scalable_ep");
+    }
     on_each_link([] {
-      const Options options{.address_format = FI_SOCKADDR_IN, .av_context_bits = kContextBits};
-      const int first = std::stoi(service_port());
-      const Endpoint obstacle(
-          {.node = "127.0.0.1", .service = std::to_string(first + 2).c_str(), .getinfo_flags = FI_SOURCE});
-      Endpoint client(options);
-      const auto ports = [first](int count) {
-        return Variable("FI_TETHER_PORTS",
-                        (std::to_string(first) + "-" + std::to_string(first + count - 1)).c_str());
-      };
-      {
-        const Variable too_few = ports(5);
-        StderrCapture capture;
-        const int result = try_scalable(Domain(scalable_options(1, 3, options)));
-        check_contains(capture.finish(), "FI_TETHER_PORTS");
-        check_eq(result, -FI_EADDRINUSE, "fi_scalable_ep");
-      }
-      const Variable enough = ports(6);
-      const Scalable server(scalable_options(1, 3, options));
-      check_eq(port_in(server.address()), first + 3, "the first port");
+      Endpoint client(kByPort);
+      const Variable enough("FI_TETHER_PORTS", (port_after(0) + "-" + port_after(5)).c_str());
+      const Scalable server(scalable_options(1, 3, kByPort));
+      check_text(std::to_string(port_in(server.address())), port_after(3).c_str());
       converse_with_each_context(client, client.peer(server.address()), server);
     });
   });

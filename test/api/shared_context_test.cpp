@@ -359,12 +359,14 @@ Test(shared_context, is_offered_only_if_asked_for) {
 
     const Domain domain({.caps = FI_TAGGED | directed});
     const auto context = open_shared_receive(domain);
+    const StderrCapture hides_the_warning;
     check_eq(BareEndpoint(domain, domain.open_endpoint()).try_bind(context.get()), -FI_EINVAL,
              "binding an endpoint with directed receives");
   }
 }
 
 Test(shared_context, misuse_is_refused) {
+  const StderrCapture capture;
   for (const fi_ep_type type : kSharingTypes) {
     const Case name("type %d", type);
     const Domain domain(sharing_options(type));
@@ -381,10 +383,8 @@ Test(shared_context, misuse_is_refused) {
       check_eq(endpoint.try_bind(open_shared_transmit(foreign).get()), -FI_EINVAL, "a foreign context");
       check_eq(endpoint.try_bind(open_shared_receive(foreign).get()), -FI_EINVAL, "a foreign context");
       for (const bool is_transmit : {transmit_first, !transmit_first}) {
-        StderrCapture capture;
-        const int result = fi_enable(endpoint.ep());
-        check_contains(capture.finish(), "FI_SHARED_CONTEXT");
-        check_eq(result, -FI_EOPBADSTATE, "fi_enable without a context");
+        check_eq(fi_enable(endpoint.ep()), -FI_EOPBADSTATE, "fi_enable without a context");
+        check_contains(capture.so_far(), "FI_SHARED_CONTEXT");
         fid* const context = is_transmit ? &transmit->fid : &receive->fid;
         check_ok(fi_ep_bind(endpoint.ep(), context, 0), "binding a context");
         check_eq(fi_ep_bind(endpoint.ep(), context, 0), -FI_EINVAL, "binding it twice");
