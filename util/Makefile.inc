@@ -2,7 +2,7 @@
 
 EXTRA_DIST += util/about.sh util/check util/demo util/demo-rails util/demo-resets util/hpccinf.txt util/isolate util/jobs.sh \
 	util/mpirun-tether util/setup.sh util/two-hosts util/with-resets
-EXTRA_DIST += util/compare util/compare-rails util/comparison/__main__.py util/comparison/host.py \
+EXTRA_DIST += util/compare util/compare-faults util/compare-rails util/comparison/__main__.py util/comparison/host.py \
 	util/comparison/mpi_patterns.c util/comparison/plot.py util/comparison/probes.py \
 	util/comparison/report.py util/comparison/results.py util/comparison/rows.py
 

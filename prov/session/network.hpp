@@ -43,7 +43,7 @@ class Network : boost::noncopyable {
   WorkCounts work_counts() const { return verbs_ ? verbs_->counts() : WorkCounts{}; }
 
  private:
-  Status listen(const Params& params, const Address& wanted, uint16_t port);
+  Status listen(const Params& params, Address wanted, uint16_t port);
   Status take_name(const Params& params, std::vector<Ip> ips, uint16_t port);
 
   Role role_;

@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include "harness/connection.hpp"
+#include "harness/hosts.hpp"
 #include "harness/suite.hpp"
 
 using namespace tether::test;
@@ -216,5 +217,16 @@ Test(interface, a_copy_of_the_nic_has_its_facts_and_is_never_down) {
     check_eq(link.state, FI_LINK_UP, "the state");
     check_eq(info_of_domain("unplugged").info->nic->link_attr->state, FI_LINK_UNKNOWN,
              "the state without a carrier");
+  });
+}
+
+Test(interface, a_wildcard_sockaddr_listens_on_every_interface_that_is_allowed_and_on_no_other) {
+  in_network_with(kHosts, [](const Channel&) {
+    const Hosts hosts;
+    for (int i = 0; i < 3; ++i) hosts.join_on(i, "eth" + std::to_string(i));
+    const Variable allowed("FI_TETHER_IFACE", "^eth1");
+    const auto server = hosts.far.make<Endpoint>(
+        Options{.address_format = FI_SOCKADDR_IN, .service = "9000", .getinfo_flags = FI_SOURCE});
+    hosts.far.run("test \"$(ss -Hltn | awk '{ print $4 }' | sort | xargs)\" = '10.0.0.2:9000 10.2.0.2:9000'");
   });
 }
