@@ -96,6 +96,24 @@ void send_once_and_sleep(const Channel& parent) {
   for (;;) parent.wait();
 }
 
+constexpr uint64_t kLastMessages = 30;
+constexpr size_t kLastSize = 60'000;
+
+// All messages but the first go while the parent does not poll, as far as the link has room for them.
+void send_last_and_sleep(const Channel& parent) {
+  const Scalable victim(scalable_options(1, 1));
+  parent.send_address(victim.address());
+  const fi_addr_t peer = victim.insert(parent.receive_address());
+  Send(victim.transmit[0], peer, kLastSize, {.seed = 1}).finish();
+  parent.wait();
+  std::deque<Send> sends;
+  for (uint64_t seed = 2; seed <= kLastMessages; ++seed)
+    sends.emplace_back(victim.transmit[0], peer, kLastSize, Envelope{.seed = seed});
+  progress_for(0.01);
+  parent.notify();
+  parent.sleep_until_closed();
+}
+
 uint16_t port_in(const Address& address) {
   sockaddr_in name{};
   std::memcpy(&name, address.bytes, sizeof name);
@@ -289,11 +307,54 @@ Test(scalable, a_directed_receive_fails_when_the_process_dies) {
         for (const fi_addr_t from : {entry, context_of(entry, 1)})
           doomed.emplace_back(survivor, kSmall, Envelope{.from = from});
       }
-      const StderrCapture hides_the_warnings;
       child.kill();
       for (const Receive& receive : doomed) receive.wait(FI_ECONNRESET);
       for (const auto& [survivor, entry] : survivors)
         Receive(survivor, kSmall, {.from = entry}).wait(FI_ECONNRESET);
+    });
+  });
+}
+
+Test(scalable, no_message_arrives_after_a_directed_receive_has_failed) {
+  use_manual_progress();
+  use_default_link_cap();
+  with_ports_to_itself([](const Channel&) {
+    on_each_link([] {
+      Child child(send_last_and_sleep);
+      Endpoint survivor;
+      const fi_addr_t victim = survivor.peer(child.exchange(survivor));
+      std::deque<Receive> receives;
+      for (uint64_t i = 0; i <= kLastMessages; ++i)
+        receives.emplace_back(survivor, kLastSize, Envelope{.from = victim});
+      receives.front().wait();
+      await_state(survivor.ep(), victim, FI_TETHER_PEER_CONNECTED);
+      survivor.pause();
+      child.notify();
+      child.wait();
+      child.kill();
+      survivor.resume();
+      receives.back().wait(FI_ECONNRESET);
+      progress_for();
+      for (size_t i = 0; receives[i].entry.err == 0; ++i) receives[i].expect(kLastSize, {.seed = i + 1});
+      Receive(survivor, 0, {.flags = FI_PEEK}).wait(FI_ENOMSG);
+    });
+  });
+}
+
+Test(scalable, a_receive_for_a_host_and_port_passes_to_the_endpoint_that_follows_there) {
+  with_ports_to_itself([](const Channel&) {
+    on_each_link([] {
+      Endpoint client(kPlainCaller);
+      const fi_addr_t entry = insert_port(client, service_port());
+      std::deque<Receive> receives;
+      for (size_t life = 0; life < 3; ++life) {
+        const Case name("life %zu", life);
+        const Scalable server(scalable_options(
+            1, 1, {.node = "127.0.0.1", .service = service_port(), .getinfo_flags = FI_SOURCE}));
+        while (receives.size() < 3) receives.emplace_back(client, kSmall, Envelope{.from = entry});
+        Send send(server.transmit[0], server.insert(client.address()), kSmall);
+        receives[life].expect(send);
+      }
     });
   });
 }
@@ -311,6 +372,7 @@ Test(scalable, a_context_closes_alone_and_only_a_transmit_context_opens_again) {
     Receive(plain, kSmall, {.from = entry}).expect(last);
     scalable.receive[0].close();
     fid_ep* opened = nullptr;
+    const StderrCapture hides_the_warning;
     check_eq(fi_rx_context(scalable.ep.get(), 0, nullptr, &opened, nullptr), -FI_EOPBADSTATE,
              "fi_rx_context");
     pass_between(plain, context_of(entry, 1), scalable.receive[1], kLarge);

@@ -474,3 +474,31 @@ Test(shared_context, threads_may_post_and_poll_at_once) {
     }
   });
 }
+
+// The close naps until its peer takes an inject. Meanwhile another thread polls the context's worker.
+Test(shared_context, peers_that_call_while_an_endpoint_closes_leave_no_message_behind) {
+  use_manual_progress();
+  use_default_link_cap();
+  on_each_link([] {
+    Sharers sharers(FI_EP_RDM, FI_THREAD_SAFE);
+    sharers.flush(sharers.join());
+    Couple& closing = sharers.join();
+    const Address address = name_of(closing.near->ep());
+    Endpoint callers[4];
+    closing.far->queue().pause();
+    Send(*closing.near, closing.to_far, kSmall, {.form = Form::kInject}).finish();
+    std::jthread poller([&] {
+      std::this_thread::sleep_for(std::chrono::milliseconds(50));  // By then a nap outlasts a handshake.
+      for (Endpoint& caller : callers) {
+        const Send send(caller, caller.peer(address), kSmall);
+        progress_until([&] { return send.done.load(); }, "the send to end either way");
+      }
+      closing.far->queue().resume();
+      Receive(*closing.far, kSmall).wait();
+      progress_for();
+    });
+    closing.near->close();
+    poller.join();
+    Receive(sharers.context(), 0, {.flags = FI_PEEK}).wait(FI_ENOMSG);
+  });
+}
