@@ -291,6 +291,7 @@ Test(scalable, all_transmit_contexts_are_one_source) {
 }
 
 Test(scalable, a_directed_receive_fails_when_the_process_dies) {
+  use_default_link_cap();
   with_ports_to_itself([](const Channel&) {
     on_each_link([] {
       Child child(send_once_and_sleep);
@@ -306,6 +307,7 @@ Test(scalable, a_directed_receive_fails_when_the_process_dies) {
         Receive(survivor, kSmall, {.from = entry}).expect(kSmall, {.seed = 1});
         for (const fi_addr_t from : {entry, context_of(entry, 1)})
           doomed.emplace_back(survivor, kSmall, Envelope{.from = from});
+        await_state(survivor.ep, entry, FI_TETHER_PEER_CONNECTED);  // A death needs a handshake before it.
       }
       child.kill();
       for (const Receive& receive : doomed) receive.wait(FI_ECONNRESET);
