@@ -344,6 +344,7 @@ Test(scalable, no_message_arrives_after_a_directed_receive_has_failed) {
 }
 
 Test(scalable, a_receive_for_a_host_and_port_passes_to_the_endpoint_that_follows_there) {
+  use_default_link_cap();
   with_ports_to_itself([](const Channel&) {
     on_each_link([] {
       Endpoint client(kPlainCaller);
@@ -356,6 +357,7 @@ Test(scalable, a_receive_for_a_host_and_port_passes_to_the_endpoint_that_follows
         while (receives.size() < 3) receives.emplace_back(client, kSmall, Envelope{.from = entry});
         Send send(server.transmit[0], server.insert(client.address()), kSmall);
         receives[life].expect(send);
+        flush(client, entry, server.receive[0]);  // Only a receive context that knows us says goodbye.
       }
     });
   });
