@@ -17,25 +17,25 @@ namespace {
 constexpr uint64_t kRmaOrders = FI_ORDER_RMA_RAR | FI_ORDER_RMA_RAW | FI_ORDER_RMA_WAR | FI_ORDER_RMA_WAW;
 constexpr size_t kLongestOrdered = 4 * kMiB + 9;  // Past this, a write waits to be asked for.
 
-enum class Call { kWrite, kInject, kAtomicWrite, kRead, kAtomicRead };
+enum class Verb { kWrite, kInject, kAtomicWrite, kRead, kAtomicRead };
 
 struct OrderedStep {
-  [[nodiscard]] bool reads() const { return call == Call::kRead || call == Call::kAtomicRead; }
+  [[nodiscard]] bool reads() const { return call == Verb::kRead || call == Verb::kAtomicRead; }
 
   const char* name;
-  Call call;
+  Verb call;
   size_t size;
 };
 
-constexpr OrderedStep kShortRead{"a short read", Call::kRead, 8};
+constexpr OrderedStep kShortRead{"a short read", Verb::kRead, 8};
 constexpr OrderedStep kOrderedSteps[] = {
-    {"a short write", Call::kWrite, 8},         {"an inject", Call::kInject, 8},
-    {"an atomic write", Call::kAtomicWrite, 8}, {"a middling write", Call::kWrite, kMiddling},
-    {"a long write", Call::kWrite, kLarge},     kShortRead,
-    {"an atomic read", Call::kAtomicRead, 8},   {"a middling read", Call::kRead, kMiddling},
-    {"a long read", Call::kRead, kLarge}};
-constexpr OrderedStep kLongestSteps[] = {{"the longest write", Call::kWrite, kLongestOrdered},
-                                         {"the longest read", Call::kRead, kLongestOrdered}};
+    {"a short write", Verb::kWrite, 8},         {"an inject", Verb::kInject, 8},
+    {"an atomic write", Verb::kAtomicWrite, 8}, {"a middling write", Verb::kWrite, kMiddling},
+    {"a long write", Verb::kWrite, kLarge},     kShortRead,
+    {"an atomic read", Verb::kAtomicRead, 8},   {"a middling read", Verb::kRead, kMiddling},
+    {"a long read", Verb::kRead, kLarge}};
+constexpr OrderedStep kLongestSteps[] = {{"the longest write", Verb::kWrite, kLongestOrdered},
+                                         {"the longest read", Verb::kRead, kLongestOrdered}};
 
 // Posts operations on the last bytes of a region, which a long transfer reaches last, and checks them against
 // a copy that is changed in the order of posting.
@@ -47,7 +47,7 @@ class OrderedAccesses {
   const Operation& add(const OrderedStep& step) {
     const size_t offset = model_.size() - step.size;
     Posted& posted = posted_.emplace_back();
-    posted.done = step.call == Call::kInject;
+    posted.done = step.call == Verb::kInject;
     posted.bytes.assign(step.size, ++value_);
     if (!step.reads()) model_.replace(offset, step.size, posted.bytes);
     posted.expected = model_.substr(offset);
@@ -76,21 +76,21 @@ class OrderedAccesses {
     std::string expected;
   };
 
-  ssize_t try_post(Call call, Posted& posted, uint64_t address) const {
+  ssize_t try_post(Verb call, Posted& posted, uint64_t address) const {
     char* const bytes = posted.bytes.data();
     const size_t size = posted.bytes.size();
     const uint64_t key = region_.key;
     switch (call) {
-      case Call::kWrite:
+      case Verb::kWrite:
         return fi_write(ep_, bytes, size, nullptr, peer_, address, key, &posted.context);
-      case Call::kInject:
+      case Verb::kInject:
         return fi_inject_write(ep_, bytes, size, peer_, address, key);
-      case Call::kAtomicWrite:
+      case Verb::kAtomicWrite:
         return fi_atomic(ep_, bytes, size, nullptr, peer_, address, key, FI_UINT8, FI_ATOMIC_WRITE,
                          &posted.context);
-      case Call::kRead:
+      case Verb::kRead:
         return fi_read(ep_, bytes, size, nullptr, peer_, address, key, &posted.context);
-      case Call::kAtomicRead:
+      case Verb::kAtomicRead:
         break;
     }
     return fi_fetch_atomic(ep_, nullptr, size, nullptr, bytes, nullptr, peer_, address, key, FI_UINT8,
