@@ -320,6 +320,11 @@ int Endpoint::accept(const void* data, size_t length) {
   const Lock lock(*this);
   std::optional<ConnectionRequest> call = connection_->has_begun() ? std::nullopt : request_->take_call();
   if (!call) return -FI_EOPBADSTATE;
+  if (call->carrier->kind() == LinkKind::kShm && !options_.permits_shared_memory()) {
+    log_warning(
+        "a request that came by shared memory is rejected; set FI_OPT_SHARED_MEMORY_PERMITTED on the passive "
+        "endpoint too");
+  }
   if (connection_->accept(*call, *private_data, *network_)) allow_transmits();
   return 0;
 }

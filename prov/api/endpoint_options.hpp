@@ -15,6 +15,9 @@ inline constexpr size_t kUsualMultiReceiveMinimum = 64;
 
 class EndpointOptions {
  public:
+  // This and kFirstSize are the numbers of libfabric 1.19 and later.
+  static constexpr int kSharedMemoryPermitted = 11;
+
   explicit EndpointOptions(const Params& params)
       : inject_size_(tether::inject_size(params)),
         has_other_link_(params.links[LinkKind::kTcp] || params.links[LinkKind::kVerbs]),
@@ -48,8 +51,6 @@ class EndpointOptions {
   // The longest message, tagged message, RMA and atomic, and then the longest inject of each.
   using Sizes = std::array<size_t, 8>;
 
-  // The numbers of libfabric 1.19 and later.
-  static constexpr int kSharedMemoryPermitted = 11;
   static constexpr int kFirstSize = 12;
 
   static size_t place_of(int name) { return static_cast<size_t>(name) - kFirstSize; }

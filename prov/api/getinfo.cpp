@@ -78,7 +78,8 @@ Result<ChosenSource> choose_source(const Ends& ends, AddressFormat format, const
     // Only the wildcard can stand for several, which the endpoint then listens at.
     auto ips = usable_ips(host.get(), params.interfaces, ends.source->ips.front().family(), Room::kSeveral);
     if (!ips.ok()) return ips.status();
-    return ChosenSource{ips->size() > 1 ? *ends.source : Address::at({ips->front(), ends.source->port}), ips->front()};
+    return ChosenSource{ips->size() > 1 ? *ends.source : Address::at({ips->front(), ends.source->port}),
+                        ips->front()};
   }
 
   const std::optional<Address>& named = ends.source ? ends.source : ends.destination;

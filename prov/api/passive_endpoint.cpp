@@ -23,12 +23,8 @@ fi_ops request_ops{
 
 fi_ops_ep option_ops{.size = sizeof(fi_ops_ep),
                      .cancel = unsupported,
-                     .getopt =
-                         [](fid_t, int level, int name, void* value, size_t* length) {
-                           const bool known = level == FI_OPT_ENDPOINT && name == FI_OPT_CM_DATA_SIZE;
-                           return known ? give_option(kLargestPrivateData, value, length) : -FI_ENOPROTOOPT;
-                         },
-                     .setopt = [](fid_t, int, int, const void*, size_t) { return -FI_ENOPROTOOPT; },
+                     .getopt = entry_point<&PassiveEndpoint::get_option>,
+                     .setopt = entry_point<&PassiveEndpoint::set_option>,
                      .tx_ctx = unsupported,
                      .rx_ctx = unsupported,
                      .rx_size_left = unsupported,
@@ -129,7 +125,7 @@ Status PassiveEndpoint::bind_to(const Address& wanted) {
       !status.ok())
     return status;
   network_ = std::move(*network);
-  acceptor_.open(network_->address().id, network_->transports(), admits_anyone(wanted, format_));
+  admits_anyone_ = admits_anyone(wanted, format_);
   return {};
 }
 
@@ -163,10 +159,27 @@ int PassiveEndpoint::set_name(void* address, size_t length) {
   return wanted ? bind_to(*wanted).code() : -FI_EINVAL;
 }
 
+int PassiveEndpoint::get_option(int level, int name, void* value, size_t* length) {
+  const Worker::Lock held = lock();
+  if (level == FI_OPT_ENDPOINT && name == FI_OPT_CM_DATA_SIZE)
+    return give_option(kLargestPrivateData, value, length);
+  return name == EndpointOptions::kSharedMemoryPermitted ? options_.get(level, name, value, length)
+                                                         : -FI_ENOPROTOOPT;
+}
+
+int PassiveEndpoint::set_option(int level, int name, const void* value, size_t length) {
+  const Worker::Lock held = lock();
+  return name == EndpointOptions::kSharedMemoryPermitted
+             ? options_.set(level, name, value, length, listening_)
+             : -FI_ENOPROTOOPT;
+}
+
 int PassiveEndpoint::listen() {
   Worker::Lock held = lock();
   if (!eq_) return -FI_ENOEQ;
   if (std::exchange(listening_, true)) return -FI_EOPBADSTATE;
+  if (!options_.permits_shared_memory()) network_->do_without_shared_memory();
+  acceptor_.open(network_->address().id, network_->transports(), admits_anyone_);
   const int result = guarded([&] {
     const Worker::Unlocked unlocked(held);  // the queue's own lock comes first
     auto seat = eq_->workers().join(worker_);

@@ -4,6 +4,7 @@
 #include <rdma/fi_endpoint.h>
 
 #include "api/address_format.hpp"
+#include "api/endpoint_options.hpp"
 #include "api/eq.hpp"
 #include "session/acceptor.hpp"
 #include "session/network.hpp"
@@ -52,6 +53,8 @@ class PassiveEndpoint final : public Object<PassiveEndpoint, fid_pep> {
   int control(int command, void* argument);
   int get_name(void* address, size_t* length);
   int set_name(void* address, size_t length);
+  int get_option(int level, int name, void* value, size_t* length);
+  int set_option(int level, int name, const void* value, size_t length);
   int listen();
   int reject(::fid* handle, const void* data, size_t length);
 
@@ -65,6 +68,8 @@ class PassiveEndpoint final : public Object<PassiveEndpoint, fid_pep> {
   Info info_;
   AddressFormat format_;
   Params params_;
+  EndpointOptions options_{params_};
+  bool admits_anyone_ = false;
   bool listening_ = false;
   Owner owner_;
   PollSet<>::Seat seat_;

@@ -65,15 +65,13 @@ void Engine::sweep() {
   for (auto& [place, peer] : by_context_) {
     if (peer != nullptr) named.insert(peer = &peer->real());
   }
-  std::unordered_set<const Source*> parents;
-  for (const auto& [id, context] : by_parent_) parents.insert(&context->source().sender());
   std::vector<const Session*> swept;
   for (Peer& peer : peers_) {
     const Session& session = peer.session();
     peer.source().forget_spent_predecessors();
     if ((session.has_ended() || session.state() == Session::State::kIdle) && !named.contains(&peer) &&
         !peer.source().has_left_messages() && !receive_queue().awaits(peer.source()) &&
-        !parents.contains(&peer.source()))
+        !peer.source().is_parent())
       swept.push_back(&session);
   }
   manager_.drop(swept);
@@ -144,8 +142,7 @@ void Engine::note_poll_before_send() { next_poll_before_send_ = now() + kShortes
 // Without memory an entry is only met later, on its next use.
 void Engine::on_peer_news(Peer& peer) try {
   const Session& session = peer.session();
-  if (session.address().has_parent()) return;  // no entry names it
-  if (!session.has_ended()) adopt_contexts(peer);
+  if (!session.has_ended() && !session.address().has_parent()) adopt_contexts(peer);
   const fi_addr_t index = table_ != nullptr ? peer.source().find_in(*table_) : FI_ADDR_NOTAVAIL;
   if (index == FI_ADDR_NOTAVAIL || peer.is_winding_down()) return;
   if (!session.has_ended()) {
@@ -153,6 +150,7 @@ void Engine::on_peer_news(Peer& peer) try {
     if (last_peer_at(index) != nullptr) meet(index);
     return;
   }
+  if (session.address().has_parent()) return;  // the entry names that
   if (Peer*& slot = slot_of(index); slot == nullptr) slot = &peer;
   // Whoever sends to a host and port expects a server there, and may not know that it has closed.
   const Address* const entry = table_->at(index);
@@ -210,7 +208,7 @@ bool Engine::wind_down(Peer::Parting parting) {
   stall_watch_.reset();
   receives_.leave(recipient_);
   // A shared receive that is cut short must be reported, or the program would never get its buffer back.
-  completers_ = {.receive = &receives_ != &own_receives_ ? completers_.receive : Completer{}};
+  completers_ = {.receive = receive_queue().requests().is_shared() ? completers_.receive : Completer{}};
   bool is_done = true;
   for (Peer& peer : peers_) {
     peer.wind_down(parting);

@@ -233,7 +233,7 @@ void Peer::on_rail_lost(Rail& rail, const StreamEnd& end) {
 
 bool Peer::is_awaited() {
   return !send_queue_.is_idle() || !sender_.is_idle() || !receiver_.is_idle() || streamed_.is_matched() ||
-         receive_queue_.awaits(source_);
+         receive_queue_.awaits(source_.sender());
 }
 
 void Peer::add_to(Waits& waits) {
@@ -332,7 +332,8 @@ void Peer::on_resumed() {
 // Receives that are directed at a peer which said goodbye stay posted.
 void Peer::on_unreachable(Status cause) {
   send_queue_.fail_all(cause);
-  if (cause.error() != FI_ESHUTDOWN) receive_queue_.fail_receives_from(source_, cause);
+  if (cause.error() != FI_ESHUTDOWN && !source_.has_open_context())
+    receive_queue_.fail_receives_from(source_, cause);
 }
 
 void Peer::on_merged(Session& other) {
@@ -354,9 +355,22 @@ void Peer::on_ended() {
   receiver_.fail_all();
   sender_.fail_all(session_.end_status());
   send_queue_.fail_all(session_.end_status());
-  if (has_died && !is_winding_down()) receive_queue_.fail_receives_from(source_, session_.cause());
+  if (!is_winding_down()) fail_directed_receives();
   engine_.on_peer_news(*this);
-  record(has_died ? PeerEvent::Type::kDead : PeerEvent::Type::kClosed, session_.cause());
+  // A context that closes leaves its scalable endpoint open.
+  if (has_died || !session_.address().has_parent())
+    record(has_died ? PeerEvent::Type::kDead : PeerEvent::Type::kClosed, session_.cause());
+}
+
+// A scalable endpoint has died when one of its sessions has, and none has a link that could still bring
+// anything.
+void Peer::fail_directed_receives() {
+  const Source& sender = source_.sender();
+  const Session& own = sender.session();
+  const Session& witness = own.state() == Session::State::kDead ? own : session_;
+  const bool has_link = own.state() >= Session::State::kConnected && !own.has_ended();
+  if (witness.state() == Session::State::kDead && !has_link && !sender.has_open_context())
+    receive_queue_.fail_receives_from(sender, witness.cause());
 }
 
 void Peer::record(PeerEvent::Type type, Status cause) try {

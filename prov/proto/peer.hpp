@@ -79,6 +79,7 @@ class Peer final : private SessionUser, private Scheduler::Job {
   void on_unreachable(Status cause) override;
   void on_merged(Session& other) override;
   void on_ended() override;
+  void fail_directed_receives();
   void record(PeerEvent::Type type, Status cause);
 
   Engine& engine_;

@@ -24,9 +24,9 @@ class ReceiveContext : boost::noncopyable {
     recipients_.push_back(recipient);
     find_eldest();
   }
-  // Its unexpected messages go with it.
+  // Its unexpected messages go with it. Call it again for those that come while it closes.
   void leave(Recipient& recipient) {
-    if (!recipient.hook.is_linked()) return;
+    if (!queue_.requests().is_shared()) return;
     recipient.hook.unlink();
     queue_.drop_messages_for(recipient);
     find_eldest();

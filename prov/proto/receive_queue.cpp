@@ -54,7 +54,7 @@ bool ReceiveQueue::try_match(ReceiveRequest& request, Queues& queues) {
     return true;
   }
   const Source* const source = request.pattern.wanted.source;
-  if (source != nullptr && source->session().state() == Session::State::kDead) [[unlikely]] {
+  if (source != nullptr && source->is_dead()) [[unlikely]] {
     source->session().report_loss();
     requests_.fail(request, source->session().cause());
     return true;
@@ -256,8 +256,7 @@ void ReceiveQueue::redirect(const Source& from, const Source& to) {
     to.directed_receives().splice(to.directed_receives().end(), receives, receives.begin());
     Queues& queues = queues_[request.tagged];
     queues.posted.change_source(request, to);
-    const bool ends_or_matches =
-        to.session().state() == Session::State::kDead || find_unexpected(queues, request.pattern) != nullptr;
+    const bool ends_or_matches = to.is_dead() || find_unexpected(queues, request.pattern) != nullptr;
     if (!request.hook.is_linked() || !ends_or_matches) continue;
     queues.posted.remove(request);
     if (!try_match(request, queues)) file(request, queues);

@@ -106,6 +106,7 @@ class ReceiveRequests {
   ReceiveRequests(const Completer& completer, const Recipient* only) : completer_(completer), only_(only) {}
 
   const Completer& completer() const { return completer_; }
+  bool is_shared() const { return only_ == nullptr; }
   // A shared receive cannot know its completion queue, so its message has to find the room there.
   Reservation room_for(const Message& message) const {
     return Reservation(only_ == nullptr ? message.source.recipient().completer.queue : nullptr);

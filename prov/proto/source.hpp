@@ -29,11 +29,19 @@ class Source {
   const Recipient& recipient() const { return recipient_; }
   // What a receive names to get its messages: itself, or the scalable endpoint whose transmit context it is.
   const Source& sender() const { return *sender_; }
-  bool is_parent() const { return is_parent_; }
+  bool is_parent() const { return !contexts_.empty(); }
   void send_as(Source& parent) {
     sender_ = &parent;
-    parent.is_parent_ = true;
+    context_hook_.unlink();
+    parent.contexts_.push_back(*this);
   }
+  // Whether its messages may still come by a transmit context, whatever has become of its own session.
+  bool has_open_context() const {
+    return std::ranges::any_of(contexts_, [](const Source& context) {
+      return context.session_.state() >= Session::State::kConnected && !context.session_.has_ended();
+    });
+  }
+  bool is_dead() const { return session_.state() == Session::State::kDead && !has_open_context(); }
   // Of the unexpected messages that have it for their sender.
   void count_kept(int change) const { kept_ += change; }
   bool has_left_messages() const { return grant_.holds_any() || kept_ > 0; }
@@ -102,7 +110,8 @@ class Source {
   const Recipient& recipient_;
   const Source* sender_ = this;
   mutable int32_t kept_ = 0;
-  bool is_parent_ = false;
+  ListHook context_hook_;
+  List<Source, &Source::context_hook_> contexts_;
   Grant grant_;
   mutable DirectedReceives directed_receives_;
   fi_addr_t index_ = FI_ADDR_NOTAVAIL;

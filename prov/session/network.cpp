@@ -88,7 +88,8 @@ Status Network::start(SharedLinks& shared, ListenerSink& sink) {
 Status Network::listen(const Params& params, Address wanted, uint16_t port) {
   // The wildcard would take calls by the interfaces that are left out.
   if (wanted.ips.front().is_any() && !params.interfaces.empty()) {
-    auto allowed = usable_ips(params.interfaces, wanted.ips.size() == 1 ? wanted.ips.front().family() : AF_UNSPEC);
+    auto allowed =
+        usable_ips(params.interfaces, wanted.ips.size() == 1 ? wanted.ips.front().family() : AF_UNSPEC);
     if (!allowed.ok()) return allowed.status();
     wanted.ips = Address::with_ips(*allowed, port).ips;
   }

@@ -26,7 +26,7 @@ class Network : boost::noncopyable {
   ~Network();
 
   // These two come before start().
-  void name_parent(const Address& parent) { address_.parent = {parent.id, parent.port}; }
+  void name_parent(const Address& parent) { address_.parent = parent.as_parent(); }
   void do_without_shared_memory() {
     shm_.reset();
     transports_[LinkKind::kShm] = nullptr;

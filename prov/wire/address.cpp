@@ -26,11 +26,8 @@ std::optional<Address> Address::decode(const Form& form) {
   const size_t v6_count = (form.counts & ~size_t{Form::kIsCutShort}) >> 4U;
   const size_t length = v4_count * Ip::kV4Bytes + v6_count * Ip::kV6Bytes;
   if (form.version != Form::kVersion || length == 0 || length > Form::kRoom) return std::nullopt;
-  Address address{form.id, form.port, {}};
+  Address address{form.id, form.port, {}, UdAddress::from(form.ud_word, form.ud_place)};
   address.is_cut_short = (form.counts & Form::kIsCutShort) != 0;
-  const auto kind = static_cast<UdAddress::Kind>(form.ud_address >> 24);
-  if (kind == UdAddress::Kind::kIpv4 || kind == UdAddress::Kind::kLid)
-    address.ud_address = {kind, form.ud_address & 0xffffffU, form.ud_place};
   Bytes rest = form.ips;
   for (size_t i = 0; i < v4_count + v6_count; ++i) {
     const size_t size = i < v4_count ? Ip::kV4Bytes : Ip::kV6Bytes;
@@ -48,7 +45,7 @@ Form Address::encode() const {
             .port = port,
             .ud_place = ud_address.place,
             .id = id,
-            .ud_address = static_cast<uint32_t>(ud_address.kind) << 24 | ud_address.number,
+            .ud_word = ud_address.word(),
             .ips = {}};
   std::byte* next = form.ips.data();
   for (const Ip& ip : kept.ips) {

@@ -19,6 +19,12 @@ inline constexpr EndpointId kUnknownId = 0;
 struct UdAddress {
   enum class Kind : uint8_t { kNone, kIpv4, kLid };
 
+  // `word` has the kind in its top byte, and the number. A kind that is not known counts as none.
+  static UdAddress from(uint32_t word, uint32_t place) {
+    const auto kind = static_cast<Kind>(word >> 24);
+    return kind == Kind::kIpv4 || kind == Kind::kLid ? UdAddress{kind, word & 0xffffffU, place} : UdAddress{};
+  }
+  uint32_t word() const { return static_cast<uint32_t>(kind) << 24 | number; }
   explicit operator bool() const { return kind != Kind::kNone; }
 
   Kind kind = Kind::kNone;
@@ -38,7 +44,7 @@ struct AddressBytes {
   uint16_t port;
   uint32_t ud_place;
   EndpointId id;
-  uint32_t ud_address;  // the kind in the top byte, and the number; a kind that is not known counts as none
+  uint32_t ud_word;
   std::array<std::byte, room> ips;  // the IPv4 addresses, then the IPv6 addresses, in network order
 };
 // Programs get the first, and hellos carry the second. Programs may have stored either.
@@ -52,8 +58,10 @@ struct ParentName {
   EndpointId id = kUnknownId;
   uint16_t port = 0;
   std::array<uint8_t, 6> reserved = {};
+  uint32_t ud_place = 0;
+  uint32_t ud_word = 0;
 };
-static_assert(sizeof(ParentName) == 16 && FixedLayout<ParentName>);
+static_assert(sizeof(ParentName) == 24 && FixedLayout<ParentName>);
 
 struct Address {
   EndpointId id = kUnknownId;  // unknown when only a host and a port were given
@@ -74,7 +82,10 @@ struct Address {
   Form encode() const;
 
   bool has_parent() const { return parent.id != kUnknownId; }
-  Address of_parent() const { return {parent.id, parent.port, ips}; }
+  ParentName as_parent() const { return {id, port, {}, ud_address.place, ud_address.word()}; }
+  Address of_parent() const {
+    return {parent.id, parent.port, ips, UdAddress::from(parent.ud_word, parent.ud_place)};
+  }
   // A scalable endpoint has the address of its first receive context, and the others count up from there.
   Address of_receive_context(size_t number) const;
   // The first candidate and the port. Logs leave the id out, since knowing it admits a caller.

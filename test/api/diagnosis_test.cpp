@@ -72,6 +72,19 @@ Test(diagnosis, receives_messages_and_rendezvous_are_listed_by_peer_and_tag) {
   });
 }
 
+Test(diagnosis, a_message_is_listed_after_its_sender_has_closed) {
+  on_each_link([] {
+    Endpoint receiver;
+    std::optional<Endpoint> sender(std::in_place);
+    const fi_addr_t entry = receiver.peer(*sender);
+    Send(*sender, receiver, kSmall, {.tag = 7}).finish();
+    sender.reset();
+    await_state(receiver.ep(), entry, FI_TETHER_PEER_CLOSED);
+    check_text(waits_of(receiver),
+               "unexpected message peer=HOST addr=0 state=closed tag=0x7 count=1 bytes=100\n");
+  });
+}
+
 Test(diagnosis, a_send_is_listed_while_it_waits_for_a_link_or_an_answer) {
   on_each_link([] {
     Pair pair;

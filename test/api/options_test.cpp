@@ -49,12 +49,18 @@ Test(options, an_endpoint_that_forbids_shared_memory_uses_another_link_quietly) 
   use_default_link_cap();
   on_each_network_link([] {
     const Variable links("FI_TETHER_LINKS", (std::string("shm,") + configuration().link.name).c_str());
-    // An endpoint that accepts a connection has no say, since the link is there before it.
-    const std::pair<fi_ep_type, bool> cases[] = {{FI_EP_RDM, true}, {FI_EP_RDM, false}, {FI_EP_MSG, true}};
+    const std::pair<fi_ep_type, bool> cases[] = {
+        {FI_EP_RDM, true}, {FI_EP_RDM, false}, {FI_EP_MSG, true}, {FI_EP_MSG, false}};
     for (const auto& [type, caller_forbids] : cases) {
       const Case name("type %d, the %s forbids it", type, caller_forbids ? "caller" : "callee");
       const Options options{.caps = FI_TAGGED, .type = type};
       Couples couples(options, options);
+      couples.before_listening = [forbids = !caller_forbids](fid_pep* listener) {
+        const bool permits = !forbids;
+        check_ok(fi_setopt(&listener->fid, FI_OPT_ENDPOINT, kOptionSharedMemoryPermitted, &permits,
+                           sizeof permits),
+                 "fi_setopt");
+      };
       StderrCapture capture;
       const Couple& couple = caller_forbids
                                  ? couples.add(Couples::enable_plainly, enable_with_shared_memory<false>)

@@ -114,7 +114,7 @@ TIMED_TEST(rails, a_right_call_is_accepted) {
   for (const LinkKind kind : {LinkKind::kTcp, LinkKind::kVerbs}) {
     RailForgery forgery(kind);
     cr_expect(forgery.peer.rail(2, 2).connect(kind) == Verdict::kAccepted);
-    cr_expect(forgery.session().rails()->names() == R"("fake0", "fake1", "fake2")");
+    cr_expect(forgery.session().explain_link().ends_with(R"( over "fake0", "fake1", "fake2")"));
     expect_untouched(forgery, "two rails");
   }
 }

@@ -85,7 +85,8 @@ TIMED_TEST(hello, a_transmit_context_names_another_endpoint_as_its_parent) {
   const ParentName parent{7, 8080};
   const auto hello = with_data(bytes_of(parent));
   cr_expect(hello && same(hello->sender.of_parent(), {7, 8080, sample_address().ips}));
-  cr_expect(!with_data(bytes_of(parent).first(15)) && !with_data(bytes_of(ParentName{kUnknownId, 1})) &&
+  cr_expect(!with_data(bytes_of(parent).first(sizeof parent - 1)) &&
+            !with_data(bytes_of(ParentName{kUnknownId, 1})) &&
             !with_data(bytes_of(ParentName{sample_address().id, 1})));
 }
 

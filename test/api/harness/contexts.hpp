@@ -97,6 +97,8 @@ class Couples {
 
   void clear() { couples_.clear(); }
 
+  std::function<void(fid_pep*)> before_listening = [](fid_pep* /*listener*/) {};
+
  private:
   struct End {
     explicit End(const Options& options) : domain(options) {}
@@ -122,6 +124,7 @@ class Couples {
                "fi_passive_ep");
       listener_.reset(opened);
       check_ok(fi_pep_bind(opened, &near_.eq->fid, 0), "fi_pep_bind");
+      before_listening(opened);
       check_ok(fi_listen(opened), "fi_listen");
     }
     Address address{.size = sizeof address.bytes};
