@@ -64,6 +64,13 @@ struct ChosenSource {
   Ip best;  // an address does not keep its IPs in the order of their ranks
 };
 
+bool allows_several(const InterfaceFilter& filter, int family, const HostView& host) {
+  const std::vector<RankedAddress> allowed = choose_addresses(host, filter, family, Room::kSeveral);
+  return std::ranges::any_of(allowed, [&](const RankedAddress& each) {
+    return each.address.index != allowed.front().address.index;
+  });
+}
+
 Result<ChosenSource> choose_source(const Ends& ends, AddressFormat format, const Params& params,
                                    LazyHostView& host) {
   const bool is_wildcard = ends.source && ends.source->ips.front().is_any();
@@ -73,14 +80,11 @@ Result<ChosenSource> choose_source(const Ends& ends, AddressFormat format, const
     if (source.ips.empty()) return Status(FI_ENODATA);
     return ChosenSource{source, source.ips.front()};
   }
-  if (is_wildcard && params.interfaces.empty()) return ChosenSource{*ends.source, ends.source->ips.front()};
-  if (is_wildcard && !format.is_native()) {
-    // Only the wildcard can stand for several, which the endpoint then listens at.
-    auto ips = usable_ips(host.get(), params.interfaces, ends.source->ips.front().family(), Room::kSeveral);
-    if (!ips.ok()) return ips.status();
-    return ChosenSource{ips->size() > 1 ? *ends.source : Address::at({ips->front(), ends.source->port}),
-                        ips->front()};
-  }
+  // In a sockaddr only the wildcard can stand for several interfaces, which the endpoint then listens at.
+  if (is_wildcard && (params.interfaces.empty() ||
+                      (!format.is_native() &&
+                       allows_several(params.interfaces, ends.source->ips.front().family(), host.get()))))
+    return ChosenSource{*ends.source, ends.source->ips.front()};
 
   const std::optional<Address>& named = ends.source ? ends.source : ends.destination;
   if (!is_wildcard && named && params.interfaces.empty() &&

@@ -8,6 +8,11 @@ namespace tether {
 // A peer's death shows at the next dial.
 constexpr Duration kTimeToTurnOutDead = std::chrono::seconds(1);
 
+// As when either side has closed the link.
+static bool may_be_meant(Status cause) {
+  return cause.error() == FI_ECONNRESET || cause.error() == FI_ECONNABORTED;
+}
+
 template <class Detail>
 void PathHistory::say(Incident::Kind kind, const Exit& exit, Detail detail, Time time) const try {
   RailStatistics& counts = caller_.rail_statistics[{exit.kind, exit.name}];
@@ -21,13 +26,13 @@ void PathHistory::say(Incident::Kind kind, const Exit& exit, Detail detail, Time
 void PathHistory::add_break(const Exit& exit, Status cause) try {
   if (std::ranges::count(breaks_, exit, &Break::exit) > 0) return;
   breaks_.push_back({exit, cause, now()});
-  if (cause.error() != FI_ECONNRESET && !say_outages_.pending())
+  if (!may_be_meant(cause) && !say_outages_.pending())
     caller_.loop.at(now() + kTimeToTurnOutDead, say_outages_);
 } catch (const std::bad_alloc&) {
   warn_if_exhausted(Status(FI_ENOMEM), "report a link's failure");
 }
 
-// Damage has had its line, and a link that we closed ourselves needs none.
+// Damage has had its line.
 void PathHistory::on_link_lost(const Exit& exit, Status cause) {
   if (cause.ok() || cause.error() == FI_ECRC) return;
   add_break(exit, cause);
@@ -38,7 +43,7 @@ void PathHistory::on_link_lost(const Exit& exit, Status cause) {
 // The peer resets a rail that it has no room for.
 void PathHistory::on_rail_lost(const Exit& exit, Status cause) {
   if (cause.error() == FI_ECRC) return on_damage(exit);
-  if (!cause.ok() && cause.error() != FI_ECONNRESET) add_break(exit, cause);
+  if (!may_be_meant(cause)) add_break(exit, cause);
 }
 
 void PathHistory::on_link(const Exit& exit) {
@@ -47,8 +52,8 @@ void PathHistory::on_link(const Exit& exit) {
     const bool is_better =
         exit.kind < lost.exit.kind ||
         (exit.kind == LinkKind::kVerbs && std::ranges::count(breaks_, exit, &Break::exit) > 0);
-    if (is_better && !lost.is_said && lost.cause.error() == FI_ECONNRESET) {
-      breaks_.erase(breaks_.begin() + static_cast<ptrdiff_t>(*place));  // the peer has closed it for this one
+    if (is_better && !lost.is_said && may_be_meant(lost.cause)) {
+      breaks_.erase(breaks_.begin() + static_cast<ptrdiff_t>(*place));  // it was closed for this one
     } else {
       say_outages();
       say(Incident::Kind::kFailover, exit, [&] {

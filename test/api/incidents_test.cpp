@@ -15,7 +15,7 @@ size_t lines_with(const std::string& text, const std::string& part) {
   return count;
 }
 
-// Only the receiver sees a reset.
+// Each of the two has a worker, and reports it.
 void reset_and_resume(Pair& pair) {
   pair.flush();
   cut_link(pair.sender.ep(), pair.sender.peer(pair.receiver));
@@ -51,7 +51,7 @@ Test(incidents, the_repeats_are_counted_when_the_endpoint_closes) {
     Pair pair;
     for (int i = 0; i < 5; ++i) reset_and_resume(pair);
   }
-  check_eq(lines_with(capture.finish(), " interface=\"lo\" repeats=4 peers=1: "), 2, "summaries");
+  check_eq(lines_with(capture.finish(), " interface=\"lo\" repeats=4 peers=1: "), 4, "summaries");
 }
 
 Test(incidents, of_a_jobs_ranks_on_one_host_only_one_speaks) {
@@ -63,7 +63,7 @@ Test(incidents, of_a_jobs_ranks_on_one_host_only_one_speaks) {
     std::array<Pair, 3> pairs{Pair(), Pair(), Pair()};
     StderrCapture capture;
     for (Pair& pair : pairs) reset_and_resume(pair);
-    check_eq(lines_with(capture.finish(), "event=outage"), rank != nullptr ? 1 : pairs.size(), "outages");
+    check_eq(lines_with(capture.finish(), "event=outage"), rank != nullptr ? 1 : 2 * pairs.size(), "outages");
   }
 }
 
