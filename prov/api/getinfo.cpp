@@ -171,15 +171,18 @@ int get_info(const InfoQuery& query, fi_info** result) {
 
   const AddressFormat format = asked_format->narrowed_to(source->address.ips.front());
   const std::optional<NicFacts> nic = first_nic(*ports, source->best, *params, host);
+  // Mercury gives an interface's sockaddr as the source, and then looks for a domain of that name.
+  std::vector<std::string> domains{interface != nullptr ? interface : kProviderName};
+  if (interface == nullptr && !format.is_native() && ends->source && !ends->source->ips.front().is_any()) {
+    if (auto owner = usable_interface_with(source->best, params->interfaces, host.get())) domains.push_back(*owner);
+  }
   Info list;
-  for (auto type = types.rbegin(); type != types.rend(); ++type) {
-    Info info = describe_offer(hints, *type, *params, !ports->usable.empty());
+  for (size_t place = domains.size() * types.size(); place-- > 0;) {
+    Info info = describe_offer(hints, types[place % types.size()], *params, !ports->usable.empty());
+    const std::string& domain = domains[place / types.size()];
     info->fabric_attr->fabric = opened->fabric;
     info->domain_attr->domain = opened->domain;
-    if (interface != nullptr) {
-      void* const name = allocated_copy(interface, std::strlen(interface) + 1);
-      std::free(std::exchange(info->domain_attr->name, static_cast<char*>(name)));
-    }
+    info->domain_attr->name = static_cast<char*>(allocated_copy(domain.c_str(), domain.size() + 1));
     info->addr_format = format.value();
     format.store(source->address, info->src_addr, info->src_addrlen);
     if (ends->destination) format.store(*ends->destination, info->dest_addr, info->dest_addrlen);

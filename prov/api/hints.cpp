@@ -91,7 +91,6 @@ void copy_key(Attributes& attributes, const Attributes& asked) {
 }
 
 void describe_domain(fi_domain_attr& domain, const fi_domain_attr& asked, bool has_rdma) {
-  domain.name = our_name();
   domain.threading = asked_or(asked.threading, FI_THREAD_SAFE);
   domain.control_progress = asked.control_progress;
   if (number_in(asked.control_progress) == FI_PROGRESS_UNSPEC) domain.control_progress = FI_PROGRESS_MANUAL;

@@ -1,4 +1,4 @@
-// Whether fi_getinfo can honour an interface's name as the domain's.
+// An interface's name as the domain's: whether fi_getinfo can honour it, and where it offers one unasked.
 #pragma once
 
 #include "base/address_choice.hpp"
@@ -43,6 +43,13 @@ inline bool confine_to_interface(Address& source, const std::string& name, const
         in_quotes(name).c_str(), asked.c_str());
   }
   return !source.ips.empty();
+}
+
+// The interface that has `ip`, if the settings allow it.
+inline std::optional<std::string> usable_interface_with(const Ip& ip, const InterfaceFilter& filter, const HostView& host) {
+  const auto own = std::ranges::find(host.addresses, ip, &HostAddress::ip);
+  if (own == host.addresses.end() || !filter.allows(own->interface, ip)) return std::nullopt;
+  return own->interface;
 }
 
 }  // namespace tether

@@ -230,3 +230,18 @@ Test(interface, a_wildcard_sockaddr_listens_on_every_interface_that_is_allowed_a
     hosts.far.run("test \"$(ss -Hltn | awk '{ print $4 }' | sort | xargs)\" = '10.0.0.2:9000 10.2.0.2:9000'");
   });
 }
+
+Test(interface, a_source_sockaddr_brings_later_offers_under_the_name_of_its_interface) {
+  const auto hints = make_hints({.address_format = FI_SOCKADDR_IN});
+  const auto domains_for = [&](const char* node) {
+    fi_info* first = nullptr;
+    check_ok(fi_getinfo(FI_VERSION(1, 17), node, "0", FI_SOURCE, hints.get(), &first), "fi_getinfo");
+    const Owned<fi_info> list(first);
+    std::string names;
+    for (const fi_info* each = first; each != nullptr; each = each->next) names += each->domain_attr->name + std::string(" ");
+    return names;
+  };
+  skip_unless_tested(kTcp);
+  check_text(domains_for("127.0.0.1"), "tether lo ");
+  check_text(domains_for(nullptr), "tether ");
+}
