@@ -1,7 +1,7 @@
 # Tools and examples.
 
 EXTRA_DIST += util/about.sh util/check util/demo util/demo-rails util/demo-resets util/hpccinf.txt util/isolate util/jobs.sh \
-	util/mpirun-tether util/setup.sh util/two-hosts util/with-resets
+	util/setup.sh util/two-hosts util/with-resets
 EXTRA_DIST += util/compare util/compare-rails util/comparison/__main__.py util/comparison/host.py \
 	util/comparison/mpi_patterns.c util/comparison/plot.py util/comparison/probes.py \
 	util/comparison/report.py util/comparison/results.py util/comparison/rows.py
@@ -46,6 +46,23 @@ util_examples_mpi_stream_CPPFLAGS = $(MPI_CFLAGS)
 util_examples_mpi_stream_LDADD = $(MPI_LIBS)
 endif
 
+# tether-run and the doctor find the plugin and their helpers by paths from their own folder.
+from_bin = $(shell realpath -ms --relative-to='$(bindir)' '$(1)')
+
+bin_SCRIPTS = util/tether-run
+CLEANFILES += util/tether-run
+run_sources = util/run/tether-run.in util/run/settings.sh util/run/checks.sh
+EXTRA_DIST += $(run_sources)
+include_part = -e '\|^\. $(1)$$|{r $(srcdir)/$(1)' -e 'd}'
+util/tether-run: $(run_sources) Makefile | util/run/probe
+	$(AM_V_GEN)sed -e 's|[@]version@|$(PACKAGE_VERSION)|' -e 's|[@]plugin_from_bin@|$(call from_bin,$(pluginexecdir))|' \
+	  -e 's|[@]helpers_from_bin@|$(call from_bin,$(pkglibexecdir))|' \
+	  $(call include_part,util/run/settings.sh) $(call include_part,util/run/checks.sh) $< >$@.new && chmod +x $@.new && mv $@.new $@
+
+pkglibexec_PROGRAMS = util/run/probe
+util_run_probe_SOURCES = util/run/probe.c
+util_run_probe_LDADD = $(FABRIC_LIBS) -ldl
+
 noinst_LIBRARIES += util/libtext.a
 util_libtext_a_SOURCES = prov/base/text.cpp
 
@@ -53,8 +70,13 @@ if HAVE_DOCTOR
 bin_PROGRAMS += util/tether-doctor
 nodist_util_tether_doctor_SOURCES = util/doctor.unit.cpp
 util/doctor.unit.cpp: folders = util/doctor
-util_tether_doctor_CPPFLAGS = $(AM_CPPFLAGS) $(DOCTOR_CFLAGS) -DPLUGIN_FOLDER='"$(pluginexecdir)"'
+util_tether_doctor_CPPFLAGS = $(AM_CPPFLAGS) $(DOCTOR_CFLAGS) -DPLUGIN_FOLDER='"$(pluginexecdir)"' \
+	-DHELPERS_FROM_BIN='"$(call from_bin,$(pkglibexecdir))"'
 util_tether_doctor_LDADD = util/libtext.a $(DOCTOR_LIBS) $(FABRIC_LIBS)
+
+pkglibexec_PROGRAMS += util/run/mpi-rank
+util_run_mpi_rank_SOURCES = util/run/mpi_rank.c
+util_run_mpi_rank_LDADD = -ldl
 endif
 
 if HAVE_BENCH

@@ -4,7 +4,7 @@
 . "$(dirname "${BASH_SOURCE[0]}")/../tools/harness.sh"
 
 patience=240
-mpirun=("$source_dir/util/mpirun-tether" -np 4)
+mpirun=("$build_dir/util/tether-run" --everywhere mpirun -np 4)
 
 prepare_job() {
   need mpirun "Debian: openmpi-bin"
@@ -25,18 +25,19 @@ on_two_hosts() {
   local reason
   reason=$("$source_dir/util/isolate") || skip "$reason"
   equal "Tether's settings" "${!FI_TETHER_*}" "FI_TETHER_IFACE FI_TETHER_STATS"
-  succeeds "$source_dir/util/two-hosts" 0 env -u FI_TETHER_IFACE "${mpirun[0]}" --host 198.18.0.1:2,198.18.0.2:2 \
-    "${mpirun[@]:1}" "${foreign[@]}" "$1"
+  succeeds "$source_dir/util/two-hosts" 0 env -u FI_TETHER_IFACE "${mpirun[@]}" --host 198.18.0.1:2,198.18.0.2:2 \
+    "${foreign[@]}" "$1"
   proves err "shm tcp" eager rendezvous
   equal "ranks that use shm" "$(grep -c '^tether: link=shm ' err)" 4
   equal "ranks that reach just the other host's two by tcp" "$(grep -c '^tether: link=tcp peers=2 ' err)" 4
 }
 
 # without_plugin PROGRAM: the control. If this job ran, the others would not prove that they need Tether.
+# The plugin is hidden after tether-run has looked for it.
 without_plugin() {
   prepare_job
   mkdir empty
-  FI_PROVIDER_PATH=$PWD/empty attempt "${mpirun[@]}" "${foreign[@]}" "$1"
+  attempt "${mpirun[@]:0:2}" env FI_PROVIDER_PATH="$PWD/empty" "${mpirun[@]:2}" "${foreign[@]}" "$1"
   ((status != 0)) || fail "the job ran without the plugin"
   cat out >>err
   shows err 'PML cm cannot be selected|Framework: pml'
