@@ -31,6 +31,8 @@ void call_other_host(Findings& findings, const std::string& host, const std::str
 void check_cross_memory_attach(Findings& findings);
 void check_limits(Findings& findings, bool has_rdma);
 void check_registration_cache(Findings& findings);
-void advise_on_mpi(Findings& findings, const std::filesystem::path& plugin_folder);
+
+// This one leaves it to tether-run to find the plugin.
+void try_mpi(Findings& findings);
 
 }  // namespace tether::doctor

@@ -9,12 +9,17 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// The tags. A greeting holds the caller's name.
-enum Errand : std::uint64_t { kGreeting = 1, kBounce, kFarewell };
+// The tags. A greeting holds the caller's name. An echo that does not know a tag sends its message back.
+enum Errand : std::uint64_t { kGreeting = 1, kBounce, kFarewell, kCallersSettings, kEchosSettings };
+
+std::string text_in(const std::vector<std::byte>& buffer, size_t size) {
+  return {reinterpret_cast<const char*>(buffer.data()), size};
+}
 
 }  // namespace
 
-Echo::Echo(const Place& place) : buffer_(Trial::kLongest), station_(place) {}
+Echo::Echo(const Place& place, std::string settings)
+    : buffer_(Trial::kLongest), settings_(std::move(settings)), station_(place) {}
 
 bool Echo::serve() {
   if (!station_.is_sending() && !std::exchange(is_receiving_, true)) station_.receive(buffer_);
@@ -27,6 +32,11 @@ bool Echo::serve() {
     station_.meet(buffer_.data());
     link_ = station_.explain_link();
   }
+  if (message->tag == kCallersSettings) {
+    settings_of_caller_ = text_in(buffer_, message->len);
+    station_.send(std::as_bytes(std::span(settings_)), kEchosSettings);
+    return true;
+  }
   station_.send(std::span(buffer_).first(message->len), message->tag);
   is_finished_ = message->tag == kFarewell;
   return true;
@@ -35,7 +45,7 @@ bool Echo::serve() {
 Trial::Trial(const Place& place, std::function<void()> meanwhile)
     : sent_(kLongest), received_(kLongest), station_(place), meanwhile_(std::move(meanwhile)) {}
 
-void Trial::exchange(size_t size, std::uint64_t tag) {
+fi_cq_tagged_entry Trial::ask(size_t size, std::uint64_t tag) {
   station_.receive(received_);
   station_.send(std::span(sent_).first(size), tag);
   // Tether's own timeout comes first, and says more.
@@ -47,8 +57,12 @@ void Trial::exchange(size_t size, std::uint64_t tag) {
     if (polls % 256 == 0 && Clock::now() > deadline)
       throw TransferFailed(FI_ENODATA, "the peer does not answer");
   }
-  if (answer->len != size || answer->tag != tag)
-    throw std::runtime_error("the answer is not tether-doctor's");
+  return *answer;
+}
+
+void Trial::exchange(size_t size, std::uint64_t tag) {
+  const fi_cq_tagged_entry answer = ask(size, tag);
+  if (answer.len != size || answer.tag != tag) throw std::runtime_error("the answer is not tether-doctor's");
 }
 
 std::string Trial::greet(const void* echo_name) {
@@ -56,6 +70,13 @@ std::string Trial::greet(const void* echo_name) {
   std::ranges::copy(station_.name(), sent_.begin());
   exchange(FI_TETHER_ADDR_SIZE, kGreeting);
   return station_.explain_link();
+}
+
+std::optional<std::string> Trial::swap_settings(const std::string& own) {
+  const size_t size = std::min(own.size(), kLongest);
+  std::ranges::copy(std::as_bytes(std::span(own)).first(size), sent_.begin());
+  const fi_cq_tagged_entry answer = ask(size, kCallersSettings);
+  return answer.tag == kEchosSettings ? std::optional(text_in(received_, answer.len)) : std::nullopt;
 }
 
 double Trial::bounce(size_t size, std::chrono::milliseconds length) {

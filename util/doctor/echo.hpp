@@ -13,19 +13,23 @@ inline constexpr std::chrono::seconds kPatience(5);
 
 class Echo {
  public:
-  explicit Echo(const Place& place = {});
+  // `settings` is what a caller is told in exchange for its own.
+  explicit Echo(const Place& place = {}, std::string settings = {});
 
   const Station& station() const { return station_; }
   // Answers what has come. True if there was anything.
   bool serve();
   // Each is empty or false until the caller has got that far.
   const std::string& link() const { return link_; }
+  const std::optional<std::string>& settings_of_caller() const { return settings_of_caller_; }
   bool is_finished() const { return is_finished_; }
 
  private:
   std::vector<std::byte> buffer_;
+  std::string settings_;
   Station station_;
   std::string link_;
+  std::optional<std::string> settings_of_caller_;
   bool is_receiving_ = false;
   bool is_finished_ = false;
 };
@@ -38,6 +42,8 @@ class Trial {
   const Station& station() const { return station_; }
   // Gives the link, and why it was chosen.
   std::string greet(const void* echo_name);
+  // Gives the echo's settings, or nothing if it is too old to tell them.
+  std::optional<std::string> swap_settings(const std::string& own);
   // Repeats a message for about `length`, checks each answer, and gives the median time one way, in seconds.
   double bounce(size_t size, std::chrono::milliseconds length);
   void finish();
@@ -45,6 +51,7 @@ class Trial {
   static constexpr size_t kLongest = 1 << 20;
 
  private:
+  fi_cq_tagged_entry ask(size_t size, std::uint64_t tag);
   void exchange(size_t size, std::uint64_t tag);
 
   std::vector<std::byte> sent_;

@@ -20,22 +20,28 @@ std::string printable(std::string text) {
   return text;
 }
 
+void print(const Finding& finding, FILE* stream) {
+  std::fprintf(stream, "%-8s %-12s %s\n", name_of(finding.verdict), finding.check.c_str(),
+               printable(finding.text).c_str());
+  if (!finding.remedy.empty())
+    std::fprintf(stream, "%-8s %-12s %s\n", "", "  remedy:", printable(finding.remedy).c_str());
+  std::fflush(stream);
+}
+
 }  // namespace
 
 void Findings::add(Finding finding) {
-  if (!as_json_) {
-    std::printf("%-8s %-12s %s\n", name_of(finding.verdict), finding.check.c_str(),
-                printable(finding.text).c_str());
-    if (!finding.remedy.empty())
-      std::printf("%-8s %-12s %s\n", "", "  remedy:", printable(finding.remedy).c_str());
-    std::fflush(stdout);
-  }
+  if (!as_json_) print(finding, stdout);
   findings_.push_back(std::move(finding));
 }
 
-void Findings::give_command(const std::string& command) {
+void Findings::give_command(const std::string& command, Finding proof) {
+  if (!as_json_) {
+    print(proof, stderr);
+    std::puts(command.c_str());
+  }
   command_ = command;
-  if (!as_json_) std::puts(command.c_str());
+  findings_.push_back(std::move(proof));
 }
 
 bool Findings::has_error() const {

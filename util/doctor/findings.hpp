@@ -24,8 +24,9 @@ class Findings {
 
   // Text is printed at once.
   void add(Finding finding);
-  // A command line for the user, which in text stands alone on its line.
-  void give_command(const std::string& command);
+  // A command line for the user. In text it is all that goes to stdout, so that a shell can take it from
+  // there.
+  void give_command(const std::string& command, Finding proof);
   bool has_error() const;
   // Prints what is left, and gives the exit status.
   int finish() const;

@@ -7,6 +7,7 @@
 #include "util/doctor/checks.hpp"
 #include "util/doctor/echo.hpp"
 #include "util/doctor/environment.hpp"
+#include "util/doctor/settings.hpp"
 
 namespace tether::doctor {
 namespace {
@@ -134,15 +135,15 @@ void test_links(Findings& findings, bool has_rdma) {
 }
 
 void await_other_host(Findings& findings, std::uint16_t port) {
+  const std::string settings = own_settings();
   const Override timeout = shorter_timeout();
   const std::string service = std::to_string(port);
   const std::vector<std::string> ips =
       Station().ips();  // first, since FI_TETHER_PORTS may have only one port
   const bool has_only_v6 = ips.front().find(':') != std::string::npos;
-  Echo echo({.by_port = true,
-             .node = has_only_v6 ? "::" : nullptr,
-             .service = service.c_str(),
-             .flags = FI_SOURCE});
+  Echo echo(
+      {.by_port = true, .node = has_only_v6 ? "::" : nullptr, .service = service.c_str(), .flags = FI_SOURCE},
+      settings);
   announce(echo.station().name_as_text(), ips);
   while (!echo.serve()) std::this_thread::sleep_for(1ms);
   findings.add({Verdict::kOk, "link", echo.link()});
@@ -153,9 +154,11 @@ void await_other_host(Findings& findings, std::uint16_t port) {
       return findings.add({Verdict::kError, "peer", "the caller has fallen silent",
                            "see what the doctor on the other host says"});
   }
+  compare_settings(findings, settings, echo.settings_of_caller());
 }
 
 void call_other_host(Findings& findings, const std::string& host, const std::string& port) {
+  const std::string settings = own_settings();
   const Override timeout = shorter_timeout();
   const Place place{.by_port = true, .node = host.c_str(), .service = port.c_str()};
   const Warnings warnings;
@@ -166,6 +169,7 @@ void call_other_host(Findings& findings, const std::string& host, const std::str
   Trial trial(place);
   try {
     findings.add({Verdict::kOk, "link", trial.greet(trial.station().info().dest_addr)});
+    compare_settings(findings, settings, trial.swap_settings(settings));
     add_figure(findings, "latency", "microseconds", 1e6 * trial.bounce(8, 200ms), "us one way, for 8 B");
     add_figure(findings, "bandwidth", "megabytes_per_second",
                Trial::kLongest / trial.bounce(Trial::kLongest, 300ms) / 1e6,

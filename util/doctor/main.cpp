@@ -47,14 +47,15 @@ void describe_options(CLI::App& app, Request& request) {
   app.add_option("--port", request.own_port, "The port to listen on (default: any, as a job does)")
       ->needs(listen)
       ->option_text("N");
-  app.add_flag("--mpi", request.mpi, "Print the command line for the MPI library on the PATH")
+  app.add_flag("--mpi", request.mpi,
+               "Run a short job on the MPI library on the PATH, and print its command line")
       ->excludes(address, listen);
   app.add_flag("--json", request.json, "Print the findings as JSON");
 }
 
 void examine(const Request& request, Findings& findings) {
+  if (request.mpi) return try_mpi(findings);
   const PluginSearch plugin = find_plugin(findings);
-  if (request.mpi && !plugin.loaded.empty()) return advise_on_mpi(findings, plugin.loaded.parent_path());
   findings.add(plugin.finding);
   if (!findings.has_error()) check_variables(findings);
   if (!findings.has_error()) check_interfaces(findings);

@@ -6,25 +6,11 @@
 #include "base/text.hpp"
 #include "util/doctor/checks.hpp"
 #include "util/doctor/environment.hpp"
+#include "util/doctor/settings.hpp"
 #include "util/doctor/station.hpp"
 
 namespace tether::doctor {
 namespace {
-
-// The plugin keeps this one from libfabric, which would log its value.
-constexpr const char* kKeyVariable = "FI_TETHER_AUTH_KEY";
-
-std::vector<std::string> known_names() {
-  fi_param* params = nullptr;
-  int count = 0;
-  check("fi_getparams", fi_getparams(&params, &count));
-  std::vector<std::string> names{kKeyVariable};
-  for (const fi_param& param : std::span(params, static_cast<size_t>(count))) {
-    if (std::string_view(param.name).starts_with("FI_TETHER_")) names.emplace_back(param.name);
-  }
-  fi_freeparams(params);
-  return names;
-}
 
 // Its value is not shown, since it may be the key. It is unset, or the plugin would warn of it too.
 void report_misspelt(Findings& findings, const Misspelling& variable) {
