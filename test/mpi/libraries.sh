@@ -1,17 +1,20 @@
-# Adds to the shell suites' harness the MPI libraries, and jobs that start as tether-mpi(7) says.
+# Adds to the shell suites' harness the MPI libraries, and jobs that tether-run starts on them.
 # shellcheck shell=bash
 # shellcheck source=test/tools/harness.sh
 . "$(dirname "${BASH_SOURCE[0]}")/../tools/harness.sh"
 
 patience=120
+tether_run=$build_dir/util/tether-run
+# tether-run's options, and what goes between it and the launcher.
+run_options=(--everywhere)
 
-# use_library HEADING: takes a heading of the manual, and sets $prefix and $library.
+# use_library NAME: sets $prefix and $library.
 # Every library is told to keep its launcher on loopback, and to yield the CPU while it waits.
 use_library() {
   library=$1
   prefix=
   case $library in
-    'Open MPI 4.1'*)
+    'Open MPI 4.1')
       need mpirun "Debian: openmpi-bin"
       prepare_open_mpi_in "$PWD"
       ;;
@@ -19,7 +22,7 @@ use_library() {
       need_prefix TETHER_OPENMPI5 "Open MPI 5" bin/mpirun
       prefix=$TETHER_OPENMPI5
       prepare_open_mpi_in "$PWD"
-      export PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe PRTE_MCA_hwloc_default_binding_policy=none
+      export PRTE_MCA_rmaps_default_mapping_policy=slot:oversubscribe PRTE_MCA_hwloc_default_binding_policy=none
       ;;
     MPICH)
       need_prefix TETHER_MPICH MPICH bin/mpiexec
@@ -36,27 +39,40 @@ use_library() {
   PATH=${prefix:+$prefix/bin:}$PATH
 }
 
-# The indented lines under the library's heading.
-manual_command() {
-  awk -v heading="## $library" '/^#/ { inside = $0 == heading } inside && /^    /' \
-    "$source_dir/man/tether-mpi.7.md"
-}
-
-# write_app PROGRAM [ARGUMENT...]: makes ./app run that.
-write_app() {
-  printf '#!/usr/bin/env bash\nexec %s\n' "$(printf '%q ' "${foreign[@]}" "$@")" >app
-  chmod +x app
-}
-
-# launch RANKS PROGRAM [ARGUMENT...]: an `attempt` at the manual's command, with the program as its ./app.
-# If $stock_provider is set, it takes Tether's place.
+# launch RANKS PROGRAM [ARGUMENT...]: an `attempt` at a job on this host.
 launch() {
-  local command
-  command=$(manual_command)
-  [[ $command == *./app ]] || fail "the manual has no command for $library"
-  write_app "${@:2}"
-  # `env` takes the command's assignments, and leaves no shell between the time limit and the launcher.
-  N=$1 attempt "$source_dir/util/isolate" sh -c "exec env ${command//tether/${stock_provider:-tether}}"
+  attempt "$source_dir/util/isolate" "$tether_run" "${run_options[@]}" mpiexec -n "$1" "${foreign[@]}" "${@:2}"
+}
+
+# Like ssh, ./remote-shell gives a command none of its caller's environment. It notes each command in ./commands,
+# and on the second host it first runs ./on-login, if there is one.
+write_remote_shell() {
+  cat >remote-shell <<'END'
+#!/usr/bin/env bash
+cd "$(dirname "$0")" && echo "$*" >>commands
+login=(env -i HOME="$PWD" PATH="$PATH" TMPDIR="${TMPDIR:-/tmp}" TWO_HOSTS_SECOND="$TWO_HOSTS_SECOND")
+[[ $1 != 198.18.0.1 ]] || exec "${login[@]}" sh -c "${*:2}"
+exec "${login[@]}" two-hosts "$1" '[ ! -e on-login ] || . ./on-login;' "${@:2}"
+END
+  chmod +x remote-shell
+}
+
+# launch_on_two_hosts RANKS PROGRAM [ARGUMENT...]: the same, with two ranks on the first host and the rest on the second.
+launch_on_two_hosts() {
+  local reason shell=$PWD/remote-shell hosts=(--host "198.18.0.1:2,198.18.0.2:4")
+  reason=$("$source_dir/util/isolate") || skip "$reason"
+  write_remote_shell
+  local launcher=("OMPI_MCA_plm_rsh_agent=$shell")
+  case $library in
+    'Open MPI 5') launcher+=("PRTE_MCA_plm_ssh_agent=$shell" PRTE_MCA_prte_if_include=control) ;;
+    MPICH) launcher=(HYDRA_LAUNCHER=rsh "HYDRA_LAUNCHER_EXEC=$shell" HYDRA_IFACE=control) ;;
+    'Intel MPI')
+      launcher=(I_MPI_HYDRA_BOOTSTRAP=rsh "I_MPI_HYDRA_BOOTSTRAP_EXEC=$shell" I_MPI_HYDRA_IFACE=control)
+      hosts=(-hosts "198.18.0.1,198.18.0.2" -ppn 2)
+      ;;
+  esac
+  attempt "$source_dir/util/two-hosts" 0 env "${launcher[@]}" "$tether_run" "${run_options[@]}" \
+    mpiexec "${hosts[@]}" -n "$1" "${foreign[@]}" "${@:2}"
 }
 
 # runs_on LINK RANKS PROGRAM [ARGUMENT...]: the job succeeds, and every rank used that link and no other.

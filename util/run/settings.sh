@@ -68,6 +68,9 @@ set_up_open_mpi() {
   done
   choose OMPI_MCA_opal_common_ofi_provider_include tether
 
+  # Open MPI 5 can hang in PMIx_Get when several threads first look up a peer at once. This looks them up at the start.
+  put OMPI_MCA_mpi_add_procs_cutoff "${OMPI_MCA_mpi_add_procs_cutoff:-1024}"
+
   # osc/ucx and coll/hcoll have networks of their own.
   plain "${OMPI_MCA_osc:-}"
   osc=$plain
