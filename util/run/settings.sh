@@ -104,6 +104,9 @@ set_up_intel_mpi() {
   fi
 }
 
+# As mpirun does, srun should end a job when a rank fails. MPICH's other ranks would wait for it for ever.
+set_up_slurm() { put SLURM_KILL_BAD_EXIT "${SLURM_KILL_BAD_EXIT:-1}"; }
+
 # add_to VARIABLE SEPARATOR ITEM...: adds those items that the list lacks.
 add_to() {
   local list=${!1:-} item
@@ -133,7 +136,8 @@ forward_variables() {
   for name in HYDRA_ENV I_MPI_HYDRA_ENV; do allows "${!name:-}" all || contradicts "$name" all; done
   for name in SLURM_EXPORT_ENV SRUN_EXPORT_ENV; do
     allows "${!name:-}" all && continue
-    [[ ${!name^^} != NONE ]] || unset "$name"
+    # srun ignores the rest of a list that has NONE.
+    [[ ,${!name^^}, != *,NONE,* ]] || unset "$name"
     add_to "$name" , "${!FI_@}" "${settings[@]}"
   done
 }
