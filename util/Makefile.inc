@@ -2,7 +2,7 @@
 
 EXTRA_DIST += util/about.sh util/check util/demo util/demo-rails util/demo-resets util/hpccinf.txt util/isolate util/jobs.sh \
 	util/setup.sh util/two-hosts util/with-resets
-EXTRA_DIST += util/compare util/compare-rails util/comparison/__main__.py util/comparison/host.py \
+EXTRA_DIST += util/compare util/compare-faults util/compare-rails util/comparison/__main__.py util/comparison/host.py \
 	util/comparison/mpi_patterns.c util/comparison/plot.py util/comparison/probes.py \
 	util/comparison/report.py util/comparison/results.py util/comparison/rows.py
 
@@ -49,7 +49,7 @@ endif
 # tether-run and the doctor find the plugin and their helpers by paths from their own folder.
 from_bin = $(shell realpath -ms --relative-to='$(bindir)' '$(1)')
 
-bin_SCRIPTS = util/tether-run
+bin_SCRIPTS += util/tether-run
 CLEANFILES += util/tether-run
 run_sources = util/run/tether-run.in util/run/settings.sh util/run/checks.sh
 EXTRA_DIST += $(run_sources)
@@ -85,4 +85,16 @@ nodist_util_tether_bench_SOURCES = util/bench.unit.cpp
 util/bench.unit.cpp: folders = util/bench
 util_tether_bench_CPPFLAGS = $(AM_CPPFLAGS) $(BENCH_CFLAGS)
 util_tether_bench_LDADD = util/libtext.a $(BENCH_LIBS) $(FABRIC_LIBS)
+endif
+
+# One file, which Python runs as a zip archive.
+stat_sources = util/stat/__main__.py util/stat/endpoints.py util/stat/prometheus.py util/stat/table.py
+EXTRA_DIST += $(stat_sources)
+if HAVE_PYTHON
+bin_SCRIPTS += util/tether-stat
+CLEANFILES += util/tether-stat
+util/tether-stat: $(stat_sources) Makefile
+	$(AM_V_GEN)rm -rf $@.parts && $(MKDIR_P) $@.parts && cp $(addprefix $(srcdir)/,$(stat_sources)) $@.parts && \
+	  echo $(PACKAGE_VERSION) >$@.parts/version && \
+	  python3 -m zipapp --python '/usr/bin/env python3' --output $@ $@.parts && rm -rf $@.parts
 endif
