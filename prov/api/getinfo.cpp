@@ -174,7 +174,8 @@ int get_info(const InfoQuery& query, fi_info** result) {
   // Mercury gives an interface's sockaddr as the source, and then looks for a domain of that name.
   std::vector<std::string> domains{interface != nullptr ? interface : kProviderName};
   if (interface == nullptr && !format.is_native() && ends->source && !ends->source->ips.front().is_any()) {
-    if (auto owner = usable_interface_with(source->best, params->interfaces, host.get())) domains.push_back(*owner);
+    if (auto owner = usable_interface_with(source->best, params->interfaces, host.get()))
+      domains.push_back(*owner);
   }
   Info list;
   for (size_t place = domains.size() * types.size(); place-- > 0;) {

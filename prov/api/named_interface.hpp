@@ -46,7 +46,8 @@ inline bool confine_to_interface(Address& source, const std::string& name, const
 }
 
 // The interface that has `ip`, if the settings allow it.
-inline std::optional<std::string> usable_interface_with(const Ip& ip, const InterfaceFilter& filter, const HostView& host) {
+inline std::optional<std::string> usable_interface_with(const Ip& ip, const InterfaceFilter& filter,
+                                                        const HostView& host) {
   const auto own = std::ranges::find(host.addresses, ip, &HostAddress::ip);
   if (own == host.addresses.end() || !filter.allows(own->interface, ip)) return std::nullopt;
   return own->interface;

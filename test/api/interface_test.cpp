@@ -238,7 +238,8 @@ Test(interface, a_source_sockaddr_brings_later_offers_under_the_name_of_its_inte
     check_ok(fi_getinfo(FI_VERSION(1, 17), node, "0", FI_SOURCE, hints.get(), &first), "fi_getinfo");
     const Owned<fi_info> list(first);
     std::string names;
-    for (const fi_info* each = first; each != nullptr; each = each->next) names += each->domain_attr->name + std::string(" ");
+    for (const fi_info* each = first; each != nullptr; each = each->next)
+      names += each->domain_attr->name + std::string(" ");
     return names;
   };
   skip_unless_tested(kTcp);
