@@ -2,7 +2,6 @@
 #include "memory/page_monitor.hpp"
 
 #include <fcntl.h>
-#include <linux/userfaultfd.h>
 #include <poll.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
@@ -11,6 +10,8 @@
 #include <sys/utsname.h>
 
 #include <system_error>
+
+#include "memory/userfaultfd.hpp"
 
 namespace tether {
 namespace {

@@ -174,7 +174,7 @@ bool ShmLink::deliver_pooled() {
 }
 
 void ShmLink::on_socket(uint32_t events) {
-  std::array<std::byte, 64> wake_ups;
+  std::array<std::byte, 64> wake_ups{};
   if (events == EPOLLIN && recv(watch_.fd(), wake_ups.data(), wake_ups.size(), 0) != 0) return;
   // A ring holds no more than this, so a peer that writes on cannot keep us here.
   for (const uint32_t start = reader().position();
