@@ -13,7 +13,7 @@ noinst_LIBRARIES =
 check_LIBRARIES =
 CLEANFILES = $(wildcard */*.unit.cpp)
 EXTRA_DIST = autogen.sh README.md NEWS.md debian/changelog debian/control debian/copyright debian/rules \
-	debian/source/format $(wildcard $(addprefix $(srcdir)/,$(addsuffix /*.[ch]pp,prov/* prov/*/* util/* test test/* test/*/*)))
+	debian/source/format tether.spec $(wildcard $(addprefix $(srcdir)/,$(addsuffix /*.[ch]pp,prov/* prov/*/* util/* test test/* test/*/*)))
 
 # The C++ files of a few `folders` are compiled as one unit, `except` those that it names. Reading headers takes most
 # of the time of a single file, so this is several times faster. Names must differ across the files of a unit.
@@ -32,3 +32,6 @@ include prov/Makefile.inc
 include util/Makefile.inc
 include man/Makefile.inc
 include test/Makefile.inc
+
+# The installed tools must start wherever the plugin loads.
+$(bin_PROGRAMS): AM_LDFLAGS += $(RUNTIME_FLAGS)

@@ -44,7 +44,24 @@ TETHER_OPTIONAL([verbs], [libibverbs >= 1.14 librdmacm], [RDMA], [rdma-core])
 TETHER_OPTIONAL([sodium], [libsodium], [keys], [libsodium])
 AM_CONDITIONAL([HAVE_VERBS], [test "$have_verbs" = yes])
 CPPFLAGS="$CPPFLAGS $ISAL_CFLAGS $SODIUM_CFLAGS $VERBS_CFLAGS"
-AC_SUBST([PROVIDER_LIBS], ["$FABRIC_LIBS $ISAL_LIBS $SODIUM_LIBS $VERBS_LIBS"])
+dnl rdma-core is loaded at run time. Before glibc 2.34, dlopen has a library of its own.
+AC_SEARCH_LIBS([dlopen], [dl])
+AC_SUBST([PROVIDER_LIBS], ["$FABRIC_LIBS $ISAL_LIBS $SODIUM_LIBS"])
+
+dnl The plugin and the tools bring their own libstdc++, since a job's environment may hold an older one. libgcc_s stays
+dnl shared, because pthread_cancel unwinds with it. The sanitizers intercept the shared libstdc++.
+AC_ARG_ENABLE([static-libstdcxx],
+  [AS_HELP_STRING([--disable-static-libstdcxx], [use the shared libstdc++ (default: only with a sanitizer)])], [],
+  [AS_CASE(["$CXX $CXXFLAGS $LDFLAGS"], [*-fsanitize=*], [enable_static_libstdcxx=no], [enable_static_libstdcxx=yes])])
+AS_IF([test "$enable_static_libstdcxx" != no], [
+  AC_MSG_CHECKING([whether libstdc++ can be linked into a plugin])
+  saved_LDFLAGS=$LDFLAGS
+  AC_SUBST([RUNTIME_FLAGS], ["-static-libstdc++ -Wl,--gc-sections -Wl,--no-undefined"])
+  LDFLAGS="$LDFLAGS -fPIC -shared -pthread $RUNTIME_FLAGS"
+  AC_LINK_IFELSE([AC_LANG_PROGRAM([], [throw 0;])], [AC_MSG_RESULT([yes])], [
+    AC_MSG_RESULT([no])
+    AC_MSG_ERROR([libstdc++.a is missing or not fit for a plugin (RHEL: libstdc++-static); install it, or give --disable-static-libstdcxx])])
+  LDFLAGS=$saved_LDFLAGS])
 
 dnl Everything else only adds a tool, the manual or tests.
 PKG_CHECK_MODULES([DOCTOR], [CLI11 nlohmann_json], [have_doctor=yes],
@@ -75,6 +92,7 @@ AC_MSG_NOTICE([
 
   Tether $PACKAGE_VERSION
     RDMA:          $have_verbs
+    own libstdc++: $enable_static_libstdcxx
     keys:          $have_sodium
     tether-doctor: $have_doctor
     tether-bench:  $have_bench

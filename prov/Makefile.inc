@@ -21,6 +21,6 @@ nodist_libtether_fi_so_SOURCES = prov/api.unit.cpp
 prov/api.unit.cpp: folders = prov/api
 libtether_fi_so_LDADD = libtether.a $(PROVIDER_LIBS)
 # libfabric unloads plugins at exit, and the fork handlers must outlive that.
-libtether_fi_so_LDFLAGS = -shared -Wl,--version-script=$(srcdir)/prov/plugin.map -Wl,-z,nodelete
+libtether_fi_so_LDFLAGS = -shared -Wl,--version-script=$(srcdir)/prov/plugin.map -Wl,-z,nodelete $(RUNTIME_FLAGS)
 EXTRA_libtether_fi_so_DEPENDENCIES = prov/plugin.map
 EXTRA_DIST += prov/plugin.map

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <boost/core/noncopyable.hpp>
 #include <csignal>
+#include <exception>
 #include <memory>
 #include <thread>
 
@@ -41,6 +42,9 @@ inline std::unique_ptr<std::thread> start_thread(const char* name, Callback<> bo
   std::atomic<bool> has_started = false;
   auto thread = std::make_unique<std::thread>([name, body, &has_started] {
     pthread_setname_np(pthread_self(), name);
+    // A plugin's thread-local data is allocated at its first use, and a failure then ends the process. That
+    // use must not be the throwing of bad_alloc.
+    [[maybe_unused]] const volatile int exceptions = std::uncaught_exceptions();
     has_started = true;
     body();
   });

@@ -16,8 +16,8 @@ Result<RdmaPorts> usable_rdma_ports(const Params& params, DeviceTable& devices) 
   log_warning("FI_TETHER_LINKS allows only verbs, and %s; allowed here: shm, tcp",
               ports.presence.obstacle != nullptr ? ports.presence.obstacle
               : ports.are_some_left_out          ? "FI_TETHER_IFACE names no interface of an RDMA port"
-              : has_verbs()                      ? "no RDMA device was found"
-                                                 : "this build lacks rdma-core");
+              : why_no_verbs() != nullptr        ? why_no_verbs()
+                                                 : "no RDMA device was found");
   return Status(FI_ENODATA);
 }
 

@@ -48,6 +48,13 @@ std::string ports_of_the_kernel() {
   return list;
 }
 
+// The plugin gives this as its reason for having no registration cache.
+std::optional<std::string> why_no_rdma_core() {
+  const std::string state = is_allowed("verbs") ? Station().explain_cache() : "";
+  if (!state.starts_with("off: libibverbs")) return std::nullopt;
+  return state.substr(state.find(' ') + 1);
+}
+
 }  // namespace
 
 std::optional<std::string> remedy_for_full_range(const std::string& cause) {
@@ -102,7 +109,12 @@ bool check_rdma(Findings& findings) {
         {Verdict::kOk, "rdma", std::string(nic->device_attr->name) + " is chosen first, out of " + ports});
     return true;
   }
-  if (ports.empty()) {
+  if (const auto obstacle = why_no_rdma_core()) {
+    findings.add(
+        {ports.empty() ? Verdict::kNote : Verdict::kWarning, "rdma", "RDMA is off: " + *obstacle,
+         "for RDMA, install rdma-core 35 or later (Debian: libibverbs1 ibverbs-providers librdmacm1; "
+         "RHEL: libibverbs librdmacm)"});
+  } else if (ports.empty()) {
     findings.add({Verdict::kOk, "rdma",
                   std::string("there is no RDMA port") +
                       (is_allowed("tcp") ? ", so other hosts are reached over TCP" : "")});

@@ -2,7 +2,9 @@
 #include "link/verbs/cm.hpp"
 
 #include "base/cancellation.hpp"
+#include "base/log.hpp"
 #include "link/verbs/handles.hpp"
+#include "link/verbs/rdma_core.hpp"
 
 namespace tether {
 namespace {
@@ -22,6 +24,10 @@ rdma_conn_param parameters_for(uint32_t queue_pair, Bytes data) {
 
 Result<std::unique_ptr<CmChannel>> CmChannel::open(EventLoop& loop, Callback<CmEvent&> on_event) {
   const StandardStreamsHold hold;
+  if (const char* const obstacle = load_rdmacm()) {
+    log_info("rdma_cm is not used: %s", obstacle);
+    return Status(FI_ENODEV);
+  }
   rdma_event_channel* const made = rdma_create_event_channel();
   if (made == nullptr) return verbs_failure();
   std::shared_ptr<rdma_event_channel> owned(made, [](rdma_event_channel* done) {

@@ -11,6 +11,7 @@
 #include <sstream>
 #include <tuple>
 
+#include "link/verbs/rdma_core.hpp"
 #include "link/verbs/verbs.hpp"
 
 namespace tether {
@@ -57,10 +58,13 @@ class DeviceList {
 
 }  // namespace
 
+const char* why_no_verbs() { return load_ibverbs(); }
+
 // iWARP connects only through rdma_cm, and has no immediate data.
 std::vector<std::string> Device::names() {
   std::vector<std::string> names;
   const StandardStreamsHold hold;
+  if (load_ibverbs() != nullptr) return names;
   const DeviceList list;
   for (ibv_device* device : list.devices()) {
     if (device->transport_type == IBV_TRANSPORT_IB) names.emplace_back(ibv_get_device_name(device));
@@ -71,6 +75,7 @@ std::vector<std::string> Device::names() {
 Result<std::shared_ptr<Device>> Device::open(const std::string& name) {
   static std::once_flag once;
   const StandardStreamsHold hold;
+  if (load_ibverbs() != nullptr) return Status(FI_ENODEV);
   std::call_once(once, prepare_for_forks);
   const DeviceList list;
   for (ibv_device* device : list.devices()) {
@@ -104,7 +109,8 @@ std::shared_ptr<RegistrationCache> Device::cache(std::optional<size_t> bound) {
 }
 
 std::string explain_registration_cache(const Params& params) {
-  if (Device::names().empty()) return "off: there is no RDMA device";
+  if (Device::names().empty())
+    return std::string("off: ") + (why_no_verbs() != nullptr ? why_no_verbs() : "there is no RDMA device");
   const StandardStreamsHold hold;
   return RegistrationCache(params.mr_cache, obstacle_to_caching()).explain();
 }

@@ -9,8 +9,6 @@
 
 namespace tether {
 
-bool has_verbs() { return true; }
-
 std::unique_ptr<RdmaTransport> RdmaTransport::open(const Params& params, DeviceTable& devices,
                                                    const std::vector<RdmaPort>& ports, Transport& tcp) {
   return std::make_unique<VerbsTransport>(params, devices, ports, tcp);

@@ -4,7 +4,7 @@
 #ifndef HAVE_VERBS
 namespace tether {
 
-bool has_verbs() { return false; }
+const char* why_no_verbs() { return "this build lacks rdma-core"; }
 RdmaPorts find_rdma_ports(const Params& /*params*/, DeviceTable& /*devices*/) { return {}; }
 std::string explain_registration_cache(const Params& /*params*/) { return "off: this build lacks rdma-core"; }
 

@@ -31,8 +31,8 @@ struct RdmaPorts {
   bool are_some_left_out = false;  // by FI_TETHER_IFACE
 };
 
-// Whether this build has rdma-core.
-bool has_verbs();
+// Why rdma-core cannot be used, in this build or on this host, or null if it can.
+const char* why_no_verbs();
 
 // The ports that `params` allows, best first: those that are up, of these the fastest, and of these the
 // nearest to this process.
