@@ -8,6 +8,7 @@
 #include "util/common/fabric.hpp"
 #include "util/doctor/checks.hpp"
 #include "util/doctor/environment.hpp"
+#include "util/doctor/old_libfabric.hpp"
 
 namespace tether::doctor {
 namespace {
@@ -55,12 +56,13 @@ void check_provider_filter(Findings& findings) {
   unsetenv("FI_PROVIDER");
 }
 
-Finding why_not_loaded(const fs::path& file) {
+Finding why_not_loaded(const fs::path& file, const fs::path& library) {
   if (dlopen(file.c_str(), RTLD_NOW) != nullptr) {
     return {Verdict::kError, "plugin", file.string() + " can be loaded, but libfabric does not take it",
             "run `FI_LOG_LEVEL=debug fi_info -p tether` for libfabric's reason"};
   }
   const std::string reason = dlerror();
+  if (const auto finding = blame_old_libfabric(Verdict::kError, file, library, reason)) return *finding;
   const bool lacks_library = reason.find("No such file") != std::string::npos;
   return {Verdict::kError, "plugin", file.string() + " cannot be loaded: " + reason,
           lacks_library ? "install that library, or add its folder to LD_LIBRARY_PATH"
@@ -87,6 +89,7 @@ PluginSearch find_plugin(Findings& findings) {
   const fs::path library = loaded_file("libfabric.so.1");
   if (is_listed()) {
     const fs::path file = loaded_file(kPluginFile);
+    check_libfabric_of_mpi(findings, file, library);
     const std::string version =
         std::to_string(FI_MAJOR(fi_version())) + "." + std::to_string(FI_MINOR(fi_version()));
     return {file,
@@ -96,7 +99,7 @@ PluginSearch find_plugin(Findings& findings) {
   const std::optional<std::string> path = variable("FI_PROVIDER_PATH");
   const std::string usual = fs::canonical(library).parent_path() / "libfabric";
   for (const std::string& folder : split(path.value_or(usual), ":")) {
-    if (holds_plugin(folder)) return {{}, why_not_loaded(fs::absolute(folder) / kPluginFile)};
+    if (holds_plugin(folder)) return {{}, why_not_loaded(fs::absolute(folder) / kPluginFile, library)};
   }
   return {{},
           why_not_found(path ? "FI_PROVIDER_PATH=" + *path : usual + ", and FI_PROVIDER_PATH is not set")};
