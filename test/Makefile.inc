@@ -131,7 +131,7 @@ test_mpi_mpi_check_LDADD = $(MPI_LIBS) -lpthread
 
 endif
 
-EXTRA_DIST += test/builds test/coverage test/installs test/run test/tools test/fabtests test/guest \
+EXTRA_DIST += test/builds test/coverage test/emulated_exec.c test/installs test/run test/tools test/fabtests test/guest \
 	$(wildcard $(srcdir)/test/verbs/*.test) $(wildcard $(srcdir)/test/mpi/*.*) \
 	test/fuzz/corpus test/fuzz/run test/threads/biased_lock.pml
 
