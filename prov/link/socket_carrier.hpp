@@ -12,6 +12,8 @@ class SocketCarrier : public Carrier {
   Fd release_socket() { return watch_.release(); }
 
  protected:
+  // The caller keeps `socket` if there is no memory for the carrier. Subclasses must take it by reference
+  // too, since g++ 11 makes the arguments of a new-expression before it allocates.
   SocketCarrier(EventLoop& loop, Fd&& socket, bool dialled);
 
   bool dialled() const { return dialled_; }

@@ -55,7 +55,7 @@ Status map_into(std::shared_ptr<PairMemory>& mapping, const Fd& file) {
 
 }  // namespace
 
-ShmCarrier::ShmCarrier(ShmHome& home, Fd socket, pid_t peer_pid, bool dialled)
+ShmCarrier::ShmCarrier(ShmHome& home, Fd&& socket, pid_t peer_pid, bool dialled)
     : SocketCarrier(home.loop, std::move(socket), dialled),
       home_(home),
       peer_{Fd(), peer_pid, nullptr, nullptr, dialled ? 0U : 1U, dialled ? 1U : 0U} {}

@@ -9,7 +9,7 @@ namespace tether {
 // A request brings the dialler's home and the pair's memory. An acceptance brings the other home.
 class ShmCarrier final : public SocketCarrier {
  public:
-  ShmCarrier(ShmHome& home, Fd socket, pid_t peer_pid, bool dialled);
+  ShmCarrier(ShmHome& home, Fd&& socket, pid_t peer_pid, bool dialled);
   // Takes over a call that has had its hello.
   ShmCarrier(ShmHome& home, ShmCarrier& call)
       : SocketCarrier(home.loop, call.release_socket(), false), home_(home), peer_(std::move(call.peer_)) {}

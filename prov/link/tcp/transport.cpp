@@ -22,7 +22,7 @@ void turn_on(const Fd& socket, int level, int option) {
 
 class TcpCarrier final : public SocketCarrier {
  public:
-  TcpCarrier(TcpHome& home, Fd socket, const Watchdog& watchdog, bool dialled)
+  TcpCarrier(TcpHome& home, Fd&& socket, const Watchdog& watchdog, bool dialled)
       : SocketCarrier(home.loop, std::move(socket), dialled), home_(home), watchdog_(watchdog) {
     // Older kernels ignore TCP_USER_TIMEOUT for a SYN.
     if (dialled) give_up_connecting_in(Watchdog::kHandshakePatience);
