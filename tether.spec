@@ -61,6 +61,7 @@ FI_PROVIDER_PATH=$PWD FI_TETHER_IFACE=lo util/tether-doctor
 %license COPYING
 %doc README.md NEWS.md
 %{_bindir}/tether-*
+%{_libexecdir}/tether/
 %dir %{_libdir}/libfabric
 %{_libdir}/libfabric/libtether-fi.so
 %{_libdir}/pkgconfig/tether.pc
