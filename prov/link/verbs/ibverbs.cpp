@@ -51,7 +51,6 @@ const char* load_ibverbs() {
 using tether::imported;
 
 extern "C" {
-// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 
 void ibv_ack_async_event(ibv_async_event* event) { imported<ibv_ack_async_event>(event); }
 void ibv_ack_cq_events(ibv_cq* queue, unsigned count) { imported<ibv_ack_cq_events>(queue, count); }
@@ -115,5 +114,4 @@ int(ibv_query_port)(ibv_context* context, uint8_t port, _compat_ibv_port_attr* f
   return imported<ibv_query_port>(context, port, facts);
 }
 
-// NOLINTEND(readability-inconsistent-declaration-parameter-name)
 }  // extern "C"

@@ -34,7 +34,6 @@ const char* load_rdmacm() {
 using tether::imported;
 
 extern "C" {
-// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 
 int rdma_accept(rdma_cm_id* id, rdma_conn_param* parameters) { return imported<rdma_accept>(id, parameters); }
 int rdma_ack_cm_event(rdma_cm_event* event) { return imported<rdma_ack_cm_event>(event); }
@@ -66,5 +65,4 @@ int rdma_resolve_route(rdma_cm_id* id, int milliseconds) {
   return imported<rdma_resolve_route>(id, milliseconds);
 }
 
-// NOLINTEND(readability-inconsistent-declaration-parameter-name)
 }  // extern "C"
