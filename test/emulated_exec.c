@@ -1,6 +1,6 @@
 // Preloaded under qemu-user, where Criterion could not otherwise start its own program again for each test:
 // it puts TETHER_EMULATOR in front of that program. So the host needs no binfmt_misc entry.
-#define _GNU_SOURCE
+#define _GNU_SOURCE  // NOLINT(bugprone-reserved-identifier)
 #include <stdlib.h>
 #include <sys/syscall.h>
 #include <unistd.h>

@@ -44,7 +44,7 @@ bool Findings::has_error() const {
 
 int Findings::finish() const {
   if (as_json_) {
-    using Json = nlohmann::ordered_json;
+    using Json = nlohmann::json;
     Json report{{"version", PACKAGE_VERSION}, {"ok", !has_error()}, {"findings", Json::array()}};
     for (const Finding& finding : findings_) {
       Json entry{{"check", finding.check}, {"verdict", name_of(finding.verdict)}, {"text", finding.text}};
