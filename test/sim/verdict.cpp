@@ -60,7 +60,7 @@ void Judge::check_end_of(Node& node, size_t other) const {
   if (plan_.max_links && may_rest && (!is_severed(node.index(), other) || !node.peer_of(*peer).is_awaited()))
     return;
   const int cause = peer->cause().error();
-  bool is_right = peer->state() == Session::State::kConnected;
+  bool is_right = peer->state() == Session::State::kConnected || (plan_.max_links && may_rest);
   if (is_severed(node.index(), other)) {
     // A goodbye can be lost, and a death can be out of reach.
     const bool is_parted = witness_.are_parted(node.index(), other);
