@@ -64,6 +64,13 @@ struct ChosenSource {
   Ip best;  // an address does not keep its IPs in the order of their ranks
 };
 
+bool allows_several(const InterfaceFilter& filter, int family, const HostView& host) {
+  const std::vector<RankedAddress> allowed = choose_addresses(host, filter, family, Room::kSeveral);
+  return std::ranges::any_of(allowed, [&](const RankedAddress& each) {
+    return each.address.index != allowed.front().address.index;
+  });
+}
+
 Result<ChosenSource> choose_source(const Ends& ends, AddressFormat format, const Params& params,
                                    LazyHostView& host) {
   const bool is_wildcard = ends.source && ends.source->ips.front().is_any();
@@ -73,7 +80,11 @@ Result<ChosenSource> choose_source(const Ends& ends, AddressFormat format, const
     if (source.ips.empty()) return Status(FI_ENODATA);
     return ChosenSource{source, source.ips.front()};
   }
-  if (is_wildcard && params.interfaces.empty()) return ChosenSource{*ends.source, ends.source->ips.front()};
+  // In a sockaddr only the wildcard can stand for several interfaces, which the endpoint then listens at.
+  if (is_wildcard && (params.interfaces.empty() ||
+                      (!format.is_native() &&
+                       allows_several(params.interfaces, ends.source->ips.front().family(), host.get()))))
+    return ChosenSource{*ends.source, ends.source->ips.front()};
 
   const std::optional<Address>& named = ends.source ? ends.source : ends.destination;
   if (!is_wildcard && named && params.interfaces.empty() &&
@@ -160,15 +171,18 @@ int get_info(const InfoQuery& query, fi_info** result) {
 
   const AddressFormat format = asked_format->narrowed_to(source->address.ips.front());
   const std::optional<NicFacts> nic = first_nic(*ports, source->best, *params, host);
+  // Mercury gives an interface's sockaddr as the source, and then looks for a domain of that name.
+  std::vector<std::string> domains{interface != nullptr ? interface : kProviderName};
+  if (interface == nullptr && !format.is_native() && ends->source && !ends->source->ips.front().is_any()) {
+    if (auto owner = usable_interface_with(source->best, params->interfaces, host.get())) domains.push_back(*owner);
+  }
   Info list;
-  for (auto type = types.rbegin(); type != types.rend(); ++type) {
-    Info info = describe_offer(hints, *type, *params, !ports->usable.empty());
+  for (size_t place = domains.size() * types.size(); place-- > 0;) {
+    Info info = describe_offer(hints, types[place % types.size()], *params, !ports->usable.empty());
+    const std::string& domain = domains[place / types.size()];
     info->fabric_attr->fabric = opened->fabric;
     info->domain_attr->domain = opened->domain;
-    if (interface != nullptr) {
-      void* const name = allocated_copy(interface, std::strlen(interface) + 1);
-      std::free(std::exchange(info->domain_attr->name, static_cast<char*>(name)));
-    }
+    info->domain_attr->name = static_cast<char*>(allocated_copy(domain.c_str(), domain.size() + 1));
     info->addr_format = format.value();
     format.store(source->address, info->src_addr, info->src_addrlen);
     if (ends->destination) format.store(*ends->destination, info->dest_addr, info->dest_addrlen);

@@ -26,7 +26,7 @@ class Network : boost::noncopyable {
   ~Network();
 
   // These two come before start().
-  void name_parent(const Address& parent) { address_.parent = {parent.id, parent.port}; }
+  void name_parent(const Address& parent) { address_.parent = parent.as_parent(); }
   void do_without_shared_memory() {
     shm_.reset();
     transports_[LinkKind::kShm] = nullptr;
@@ -43,7 +43,7 @@ class Network : boost::noncopyable {
   WorkCounts work_counts() const { return verbs_ ? verbs_->counts() : WorkCounts{}; }
 
  private:
-  Status listen(const Params& params, const Address& wanted, uint16_t port);
+  Status listen(const Params& params, Address wanted, uint16_t port);
   Status take_name(const Params& params, std::vector<Ip> ips, uint16_t port);
 
   Role role_;
