@@ -31,6 +31,7 @@ BuildRequires:  libfabric-devel >= 1.17
 BuildRequires:  libsodium-devel
 BuildRequires:  make
 BuildRequires:  pkgconf-pkg-config
+BuildRequires:  python3
 BuildRequires:  rdma-core-devel >= 35
 # The plugin loads these at run time, and goes on without RDMA if they are absent.
 Recommends:     libibverbs
