@@ -80,7 +80,8 @@ template <class Owner, uint64_t kind, Form form>
   size_t count = (flags & (FI_PEEK | FI_DISCARD)) != 0 ? 0 : message.iov_count;
   if (!is_sound_vector(message.msg_iov, count)) [[unlikely]] {
     // fabtests' fi_shared_ctx receives its empty messages into a null buffer, and gives that a length.
-    if (!endpoint.shares_a_context() || count != 1 || message.msg_iov == nullptr) return -FI_EINVAL;
+    const bool is_null = count == 1 && message.msg_iov != nullptr && message.msg_iov->iov_base == nullptr;
+    if (!is_null || !endpoint.shares_a_context()) return -FI_EINVAL;
     count = 0;
   }
 

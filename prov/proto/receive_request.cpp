@@ -125,7 +125,9 @@ void ReceiveRequests::retire(ReceiveRequest& buffer, Status status) {
 
 void ReceiveRequests::complete_part(const ReceiveRequest& part, Completion& completion) {
   ReceiveRequest& buffer = *part.whole;
-  const bool releases = buffer.multi->holds == 1 && buffer.multi->end.ok();
+  // In a shared context the part's endpoint may have only a counter.
+  const bool releases =
+      buffer.multi->holds == 1 && buffer.multi->end.ok() && part.completer->queue != nullptr;
   if (releases) completion.flags |= FI_MULTI_RECV;
   part.completer->write({part.report.context, part.report.flags, part.report.on_success || releases},
                         completion);

@@ -32,7 +32,8 @@ std::string why_not_verbs(Status failure, const Caller& caller, const Terms& the
 const char* remedy_for(Status failed_dial) {
   switch (failed_dial.error()) {
     case FI_ENETUNREACH:
-      return "no route leads there from the interfaces that may be used, so check the routes and "
+      return "no route leads there from the interfaces that may be used, so check the routes, the domain's "
+             "name and "
              "FI_TETHER_IFACE";
     case FI_EHOSTUNREACH:
       return "check that its host is up and on this network, and that no firewall rejects the call";

@@ -15,9 +15,9 @@ Result<RdmaPorts> usable_rdma_ports(const Params& params, DeviceTable& devices) 
   if (!ports.usable.empty() || params.links[LinkKind::kShm] || params.links[LinkKind::kTcp]) return ports;
   log_warning("FI_TETHER_LINKS allows only verbs, and %s; allowed here: shm, tcp",
               ports.presence.obstacle != nullptr ? ports.presence.obstacle
-              : ports.are_some_left_out          ? "FI_TETHER_IFACE names no interface of an RDMA port"
-              : why_no_verbs() != nullptr        ? why_no_verbs()
-                                                 : "no RDMA device was found");
+              : ports.are_some_left_out   ? "the domain's name or FI_TETHER_IFACE leaves out every RDMA port"
+              : why_no_verbs() != nullptr ? why_no_verbs()
+                                          : "no RDMA device was found");
   return Status(FI_ENODATA);
 }
 

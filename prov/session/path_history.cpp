@@ -13,6 +13,8 @@ static bool may_be_meant(Status cause) {
   return cause.error() == FI_ECONNRESET || cause.error() == FI_ECONNABORTED;
 }
 
+static void warn_of_no_memory() { warn_if_exhausted(Status(FI_ENOMEM), "report a link's failure"); }
+
 template <class Detail>
 void PathHistory::say(Incident::Kind kind, const Exit& exit, Detail detail, Time time) const try {
   RailStatistics& counts = caller_.rail_statistics[{exit.kind, exit.name}];
@@ -20,22 +22,29 @@ void PathHistory::say(Incident::Kind kind, const Exit& exit, Detail detail, Time
   counts.damaged += kind == Incident::Kind::kDamage;
   if (caller_.incidents != nullptr) caller_.incidents->add({kind, exit, peer_.where(), detail(), time});
 } catch (const std::bad_alloc&) {
-  warn_if_exhausted(Status(FI_ENOMEM), "report a link's failure");
+  warn_of_no_memory();
 }
 
-void PathHistory::add_break(const Exit& exit, Status cause) try {
+void PathHistory::add_break(const Exit& exit, Status cause, bool has_deadline) try {
   if (std::ranges::count(breaks_, exit, &Break::exit) > 0) return;
   breaks_.push_back({exit, cause, now()});
-  if (!may_be_meant(cause) && !say_outages_.pending())
-    caller_.loop.at(now() + kTimeToTurnOutDead, say_outages_);
+  if (has_deadline && !deadline_.pending()) await_sign_of_death();
 } catch (const std::bad_alloc&) {
-  warn_if_exhausted(Status(FI_ENOMEM), "report a link's failure");
+  warn_of_no_memory();
+}
+
+void PathHistory::await_sign_of_death() { caller_.loop.at(now() + kTimeToTurnOutDead, deadline_); }
+
+// If it comes far too late, nobody has polled, and the dial has not had its time.
+void PathHistory::on_deadline() {
+  const bool is_late = now() - deadline_.due() > kTimeToTurnOutDead;
+  is_late && !std::exchange(has_waited_again_, true) ? await_sign_of_death() : say_outages();
 }
 
 // Damage has had its line.
-void PathHistory::on_link_lost(const Exit& exit, Status cause) {
+void PathHistory::on_link_lost(const Exit& exit, Status cause, bool can_call) {
   if (cause.ok() || cause.error() == FI_ECRC) return;
-  add_break(exit, cause);
+  add_break(exit, cause, can_call && !may_be_meant(cause));
   const auto found = std::ranges::find(breaks_, exit, &Break::exit);
   if (found != breaks_.end()) of_stream_ = found - breaks_.begin();
 }
@@ -43,15 +52,13 @@ void PathHistory::on_link_lost(const Exit& exit, Status cause) {
 // The peer resets a rail that it has no room for.
 void PathHistory::on_rail_lost(const Exit& exit, Status cause) {
   if (cause.error() == FI_ECRC) return on_damage(exit);
-  if (!may_be_meant(cause)) add_break(exit, cause);
+  if (!may_be_meant(cause)) add_break(exit, cause, true);
 }
 
-void PathHistory::on_link(const Exit& exit) {
+void PathHistory::on_link(const Exit& exit, uint32_t rank) {
   if (const auto place = std::exchange(of_stream_, std::nullopt); place && breaks_[*place].exit != exit) {
     const Break& lost = breaks_[*place];
-    const bool is_better =
-        exit.kind < lost.exit.kind ||
-        (exit.kind == LinkKind::kVerbs && std::ranges::count(breaks_, exit, &Break::exit) > 0);
+    const bool is_better = exit.kind < lost.exit.kind || (exit.kind == LinkKind::kVerbs && rank < rank_);
     if (is_better && !lost.is_said && may_be_meant(lost.cause)) {
       breaks_.erase(breaks_.begin() + static_cast<ptrdiff_t>(*place));  // it was closed for this one
     } else {
@@ -62,12 +69,11 @@ void PathHistory::on_link(const Exit& exit) {
       });
     }
   }
-  note_return(exit);
+  rank_ = rank;
+  on_use(exit);
 }
 
-void PathHistory::on_rail(const Exit& exit) { note_return(exit); }
-
-void PathHistory::note_return(const Exit& exit) {
+void PathHistory::on_use(const Exit& exit) {
   const auto found = std::ranges::find(breaks_, exit, &Break::exit);
   if (found == breaks_.end()) return;
   say_outages();
@@ -78,7 +84,8 @@ void PathHistory::note_return(const Exit& exit) {
 }
 
 void PathHistory::say_outages() {
-  say_outages_.cancel();
+  deadline_.cancel();
+  has_waited_again_ = false;
   for (Break& each : breaks_) {
     if (!std::exchange(each.is_said, true))
       say(Incident::Kind::kOutage, each.exit, [&] { return each.cause.text(); }, each.time);
@@ -90,7 +97,7 @@ void PathHistory::on_damage(const Exit& exit) {
 }
 
 void PathHistory::end() {
-  say_outages_.cancel();
+  deadline_.cancel();
   std::erase_if(breaks_, std::not_fn(&Break::is_said));
   of_stream_.reset();
 }

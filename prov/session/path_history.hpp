@@ -16,9 +16,10 @@ class PathHistory : boost::noncopyable {
  public:
   PathHistory(const Caller& caller, const Address& peer) : caller_(caller), peer_(peer) {}
 
-  void on_link(const Exit& exit);
-  void on_link_lost(const Exit& exit, Status cause);
-  void on_rail(const Exit& exit);
+  // `rank` is that of StreamLimits.
+  void on_link(const Exit& exit, uint32_t rank);
+  void on_link_lost(const Exit& exit, Status cause, bool can_call);
+  void on_use(const Exit& exit);
   void on_rail_lost(const Exit& exit, Status cause);
   void on_damage(const Exit& exit);
   void on_long_wait() { say_outages(); }
@@ -36,9 +37,10 @@ class PathHistory : boost::noncopyable {
     bool is_said = false;
   };
 
-  void add_break(const Exit& exit, Status cause);
+  void add_break(const Exit& exit, Status cause, bool has_deadline);
   void say_outages();
-  void note_return(const Exit& exit);
+  void await_sign_of_death();
+  void on_deadline();
   template <class Detail>
   void say(Incident::Kind kind, const Exit& exit, Detail detail, Time time = now()) const;
 
@@ -46,7 +48,9 @@ class PathHistory : boost::noncopyable {
   const Address& peer_;
   std::vector<Break> breaks_;        // one for each exit at most
   std::optional<size_t> of_stream_;  // the break for which the session has yet to find another link
-  Task say_outages_{Callback<>::to<&PathHistory::say_outages>(this)};
+  uint32_t rank_ = 0;                // of the latest link
+  bool has_waited_again_ = false;
+  Task deadline_{Callback<>::to<&PathHistory::on_deadline>(this)};
 };
 
 }  // namespace tether

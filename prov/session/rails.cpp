@@ -175,7 +175,7 @@ Status Rails::open(Carrier& carrier, uint8_t number) try {
   rail.seat_.take(LinkBudget::Seat::Use::kLink, trunk_.exit.kind == LinkKind::kTcp);
   ++rail.statistics_.opened;
   rails_.splice(rails_.end(), added);
-  trunk_.history.on_rail(rail.exit_);
+  trunk_.history.on_use(rail.exit_);
   return {};
 } catch (const std::bad_alloc&) {
   return Status(FI_ENOMEM);

@@ -377,7 +377,7 @@ void Session::begin_using_link() {
   stream_ = &links_.top();
   const LinkKind kind = link_kind_.emplace(stream_->limits().kind);
   tally_.use(kind);
-  history_.on_link(exit_);
+  history_.on_link(exit_, stream_->limits().rank);
   if (!std::exchange(has_used_[kind], true)) ++statistics().peers;
   absence_.reset();
   detector_.on_link();
@@ -422,7 +422,8 @@ std::string Session::explain_link() const {
 
 std::vector<Exit> Session::exits_in_use() const {
   std::vector<Exit> exits = rails_ ? rails_->exits() : std::vector<Exit>();
-  if (stream_ != nullptr) exits.insert(exits.begin(), exit_);
+  if (stream_ != nullptr)
+    exits.insert(exits.begin(), exit_)->kind = *link_kind_;  // a link to itself has no exit
   return exits;
 }
 
@@ -568,8 +569,14 @@ void Session::on_closed(const StreamEnd& stream_end) {
   }
   if (state_ != State::kAnswered) {
     if (rest_.is_peers() || (rest_.has_begun() && status.ok())) return begin_rest();
+    // A link that either side was closing may end in any way, and only silence says something about its path.
+    const bool was_meant = is_closing() || (rest_.has_begun() && status.error() != FI_ETIMEDOUT);
     rest_.end();
-    if (!is_plain && status.error() != EPROTO) return interrupt(stream_end);
+    if (!is_plain && status.error() != EPROTO) {
+      // The side that cannot call cannot tell a peer's death from an outage until the peer calls again.
+      if (!was_meant) history_.on_link_lost(exit_, status, detector_.whereabouts().takes_calls);
+      return interrupt(stream_end);
+    }
     if (status.error() == FI_ECONNRESET) return lose(Loss::kDeath);
     warn_about(address_, "is cut off: %s", status.text());
     return end(status);
@@ -586,7 +593,6 @@ void Session::on_closed(const StreamEnd& stream_end) {
 void Session::interrupt(const StreamEnd& stream_end) {
   state_ = State::kResuming;
   if (logs_info()) log_info("the link to %s is lost: %s", address_.where().c_str(), stream_end.status.text());
-  if (!is_closing()) history_.on_link_lost(exit_, stream_end.status);
   user_.on_interrupted(stream_end);
   if (state_ != State::kResuming) return;
 
@@ -658,7 +664,7 @@ void Session::review() {
       }
       return cut();
     case kLongWait:
-      history_.on_long_wait();
+      if (detector_.whereabouts().takes_calls) history_.on_long_wait();
       warn_about(address_, "%s, and is waited for up to FI_TETHER_TIMEOUT (%g s)",
                  is_closing() ? "has yet to take the last messages of an endpoint that is closing"
                               : "is out of reach",

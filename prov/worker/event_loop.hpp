@@ -28,6 +28,7 @@ class Task {
   explicit Task(Callback<> work) : work_(work) {}
 
   bool pending() const { return hook_.is_linked() || timer_hook_.is_linked(); }
+  Time due() const { return due_; }
   void cancel() {
     hook_.unlink();
     timer_hook_.unlink();

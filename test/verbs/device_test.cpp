@@ -137,7 +137,7 @@ Test(device, the_interfaces_that_are_named_choose_among_roce_ports) {
   const Variable variable("FI_TETHER_IFACE", "lo");
   StderrCapture capture;
   check_eq(get_info(make_hints().get()).result, -FI_ENODATA, "fi_getinfo, with verbs alone");
-  check_contains(capture.finish(), "FI_TETHER_IFACE names no interface of an RDMA port");
+  check_contains(capture.finish(), "FI_TETHER_IFACE leaves out every RDMA port");
   const Variable device("FI_TETHER_DEVICE", "rxe1");
   check_chosen("rxe1");
 }

@@ -99,6 +99,19 @@ Test(failover, a_stream_moves_to_the_second_device_and_back) {
   run.finish();
 }
 
+Test(failover, a_move_to_a_better_device_is_no_incident) {
+  use_manual_progress();
+  const Variable one_rail("FI_TETHER_RAILS", "1");
+  add_second_device();
+  set_interface("d0", "down");
+  Failover run;
+  run.check_runs_on_device("rxe1", "rxe0");
+  StderrCapture capture;
+  run.switch_port("up", FI_TETHER_LINK_VERBS);
+  run.check_runs_on_device("rxe0", "rxe1");
+  check_text(capture.finish(), "");
+}
+
 Test(failover, a_stream_that_starts_with_the_port_down_moves_to_it) {
   set_interface("d0", "down");
   Failover run;
