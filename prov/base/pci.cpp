@@ -29,7 +29,7 @@ std::optional<fi_pci_attr> parse_pci_address(std::string_view text) {
 
 std::optional<fi_pci_attr> listed_pci_device(const std::string& address) {
   const auto parsed = parse_pci_address(address);
-  return parsed && access(("/sys/bus/pci/devices/" + address).c_str(), F_OK) == 0 ? parsed : std::nullopt;
+  return parsed && ::access(("/sys/bus/pci/devices/" + address).c_str(), F_OK) == 0 ? parsed : std::nullopt;
 }
 
 std::string pci_address_behind(const std::string& class_link) {

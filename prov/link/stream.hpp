@@ -131,7 +131,8 @@ class Stream : boost::noncopyable {
   // Only before the first frame, on a link that can: it sends a CRC with each. A damaged frame ends the
   // peer's stream with FI_ECRC, unless it is bulk.
   virtual void begin_checking() {}
-  // Stops using the memory of `loan` at once, by copying what is still needed.
+  // Stops using the memory of `loan` at once, by copying what is still needed. A stream that cannot read it
+  // breaks.
   virtual void recall(Loan /*loan*/) {}
   // Within on_frame(): gives some of the frames that come next, if it has them at hand, and says how many.
   virtual size_t peek(std::span<Bytes> /*frames*/) const { return 0; }

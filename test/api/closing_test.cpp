@@ -116,6 +116,7 @@ Test(closing, a_server_does_not_wait_for_a_client_that_has_gone) {
       child.send_address(server.listen());
       server.accept(server);
       child.wait();
+      if (has_seen_the_reset) post([&] { return fi_inject(server.ep.get(), "x", 1, 0); });
       child.kill();
       // If the client died with a frame unread, the first try meets its reset.
       post([&] { return fi_inject(server.ep.get(), "x", 1, 0); });

@@ -58,13 +58,17 @@ Test(incidents, of_a_jobs_ranks_on_one_host_only_one_speaks) {
   skip_unless_tested(kTcp);
   use_default_link_cap();
   const Variable links("FI_TETHER_LINKS", "tcp");
-  for (const char* rank : {static_cast<const char*>(nullptr), "0"}) {
-    const Variable in_job("PMIX_RANK", rank);
-    std::array<Pair, 3> pairs{Pair(), Pair(), Pair()};
-    StderrCapture capture;
-    for (Pair& pair : pairs) reset_and_resume(pair);
-    check_eq(lines_with(capture.finish(), "event=outage"), rank != nullptr ? 1 : 2 * pairs.size(), "outages");
-  }
+  // The other tests have one parent, and so are one job.
+  Child([](const Channel&) {
+    for (const char* rank : {static_cast<const char*>(nullptr), "0"}) {
+      const Variable in_job("PMIX_RANK", rank);
+      std::array<Pair, 3> pairs{Pair(), Pair(), Pair()};
+      StderrCapture capture;
+      for (Pair& pair : pairs) reset_and_resume(pair);
+      check_eq(lines_with(capture.finish(), "event=outage"), rank != nullptr ? 1 : 2 * pairs.size(),
+               "outages");
+    }
+  }).join();
 }
 
 Test(incidents, a_peer_that_dies_is_no_outage) {

@@ -1,4 +1,6 @@
 // Guarantees 1 and 2: frames arrive whole, in order and once, and a refusal takes nothing.
+#include <sys/mman.h>
+
 #include "link/shm/ring.hpp"
 #include "test/link/rig.hpp"
 #include "wire/piece.hpp"
@@ -114,6 +116,18 @@ TEST_ON_EACH_LINK(frames, a_recalled_payload_may_change_and_still_arrives_as_it_
   rig.near.link->recall(End::kLoan);
   std::ranges::fill(lent, std::byte{});
   rig.poll_until([&] { return rig.far.has_everything(); });
+}
+
+TEST_ON_EACH_LINK(frames, a_recalled_payload_that_cannot_be_read_breaks_only_the_link) {
+  Rig rig(kind);
+  const size_t length = rig.near.link->limits().largest_bulk;
+  const iovec lent{mmap(nullptr, length, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), length};
+  Posted posted = Posted::kAccepted;
+  while (posted == Posted::kAccepted)
+    posted = rig.near.link->send(FrameKind::kBulk, bytes_of(End::kUnwanted), std::array{lent}, End::kLoan);
+  munmap(lent.iov_base, length);
+  rig.near.link->recall(End::kLoan);
+  if (posted == Posted::kBorrowed) rig.poll_until([&] { return rig.near.closed.has_value(); });
 }
 
 TEST_ON_EACH_LINK(frames, unwanted_bulk_is_dropped_and_its_neighbours_arrive) {

@@ -88,6 +88,7 @@ Test(failover, a_stream_moves_to_tcp_and_back_five_times) {
 
 Test(failover, a_stream_moves_to_the_second_device_and_back) {
   use_manual_progress();
+  const Variable one_rail("FI_TETHER_RAILS", "1");
   add_second_device();
   Failover run;
   run.check_runs_on_device("rxe0", "rxe1");

@@ -94,8 +94,8 @@ Posted TcpLink::send_last_frame() {
 
 // A link that has stopped writing needs no copy, and may have stopped because none can be made.
 void TcpLink::recall(Loan loan) {
-  if (loan == loan_ && writer_.borrowing() && (state_ == State::kOpen || state_ == State::kClosing))
-    writer_.recall();
+  if (loan != loan_ || !writer_.borrowing() || (state_ != State::kOpen && state_ != State::kClosing)) return;
+  if (!writer_.recall().ok()) stop_writing();
 }
 
 bool TcpLink::after_write(Status status) {

@@ -8,9 +8,11 @@
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <bit>
+#include <utility>
 
 #include "base/crc.hpp"
 
@@ -98,9 +100,21 @@ Status TcpWriter::write_bulk(uint64_t label, Bytes payload) {
   return flush();
 }
 
-void TcpWriter::recall() {
-  recalled_ = std::vector(borrowed_.begin(), borrowed_.end());
+// The kernel makes the copy, unless a sandbox denies that, since the memory may be recalled for being
+// inaccessible.
+Status TcpWriter::recall() {
+  std::vector<std::byte> copy(borrowed_.size());
+  const iovec to = iovec_of(copy);
+  const iovec from = iovec_of(borrowed_);
+  const ssize_t copied = process_vm_readv(getpid(), &to, 1, &from, 1, 0);
+  if (copied < 0 && errno != EFAULT) {
+    copy_bytes(copy.data(), borrowed_);
+  } else if (std::cmp_less(copied, copy.size())) {
+    return Status(EFAULT);
+  }
+  recalled_ = std::move(copy);
   borrowed_ = recalled_;
+  return {};
 }
 
 Status TcpWriter::flush() {

@@ -29,7 +29,8 @@ class TcpWriter {
   // Only while idle(). It borrows what the socket leaves of `payload`.
   Status write_bulk(uint64_t label, Bytes payload);
   Status flush();
-  void recall();
+  // Copies what it borrows. EFAULT if that cannot be read.
+  Status recall();
 
   bool idle() const { return backlog() == 0 && !borrowing(); }
   bool borrowing() const { return !borrowed_.empty(); }

@@ -51,7 +51,7 @@ void RendezvousReceiver::plan(IncomingTransfer& transfer, const Rts& rts) {
   transfer.alignment = rts.alignment;
   if (rts.is_pushed) session_.seek_rails(length);  // the sender may push only for want of them
   transfer.is_long = length > session_.params().longest_unstriped && session_.link_kind() != LinkKind::kShm &&
-                     !(rts.is_pushed && rts.epoch == session_.epoch());
+                     (!rts.is_pushed || rts.epoch != session_.epoch());
 }
 
 void RendezvousReceiver::post_waiting() {
