@@ -125,8 +125,9 @@ TEST_ON_EACH_LINK(frames, a_recalled_payload_that_cannot_be_read_breaks_only_the
   Posted posted = Posted::kAccepted;
   while (posted == Posted::kAccepted)
     posted = rig.near.link->send(FrameKind::kBulk, bytes_of(End::kUnwanted), std::array{lent}, End::kLoan);
-  munmap(lent.iov_base, length);
+  mprotect(lent.iov_base, length, PROT_NONE);
   rig.near.link->recall(End::kLoan);
+  munmap(lent.iov_base, length);
   if (posted == Posted::kBorrowed) rig.poll_until([&] { return rig.near.closed.has_value(); });
 }
 
