@@ -66,6 +66,7 @@ bool Application::may_begin(const Operation& operation, size_t other) {
     if (old == nullptr || old->address().id == kUnknownId || old->has_ended()) return true;
     if (&node_.engine().peer_at(plan.victim)->session() != old) return true;
     old->want_link();
+    old->wake();
     return false;
   }
   if (plan.sequel != Sequel::kRenewal || has_met_again_[other]) return true;
