@@ -44,7 +44,4 @@ class Warnings {
   Descriptor file_;
 };
 
-// As one word of a shell's command line.
-std::string shell_word(const std::string& text);
-
 }  // namespace tether::doctor

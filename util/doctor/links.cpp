@@ -8,6 +8,7 @@
 #include "util/doctor/echo.hpp"
 #include "util/doctor/environment.hpp"
 #include "util/doctor/settings.hpp"
+#include "util/doctor/shell.hpp"
 
 namespace tether::doctor {
 namespace {

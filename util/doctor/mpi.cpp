@@ -1,7 +1,5 @@
 // Runs two ranks through tether-run on the MPI library on the PATH, and sees from their statistics what
 // carried them.
-#include <sys/wait.h>
-
 #include <algorithm>
 #include <array>
 #include <cstdio>
@@ -9,6 +7,7 @@
 #include "base/text.hpp"
 #include "util/doctor/checks.hpp"
 #include "util/doctor/environment.hpp"
+#include "util/doctor/shell.hpp"
 
 namespace tether::doctor {
 namespace {
@@ -26,20 +25,6 @@ constexpr auto kLibraries = std::to_array<MpiLibrary>({
     {") 4.", "Open MPI 4", "libmpi.so.40"},
     {"(Open MPI) 5.", "Open MPI 5", "libmpi.so.40"},
 });
-
-struct ShellResult {
-  int status;
-  std::string output;
-};
-
-ShellResult run_in_shell(const std::string& command) {
-  FILE* const pipe = popen(("exec 2>&1 </dev/null; " + command).c_str(), "r");
-  if (pipe == nullptr) throw std::system_error(errno, std::generic_category(), "popen");
-  std::string output;
-  for (int c = 0; (c = std::fgetc(pipe)) != EOF;) output += static_cast<char>(c);
-  const int status = pclose(pipe);
-  return {WIFEXITED(status) ? WEXITSTATUS(status) : EXIT_FAILURE, output};
-}
 
 // The library beside the launcher, or else whichever the loader finds.
 std::string words_for_files(const MpiLibrary& library, const std::filesystem::path& launcher) {

@@ -1,11 +1,8 @@
 // Recognizes a libfabric that is older than the one that the plugin was built against.
 #include "util/doctor/old_libfabric.hpp"
 
-#include <cstdio>
-#include <memory>
-
 #include "base/text.hpp"
-#include "util/doctor/environment.hpp"
+#include "util/doctor/shell.hpp"
 
 namespace tether::doctor {
 namespace {
@@ -30,12 +27,9 @@ fs::path libfabric_beside_mpiexec() {
 
 // What the dynamic linker says of `plugin` under `library`. LD_PRELOAD would split a path at its spaces.
 std::string try_to_link(const fs::path& plugin, const fs::path& library) {
-  const std::string command = "cd " + shell_word(library.parent_path()) +
-                              " && LD_PRELOAD=./libfabric.so.1 LC_ALL=C ldd " + shell_word(plugin) + " 2>&1";
-  const std::unique_ptr<FILE, int (*)(FILE*)> pipe(popen(command.c_str(), "r"), pclose);
-  std::string text(16384, '\0');
-  text.resize(pipe ? std::fread(text.data(), 1, text.size(), pipe.get()) : 0);
-  return text;
+  return run_in_shell("cd " + shell_word(library.parent_path()) +
+                      " && LD_PRELOAD=./libfabric.so.1 LC_ALL=C ldd " + shell_word(plugin))
+      .output;
 }
 
 }  // namespace

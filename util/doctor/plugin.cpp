@@ -9,6 +9,7 @@
 #include "util/doctor/checks.hpp"
 #include "util/doctor/environment.hpp"
 #include "util/doctor/old_libfabric.hpp"
+#include "util/doctor/shell.hpp"
 
 namespace tether::doctor {
 namespace {
