@@ -58,7 +58,8 @@ void PathHistory::on_rail_lost(const Exit& exit, Status cause) {
 void PathHistory::on_link(const Exit& exit, uint32_t rank) {
   if (const auto place = std::exchange(of_stream_, std::nullopt); place && breaks_[*place].exit != exit) {
     const Break& lost = breaks_[*place];
-    const bool is_better = exit.kind < lost.exit.kind || (exit.kind == LinkKind::kVerbs && rank < rank_);
+    const bool is_better =
+        exit.kind < lost.exit.kind || (exit.kind == LinkKind::kVerbs && rank == first_verbs_rank_);
     if (is_better && !lost.is_said && may_be_meant(lost.cause)) {
       breaks_.erase(breaks_.begin() + static_cast<ptrdiff_t>(*place));  // it was closed for this one
     } else {
@@ -69,7 +70,7 @@ void PathHistory::on_link(const Exit& exit, uint32_t rank) {
       });
     }
   }
-  rank_ = rank;
+  if (exit.kind == LinkKind::kVerbs && !first_verbs_rank_) first_verbs_rank_ = rank;
   on_use(exit);
 }
 

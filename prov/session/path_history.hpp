@@ -46,9 +46,9 @@ class PathHistory : boost::noncopyable {
 
   const Caller& caller_;
   const Address& peer_;
-  std::vector<Break> breaks_;        // one for each exit at most
-  std::optional<size_t> of_stream_;  // the break for which the session has yet to find another link
-  uint32_t rank_ = 0;                // of the latest link
+  std::vector<Break> breaks_;                 // one for each exit at most
+  std::optional<size_t> of_stream_;           // the break for which the session has yet to find another link
+  std::optional<uint32_t> first_verbs_rank_;  // of the port that a session on RDMA moves back to
   bool has_waited_again_ = false;
   Task deadline_{Callback<>::to<&PathHistory::on_deadline>(this)};
 };

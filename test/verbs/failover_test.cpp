@@ -33,10 +33,11 @@ struct Failover {
 
   void check_runs_on(fi_tether_link link, Where where = Where::current()) {
     const uint64_t on_link = frames_on(link);
-    const uint64_t elsewhere = frames_on(FI_TETHER_LINK_NONE) - on_link;
+    const fi_tether_link other = link == FI_TETHER_LINK_TCP ? FI_TETHER_LINK_VERBS : FI_TETHER_LINK_TCP;
+    const uint64_t elsewhere = frames_on(other);
     traffic.advance(1, where);
     check(frames_on(link) > on_link, "no frame took the link", where);
-    check_eq(frames_on(FI_TETHER_LINK_NONE) - frames_on(link), elsewhere, "frames on other links", where);
+    check_eq(frames_on(other), elsewhere, "frames on the other link", where);
   }
 
   void check_runs_on_device(const char* used, const char* unused, Where where = Where::current()) {
@@ -95,22 +96,13 @@ Test(failover, a_stream_moves_to_the_second_device_and_back) {
   run.switch_port("down", FI_TETHER_LINK_VERBS);
   run.check_runs_on_device("rxe1", "rxe0");
   check_eq(run.frames_on(FI_TETHER_LINK_TCP), 0, "frames on TCP");
-  run.switch_port("up", FI_TETHER_LINK_VERBS);
-  run.check_runs_on_device("rxe0", "rxe1");
-  run.finish();
-}
-
-Test(failover, a_move_to_a_better_device_is_no_incident) {
-  use_manual_progress();
-  const Variable one_rail("FI_TETHER_RAILS", "1");
-  add_second_device();
-  set_interface("d0", "down");
-  Failover run;
-  run.check_runs_on_device("rxe1", "rxe0");
   StderrCapture capture;
   run.switch_port("up", FI_TETHER_LINK_VERBS);
   run.check_runs_on_device("rxe0", "rxe1");
-  check_text(capture.finish(), "");
+  const std::string incidents = capture.finish();
+  check_contains(incidents, " event=return ");
+  check(incidents.find("rxe1") == std::string::npos, "the move back is blamed on the second device");
+  run.finish();
 }
 
 Test(failover, a_stream_that_starts_with_the_port_down_moves_to_it) {
