@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include "harness/connection.hpp"
+#include "harness/extension.hpp"
 #include "harness/hosts.hpp"
 #include "harness/suite.hpp"
 
@@ -135,7 +136,7 @@ Test(interface, the_name_of_another_providers_domain_is_refused_in_silence) {
   check_eq(result, -FI_ENODATA, "fi_getinfo");
 }
 
-Test(interface, endpoints_listen_and_dial_only_there) {
+Test(interface, endpoints_listen_dial_and_resume_only_there) {
   in_network_with(kHosts, [](const Channel&) {
     const HostsWithNics hosts;
     const Options connected{.caps = kAccessCaps, .type = FI_EP_MSG};
@@ -146,6 +147,9 @@ Test(interface, endpoints_listen_and_dial_only_there) {
     check_contains(address_as_text(address.bytes, FI_FORMAT_UNSPEC), "//10.1.0.2,10.11.0.2:");
     name_domain_of(client.domain, "eth1");
     establish(client, server, address);
+    cut_link(client.ep.get(), 0);
+    progress_until([&] { return peer_status(client.ep.get(), 0).reconnects > 0; },
+                   "the connection to resume");
 
     const Variable soon("FI_TETHER_TIMEOUT", "100ms");
     auto stranger = hosts.near.make<Side>(connected);
