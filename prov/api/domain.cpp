@@ -115,7 +115,7 @@ Result<std::shared_ptr<Worker>> Domain::make_worker() {
 
 Result<WorkerResources*> Domain::enter(const std::shared_ptr<Worker>& worker, ProgressMode mode) {
   WorkerResources& resources = busy_workers_.try_emplace(worker.get(), worker, regions_).first->second;
-  ++resources.endpoints;
+  ++resources.endpoint_count;
   const auto leave_again = [this](WorkerResources* entered) { leave(*entered); };
   std::unique_ptr<WorkerResources, decltype(leave_again)> entered(&resources, leave_again);
   for (PollSet<>* follower : followers_) {
@@ -146,7 +146,7 @@ Status Domain::stand_by(const std::shared_ptr<Worker>& worker, ProgressMode mode
 }
 
 void Domain::leave(WorkerResources& resources) {
-  if (--resources.endpoints > 0) return;
+  if (--resources.endpoint_count > 0) return;
   resources.followers.clear();
   const std::shared_ptr<Worker> worker = resources.worker;
   {

@@ -25,7 +25,7 @@ struct WorkerResources {
 
   // The domain's lock guards these.
   std::shared_ptr<Worker> worker;
-  size_t endpoints = 0;
+  size_t endpoint_count = 0;
   std::map<PollSet<>*, PollSet<>::Seat> followers;
   // The worker's lock guards these.
   RegionTable regions;  // a copy of the domain's, so that a transfer takes no other lock

@@ -213,8 +213,7 @@ constexpr auto kTable = std::to_array<ParamSpec>({
      parse_verbs_depth},
     {"MR_CACHE",
      "The memory that a process keeps registered for RDMA after its transfers, which is never more than half "
-     "of "
-     "`ulimit -l`.",
+     "of `ulimit -l`.",
      "a size from 4 KiB to 1 TiB, or 0 for none", "1 GiB; 0 where the kernel has MADV_GUARD_INSTALL",
      parse_mr_cache},
     {"TRAFFIC_CLASS",
@@ -230,8 +229,7 @@ constexpr auto kTable = std::to_array<ParamSpec>({
      parse_field<&Params::gid_index, 255>},
     {"RETRY_TIMEOUT",
      "How long an RDMA device repeats a packet before the link counts as broken. It is rounded to what "
-     "devices can "
-     "do.",
+     "devices can do.",
      "a time from 1 ms to 10 min", "0.5 s", parse_retry_timeout},
     {"RELAXED_ORDERING",
      "Lets an RDMA device write to memory in any order, which is much faster on some CPUs.", "0 or 1", "1",
@@ -250,8 +248,7 @@ constexpr auto kTable = std::to_array<ParamSpec>({
      "a whole number from 0 to 1000000", "5", parse_max_retransmits},
     {"BULK",
      "How a receiver fetches the body of a rendezvous. On RDMA, get also registers every buffer at once, and "
-     "pipeline "
-     "also stops direct reads and writes.",
+     "pipeline also stops direct reads and writes.",
      "auto, get or pipeline", "auto", parse_bulk},
     {"PROGRESS",
      "Who does the work while the program does not poll. With standby a thread takes over within 50 ms, and "

@@ -49,8 +49,7 @@ const char* PageMonitor::blind_spot(bool trusts_program_with_guards) {
     return "before Linux 5.15, the kernel may tell of an unmapping too late";
   if (!trusts_program_with_guards && madvise(nullptr, 0, kInstallGuard) == 0)
     return "this kernel drops pages unseen for MADV_GUARD_INSTALL; if the program never uses that on a "
-           "buffer, set "
-           "FI_TETHER_MR_CACHE=1G";
+           "buffer, set FI_TETHER_MR_CACHE=1G";
   return nullptr;
 }
 

@@ -33,8 +33,7 @@ const char* remedy_for(Status failed_dial) {
   switch (failed_dial.error()) {
     case FI_ENETUNREACH:
       return "no route leads there from the interfaces that may be used, so check the routes, the domain's "
-             "name and "
-             "FI_TETHER_IFACE";
+             "name and FI_TETHER_IFACE";
     case FI_EHOSTUNREACH:
       return "check that its host is up and on this network, and that no firewall rejects the call";
     case FI_ECONNREFUSED:
@@ -128,8 +127,7 @@ void warn_of_unused_rdma(const Address& peer, const Caller& caller, const Terms&
     return;
   log_new_warning(
       "%s is reached over tcp, which is slower, though both hosts have RDMA: %s; if that is as it should be, "
-      "set "
-      "FI_TETHER_LINKS=shm,tcp",
+      "set FI_TETHER_LINKS=shm,tcp",
       peer.where().c_str(), why_not_verbs(failures[LinkKind::kVerbs], caller, theirs).c_str());
 }
 

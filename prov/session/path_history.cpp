@@ -55,11 +55,10 @@ void PathHistory::on_rail_lost(const Exit& exit, Status cause) {
   if (!may_be_meant(cause)) add_break(exit, cause, true);
 }
 
-void PathHistory::on_link(const Exit& exit, uint32_t rank) {
+void PathHistory::on_link(const Exit& exit, bool is_first_port) {
   if (const auto place = std::exchange(of_stream_, std::nullopt); place && breaks_[*place].exit != exit) {
     const Break& lost = breaks_[*place];
-    const bool is_better =
-        exit.kind < lost.exit.kind || (exit.kind == LinkKind::kVerbs && rank == first_verbs_rank_);
+    const bool is_better = exit.kind < lost.exit.kind || is_first_port;
     if (is_better && !lost.is_said && may_be_meant(lost.cause)) {
       breaks_.erase(breaks_.begin() + static_cast<ptrdiff_t>(*place));  // it was closed for this one
     } else {
@@ -70,7 +69,6 @@ void PathHistory::on_link(const Exit& exit, uint32_t rank) {
       });
     }
   }
-  if (exit.kind == LinkKind::kVerbs && !first_verbs_rank_) first_verbs_rank_ = rank;
   on_use(exit);
 }
 

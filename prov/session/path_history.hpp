@@ -16,8 +16,8 @@ class PathHistory : boost::noncopyable {
  public:
   PathHistory(const Caller& caller, const Address& peer) : caller_(caller), peer_(peer) {}
 
-  // `rank` is that of StreamLimits.
-  void on_link(const Exit& exit, uint32_t rank);
+  // `is_first_port`: the link is on the RDMA port that the session moves back to.
+  void on_link(const Exit& exit, bool is_first_port);
   void on_link_lost(const Exit& exit, Status cause, bool can_call);
   void on_use(const Exit& exit);
   void on_rail_lost(const Exit& exit, Status cause);
@@ -46,9 +46,8 @@ class PathHistory : boost::noncopyable {
 
   const Caller& caller_;
   const Address& peer_;
-  std::vector<Break> breaks_;                 // one for each exit at most
-  std::optional<size_t> of_stream_;           // the break for which the session has yet to find another link
-  std::optional<uint32_t> first_verbs_rank_;  // of the port that a session on RDMA moves back to
+  std::vector<Break> breaks_;        // one for each exit at most
+  std::optional<size_t> of_stream_;  // the break for which the session has yet to find another link
   bool has_waited_again_ = false;
   Task deadline_{Callback<>::to<&PathHistory::on_deadline>(this)};
 };

@@ -27,6 +27,11 @@ class PathProbe final : public CarrierSink {
     return std::nullopt;
   }
 
+  // Whether the session's first link on RDMA was an earlier one on this port.
+  bool is_first_port(const StreamLimits& link) const {
+    return link.kind == LinkKind::kVerbs && link.rank == first_verbs_rank_;
+  }
+
   void start(LinkKind kind, const Address& peer) {
     transport_ = caller_.transports[kind];
     destination_ = {{peer.ips.front(), peer.port}, peer.id, peer.ud_address, Purpose::kSession, false,

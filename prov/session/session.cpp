@@ -377,7 +377,7 @@ void Session::begin_using_link() {
   stream_ = &links_.top();
   const LinkKind kind = link_kind_.emplace(stream_->limits().kind);
   tally_.use(kind);
-  history_.on_link(exit_, stream_->limits().rank);
+  history_.on_link(exit_, probe_.is_first_port(stream_->limits()));
   if (!std::exchange(has_used_[kind], true)) ++statistics().peers;
   absence_.reset();
   detector_.on_link();
@@ -655,12 +655,12 @@ void Session::review() {
       return state_ == State::kResuming ? lose(Loss::kOutage) : on_hopeless();
     case kOutOfTimeToClose:
       if (is_owed()) {
-        warn_about(address_,
-                   "has not taken the last messages of an endpoint that is closing, and closing gave up: %zu "
-                   "that were "
-                   "queued are lost, and any that its link held; have it receive them first, or raise "
-                   "FI_TETHER_TIMEOUT",
-                   user_.unsent());
+        warn_about(
+            address_,
+            "has not taken the last messages of an endpoint that is closing, and closing gave up: %zu "
+            "that were queued are lost, and any that its link held; have it receive them first, or raise "
+            "FI_TETHER_TIMEOUT",
+            user_.unsent());
       }
       return cut();
     case kLongWait:

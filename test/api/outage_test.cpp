@@ -19,8 +19,7 @@ struct FirewallRule {
   explicit FirewallRule(const std::string& rule) {
     run_shell(
         "nft 'add table inet firewall; add chain inet firewall arrivals { type filter hook input priority 0; "
-        "}; "
-        "add rule inet firewall arrivals " +
+        "}; add rule inet firewall arrivals " +
         rule + "'");
   }
   ~FirewallRule() { run_shell("nft delete table inet firewall"); }

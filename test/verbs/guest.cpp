@@ -31,9 +31,8 @@ bool is_in_guest() {
 void restore_network() {
   if (unlink(kChangeMark) != 0) return;
   run_shell(
-      "set -e; ip link set d0 up mtu 1500; ip address flush dev d0 to 10.79.0.0/16; ip address replace "
-      "10.77.0.1/24 "
-      "dev d0; "
+      "set -e; ip link set d0 up mtu 1500; ip address flush dev d0 to 10.79.0.0/16; "
+      "ip address replace 10.77.0.1/24 dev d0; "
       "for n in 1 2; do [ ! -e /sys/class/infiniband/rxe$n ] || rdma link delete rxe$n; done; "
       "[ ! -e /sys/class/net/d1 ] || ip link delete d1; "
       "[ ! -e /sys/module/nf_tables ] || nft 'add table ip tether; delete table ip tether'");

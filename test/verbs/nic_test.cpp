@@ -25,8 +25,8 @@ Test(nic, the_pci_address_is_where_sysfs_has_the_device) {
   check_eq(Domain().info->nic->bus_attr->bus_type, FI_BUS_UNKNOWN, "the bus of a software device");
   in_namespaces(CLONE_NEWNS, [](const Channel&) {
     run_shell(
-        "set -e; mount --make-rprivate /; mount -t tmpfs tmpfs /sys/class/infiniband; cd "
-        "/sys/class/infiniband; "
+        "set -e; mount --make-rprivate /; mount -t tmpfs tmpfs /sys/class/infiniband; "
+        "cd /sys/class/infiniband; "
         "mkdir -p .bus/0000:00:01.3; ln -s /sys/devices/virtual/infiniband .bus/0000:00:01.3; "
         "ln -s .bus/0000:00:01.3/infiniband/rxe0");
     const Domain domain;

@@ -63,8 +63,7 @@ std::optional<std::string> remedy_for_full_range(const std::string& cause) {
                        cause.find(fi_strerror(FI_EADDRINUSE)) != std::string::npos;
   if (!is_full || !variable("FI_TETHER_PORTS")) return std::nullopt;
   return "widen FI_TETHER_PORTS, and the firewall's opening with it, to a port for each endpoint on this "
-         "host; "
-         "`ss -ltnp` shows who holds them";
+         "host; `ss -ltnp` shows who holds them";
 }
 
 void check_interfaces(Findings& findings) {
