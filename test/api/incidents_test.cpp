@@ -1,4 +1,5 @@
 // The lines that a job's owner gets when a link fails, moves or returns.
+#include "harness/connection.hpp"
 #include "harness/extension.hpp"
 #include "harness/hosts.hpp"
 #include "harness/suite.hpp"
@@ -87,6 +88,49 @@ Test(incidents, a_peer_that_dies_is_no_outage) {
     await_state(endpoint.ep(), peer, FI_TETHER_PEER_DEAD);
     progress_for(1.2);
     check_text(capture.finish(), "");
+  });
+}
+
+Test(incidents, a_link_that_is_closed_for_room_is_no_outage) {
+  on_each_network_link([] {
+    const Variable cap("FI_TETHER_MAX_LINKS", "2");
+    Endpoint hub;
+    std::array<Endpoint, 4> peers;
+    {
+      StderrCapture capture;
+      for (int round = 0; round < 3; ++round) {
+        for (Endpoint& peer : peers) flush(hub, peer);
+      }
+      check_text(capture.finish(), "");
+    }
+    check(hub.close().rests > 0, "no link was closed");
+  });
+}
+
+// A server cannot call its client, so it cannot tell silence from a death until the client calls again.
+Test(incidents, a_server_reports_an_outage_only_once_its_client_is_back) {
+  in_network_with(kHosts, [](const Channel&) {
+    const Hosts hosts;
+    hosts.join_on(0, "eth0");
+    const Variable any_interface("FI_TETHER_IFACE", nullptr);
+    auto server = hosts.near.make<Side>();
+    auto client = hosts.far.make<Side>();
+    establish(client, server, server.listen());
+    const std::string of_client = " event=outage peer=10.0.0.2:";
+    {
+      StderrCapture capture;
+      hosts.ip("link set eth0 down");
+      check_ok(fi_inject(server.ep.get(), "x", 1, 0), "fi_inject");
+      await_state(server.ep.get(), FI_ADDR_UNSPEC, FI_TETHER_PEER_RESUMING);
+      progress_for(1.2);
+      check_eq(lines_with(capture.finish(), of_client), 0, "outages while the client is silent");
+    }
+    StderrCapture capture;
+    hosts.ip("link set eth0 up");
+    char byte = 0;
+    check_ok(fi_recv(client.ep.get(), &byte, 1, nullptr, 0, &byte), "fi_recv");
+    client.complete(server);
+    check_eq(lines_with(capture.finish(), of_client), 1, "outages once it is back");
   });
 }
 

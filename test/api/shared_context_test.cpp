@@ -45,11 +45,11 @@ class Sharers : public Couples {
 
   [[nodiscard]] fid_ep* context() const { return receive_.get(); }
 
-  Couple& join(uint64_t bind_flags = 0) {
+  Couple& join(uint64_t bind_flags = 0, uint64_t queued = FI_TRANSMIT | FI_RECV) {
     return add([&](const BareEndpoint& endpoint) {
       endpoint.bind(transmit_.get());
       endpoint.bind(receive_.get());
-      endpoint.enable(FI_TRANSMIT | FI_RECV | bind_flags, FI_RECV);
+      endpoint.enable(queued | bind_flags, FI_RECV);
     });
   }
 
@@ -221,6 +221,20 @@ void fill_a_buffer_from_two_endpoints(Sharers& sharers) {
     entry = next_entry(couples[0]->near->cq());
     check(entry.op_context == &buffer.context && entry.flags == FI_MULTI_RECV, "the release is wrong");
   }
+}
+
+void fill_a_buffer_from_an_endpoint_without_a_queue(Sharers& sharers) {
+  const Couple& oldest = sharers.join();
+  const Couple& counting = sharers.join(0, FI_TRANSMIT);
+  oldest.near->queue().pause();
+  const Receive buffer(sharers.context(), kSmall, {.kind = FI_MSG, .flags = FI_MULTI_RECV});
+  Send send(*counting.far, counting.to_near, kSmall, {.kind = FI_MSG});
+  const fi_cq_err_entry entry = next_entry(oldest.near->cq());
+  check(entry.err == 0 && entry.op_context == &buffer.context && entry.flags == FI_MULTI_RECV,
+        "the release is wrong");
+  check_eq(counting.near->count(), 1, "the count");
+  buffer.buffer().check_holds(send.envelope().seed, kSmall);
+  send.finish();
 }
 
 void close_one_of_the_endpoints(Sharers& sharers) {
@@ -421,6 +435,10 @@ Test(shared_context, an_entry_without_a_message_goes_to_the_oldest_endpoint) {
 
 Test(shared_context, a_multi_receive_buffer_takes_the_messages_of_all_endpoints) {
   on_each_link_and_type<fill_a_buffer_from_two_endpoints>();
+}
+
+Test(shared_context, a_multi_receive_buffer_is_released_though_its_last_message_is_only_counted) {
+  on_each_link_and_type<fill_a_buffer_from_an_endpoint_without_a_queue>();
 }
 
 Test(shared_context, an_endpoint_that_closes_takes_only_its_own_messages_along) {
