@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
+#include <cstring>
 #include <filesystem>
 #include <vector>
 
@@ -81,8 +82,10 @@ void set_environment(const Case& subject, const Team& team) {
   if (!subject.plugin.empty())
     setenv("FI_PROVIDER_PATH", std::filesystem::absolute(subject.plugin).c_str(), 1);
   if (subject.test == Test::kReset) setenv("FI_TETHER_LINKS", "tcp", 0);
-  // Tether's entries cover all interfaces unless this narrows them.
-  if (team.one_host) setenv("FI_TETHER_IFACE", "lo", 0);
+  // Tether's entries cover all interfaces unless this narrows them. No RDMA port is on loopback.
+  const char* const links = getenv("FI_TETHER_LINKS");
+  const bool names_verbs = links != nullptr && strcasestr(links, "verbs") != nullptr;
+  if (team.one_host && !names_verbs) setenv("FI_TETHER_IFACE", "lo", 0);
 }
 
 }  // namespace
