@@ -1,6 +1,7 @@
 // The lines that a job's owner gets when a link fails, moves or returns.
 #include "harness/connection.hpp"
 #include "harness/extension.hpp"
+#include "harness/host.hpp"
 #include "harness/hosts.hpp"
 #include "harness/suite.hpp"
 
@@ -9,12 +10,6 @@ using namespace tether::test;
 API_SUITE(incidents);
 
 namespace {
-
-size_t lines_with(const std::string& text, const std::string& part) {
-  size_t count = 0;
-  for (size_t at = 0; (at = text.find(part, at)) != std::string::npos; ++at) ++count;
-  return count;
-}
 
 // Each of the two has a worker, and reports it.
 void reset_and_resume(Pair& pair) {

@@ -56,8 +56,11 @@ bool has_rdma_device() {
 
 size_t lines_with(std::string_view text, std::string_view part) {
   size_t count = 0;
-  for (size_t at = text.find(part); at != std::string_view::npos; at = text.find(part, text.find('\n', at)))
+  for (size_t at = 0; (at = text.find(part, at)) != std::string_view::npos; ++at) {
     ++count;
+    at = text.find('\n', at);
+    if (at == std::string_view::npos) break;
+  }
   return count;
 }
 
