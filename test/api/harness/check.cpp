@@ -21,7 +21,7 @@ namespace {
 
 thread_local const Case* innermost_case = nullptr;
 pid_t test_thread = 0;
-int open_captures = 0;
+int uncaptured_stderr = STDERR_FILENO;
 
 std::string describe(int64_t value) {
   std::string text = std::to_string(value);
@@ -41,7 +41,7 @@ void fail(const std::string& what, Where where) {
       where.file_name() + (":" + std::to_string(where.line())) + ": " + what + Case::describe_all();
   excuse_leaks();
   if (gettid() == test_thread) cr_assert_fail("%s", report.c_str());
-  std::fprintf(stderr, "%s\n", report.c_str());
+  dprintf(uncaptured_stderr, "%s\n", report.c_str());
   _exit(EXIT_FAILURE);
 }
 
@@ -127,13 +127,13 @@ Variable::~Variable() { assign(name_, was_set_ ? old_value_.c_str() : nullptr); 
 
 StderrCapture::StderrCapture() : original_(dup(STDERR_FILENO)), file_(memfd_create("stderr", 0)) {
   check(original_ >= 0 && file_ >= 0 && dup2(file_, STDERR_FILENO) >= 0, "cannot redirect stderr");
-  // A crash during a capture would otherwise take the sanitizer's report with it.
-  if (open_captures++ == 0) send_sanitizer_reports_to(original_);
+  // A crash or a child's failure during a capture would otherwise take its report with it.
+  if (uncaptured_stderr == STDERR_FILENO) send_sanitizer_reports_to(uncaptured_stderr = original_);
 }
 
 StderrCapture::~StderrCapture() {
   dup2(original_, STDERR_FILENO);
-  if (--open_captures == 0) send_sanitizer_reports_to(STDERR_FILENO);
+  if (uncaptured_stderr == original_) send_sanitizer_reports_to(uncaptured_stderr = STDERR_FILENO);
   close(original_);
   close(file_);
 }
