@@ -1,6 +1,4 @@
 // Flow control: senders that outrun their receivers, and each budget that holds them back.
-#include <rdma/fi_atomic.h>
-
 #include <cinttypes>
 #include <deque>
 
@@ -144,18 +142,6 @@ void receive_the_flood() {
   receiver.close();
 }
 
-uint64_t fetch_and_increment(Pair& pair, const Region& counter) {
-  const uint64_t one = 1;
-  uint64_t old = 0;
-  Operation fetch;
-  post([&] {
-    return fi_fetch_atomic(pair.sender.ep(), &one, 1, nullptr, &old, nullptr, pair.sender.peer(pair.receiver),
-                           counter.base, counter.key, FI_UINT64, FI_SUM, &fetch);
-  });
-  fetch.wait();
-  return old;
-}
-
 void write_and_read_back(Pair& pair, size_t size, uint64_t seed) {
   const Region region(pair.receiver, size, kRemoteAccess, 99);
   for (const uint64_t kind : {FI_WRITE, FI_READ})
@@ -179,7 +165,7 @@ void pass_mixed_traffic() {
   for (size_t i = 0; i < sends.size(); ++i) {
     const Case name("message %zu", i);
     Receive(i % 2 != 0 ? pair.sender : pair.receiver, kLarge, {.ignore = kAnyTag}).expect(sends[i]);
-    check_eq(fetch_and_increment(pair, counter), i, "the counter");
+    check_eq(fetch_and_increment(pair.sender, pair.sender.peer(pair.receiver), counter), i, "the counter");
     if (i % 10 == 0) write_and_read_back(pair, sends[i].size() + 1, i + 1);
   }
 }
@@ -261,7 +247,7 @@ Test(flood, remote_accesses_and_other_senders_pass_it) {
 
     const Region counter(pair.receiver, sizeof(uint64_t));
     *static_cast<uint64_t*>(counter.buffer.data()) = 41;
-    check_eq(fetch_and_increment(pair, counter), 41, "the counter");
+    check_eq(fetch_and_increment(pair.sender, pair.sender.peer(pair.receiver), counter), 41, "the counter");
     for (const size_t size : {kSmall, kLarge}) write_and_read_back(pair, size, size);
 
     Endpoint second;

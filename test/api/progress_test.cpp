@@ -85,7 +85,7 @@ Test(progress, a_target_that_computes_serves_writes_reads_and_atomics) {
     *static_cast<uint64_t*>(word.buffer.data()) = 0;
     for (uint64_t i = 0; i < 20; ++i) {
       if (i % 5 == 0) pair.receiver.poll();  // The thread has to take over again.
-      add_one(pair.sender, pair.sender.peer(pair.receiver), word, i);
+      check_eq(fetch_and_increment(pair.sender, pair.sender.peer(pair.receiver), word), i, "the word");
     }
   });
 }
@@ -228,7 +228,8 @@ Test(progress, polling_one_endpoint_of_a_domain_does_not_keep_the_thread_from_an
         });
         Endpoint initiator(kWithAccess);
         for (uint64_t i = 0; i < 20; ++i)
-          add_one(initiator, initiator.peer(name_of(endpoints[1].get())), word, i);
+          check_eq(fetch_and_increment(initiator, initiator.peer(name_of(endpoints[1].get())), word), i,
+                   "the word");
       }
       StderrCapture capture;
       endpoints = {};

@@ -160,7 +160,7 @@ Test(standby, fork_and_system_work_while_the_thread_serves_and_the_child_has_no_
       run_shell("true");
       child.join();
       for (const Access& read : reads) read.wait();
-      add_one(pair.sender, pair.sender.peer(pair.receiver), word, i);
+      check_eq(fetch_and_increment(pair.sender, pair.sender.peer(pair.receiver), word), i, "the word");
     }
   });
 }

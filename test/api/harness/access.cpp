@@ -1,6 +1,8 @@
 // Registers memory, and posts reads and writes through each of libfabric's calls.
 #include "access.hpp"
 
+#include <rdma/fi_atomic.h>
+
 #include "hosts.hpp"
 
 namespace tether::test {
@@ -68,6 +70,18 @@ Access::Access(Handle from, fi_addr_t to, const Layout& layout, std::vector<fi_r
 void Access::finish(Where where) const {
   check_eq(wait(0, where).flags & ~FI_REMOTE_CQ_DATA, FI_RMA | envelope_.kind, "the access's flags", where);
   buffer_.check_holds(envelope_.seed, is_copied(envelope_) ? 0 : buffer_.size(), where);
+}
+
+uint64_t fetch_and_increment(Endpoint& from, fi_addr_t to, const Region& word) {
+  const uint64_t one = 1;
+  uint64_t before = 0;
+  Operation fetch;
+  post([&] {
+    return fi_fetch_atomic(from.ep(), &one, 1, nullptr, &before, nullptr, to, word.base, word.key, FI_UINT64,
+                           FI_SUM, &fetch);
+  });
+  fetch.wait();
+  return before;
 }
 
 }  // namespace tether::test

@@ -50,4 +50,7 @@ class Access : public Operation {
   Envelope envelope_;
 };
 
+// Adds 1 to the first 64 bits of the region, and gives what they were.
+uint64_t fetch_and_increment(Endpoint& from, fi_addr_t to, const Region& word);
+
 }  // namespace tether::test
